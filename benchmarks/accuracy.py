@@ -10,7 +10,7 @@ from sklearn.model_selection import StratifiedKFold
 
 import mil_socp as ms
 from benchmarks.common import load_bags
-from mil_socp.models.bags import Bags, as_bags
+from mil_socp.data.bags import Bags, as_bags
 from mil_socp.support.types import Array
 
 # Drawn at random after the search's recipe was frozen. Repeat k shuffles with SEEDS[k].

@@ -21,9 +21,9 @@ import mil_socp as ms
 from benchmarks.accuracy import BASELINES, SEEDS, Fold, fold_of, mean_and_spread, stacked
 from benchmarks.common import describe_machine, print_table
 from benchmarks.resume import Ledger
-from mil_socp.kernels.representation import Candidate
-from mil_socp.models.bags import Bags
-from mil_socp.models.segments import column_squares, means_by_segment
+from mil_socp.data.bags import Bags
+from mil_socp.data.segments import column_squares, means_by_segment
+from mil_socp.tuning.representation import Candidate
 
 SETS = ("mutagenesis1", "news_rec_sport_hockey", "web1", "component")
 FOLDS, SEED = 5, SEEDS[0]

@@ -12,6 +12,8 @@ from .builders.emil import robust_svm as robust_svm
 from .builders.mixed_norm_svm import mixed_norm_svm as mixed_norm_svm
 from .builders.weighted_svm import weighted_svm as weighted_svm
 from .cluster.sharded import ShardedEMIL as ShardedEMIL
+from .data.bag_data import BagData as BagData
+from .data.bag_data import make_bags as make_bags
 from .estimators.baselines import InstanceSVMClassifier as InstanceSVMClassifier
 from .estimators.baselines import MISVMClassifier as MISVMClassifier
 from .estimators.baselines import miSVMClassifier as miSVMClassifier
@@ -26,14 +28,19 @@ from .estimators.per_instance import PerInstance as PerInstance
 from .estimators.robust_svm import RobustSVMClassifier as RobustSVMClassifier
 from .io.bag_files import read_bags as read_bags
 from .io.bag_files import write_bags as write_bags
-from .io.model_files import load as load
-from .io.model_files import save as save
+from .io.model_files.archive import load as load
+from .io.model_files.archive import save as save
 from .io.shards import write_shards as write_shards
 from .io.streamed import StreamedBags as StreamedBags
 from .io.streamed import stream_bags as stream_bags
 from .kernels.alignment import GlobalAlignment as GlobalAlignment
 from .kernels.dictionary import kernel_dictionary as kernel_dictionary
 from .kernels.feature_map import KernelMap as KernelMap
+from .kernels.functions import Gaussian as Gaussian
+from .kernels.functions import Linear as Linear
+from .kernels.functions import Polynomial as Polynomial
+from .kernels.kernel import Kernel as Kernel
+from .kernels.stack import KernelStack as KernelStack
 from .loops.cccp import CCCP as CCCP
 from .loops.comparison import compare as compare
 from .loops.composite import CompositeCCCP as CompositeCCCP
@@ -43,8 +50,6 @@ from .loops.result import Result as Result
 from .loops.result import Round as Round
 from .loops.result import Status as Status
 from .loops.wrapper import Wrapper as Wrapper
-from .models.bag_data import BagData as BagData
-from .models.bag_data import make_bags as make_bags
 from .models.ckl import CKL as CKL
 from .models.composite import CompositeEMIL as CompositeEMIL
 from .models.ellipsoids import Ellipsoids as Ellipsoids
@@ -53,10 +58,5 @@ from .models.hierarchy import Hierarchy as Hierarchy
 from .models.hyperplane import Hyperplane as Hyperplane
 from .models.kappa import ChebyshevKappa as ChebyshevKappa
 from .models.kappa import GaussianKappa as GaussianKappa
-from .models.kernel import Kernel as Kernel
-from .models.kernel_functions import Gaussian as Gaussian
-from .models.kernel_functions import Linear as Linear
-from .models.kernel_functions import Polynomial as Polynomial
-from .models.kernel_stack import KernelStack as KernelStack
 
 __version__: str

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 import mil_socp as ms
-from mil_socp.io.model_migrations import FORMAT_VERSION
+from mil_socp.io.model_files.migrations import FORMAT_VERSION
 from tests.support import random_bags
 
 STORED = Path(__file__).parent / "io" / "model_files"

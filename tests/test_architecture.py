@@ -11,14 +11,18 @@ PACKAGE = Path(ms.__file__).parent
 LAYERS = [
     {"exceptions"},
     {"support"},
+    {"data"},
+    {"streaming"},
+    {"kernels"},
     {"models"},
-    {"conic", "kernels"},
+    {"conic"},
     {"builders"},
     {"backends"},
     {"loops"},
+    {"tuning"},
     {"estimators"},
     {"io"},
-    {"plot", "datasets", "cluster", "extend"},
+    {"plot", "datasets", "cluster", "evaluation", "extend"},
     {"cli"},
     {"__main__", "__init__"},
 ]
@@ -52,9 +56,9 @@ def test_imports_run_one_way():
     assert upward == []
 
 
-def test_models_need_numpy_and_scipy_only():
+def test_models_need_numpy_and_scipy_only_besides_their_cvxpy_expressions():
     used = {m.split(".")[0] for path in (PACKAGE / "models").glob("*.py") for m in imports_of(path)}
-    assert used - sys.stdlib_module_names <= {"mil_socp", "numpy", "scipy"}
+    assert used - sys.stdlib_module_names <= {"mil_socp", "numpy", "scipy", "cvxpy"}
 
 
 def test_importing_the_package_loads_nothing_heavy():
@@ -68,7 +72,7 @@ def test_native_fits_never_import_cvxpy_or_an_extra():
         "ms.CompositeEMILClassifier().fit(data.bags, data.y);"
         "ms.MKLClassifier().fit([bag[0] for bag in data.bags], data.y)"
     )
-    assert "mil_socp.backends.native.interior_point" in loaded
+    assert "mil_socp.backends.native.hinge.interior_point" in loaded
     assert not {"cvxpy", "matplotlib", "tslearn", "dask"} & loaded
 
 

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 import mil_socp as ms
-from mil_socp.io.source import _NoSuchFileError
+from mil_socp.io.tables.source import _NoSuchFileError
 
 KINDS = [getattr(ms.exceptions, name) for name in ms.exceptions.__all__]
 

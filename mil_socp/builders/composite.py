@@ -10,10 +10,10 @@ from mil_socp.builders.emil import centre_svm, emil_socp
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import HingePoint
 from mil_socp.builders.subproblem import builder
+from mil_socp.data.factors import Factors
+from mil_socp.data.segments import scale_columns
 from mil_socp.models.composite import CompositeEMIL, check_composite
-from mil_socp.models.factors import Factors
 from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.segments import scale_columns
 from mil_socp.support.types import Array, Matrix
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.models.factors import Factors
-from mil_socp.models.segments import column_squares, scale_columns
+from mil_socp.data.factors import Factors
+from mil_socp.data.segments import column_squares, scale_columns
 from mil_socp.support.types import Array, Indices, Matrix
 
 # Centring a constant column leaves rounding of about this size, relative to the constant.

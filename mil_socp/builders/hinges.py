@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mil_socp.builders.subproblem import Certificate
-from mil_socp.models.factors import Factors
-from mil_socp.models.segments import scale_rows
+from mil_socp.data.factors import Factors
+from mil_socp.data.segments import scale_rows
 from mil_socp.support.types import Array, Indices, Matrix
 
 

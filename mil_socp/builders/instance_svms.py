@@ -9,9 +9,9 @@ from mil_socp.builders.hinges import svm_hinges
 from mil_socp.builders.steps import Steps, register_model
 from mil_socp.builders.subproblem import builder
 from mil_socp.conic.encoding import Line
+from mil_socp.data.segments import means_by_segment, stack_rows
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.instance_svms import MISVM, InstanceModel, Labelling
-from mil_socp.models.segments import means_by_segment, stack_rows
 from mil_socp.support.types import Array, Indices, Matrix
 
 _MARGIN = Line("y_i (x_i·w + b) ≥ 1 − ξ_i", r"y_i (x_i^\top w + b) \ge 1 - \xi_i")

@@ -5,9 +5,9 @@ import numpy as np
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.encoding import Line
 from mil_socp.exceptions import InputError
+from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import KernelMachine
-from mil_socp.models.kernel_stack import KernelStack
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array
 

@@ -10,9 +10,9 @@ from scipy import sparse
 from mil_socp.builders.kernel_problem import kernel_factor
 from mil_socp.builders.svm_encoding import Margins, problem_of, require_room_for
 from mil_socp.conic.encoding import Block, Encoding
+from mil_socp.data.segments import offsets_of, owners_of
 from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import KernelMachine, best_bias, feasible_alpha
-from mil_socp.models.segments import offsets_of, owners_of
 from mil_socp.support.types import Array, Indices
 
 # A power that needs more second-order cones than this for each node gets one power cone.

@@ -9,10 +9,11 @@ from typing import Any
 from sklearn.metrics import get_scorer_names
 
 import mil_socp as ms
-from mil_socp.cli.flags import MODELS, SETTINGS, Model, UsageError, flag_name, given, refuse
+from mil_socp.cli.flags import MODELS, SETTINGS, UsageError, flag_name, given, refuse
 from mil_socp.exceptions import InputError
 from mil_socp.io.group_files import read_groups
 from mil_socp.kernels.named import KERNELS
+from mil_socp.support.catalogue import Listing
 from mil_socp.support.checks import check_choice
 
 _KAPPA_RULES = {"gaussian": "GaussianKappa", "chebyshev": "ChebyshevKappa"}
@@ -56,7 +57,7 @@ class Choice:
         return choice
 
     @property
-    def model(self) -> Model:
+    def model(self) -> Listing:
         """Its entry in the table."""
         return MODELS[self.name]
 

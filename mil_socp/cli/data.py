@@ -9,13 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.cli.flags import READING, UsageError, given, refuse
+from mil_socp.data.bag_data import make_bags
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.bag_files import read_rows
-from mil_socp.io.columns import as_list
-from mil_socp.io.rows import Rows, gather
-from mil_socp.io.source import Source, format_of
-from mil_socp.io.tables import read_table
-from mil_socp.models.bag_data import make_bags
+from mil_socp.io.table_files import read_table
+from mil_socp.io.tables.columns import as_list
+from mil_socp.io.tables.rows import Rows, gather
+from mil_socp.io.tables.source import Source, format_of
 from mil_socp.support.memory import require_memory
 
 # Past this many, classes that mostly have one member each are taken for a mistake.

@@ -1,56 +1,21 @@
 """The models and flags of the command line, as tables. `--help` needs them, so they import little.
 
 A model takes the flags that its estimator has settings for, and a loop those that it has fields
-for. So a new model is one entry in `MODELS`, and a new loop or backend needs none.
+for. So a new model is one row in the catalogue, and a new loop or backend needs none.
 """
 
 from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from mil_socp.support.catalogue import CATALOGUE
 
 
 class UsageError(Exception):
     """The flags are wrong, or do not go together."""
 
 
-@dataclass(frozen=True)
-class Model:
-    """A model on the command line.
-
-    Attributes
-    ----------
-    estimator : str
-        Its top-level name in mil_socp.
-    unit : {"bag", "sample"}
-        What carries a label.
-    summary : str
-    searches : bool
-        Whether it chooses its own scaling and settings, so that it is no single problem.
-    unused : tuple of str
-        Settings that the estimator has but does not act on.
-    """
-
-    estimator: str
-    unit: str
-    summary: str
-    searches: bool = False
-    unused: tuple[str, ...] = ()
-
-
-MODELS = {
-    "emil": Model("EMILClassifier", "bag", "ellipsoidal multiple-instance learning (the default)"),
-    "emil-cv": Model("EMILClassifierCV", "bag", "eMIL that tunes itself", searches=True),
-    "composite": Model("CompositeEMILClassifier", "bag", "eMIL that selects groups of columns"),
-    "robust-svm": Model("RobustSVMClassifier", "bag", "the SVM that separates whole ellipsoids"),
-    "MI-SVM": Model("MISVMClassifier", "bag", "baseline: one witness for each positive bag"),
-    "mi-SVM": Model("miSVMClassifier", "bag", "baseline: the instances' labels are learnt"),
-    "instance-svm": Model(
-        "InstanceSVMClassifier", "bag", "baseline: labels copied down", unused=("tol", "max_iter")
-    ),
-    "mkl": Model("MKLClassifier", "sample", "multiple kernel learning"),
-    "ckl": Model("CKLClassifier", "sample", "composite kernel learning, over groups of kernels"),
-}
+MODELS = {listing.name: listing for listing in CATALOGUE}
 
 
 def column(text: str) -> str | int:

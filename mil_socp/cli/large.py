@@ -15,10 +15,10 @@ from mil_socp.cli.console import shows_progress
 from mil_socp.cli.data import as_read
 from mil_socp.cli.flags import given, refuse
 from mil_socp.exceptions import InputError
-from mil_socp.io.rows import Rows
-from mil_socp.io.source import Source
 from mil_socp.io.streamed import StreamedBags, gather_stream
-from mil_socp.io.tables import read_table_chunks
+from mil_socp.io.table_files import read_table_chunks
+from mil_socp.io.tables.rows import Rows
+from mil_socp.io.tables.source import Source
 
 
 def on_cluster(args: Namespace) -> AbstractContextManager[Any]:

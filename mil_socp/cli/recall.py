@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mil_socp.exceptions import FileFormatError
-from mil_socp.io.model_files import ModelFile
-from mil_socp.io.rows import Rows
-from mil_socp.io.source import FORMATS, format_of
-from mil_socp.io.tables import TABLE_READERS
+from mil_socp.io.model_files.archive import ModelFile
+from mil_socp.io.table_files import TABLE_READERS
+from mil_socp.io.tables.rows import Rows
+from mil_socp.io.tables.source import FORMATS, format_of
 
 _ROLES = ("bag", "id", "label", "series")
 _Read = TypeVar("_Read")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mil_socp.data.factors import Factors
 from mil_socp.exceptions import FileFormatError
 from mil_socp.io.bag_files import read_bags
 from mil_socp.models.columns import ColumnMoments, column_moments
 from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.factors import Factors
 from mil_socp.models.smoothing import Slope, smoothed_loss
 from mil_socp.support.types import Array, Indices
 

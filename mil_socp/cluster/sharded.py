@@ -13,9 +13,9 @@ from mil_socp.cluster.connection import TIMEOUT, open_client
 from mil_socp.cluster.pool import ShardPool
 from mil_socp.cluster.shard import Coding, Shard, Summary
 from mil_socp.cluster.start import descend_on_centres, leave_flat_start
+from mil_socp.data.targets import encode_targets
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.from_results import check_estimator_kappa, fill_classifier
-from mil_socp.estimators.targets import encode_targets
 from mil_socp.exceptions import InputError
 from mil_socp.io.shards import SHARD_PATTERN
 from mil_socp.loops.result import Result

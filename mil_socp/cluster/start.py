@@ -8,10 +8,10 @@ import numpy as np
 
 from mil_socp.cluster.pool import ShardPool
 from mil_socp.cluster.shard import Coding, Shard
+from mil_socp.data.factors import Factors
 from mil_socp.loops.descent import Descent
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
-from mil_socp.models.factors import Factors
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.origin import leave_origin, widest_direction
 from mil_socp.support.types import Array

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from mil_socp.data.bag_data import BagData
 from mil_socp.datasets.downloads import find_local, obtain
 from mil_socp.io.bag_files import read_bags
-from mil_socp.io.source import FilePath
-from mil_socp.models.bag_data import BagData
+from mil_socp.io.tables.source import FilePath
 from mil_socp.support.checks import check_choice
 
 _MUSK = "Dietterich, Lathrop and Lozano-Pérez 1997; UCI Machine Learning Repository"

@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from mil_socp.exceptions import MilSocpError
-from mil_socp.io.source import FilePath
+from mil_socp.io.tables.source import FilePath
 
 DATA_VARIABLE = "MIL_SOCP_DATA"
 ADDRESS = "https://raw.githubusercontent.com/{repository}/{commit}/{path}"

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mil_socp.datasets.downloads import obtain
-from mil_socp.io.source import FilePath
+from mil_socp.io.tables.source import FilePath
 from mil_socp.support.types import Array, Indices
 
 CREDIT = "BCI Competition II, set IIb; Wadsworth Center (Wolpaw, Schalk and Krusienski)"

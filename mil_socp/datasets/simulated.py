@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from mil_socp.data.bag_data import BagData
+from mil_socp.data.segments import offsets_of
 from mil_socp.exceptions import InputError
-from mil_socp.models.bag_data import BagData
-from mil_socp.models.segments import offsets_of
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices

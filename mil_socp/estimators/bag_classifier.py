@@ -6,9 +6,9 @@ from typing import Any
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from mil_socp.estimators.targets import Targets, encode_targets, predict_classes, squeeze_scores
-from mil_socp.kernels.bag_estimator import BagEstimator
-from mil_socp.models.bags import Bags
+from mil_socp.data.bag_estimator import BagEstimator
+from mil_socp.data.bags import Bags
+from mil_socp.data.targets import Targets, encode_targets, predict_classes, squeeze_scores
 from mil_socp.support.types import Array
 
 

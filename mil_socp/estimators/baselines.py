@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mil_socp.builders.instance_svms import copied_label_svm
+from mil_socp.data.bags import Bags
+from mil_socp.data.targets import Targets
 from mil_socp.estimators.hyperplane_classifier import HyperplaneClassifier
-from mil_socp.estimators.targets import Targets
 from mil_socp.loops.cccp import CCCP
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.one_solve import OneSolve
-from mil_socp.models.bags import Bags
 from mil_socp.models.instance_svms import MISVM, InstanceModel, InstanceSVM, miSVM
 from mil_socp.support.types import Array
 

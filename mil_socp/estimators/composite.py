@@ -7,23 +7,23 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from mil_socp.data.bags import Bags
+from mil_socp.data.segments import scale_columns
+from mil_socp.data.targets import Targets
 from mil_socp.estimators.bag_classifier import BagClassifier
 from mil_socp.estimators.composite_features import BlockFeatures, block_features, instance_view
 from mil_socp.estimators.composite_input import flatten_channels, kernel_design
 from mil_socp.estimators.from_results import check_estimator_kappa
-from mil_socp.estimators.kernel_design import is_word
 from mil_socp.estimators.named_weights import NamedWeights
-from mil_socp.estimators.targets import Targets
+from mil_socp.kernels.design import is_word
+from mil_socp.kernels.kernel import Kernel
+from mil_socp.kernels.scaling import check_scaling, linear_scales
 from mil_socp.loops.composite import CompositeCCCP
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
-from mil_socp.models.bags import Bags
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.models.kernel import Kernel
-from mil_socp.models.kernel_scaling import check_scaling, linear_scales
-from mil_socp.models.segments import scale_columns
 from mil_socp.support.checks import check_choice, check_number, check_weights
 from mil_socp.support.refit import all_or_nothing
 from mil_socp.support.types import Array

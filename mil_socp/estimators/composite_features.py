@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from mil_socp.estimators.kernel_design import check_bandwidths, probe_grams, probe_samples
+from mil_socp.data.bags import Bags
 from mil_socp.exceptions import BandwidthWarning, InputError
+from mil_socp.kernels.design import check_bandwidths, probe_grams, probe_samples
 from mil_socp.kernels.feature_map import KernelMap
+from mil_socp.kernels.kernel import Kernel
 from mil_socp.kernels.named import takes_series
-from mil_socp.models.bags import Bags
-from mil_socp.models.kernel import Kernel
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Indices, Matrix
 

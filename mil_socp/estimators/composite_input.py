@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from mil_socp.estimators.kernel_design import (
+from mil_socp.data.bags import Bags
+from mil_socp.exceptions import InputError
+from mil_socp.kernels.design import (
     Design,
     design_kernels,
     is_word,
     name_columns,
     with_functions,
 )
-from mil_socp.exceptions import InputError
-from mil_socp.models.bags import Bags
-from mil_socp.models.kernel_sources import column_names
+from mil_socp.kernels.sources import column_names
 from mil_socp.support.types import Array
 
 

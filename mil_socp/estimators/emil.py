@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from mil_socp.data.bags import Bags
+from mil_socp.data.targets import Targets
 from mil_socp.estimators.hyperplane_classifier import HyperplaneClassifier
-from mil_socp.estimators.targets import Targets
 from mil_socp.exceptions import InputError
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import make_loop
-from mil_socp.models.bags import Bags
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
 from mil_socp.support.types import Array

@@ -6,20 +6,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from mil_socp.estimators import recipe
+from mil_socp.data.bags import Bags
+from mil_socp.data.series import looks_like_series
 from mil_socp.estimators.bag_classifier import BagClassifier
-from mil_socp.estimators.folds import make_judge, make_splits
-from mil_socp.estimators.search import Search
-from mil_socp.estimators.search_results import tabulate
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.named import takes_series
-from mil_socp.kernels.series import looks_like_series
-from mil_socp.models.bags import Bags
-from mil_socp.models.emil_batch import Pooling
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.jobs import check_seed
 from mil_socp.support.refit import all_or_nothing
 from mil_socp.support.types import Array
+from mil_socp.tuning import recipe
+from mil_socp.tuning.batch import Pooling
+from mil_socp.tuning.folds import make_judge, make_splits
+from mil_socp.tuning.results import tabulate
+from mil_socp.tuning.search import Search
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from mil_socp.data.bags import Bags
+from mil_socp.data.targets import Targets
 from mil_socp.estimators.bag_classifier import BagClassifier
-from mil_socp.estimators.targets import Targets
 from mil_socp.kernels.feature_map import KernelMap
 from mil_socp.kernels.named import is_linear, takes_series
 from mil_socp.loops.loop import Loop
-from mil_socp.models.bags import Bags
 from mil_socp.support.refit import all_or_nothing
 from mil_socp.support.types import Array
 

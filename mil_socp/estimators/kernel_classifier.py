@@ -10,23 +10,23 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mil_socp.estimators import kernel_design as designs
-from mil_socp.estimators.kernel_design import is_word
+from mil_socp.data.targets import Targets, encode_targets, predict_classes, squeeze_scores
 from mil_socp.estimators.named_weights import NamedWeights
-from mil_socp.estimators.precomputed import prediction_kernels, training_grams
-from mil_socp.estimators.targets import Targets, encode_targets, predict_classes, squeeze_scores
 from mil_socp.exceptions import InputError
+from mil_socp.kernels import design as designs
+from mil_socp.kernels.design import is_word
+from mil_socp.kernels.grams import kernel_times
+from mil_socp.kernels.kernel import Kernel
 from mil_socp.kernels.named import takes_series
+from mil_socp.kernels.precomputed import prediction_kernels, training_grams
+from mil_socp.kernels.scaling import check_scaling
+from mil_socp.kernels.sources import column_names
+from mil_socp.kernels.stack import KernelStack
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import make_loop
 from mil_socp.loops.result import Result
 from mil_socp.models.ckl import CKL
-from mil_socp.models.grams import kernel_times
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.models.kernel import Kernel
-from mil_socp.models.kernel_scaling import check_scaling
-from mil_socp.models.kernel_sources import column_names
-from mil_socp.models.kernel_stack import KernelStack
 from mil_socp.support.checks import check_number
 from mil_socp.support.refit import all_or_nothing
 from mil_socp.support.savable import Savable

@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, cl
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from mil_socp.data.bags import is_flat, without_padding
+from mil_socp.data.segments import offsets_of, stack_rows
 from mil_socp.exceptions import InputError
-from mil_socp.models.bags import is_flat, without_padding
-from mil_socp.models.segments import offsets_of, stack_rows
 from mil_socp.support.savable import Savable
 from mil_socp.support.types import Indices
 

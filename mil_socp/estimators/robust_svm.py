@@ -3,14 +3,14 @@
 from typing import Any
 
 from mil_socp.builders.emil import robust_svm
+from mil_socp.data.bags import Bags
+from mil_socp.data.segments import means_by_segment
+from mil_socp.data.targets import Targets
 from mil_socp.estimators.emil import emil_models
 from mil_socp.estimators.hyperplane_classifier import HyperplaneClassifier
-from mil_socp.estimators.targets import Targets
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.one_solve import OneSolve
-from mil_socp.models.bags import Bags
 from mil_socp.models.emil import EMIL
-from mil_socp.models.segments import means_by_segment
 from mil_socp.support.types import Array
 
 

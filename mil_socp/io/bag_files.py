@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mil_socp.data.bag_data import BagData, make_bags
+from mil_socp.data.bags import as_bags
 from mil_socp.exceptions import FileFormatError, InputError
-from mil_socp.io.arff import write_arff
-from mil_socp.io.cells import tidy, to_labels
-from mil_socp.io.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, simplify
-from mil_socp.io.matlab import read_matlab
-from mil_socp.io.npz import read_npz, write_npz
-from mil_socp.io.rows import Rows, gather, id_text, with_settings
-from mil_socp.io.source import SIZE_LIMIT, Column, FilePath, Source, format_of
-from mil_socp.io.sparse_text import read_sparse_text, write_sparse_text
-from mil_socp.io.table_writer import TABLE_FORMATS, write_table
-from mil_socp.io.tables import read_table
-from mil_socp.models.bag_data import BagData, make_bags
-from mil_socp.models.bags import as_bags
+from mil_socp.io.formats.arff import write_arff
+from mil_socp.io.formats.matlab import read_matlab
+from mil_socp.io.formats.npz import read_npz, write_npz
+from mil_socp.io.formats.sparse_text import read_sparse_text, write_sparse_text
+from mil_socp.io.table_files import read_table
+from mil_socp.io.tables.cells import tidy, to_labels
+from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, simplify
+from mil_socp.io.tables.rows import Rows, gather, id_text, with_settings
+from mil_socp.io.tables.source import SIZE_LIMIT, Column, FilePath, Source, format_of
+from mil_socp.io.tables.writer import TABLE_FORMATS, write_table
 from mil_socp.support.atomic import atomic_path
 
 _READERS = {"matlab": read_matlab, "sparse": read_sparse_text}

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mil_socp.io.cells import Row, tidy, unescape
-from mil_socp.io.columns import simplify
-from mil_socp.io.delimited import text_rows
-from mil_socp.io.layout import trimmed
-from mil_socp.io.source import FilePath, Source
+from mil_socp.io.tables.cells import Row, tidy, unescape
+from mil_socp.io.tables.columns import simplify
+from mil_socp.io.tables.delimited import text_rows
+from mil_socp.io.tables.layout import trimmed
+from mil_socp.io.tables.source import FilePath, Source
 
 _MEMBER_TITLES = ("column", "feature", "view", "kernel")
 _EXAMPLE = '{"left": ["x0", "x1"], "right": ["x2"]}'

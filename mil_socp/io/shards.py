@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from mil_socp.data.bag_data import BagData
+from mil_socp.data.bags import Bags
 from mil_socp.exceptions import InputError
 from mil_socp.io.bag_files import write_bags
-from mil_socp.io.source import FilePath
-from mil_socp.models.bag_data import BagData
-from mil_socp.models.bags import Bags
-from mil_socp.models.streams import checked_bags
+from mil_socp.io.tables.source import FilePath
+from mil_socp.streaming.streams import checked_bags
 from mil_socp.support.checks import check_count
 from mil_socp.support.staging import staging_folder
 

@@ -12,22 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mil_socp.exceptions import InputError
-from mil_socp.io.memory_chunks import memory_chunks
-from mil_socp.io.rows import Rows
-from mil_socp.io.source import Column, Source
-from mil_socp.io.tables import read_table_chunks
-from mil_socp.models.bag_parts import BagParts
+from mil_socp.io.table_files import read_table_chunks
+from mil_socp.io.tables.memory_chunks import memory_chunks
+from mil_socp.io.tables.rows import Rows
+from mil_socp.io.tables.source import Column, Source
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
-from mil_socp.models.factor_store import (
+from mil_socp.models.kappa import ChebyshevKappa, GaussianKappa
+from mil_socp.streaming.parts import BagParts
+from mil_socp.streaming.store import (
     Directory,
     FactorStore,
     new_store_folder,
     reading_store,
     store_path,
 )
-from mil_socp.models.kappa import ChebyshevKappa, GaussianKappa
-from mil_socp.models.streams import StreamKappa
+from mil_socp.streaming.streams import StreamKappa
 from mil_socp.support.atomic import atomic_path
 from mil_socp.support.staging import writing
 from mil_socp.support.types import Indices
@@ -92,9 +92,9 @@ class StreamedBags:
             Those of `EMILClassifier`, such as `lam`, `method` and `class_weight`. The ellipsoids
             have their κ already, so `kappa` is only for saying what it was, where that is not kept.
         """
+        from mil_socp.data.targets import encode_targets
         from mil_socp.estimators.emil import EMILClassifier
         from mil_socp.estimators.from_results import check_estimator_kappa, fill_classifier
-        from mil_socp.estimators.targets import encode_targets
         from mil_socp.kernels.named import is_linear
 
         kappa = check_estimator_kappa(self._kappa_for_new_bags(settings.pop("kappa", None)))

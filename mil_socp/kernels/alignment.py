@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mil_socp.data.series import as_series
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.bandwidth import median_squared_distance
-from mil_socp.kernels.series import as_series
 from mil_socp.support.checks import check_number
 from mil_socp.support.extras import import_extra
 from mil_socp.support.memory import require_memory

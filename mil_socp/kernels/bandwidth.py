@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mil_socp.exceptions import BandwidthWarning
-from mil_socp.models.kernel_functions import squared_distances
+from mil_socp.kernels.functions import squared_distances
 from mil_socp.support.types import Array, Matrix
 
 _SAMPLE = 500

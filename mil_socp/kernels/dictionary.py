@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from mil_socp.exceptions import InputError
-from mil_socp.models.group_paths import Path, read_paths
-from mil_socp.models.kernel import Kernel
-from mil_socp.models.kernel_functions import Gaussian, Polynomial
-from mil_socp.models.kernel_sources import column_names
+from mil_socp.kernels.functions import Gaussian, Polynomial
+from mil_socp.kernels.group_paths import Path, read_paths
+from mil_socp.kernels.kernel import Kernel
+from mil_socp.kernels.sources import column_names
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.types import Indices
 

@@ -7,13 +7,13 @@ from scipy import linalg, sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from mil_socp.data.bag_estimator import BagEstimator
+from mil_socp.data.bags import Bags, is_flat
+from mil_socp.data.segments import owners_of
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.bag_estimator import BagEstimator
 from mil_socp.kernels.bandwidth import warn_about_bandwidth
+from mil_socp.kernels.grams import checked_gram
 from mil_socp.kernels.named import make_kernel, takes_series
-from mil_socp.models.bags import Bags, is_flat
-from mil_socp.models.grams import checked_gram
-from mil_socp.models.segments import owners_of
 from mil_socp.support.checks import check_count
 from mil_socp.support.jobs import check_seed
 from mil_socp.support.memory import require_memory

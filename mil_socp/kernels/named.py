@@ -4,7 +4,7 @@ from typing import Any
 
 from mil_socp.kernels.alignment import GlobalAlignment
 from mil_socp.kernels.bandwidth import median_squared_distance
-from mil_socp.models.kernel_functions import Gaussian, KernelFunction, Linear, Polynomial
+from mil_socp.kernels.functions import Gaussian, KernelFunction, Linear, Polynomial
 from mil_socp.support.checks import check_choice, check_count, check_number
 
 KERNELS = ("linear", "poly", "rbf", "gak")

@@ -9,8 +9,8 @@ from mil_socp.builders.hinge_problem import FORMS
 from mil_socp.builders.steps import steps_for
 from mil_socp.loops.local_search import LocalSearch, leave_stationary_start
 from mil_socp.loops.result import Status
+from mil_socp.loops.stopping import final_status
 from mil_socp.loops.trace import Trace
-from mil_socp.loops.verdict import final_status
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.support.checks import check_choice
 

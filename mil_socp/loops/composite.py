@@ -11,8 +11,8 @@ from mil_socp.builders.composite import CompositeStep, composite_socp, composite
 from mil_socp.loops.cccp import CCCP
 from mil_socp.loops.composite_weights import WeightSearch
 from mil_socp.loops.result import Status
+from mil_socp.loops.stopping import final_status
 from mil_socp.loops.trace import Trace
-from mil_socp.loops.verdict import final_status
 from mil_socp.models.composite import CompositeEMIL, CompositePlane, check_composite
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane

@@ -6,9 +6,9 @@ from itertools import islice
 
 import numpy as np
 
-from mil_socp.backends.native.kernel_candidates import Candidate, candidates
-from mil_socp.backends.native.kernel_dual import KernelDual
-from mil_socp.backends.native.kernel_working_set import finish, solutions
+from mil_socp.backends.native.kernel.candidates import Candidate, candidates
+from mil_socp.backends.native.kernel.dual import KernelDual
+from mil_socp.backends.native.kernel.working_set import finish, solutions
 from mil_socp.backends.protocol import Report, SolveStatus, relative_gap
 from mil_socp.builders.kernel_problem import check_ckl
 from mil_socp.builders.weighted_svm import weighted_svm

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mil_socp.exceptions import InputError
+from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.kernel_machine import KernelMachine, best_bias, feasible_alpha, hinge_loss
-from mil_socp.models.kernel_stack import KernelStack
 from mil_socp.support.checks import (
     check_both_classes_weigh,
     check_number,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from mil_socp.data.segments import column_squares
 from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.segments import column_squares
 from mil_socp.support.types import Array
 
 # Centring a constant column leaves rounding of about this size, relative to the constant.

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mil_socp.data.bags import as_bags
+from mil_socp.data.factors import Factors, covariance_factors
+from mil_socp.data.segments import means_by_segment, offsets_of, scale_columns, stack_rows
 from mil_socp.exceptions import InputError
-from mil_socp.models.bags import as_bags
-from mil_socp.models.factor_store import FactorStore, new_store_folder, open_store
-from mil_socp.models.factors import Factors, covariance_factors
 from mil_socp.models.hyperplane import check_normal
 from mil_socp.models.moments import as_finite_matrix, factor_covariance
-from mil_socp.models.segments import means_by_segment, offsets_of, scale_columns, stack_rows
-from mil_socp.models.streams import StreamKappa, store_bags
+from mil_socp.streaming.store import FactorStore, new_store_folder, open_store
+from mil_socp.streaming.streams import StreamKappa, store_bags
 from mil_socp.support.checks import check_number, check_weights
 from mil_socp.support.types import Array, Matrix
 

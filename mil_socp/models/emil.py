@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from mil_socp.data.factors import Factors
+from mil_socp.data.segments import offsets_of
 from mil_socp.exceptions import InputError
 from mil_socp.models.columns import ColumnMoments, column_moments
 from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.factors import Factors
 from mil_socp.models.hyperplane import check_normal
-from mil_socp.models.segments import offsets_of
 from mil_socp.models.smoothing import Slope, smoothed_loss
 from mil_socp.support.checks import (
     check_both_classes_weigh,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mil_socp.exceptions import InputError
-from mil_socp.models.group_paths import Path, describe, plain, read_paths
+from mil_socp.kernels.group_paths import Path, describe, plain, read_paths
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.types import Array, Indices

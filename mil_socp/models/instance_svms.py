@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mil_socp.models.bags import as_bags
+from mil_socp.data.bags import as_bags
+from mil_socp.data.segments import argmax_by_segment, owners_of
 from mil_socp.models.hyperplane import check_normal
-from mil_socp.models.segments import argmax_by_segment, owners_of
 from mil_socp.support.checks import (
     check_both_classes_weigh,
     check_number,

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mil_socp.data.bags import as_bags
+from mil_socp.data.factors import Factors
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.robust_svm import RobustSVMClassifier
 from mil_socp.exceptions import InputError
-from mil_socp.models.bags import as_bags
 from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.factors import Factors
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
 from mil_socp.plot.canvas import (
     BLUE,

@@ -5,11 +5,11 @@ import pytest
 
 import mil_socp as ms
 from mil_socp.backends import Native, solve
-from mil_socp.backends.native import narrow
-from mil_socp.backends.native.by_columns import ByColumns
-from mil_socp.backends.native.choice import choose_system
-from mil_socp.backends.native.narrow import Narrow
-from mil_socp.backends.native.starts import start_from
+from mil_socp.backends.native.hinge import narrow
+from mil_socp.backends.native.hinge.by_columns import ByColumns
+from mil_socp.backends.native.hinge.choice import choose_system
+from mil_socp.backends.native.hinge.narrow import Narrow
+from mil_socp.backends.native.hinge.starts import start_from
 from tests.support import random_model
 
 compiled = pytest.mark.skipif(not narrow.COMPILED, reason="installed without GCC or Clang")

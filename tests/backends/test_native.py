@@ -4,13 +4,13 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.backends import Hints, Native, solve
-from mil_socp.backends.native import working_set
-from mil_socp.backends.native.by_columns import ByColumns
-from mil_socp.backends.native.by_iteration import ByIteration
-from mil_socp.backends.native.by_rows import ByRows
-from mil_socp.backends.native.choice import choose_system
-from mil_socp.backends.native.cones import Cones, Scaling
-from mil_socp.backends.native.narrow import COMPILED, Narrow
+from mil_socp.backends.native.hinge import working_set
+from mil_socp.backends.native.hinge.by_columns import ByColumns
+from mil_socp.backends.native.hinge.by_iteration import ByIteration
+from mil_socp.backends.native.hinge.by_rows import ByRows
+from mil_socp.backends.native.hinge.choice import choose_system
+from mil_socp.backends.native.hinge.cones import Cones, Scaling
+from mil_socp.backends.native.hinge.narrow import COMPILED, Narrow
 from mil_socp.exceptions import MemoryLimitError
 from tests.support import random_bags, random_model, sparse_bags
 

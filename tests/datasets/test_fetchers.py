@@ -7,10 +7,10 @@ import pytest
 from scipy import sparse
 
 from mil_socp import datasets
+from mil_socp.data.segments import stack_rows
 from mil_socp.datasets import downloads
 from mil_socp.exceptions import InputError
 from mil_socp.io.bag_files import read_bags, write_bags
-from mil_socp.models.segments import stack_rows
 
 MUSK = "musk1/clean1.data"
 SIMULATED = b"M-1,1_1,1,2,1.\nN-2,2_1,5,6,0.\n"

@@ -9,9 +9,9 @@ from sklearn.model_selection import LeaveOneOut, StratifiedKFold, cross_val_scor
 from sklearn.utils.estimator_checks import check_estimator
 
 import mil_socp as ms
-from mil_socp.estimators.folds import make_splits
-from mil_socp.estimators.targets import encode_targets
+from mil_socp.data.targets import encode_targets
 from mil_socp.exceptions import InputError
+from mil_socp.tuning.folds import make_splits
 from tests.support import WEIGHT_EQUIVALENCE_CHECKS, random_bags
 
 BAGS, Y = random_bags(n_bags=40)

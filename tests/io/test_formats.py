@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import io, sparse
 
+from mil_socp.data.segments import stack_rows
 from mil_socp.exceptions import FileFormatError
 from mil_socp.io.bag_files import read_bags
-from mil_socp.models.segments import stack_rows
 
 ARFF = r"""% A comment
 @RELATION trial

@@ -19,7 +19,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import mil_socp as ms
 from mil_socp.backends import general
 from mil_socp.exceptions import FileFormatError, InputError, MemoryLimitError
-from mil_socp.io import model_migrations, model_tags
+from mil_socp.io.model_files import migrations as model_migrations
+from mil_socp.io.model_files import tags as model_tags
 from mil_socp.loops.loop import Loop
 from mil_socp.support.savable import Savable
 from tests import model_support
@@ -115,7 +116,11 @@ def test_every_public_estimator_loop_and_backend_has_a_tag():
 
 
 def test_tags_are_distinct_and_lead_to_their_classes():
-    tables = [v for name, v in vars(model_tags).items() if name.isupper() and name != "TAGS"]
+    tables = [
+        v
+        for name, v in vars(model_tags).items()
+        if name.isupper() and name not in ("TAGS", "CATALOGUE")
+    ]
     assert sum(map(len, tables)) == len(model_tags.TAGS)
     assert all(model_tags.tag_of(model_tags.class_of(tag)) == tag for tag in model_tags.TAGS)
 

@@ -5,7 +5,7 @@ import pytest
 
 from mil_socp.exceptions import FileFormatError, InputError, MemoryLimitError
 from mil_socp.io.bag_files import read_bags
-from mil_socp.io.tables import read_samples, read_table_chunks
+from mil_socp.io.table_files import read_samples, read_table_chunks
 
 CLEAN = "bag,label,a,b\n007,1,1.5,-2\n7,0,0.25,3\n007,1,4,1250.5\n"
 ROWS = CLEAN.partition("\n")[2]
@@ -278,8 +278,8 @@ def test_tables_of_samples(saved):
 
 @pytest.mark.parametrize("gap", ["", ",,\n"])
 def test_a_long_table_reads_the_same_whole_or_in_blocks(saved, monkeypatch, gap):
-    monkeypatch.setattr("mil_socp.io.delimited.CHUNK_BYTES", 2000)
-    monkeypatch.setattr("mil_socp.io.regular._SLAB_CELLS", 1)
+    monkeypatch.setattr("mil_socp.io.tables.delimited.CHUNK_BYTES", 2000)
+    monkeypatch.setattr("mil_socp.io.tables.quick_text._SLAB_CELLS", 1)
     X = np.random.default_rng(0).normal(size=(600, 2))
     rows = [f"{i % 2},{i % 2},{a!r},{b!r}\n" for i, (a, b) in enumerate(X.tolist())]
     text = "".join(["bag,label,a,b\n", *rows[:300], gap, *rows[300:]])

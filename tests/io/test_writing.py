@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.io import arff
 
+from mil_socp.data.bag_data import BagData
+from mil_socp.data.segments import stack_rows
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.bag_files import read_bags, write_bags
-from mil_socp.io.table_writer import write_table
-from mil_socp.models.bag_data import BagData
-from mil_socp.models.segments import stack_rows
+from mil_socp.io.tables.writer import write_table
 from mil_socp.support.atomic import atomic_path
 
 SUFFIXES = ["npz", "csv", "tsv", "parquet", "xlsx", "arff", "svm"]

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import mil_socp as ms
 from mil_socp.exceptions import InputError
-from mil_socp.models.kernel_functions import Gaussian
+from mil_socp.kernels.functions import Gaussian
 from tests.kernel_support import CONVEX, cvxpy_optimum, gram_model, linear_model, random_table
 from tests.support import objectives
 

@@ -3,9 +3,9 @@ import pytest
 from scipy import sparse
 
 import mil_socp as ms
-from mil_socp.loops.path import follow_path
-from mil_socp.models.bags import as_bags
-from mil_socp.models.emil_batch import EMILBatch
+from mil_socp.data.bags import as_bags
+from mil_socp.tuning.batch import EMILBatch
+from mil_socp.tuning.path import follow_path
 from tests.support import random_bags
 
 BAGS, Y = random_bags(n_bags=40, shift=2)

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from mil_socp.data.bag_data import make_bags
 from mil_socp.exceptions import InputError
-from mil_socp.models.bag_data import make_bags
 
 X = np.arange(8.0).reshape(4, 2)
 IDS = ["7", "007", "7", "a"]

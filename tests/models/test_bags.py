@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from mil_socp.data.bags import as_bags, is_flat
 from mil_socp.exceptions import InputError, MemoryLimitError
-from mil_socp.models.bags import as_bags, is_flat
 
 GOOD = np.ones((2, 3))
 

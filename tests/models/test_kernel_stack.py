@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose
 
 import mil_socp as ms
 from mil_socp.exceptions import InputError, MemoryLimitError
-from mil_socp.models.kernel import Kernel
-from mil_socp.models.kernel_functions import Gaussian, Linear, Polynomial
-from mil_socp.models.kernel_scaling import linear_scales
+from mil_socp.kernels.functions import Gaussian, Linear, Polynomial
+from mil_socp.kernels.kernel import Kernel
+from mil_socp.kernels.scaling import linear_scales
 from tests.kernel_support import gaussian, linear_model, random_table
 
 X, Y = random_table(n_samples=150, n_columns=5)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.exceptions import FileFormatError, InputError, MemoryLimitError
-from mil_socp.models import factor_store
+from mil_socp.streaming import store as factor_store
 from tests.support import brute_force_scores, random_bags
 
 BAGS, Y = random_bags(n_bags=40, sizes=(1, 12))

@@ -2,8 +2,8 @@
 
 import time
 
-from mil_socp.backends.native.progress import ENDINGS, Goal
-from mil_socp.backends.native.working_set import solve_hinges
+from mil_socp.backends.native.hinge.progress import ENDINGS, Goal
+from mil_socp.backends.native.hinge.working_set import solve_hinges
 from mil_socp.backends.protocol import Hints, Outcome
 from mil_socp.backends.settings import Settings
 from mil_socp.builders.hinges import HingePoint, Hinges

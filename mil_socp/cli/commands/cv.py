@@ -18,7 +18,7 @@ from mil_socp.cli.data import describe_counts, read_training
 from mil_socp.cli.flags import UsageError
 from mil_socp.cli.large import on_cluster
 from mil_socp.cli.scaling import Scaling
-from mil_socp.estimators.targets import predict_classes
+from mil_socp.data.targets import predict_classes
 from mil_socp.exceptions import InputError
 from mil_socp.support.tables import format_table
 

@@ -20,7 +20,7 @@ from mil_socp.cli.flags import READING, UsageError, given, refuse
 from mil_socp.cli.outputs import check_output
 from mil_socp.cli.scaling import Scaling, last_step, name_columns
 from mil_socp.cli.summary import describe_fit
-from mil_socp.io.model_files import write_model_file
+from mil_socp.io.model_files.archive import write_model_file
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from mil_socp.cli.recall import Recall
 from mil_socp.cli.scaling import last_step
 from mil_socp.cli.summary import describe_fit
 from mil_socp.exceptions import ScalingWarning
-from mil_socp.io.model_files import is_model_file, read_model_file
+from mil_socp.io.model_files.archive import is_model_file, read_model_file
 
 _OWN_FLAGS = ("model", "standardise", "positive", "round", "form", "one_shot", "latex", "output")
 

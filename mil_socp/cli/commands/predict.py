@@ -20,12 +20,12 @@ from mil_socp.cli.flags import UsageError, given, refuse
 from mil_socp.cli.outputs import check_output, same_file
 from mil_socp.cli.recall import Recall
 from mil_socp.cli.scaling import last_step, transformed
-from mil_socp.estimators.targets import predict_classes, squeeze_scores
+from mil_socp.data.bag_estimator import BagEstimator
+from mil_socp.data.targets import predict_classes, squeeze_scores
 from mil_socp.exceptions import InputError
-from mil_socp.io.model_files import read_model_file
-from mil_socp.io.rows import Rows, id_text
-from mil_socp.io.table_writer import write_delimited, write_table
-from mil_socp.kernels.bag_estimator import BagEstimator
+from mil_socp.io.model_files.archive import read_model_file
+from mil_socp.io.tables.rows import Rows, id_text
+from mil_socp.io.tables.writer import write_delimited, write_table
 from mil_socp.support.types import Array
 
 _EXTENSIONS = (".csv", ".tsv", ".xlsx", ".parquet")

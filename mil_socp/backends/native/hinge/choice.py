@@ -1,0 +1,74 @@
+"""Choose the cheapest form of the Newton system that fits in memory."""
+
+from scipy import sparse
+
+from mil_socp.backends.native.hinge.by_columns import ByColumns
+from mil_socp.backends.native.hinge.by_iteration import ByIteration
+from mil_socp.backends.native.hinge.by_rows import ByRows
+from mil_socp.backends.native.hinge.narrow import Narrow, is_narrow
+from mil_socp.backends.native.hinge.newton_system import NewtonSystem
+from mil_socp.builders.hinges import Hinges
+from mil_socp.data.segments import column_squares
+from mil_socp.support.memory import fits_in_memory, require_memory
+
+# The row form divides by λ, and loses too many digits once the data outweigh it by this much.
+_STIFF = 1e6
+_STIFFEST = 1e9
+_AFFORDABLE_WIDTH = 3000
+# A sparse product costs about this many of BLAS's operations for each stored entry.
+_SPARSE_ENTRY = 150
+_FEWEST_STEPS = 25
+
+
+def iteration_cost(hinges: Hinges) -> float:
+    """Estimate the operations in one iteration of the cheaper direct form."""
+    return min(_direct_costs(hinges))
+
+
+def softening(hinges: Hinges) -> float:
+    """Return the share of the weights that the row form can bear, where no other form will do."""
+    by_columns, by_rows = _direct_costs(hinges)
+    if hinges.n_features <= _AFFORDABLE_WIDTH or by_columns <= by_rows or hinges.linear_bias:
+        return 1.0
+    return _STIFFEST / max(_stiffness(hinges), _STIFFEST)
+
+
+def choose_system(hinges: Hinges) -> NewtonSystem:
+    """Return the form to use, or raise `MemoryLimitError` where none fits."""
+    height, width = _shape(hinges)
+    by_columns, by_rows = _direct_costs(hinges)
+    columns = by_columns <= by_rows or (width <= _AFFORDABLE_WIDTH and _stiffness(hinges) > _STIFF)
+    entries = hinges.slopes.size + hinges.factors.rows.size
+    size = 8.0 * (entries + 3 * (width if columns else height) ** 2)
+    if sparse.issparse(hinges.slopes):
+        # How many steps of conjugate gradients cost as much as the direct form.
+        steps = int(min(by_columns, by_rows) / (_SPARSE_ENTRY * (entries + 20 * height)))
+        if not fits_in_memory(size):
+            return ByIteration(hinges, None)
+        if steps >= _FEWEST_STEPS and not columns:
+            return ByIteration(hinges, steps)
+    require_memory(
+        size,
+        f"The native solver, on {height:,} rows and {width:,} columns,",
+        "Use LBFGS (method='lbfgs'), which needs no such matrix.",
+    )
+    if not columns:
+        return ByRows(hinges)
+    return Narrow(hinges) if is_narrow(hinges) else ByColumns(hinges)
+
+
+def _shape(hinges: Hinges) -> tuple[int, int]:
+    return len(hinges.signs) + int(hinges.factors.offsets[-1]), hinges.n_features
+
+
+def _direct_costs(hinges: Hinges) -> tuple[float, float]:
+    """Count a Cholesky's operations twice, since it runs at about half a product's rate."""
+    height, width = map(float, _shape(hinges))
+    by_columns = (height + len(hinges.signs)) * width**2 + 2 * width**3 / 3
+    gram = 0 if sparse.issparse(hinges.slopes) else height**2 * width / 10
+    return by_columns, 2 * height**3 / 3 + gram
+
+
+def _stiffness(hinges: Hinges) -> float:
+    squares = column_squares(hinges.slopes).sum() + column_squares(hinges.factors.rows).sum()
+    return float(squares / len(hinges.signs) * hinges.weights.mean() / hinges.lam)

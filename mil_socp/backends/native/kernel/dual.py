@@ -1,0 +1,150 @@
+"""The dual of convex kernel learning, with one smooth constraint for each unit.
+
+    minimise τ − Σα    subject to    h_l(α) ≤ τ,    0 ≤ α ≤ caps,    y·α = 0
+
+A *unit* is a node that can be dropped as a whole: a kernel in MKL, a group in the group lasso,
+and the root where nothing is sparse. With β = αy and t_m = βᵀK_mβ, h_l is half a nested norm of
+the t_m under unit l. Its multiplier η_l is the unit's weight.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from mil_socp.kernels.stack import KernelStack
+from mil_socp.models.ckl import CKL
+from mil_socp.models.nested_norm import NestedNorm
+from mil_socp.support.types import Array, Indices, Mask, Matrix
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KernelDual:
+    """The data of the dual.
+
+    Attributes
+    ----------
+    kernels : KernelStack
+    y, caps : ndarray of shape (n_samples,)
+    forest : NestedNorm
+        One tree for each unit, over the squares t.
+    leaf_kernels : ndarray of shape (n_leaves,)
+    leaf_scales : ndarray of shape (n_leaves,)
+        The multiplier of each leaf's kernel.
+    leaves, samples : ndarray of int
+        Their positions in the model.
+    """
+
+    kernels: KernelStack
+    y: Array
+    caps: Array
+    forest: NestedNorm
+    leaf_kernels: Indices
+    leaf_scales: Array
+    leaves: Indices
+    samples: Indices
+
+    @classmethod
+    def of(cls, model: CKL, norms: Array | None = None) -> KernelDual:
+        """Return the dual of `model`, or of the convex bound on it that touches it at `norms`.
+
+        Ω is concave in the units' norms g_l, so its tangent Σ c_l g_l bounds it from above.
+        That is a convex problem whose kernels are divided by c_l², without the units at zero.
+        """
+        hierarchy = model.hierarchy
+        tier = len(hierarchy.sparse_levels)
+        powers = tuple(power / (2 * power - 2) for power in hierarchy.powers[tier:])
+        whole = cls(
+            kernels=model.kernels,
+            y=model.y,
+            caps=model.caps,
+            forest=NestedNorm(hierarchy.parents[tier:], powers),
+            leaf_kernels=hierarchy.leaf_kernels,
+            leaf_scales=np.ones(hierarchy.n_leaves),
+            leaves=np.arange(hierarchy.n_leaves),
+            samples=np.arange(len(model.y)),
+        )
+        if norms is None or model.is_convex:
+            return whole.take(samples=model.caps > 0)
+        norms = norms if norms.any() else np.ones(len(norms))
+        scales = np.nan_to_num(hierarchy.gradient(norms, tier - 1) ** -2.0)
+        tangent = replace(whole, leaf_scales=whole.forest.spread(scales))
+        return tangent.take(units=scales > 0, samples=model.caps > 0)
+
+    @classmethod
+    def of_svm(cls, model: CKL, sigma: Array) -> KernelDual:
+        """Return the dual of the SVM with fixed weights, which has one kernel and one unit."""
+        return cls.of(CKL(model.kernels.merged(sigma), model.y, C=1.0, weights=model.caps))
+
+    @cached_property
+    def leaf_units(self) -> Indices:
+        """The unit of each leaf."""
+        parents = self.forest.parents
+        return self.forest.spread(np.arange(parents[0].max() + 1 if parents else len(self.leaves)))
+
+    @property
+    def n_units(self) -> int:
+        """The number of smooth constraints."""
+        return int(self.leaf_units.max()) + 1
+
+    def take(self, *, units: Mask | None = None, samples: Mask | None = None) -> KernelDual:
+        """Keep some units and some samples. The others have η = 0 and α = 0."""
+        units = np.ones(self.n_units, dtype=bool) if units is None else units
+        leaves = units[self.leaf_units]
+        rows = np.arange(len(self.y)) if samples is None else np.flatnonzero(samples)
+        used, leaf_kernels = np.unique(self.leaf_kernels[leaves], return_inverse=True)
+        return KernelDual(
+            kernels=self.kernels.take(used, rows),
+            y=self.y[rows],
+            caps=self.caps[rows],
+            forest=self.forest.take(units),
+            leaf_kernels=leaf_kernels,
+            leaf_scales=self.leaf_scales[leaves],
+            leaves=self.leaves[leaves],
+            samples=self.samples[rows],
+        )
+
+    def softened(self, limit: float) -> KernelDual:
+        """Return the problem with no power above `limit`."""
+        if max(self.forest.powers, default=1) <= limit:
+            return self
+        powers = tuple(min(power, limit) for power in self.forest.powers)
+        return replace(self, forest=NestedNorm(self.forest.parents, powers))
+
+    def values(self, squares: Array) -> list[Array]:
+        """Return every tier of the forest, given each kernel's t. Tier 0 is 2h."""
+        return self.forest.values(np.maximum(squares, 0)[self.leaf_kernels] * self.leaf_scales)
+
+    def leaf_sigma(self, values: list[Array], eta: Array) -> Array:
+        """Return the weight of each leaf's kernel in the gradient of Σ η_l h_l."""
+        return self.forest.products(values, -1, eta)[-1] * self.leaf_scales
+
+    def by_kernel(self, leaf_values: Array) -> Array:
+        """Add up the leaves of each kernel."""
+        return np.bincount(self.leaf_kernels, leaf_values).astype(float, copy=False)
+
+    def gradient_maps(self, values: list[Array]) -> list[Matrix]:
+        """For each tier, return the sparse matrix from the K_mβ to its nodes' half gradients."""
+        count = len(self.leaves)
+        maps = [sparse.csr_array((self.leaf_scales, self.leaf_kernels, np.arange(count + 1)))]
+        for tier in reversed(range(len(self.forest.powers))):
+            parents = self.forest.parents[tier]
+            slopes = self.forest.ratios(values, tier) ** (self.forest.powers[tier] - 1)
+            joining = sparse.csc_array((slopes, parents, np.arange(len(parents) + 1)))
+            maps.append((joining @ maps[-1]).tocsr())
+        return maps[::-1]
+
+    def curvatures(self, values: list[Array], eta: Array) -> list[Array]:
+        """For each tier, return the weight of g gᵀ in the Hessian of Σ η_l h_l.
+
+        Here g is half the gradient of a node's value. The rest of the Hessian is Σ σ_m K_m.
+        """
+        weights = self.forest.products(values, -1, eta)
+        steps = np.diff([1.0, *self.forest.powers, 1.0])
+        return [
+            -2 * step * np.divide(weight, value, out=np.zeros(len(value)), where=value > 0)
+            for step, weight, value in zip(steps, weights, values, strict=True)
+        ]

@@ -1,0 +1,105 @@
+"""Factorise the Newton matrix of the kernel dual: diag(D) + Σ σ_m K_m + Σ c_k g_k g_kᵀ."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.linalg import blas, cho_solve, lapack
+
+from mil_socp.kernels.stack import KernelStack
+from mil_socp.support.types import Array, Matrix
+
+Solver = Callable[[Array], Array]
+
+# Below this many rows of low rank for each sample, it pays to factorise in their space.
+_NARROW = 0.6
+_HIGH_LEVERAGE = 1e4
+# No more samples than features lie on the margin, unless ties put them there.
+_SPARE_HELD = 300
+_SHIFTS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
+
+
+def factorise(
+    kernels: KernelStack,
+    diagonal: Array,
+    sigma: Array,
+    terms: list[tuple[Matrix, Array]],
+    products: Array,
+    squares: Array,
+) -> Solver:
+    """Return a function that solves with the matrix, for right-hand sides in columns.
+
+    Parameters
+    ----------
+    kernels : KernelStack
+    diagonal : ndarray of shape (n_samples,)
+    sigma : ndarray of shape (n_kernels,)
+    terms : list of (csr_array, ndarray)
+        Each row of the matrix combines the rows of `products` into one g, and the vector holds
+        the c. One below zero counts as zero, which errs on the side of shorter steps.
+    products, squares : ndarray
+        K_mβ and βᵀK_mβ.
+    """
+    sigma, blocks = sigma.copy(), []
+    for mixing, weights in terms:
+        weights = np.maximum(weights, 0)
+        # For one column, (Kβ)(Kβ)ᵀ = (βᵀKβ) K, so the term costs nothing beyond Σ σ K.
+        first = np.minimum(mixing.indptr[:-1], max(mixing.nnz - 1, 0))
+        if mixing.nnz:
+            owners = mixing.indices[first]
+            single = (np.diff(mixing.indptr) == 1) & (kernels.widths[owners] == 1)
+            folded = weights * mixing.data[first] ** 2 * squares[owners]
+            sigma += np.bincount(owners[single], folded[single], len(sigma))
+            kept = np.flatnonzero(~single & (weights > 0))
+            blocks.append((mixing[kept] @ products) * np.sqrt(weights[kept])[:, None])
+    rows = np.concatenate([products[:0], *blocks])
+    if not kernels.grams and len(kernels.features) + len(rows) < _NARROW * len(diagonal):
+        return _through_rows(diagonal, np.concatenate([kernels.weighted_features(sigma), rows]))
+
+    def assemble() -> Array:
+        upper = kernels.combine_upper(sigma)
+        upper = blas.dsyrk(1.0, rows.T, 1.0, upper, overwrite_c=True) if len(rows) else upper
+        upper[np.diag_indices_from(upper)] += diagonal
+        return upper
+
+    return _cholesky(assemble)
+
+
+def _through_rows(diagonal: Array, rows: Array) -> Solver:
+    """Solve with D + RᵀR by Woodbury's identity, with no matrix of order n.
+
+    The identity loses every digit for the few samples on the margin, where D vanishes. They
+    are kept out of it, and solved for by their Schur complement.
+    """
+    roots = diagonal[:, None] ** -0.5
+    rows *= roots.T
+    leverage = np.einsum("ij,ij->j", rows, rows)
+    count = min(int((leverage > _HIGH_LEVERAGE).sum()), 2 * len(rows) + _SPARE_HELD)
+    held = np.argsort(leverage)[len(leverage) - count :]
+    held_rows = rows[:, held]
+    rows[:, held] = 0
+    inner = _cholesky(lambda: blas.dsyrk(1.0, rows.T, 1.0, np.eye(len(rows)), trans=1))
+    spread = inner(held_rows) if count else held_rows
+    schur = _cholesky(lambda: np.eye(count) + held_rows.T @ spread) if count else np.copy
+
+    def solve(sides: Array) -> Array:
+        sides = roots * sides
+        pull = inner(rows @ sides)
+        on_margin = schur(sides[held] - held_rows.T @ pull)
+        sides -= rows.T @ (pull + spread @ on_margin)
+        sides[held] = on_margin
+        return roots * sides
+
+    return solve
+
+
+def _cholesky(assemble: Callable[[], Array]) -> Solver:
+    """Factorise in place. Where rounding makes that fail, raise the diagonal a little."""
+    for shift in _SHIFTS:
+        factor = assemble()
+        factor[np.diag_indices_from(factor)] *= 1 + shift
+        factor, failed = lapack.dpotrf(factor, overwrite_a=True, clean=False)
+        if not failed:
+            return partial(cho_solve, (factor, False), check_finite=False)
+        del factor
+    raise np.linalg.LinAlgError("The Newton matrix is not positive definite.")

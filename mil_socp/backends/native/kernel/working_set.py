@@ -1,0 +1,163 @@
+"""Solve a `KernelDual` on a working set of its units and samples.
+
+Most kernels end with no weight and many samples with α = 0. Leaving them out saves time, and
+lets the Gram matrices of the rest be stored where all of them would not fit in memory. Each
+answer is judged on all the exact kernels, and whatever it violates joins the set.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from mil_socp.backends.native.kernel.candidates import Candidate, candidates, judge
+from mil_socp.backends.native.kernel.dual import KernelDual
+from mil_socp.models.kernel_machine import feasible_alpha
+from mil_socp.support.types import Array, Mask
+
+# With every Gram matrix stored, the whole problem runs until its gap is this small. Units whose
+# h is then near the top make the working set, unless the end is near or too little is saved.
+_SCREEN_FROM, _SCREEN_UNTIL = 0.3, 30
+_NEAR_TOP = 0.25
+# Margins may still move by this many times the gap.
+_DRIFT = 4.0
+_WORTH_SCREENING = 0.4
+# A pass over a stored Gram matrix takes about as long as this many columns.
+_COLUMNS_A_GRAM = 30
+# The interpreter costs an iteration about as much as this many operations.
+_OVERHEAD = 3e7
+# Otherwise the first guess comes from a subsample of at most this size, with every kernel.
+_PILOT_SAMPLES = 1000
+_FEWEST_PILOT_SAMPLES = 100
+_PILOT_TOL = 1e-3
+# Samples this near the margin are likely to reach it.
+_NEAR_MARGIN = 1.15
+_FEWEST_NEW_UNITS = 10
+# After this many passes nothing leaves the set, which rules out a cycle.
+_PASSES_THAT_DROP = 4
+
+
+def solutions(
+    problem: KernelDual,
+    tol: float,
+    out_of_time: Callable[[], bool],
+    alpha: Array | None = None,
+    eta: Array | None = None,
+) -> Iterator[Candidate]:
+    """Yield ever better candidates: one an iteration at first, and then one a working set."""
+    if problem.kernels.on_demand:
+        start = None if alpha is None or eta is None else _judge_whole(problem, alpha, eta)
+        chosen = _promising(start or _pilot(problem, out_of_time))
+        yield from _grow(problem, *chosen, start, tol, out_of_time)
+        return
+    for guess in candidates(problem, tol, alpha, eta):
+        yield guess
+        if _SCREEN_UNTIL * tol < guess.gap < _SCREEN_FROM:
+            units = guess.levels >= _NEAR_TOP * guess.levels.max()
+            samples = guess.margins < _NEAR_MARGIN + _DRIFT * guess.gap
+            if _saves_time(problem, units, samples):
+                yield from _grow(problem, units, samples, guess, tol, out_of_time)
+                return
+
+
+def _grow(
+    problem: KernelDual,
+    units: Mask,
+    samples: Mask,
+    guess: Candidate | None,
+    tol: float,
+    out_of_time: Callable[[], bool],
+) -> Iterator[Candidate]:
+    """Solve on the working set, and renew it, until nothing outside it has a claim."""
+    for passes in count(1):
+        guess = _solve_part(problem, units, samples, guess, tol, out_of_time)
+        yield replace(guess, finished=guess.gap <= tol)
+        more_units, more_samples = _promising(guess)
+        if not ((more_units & ~units).any() or (more_samples & ~samples).any()):
+            return
+        keep = passes > _PASSES_THAT_DROP or not problem.kernels.on_demand
+        units, samples = more_units | (keep & units), more_samples | (keep & samples)
+
+
+def finish(stream: Iterable[Candidate], out_of_time: Callable[[], bool]) -> Candidate:
+    """Return the first finished candidate, or else the one with the least gap."""
+    seen = []
+    for candidate in stream:
+        seen.append(candidate)
+        if candidate.finished or out_of_time():
+            break
+    return min(seen, key=lambda candidate: (not candidate.finished, candidate.gap))
+
+
+def _pilot_samples(problem: KernelDual) -> Mask:
+    """Pick evenly from each class, as many as leave room for every kernel."""
+    size = _PILOT_SAMPLES
+    while size > _FEWEST_PILOT_SAMPLES and not problem.kernels.fits(size):
+        size = int(0.8 * size)
+    chosen = np.zeros(len(problem.y), dtype=bool)
+    for sign in (-1, 1):
+        members = np.flatnonzero(problem.y == sign)
+        share = int(np.ceil(size * len(members) / len(chosen)))
+        chosen[members[np.linspace(0, len(members) - 1, share).astype(int)]] = True
+    return chosen
+
+
+def _promising(guess: Candidate) -> tuple[Mask, Mask]:
+    """Return the units and samples in use, with those that have the best claim to join them."""
+    units = guess.eta > 0
+    outside = np.flatnonzero(~units)
+    newcomers = max(_FEWEST_NEW_UNITS, int(units.sum()))
+    units[outside[np.argsort(-guess.levels[outside])[:newcomers]]] = True
+    return units, (guess.margins < _NEAR_MARGIN) | (guess.alpha > 0)
+
+
+def _saves_time(problem: KernelDual, units: Mask, samples: Mask) -> bool:
+    """Estimate the work of an iteration, with and without the rest."""
+    kernels = problem.kernels
+    costs = np.where(kernels.widths > 0, kernels.widths, _COLUMNS_A_GRAM)
+
+    def work(chosen: Mask, order: int) -> float:
+        width = costs[np.unique(problem.leaf_kernels[chosen[problem.leaf_units]])].sum()
+        if not kernels.grams:
+            width, order = max(width, order), min(width, order)
+        return float(order**2 * (width + order / 3)) + _OVERHEAD
+
+    rows = len(samples) if kernels.grams else int(samples.sum())
+    return work(units, rows) < _WORTH_SCREENING * work(units | True, len(samples))
+
+
+def _pilot(problem: KernelDual, out_of_time: Callable[[], bool]) -> Candidate:
+    """Solve on a subsample, which resembles the whole problem once its loss is weighted up."""
+    units, samples = np.ones(problem.n_units, dtype=bool), _pilot_samples(problem)
+    caps = problem.caps * problem.caps.sum() / problem.caps[samples].sum()
+    return _solve_part(replace(problem, caps=caps), units, samples, None, _PILOT_TOL, out_of_time)
+
+
+def _solve_part(
+    problem: KernelDual,
+    units: Mask,
+    samples: Mask,
+    near: Candidate | None,
+    tol: float,
+    out_of_time: Callable[[], bool],
+) -> Candidate:
+    # Stored Gram matrices would have to be copied, and a problem needs both classes.
+    copies = problem.kernels.grams and not problem.kernels.on_demand
+    samples = samples | bool(copies or len(np.unique(problem.y[samples])) < 2)
+    part = problem.take(units=units, samples=samples)
+    part = replace(part, kernels=part.kernels.within_budget())
+    start = (near.alpha[samples], near.eta[units]) if near else ()
+    found = finish(candidates(part, tol, *start), out_of_time)
+    alpha, eta = np.zeros(len(samples)), np.zeros(len(units))
+    alpha[samples], eta[units] = found.alpha, found.eta
+    return replace(_judge_whole(problem, alpha, eta), iterations=found.iterations)
+
+
+def _judge_whole(problem: KernelDual, alpha: Array, eta: Array) -> Candidate:
+    alpha, eta = feasible_alpha(alpha, problem.y, problem.caps), eta / eta.sum()
+    beta = alpha * problem.y
+    squares = problem.kernels.squares(beta)
+    leaf_sigma = problem.leaf_sigma(problem.values(squares), eta)
+    _, scores = problem.kernels.measure(beta, problem.by_kernel(leaf_sigma), idle=False)
+    return judge(problem, alpha, eta, leaf_sigma, squares, scores)

@@ -1,0 +1,1 @@
+"""Bags, labels and stacked rows, read and checked."""

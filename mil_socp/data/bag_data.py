@@ -1,0 +1,147 @@
+"""Labelled bags with their names, and how to make them from a long table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from mil_socp.data.bags import Bags, column_names
+from mil_socp.data.segments import offsets_of
+from mil_socp.exceptions import InputError
+from mil_socp.support.checks import first_missing
+from mil_socp.support.types import Indices, Matrix
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BagData:
+    """Bags with their labels and names.
+
+    Attributes
+    ----------
+    bags : list of ndarray or csr_array, each of shape (n_i, n_features)
+        A bag of time series is a list of arrays instead.
+    y : ndarray of shape (n_bags,) or None
+        One label a bag, or None for unlabelled bags.
+    bag_ids : ndarray of shape (n_bags,)
+        In order of first appearance.
+    feature_names : list of str or None
+    credit : str
+        Whom to credit, for a public data set.
+    """
+
+    bags: list[Matrix]
+    y: NDArray[Any] | None
+    bag_ids: NDArray[Any]
+    feature_names: list[str] | None = None
+    credit: str = ""
+
+    def __repr__(self) -> str:
+        start = f"{type(self).__name__}({len(self.bags)} bags"
+        if self.bags and isinstance(self.bags[0], list):
+            return f"{start}, {sum(map(len, self.bags))} series)"
+        instances = sum(bag.shape[0] for bag in self.bags)
+        features = self.bags[0].shape[1] if self.bags else 0
+        return f"{start}, {instances} instances, {features} features)"
+
+
+def make_bags(X: Any, bag_ids: Any, y: Any = None) -> BagData:
+    """Gather the rows of a long table into bags.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or DataFrame of shape (n_instances, n_features)
+    bag_ids : array-like of shape (n_instances,)
+        The bag of each row. A bag's rows need not be adjacent.
+    y : array-like of shape (n_instances,) or (n_bags,), or mapping, optional
+        The bag's label on each of its rows; or one label a bag, in order of first appearance;
+        or a dict or a Series from bag id to label.
+
+    Returns
+    -------
+    BagData
+    """
+    instances = _as_table(X)
+    ids = np.asarray(bag_ids)
+    if ids.shape != (instances.shape[0],):
+        raise InputError(
+            f"bag_ids must name a bag for each of the {instances.shape[0]} rows, "
+            f"but has shape {ids.shape}."
+        )
+    names = column_names(X)
+    return sort_into_bags(instances, ids, y, list(names) if names else None)
+
+
+def sort_into_bags(
+    instances: Matrix, ids: NDArray[Any], y: Any, names: list[str] | None, *, copy: bool = True
+) -> BagData:
+    """Do the work of `make_bags`. Without `copy`, rows that are already in order are shared."""
+    owners, unique_ids = _number_by_appearance(ids)
+    order = np.argsort(owners, kind="stable")
+    offsets = offsets_of(np.bincount(owners))
+    labels = None if y is None else _bag_labels(y, unique_ids, owners, order[offsets[:-1]])
+    if copy or (np.diff(owners) < 0).any():
+        instances = instances[order]
+    return BagData(list(Bags(instances, offsets)), labels, unique_ids, names)
+
+
+def _as_table(X: Any) -> Matrix:
+    if np.ma.is_masked(X):
+        raise InputError("X has masked entries. Drop padding rows, and impute missing values.")
+    try:
+        table = sparse.csr_array(X, dtype=float) if sparse.issparse(X) else np.asarray(X, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X must hold numbers only, without ids or labels: {error}") from None
+    if table.ndim != 2 or table.shape[0] == 0:
+        raise InputError(f"X must be (instances, features) and not empty, but is {table.shape}.")
+    return table
+
+
+def _number_by_appearance(ids: NDArray[Any]) -> tuple[Indices, NDArray[Any]]:
+    if (row := first_missing(ids)) is not None:
+        raise InputError(f"Row {row} has no bag id.")
+    numbers: dict[Any, int] = {}
+    owners = np.array([numbers.setdefault(name, len(numbers)) for name in ids.tolist()])
+    return owners, ids[np.unique(owners, return_index=True)[1]]
+
+
+def _is_indexed_by_bag(y: Any, names: list[Any], rows: int) -> bool:
+    """Tell whether `y` is a Series such as groupby gives, whose order is not the table's."""
+    if not hasattr(y, "iloc") or y.shape != (len(names),) or set(y.index) != set(names):
+        return False
+    if y.index.name is not None or list(y.index) != list(range(len(names))):
+        return True
+    if len(names) < rows and names != list(y.index):
+        raise InputError(
+            "y's index may be bag ids or just row numbers, and the two give different labels. "
+            "Pass y.to_dict() for the first, or y.to_numpy() for the second."
+        )
+    return False
+
+
+def _bag_labels(y: Any, ids: NDArray[Any], owners: Indices, first_rows: Indices) -> NDArray[Any]:
+    names = ids.tolist()
+    if _is_indexed_by_bag(y, names, len(owners)):
+        y = dict(y.items())
+    if isinstance(y, dict):
+        if missing := [name for name in names if name not in y]:
+            raise InputError(f"Bag {missing[0]!r} has no label in y.")
+        return np.array([y[name] for name in names])
+    labels = np.array(y)
+    if labels.shape not in (owners.shape, ids.shape):
+        raise InputError(
+            f"y must hold one label a row ({len(owners)}) or one a bag ({len(ids)}), "
+            f"but has shape {labels.shape}."
+        )
+    by_row = labels if labels.shape == owners.shape else labels[owners]
+    if (row := first_missing(by_row)) is not None:
+        raise InputError(f"Bag {names[owners[row]]!r} has a missing label, on row {row}.")
+    by_bag = by_row[first_rows]
+    if (conflicts := np.flatnonzero(by_row != by_bag[owners])).size:
+        row = int(conflicts[0])
+        raise InputError(
+            f"Bag {names[owners[row]]!r} has conflicting labels: {by_bag[owners[row]]} on row "
+            f"{first_rows[owners[row]]} and {by_row[row]} on row {row}. A bag takes one label."
+        )
+    return by_bag

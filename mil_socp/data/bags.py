@@ -1,0 +1,202 @@
+"""Turn every accepted form of bags into one checked stack of instances."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mil_socp.data.segments import offsets_of, ranges, stack_rows
+from mil_socp.exceptions import InputError
+from mil_socp.support.memory import require_memory
+from mil_socp.support.types import Indices, Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """Checked bags, stacked. It iterates and indexes like a list of them.
+
+    Attributes
+    ----------
+    instances : ndarray or csr_array of shape (n_instances, n_features)
+        Finite, in float64.
+    offsets : ndarray of shape (n_bags + 1,)
+        Bag i is ``instances[offsets[i]:offsets[i + 1]]``.
+    feature_names : tuple of str or None
+        The column names, where the bags were DataFrames or a `BagData`.
+    """
+
+    instances: Matrix
+    offsets: Indices
+    feature_names: tuple[str, ...] | None = None
+
+    @property
+    def sizes(self) -> Indices:
+        """The number of instances in each bag."""
+        return np.diff(self.offsets)
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns."""
+        return int(self.instances.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> Matrix:
+        index = range(len(self))[index]
+        return self.instances[self.offsets[index] : self.offsets[index + 1]]
+
+    def __iter__(self) -> Iterator[Matrix]:
+        return iter(self.split(self.instances))
+
+    def split(self, rows: Any) -> list[Any]:
+        """Cut anything with one row an instance into one piece a bag."""
+        return [rows[start:stop] for start, stop in pairwise(self.offsets)]
+
+    def take(self, which: Indices) -> "Bags":
+        """Return the bags at these positions."""
+        sizes = self.sizes[which]
+        rows = ranges(self.offsets[which], sizes)
+        return Bags(self.instances[rows], offsets_of(sizes), self.feature_names)
+
+
+def is_flat(X: Any) -> bool:
+    """Tell whether `X` is one table of numbers, rather than a collection of bags."""
+    if sparse.issparse(X):
+        return bool(X.ndim < 3)
+    if isinstance(X, Bags | Mapping | Iterator) or hasattr(X, "bags"):
+        return False
+    if not isinstance(X, list | tuple):
+        X = np.asarray(X)
+        if X.dtype != object or X.ndim != 1:
+            return bool(X.ndim < 3)
+    return len(X) > 0 and not any(_is_nested(item) for item in X)
+
+
+def as_bags(X: Any, *, first_index: int = 0) -> Bags:
+    """Check bags and stack a copy of them.
+
+    Parameters
+    ----------
+    X : list of (n_i, d) arrays, sparse matrices or DataFrames, a 3-D array, or BagData
+        Fully masked rows of a masked array are padding, and are dropped.
+    first_index : int
+        The number that error messages give to the first bag.
+    """
+    own_names = getattr(X, "feature_names", None) if hasattr(X, "bags") else None
+    X = getattr(X, "bags", X)
+    if isinstance(X, Bags):
+        return X
+    if isinstance(X, Mapping):
+        raise InputError("Bags must be a list, not a dict. Pass list(bags.values()).")
+    if isinstance(X, Iterator):
+        X = list(X)
+    if is_flat(X):
+        raise InputError(
+            "Expected a list of 2-D bags or a 3-D array, but got one table. For a single bag pass "
+            "[X]; for a long table use make_bags(X, bag_ids, y)."
+        )
+    items = list(X)
+    if not items:
+        raise InputError("There are no bags.")
+    names = (
+        tuple(own_names) if own_names else next((n for n in map(column_names, items) if n), None)
+    )
+    matrices = [_as_matrix(bag, index, names) for index, bag in enumerate(items, first_index)]
+    width = matrices[0].shape[1]
+    for index, matrix in enumerate(matrices, first_index):
+        if matrix.shape[1] != width:
+            raise InputError(
+                f"Bag {index} has {matrix.shape[1]} features, but bag {first_index} has {width}."
+            )
+    require_memory(
+        8 * sum(matrix.size for matrix in matrices),
+        "Stacking the bags",
+        "Build the ellipsoids with Ellipsoids.from_stream, which keeps only their factors.",
+    )
+    sizes = [matrix.shape[0] for matrix in matrices]
+    bags = Bags(stack_rows(matrices).astype(float, copy=False), offsets_of(sizes), names)
+    _check_finite(bags, first_index)
+    return bags
+
+
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """Return a DataFrame's column names, where all of them are strings."""
+    columns = tuple(getattr(table, "columns", ()))
+    return columns if columns and all(isinstance(name, str) for name in columns) else None
+
+
+def _is_nested(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        return len(item) > 0 and np.ndim(item[0]) > 0
+    return bool(getattr(item, "ndim", 0) > 1)
+
+
+def _as_matrix(bag: Any, index: int, names: tuple[str, ...] | None) -> Matrix:
+    own_names = column_names(bag)
+    if names and own_names and own_names != names:
+        if odd := sorted(set(names) ^ set(own_names)):
+            raise InputError(f"Bag {index} and the first named bag differ in the columns {odd}.")
+        bag = bag[list(names)]
+    matrix = bag if sparse.issparse(bag) else _as_numbers(without_padding(bag, index), index)
+    if matrix.ndim > 0 and matrix.shape[0] == 0:
+        raise InputError(f"Bag {index} is empty: it has no instances.")
+    if matrix.ndim != 2:
+        raise InputError(
+            f"Bag {index} has shape {matrix.shape}, but a bag is (instances, features). "
+            "Write a bag of one instance as [x]; bags of time series need kernel='gak'."
+        )
+    if matrix.shape[1] == 0:
+        raise InputError(f"Bag {index} has no features.")
+    if matrix.dtype.kind == "c":
+        raise InputError(f"Bag {index} holds complex numbers.")
+    return matrix
+
+
+def _as_numbers(bag: Any, index: int) -> Matrix:
+    try:
+        matrix = np.asarray(bag)
+        return matrix if matrix.dtype.kind in "biufc" else matrix.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Bag {index} is not a table of numbers: {error}") from None
+
+
+def without_padding(bag: Any, index: int) -> Any:
+    """Drop the fully masked rows of a masked array. Any other bag is returned as it is."""
+    if not np.ma.isMaskedArray(bag) or bag.ndim != 2:
+        return bag
+    mask = np.ma.getmaskarray(bag)
+    padding = mask.all(axis=1)
+    if (partial := np.flatnonzero(mask.any(axis=1) & ~padding)).size:
+        raise InputError(
+            f"Bag {index}, instance {partial[0]} is partly masked. Only whole rows count as "
+            "padding; impute missing values first."
+        )
+    return bag.data[~padding]
+
+
+def _check_finite(bags: Bags, first_index: int) -> None:
+    instances = bags.instances
+    finite = np.isfinite(instances.data if sparse.issparse(instances) else instances)
+    if finite.all():
+        return
+    if sparse.issparse(instances):
+        entry = np.argmin(finite)
+        row = np.searchsorted(instances.indptr, entry, side="right") - 1
+        column, padded = instances.indices[entry], False
+    else:
+        row, column = np.unravel_index(np.argmin(finite), finite.shape)
+        padded = bags.n_features > 1 and bool(np.isnan(instances[row]).all())
+    bag = np.searchsorted(bags.offsets, row, side="right") - 1
+    place = f"Bag {bag + first_index}, instance {row - bags.offsets[bag]}"
+    if padded:
+        raise InputError(
+            f"{place} is all NaN. If such rows are padding, strip them with "
+            "[bag[~np.isnan(bag).all(axis=1)] for bag in X], or pass np.ma.masked_invalid(X)."
+        )
+    cause = "NaN" if np.isnan(instances[row, column]) else "infinity"
+    feature = repr(bags.feature_names[column]) if bags.feature_names else column
+    raise InputError(f"{place} holds {cause} in feature {feature}.")

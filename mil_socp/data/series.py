@@ -1,0 +1,122 @@
+"""Check time series of any lengths, and stack them in one array padded with NaN."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mil_socp.data.bags import Bags
+from mil_socp.data.segments import offsets_of
+from mil_socp.exceptions import InputError
+from mil_socp.support.memory import require_memory
+from mil_socp.support.types import Array
+
+
+def as_series(samples: Any) -> Array:
+    """Return a collection of series as an (n, longest, channels) array that ends in NaN."""
+    series = _checked_collection(samples, "X", "Series")
+    return _padded(series, [f"Series {index}" for index in range(len(series))])
+
+
+def as_series_bags(X: Any) -> Bags:
+    """Return bags of series, with `instances` of shape (n_series, longest, channels)."""
+    X = getattr(X, "bags", X)
+    if isinstance(X, Bags):
+        return Bags(as_series(X.instances), X.offsets)
+    if isinstance(X, Mapping):
+        raise InputError("Bags must be a list, not a dict. Pass list(bags.values()).")
+    bags = [
+        _checked_collection(bag, f"Bag {index}", f"Bag {index}, series")
+        for index, bag in enumerate(X)
+    ]
+    if not bags:
+        raise InputError("There are no bags.")
+    places = [f"Bag {i}, series {j}" for i, bag in enumerate(bags) for j in range(len(bag))]
+    instances = _padded([series for bag in bags for series in bag], places)
+    return Bags(instances, offsets_of([len(bag) for bag in bags]))
+
+
+def looks_like_series(X: Any) -> bool:
+    """Tell whether some bag's instances differ in length, or have channels."""
+    X = getattr(X, "bags", X)
+    if isinstance(X, Bags):
+        return bool(X.instances.ndim == 3)
+    if isinstance(X, np.ndarray) and X.dtype != object:
+        return X.ndim == 4
+    if not isinstance(X, list | tuple | np.ndarray) and getattr(X, "ndim", 0) != 1:
+        return False
+    return any(_holds_series(bag) for bag in X)
+
+
+def _holds_series(bag: Any) -> bool:
+    if not isinstance(bag, list | tuple) and getattr(bag, "dtype", None) != np.dtype(object):
+        return getattr(bag, "ndim", 0) == 3
+    try:
+        shapes = {np.shape(instance) for instance in bag}
+    except ValueError:
+        return False
+    return len(shapes - {()}) > 1 or any(len(shape) == 2 for shape in shapes)
+
+
+def _checked_collection(collection: Any, name: str, item: str) -> list[Array]:
+    if sparse.issparse(collection):
+        raise InputError(f"{name} is sparse, but time series must be dense.")
+    if hasattr(collection, "iloc"):
+        collection = collection.to_numpy()
+    if not np.iterable(collection):
+        raise InputError(f"{name} must be a list of series, not {collection!r}.")
+    series = [
+        _checked_series(values, f"{item} {index}")
+        for index, values in enumerate(collection)
+        if not (np.ma.isMaskedArray(values) and values.size and np.ma.getmaskarray(values).all())
+    ]
+    if not series:
+        raise InputError(f"{name} is empty: it has no series.")
+    return series
+
+
+def _checked_series(values: Any, place: str) -> Array:
+    """Return one series as (length, channels), without its padding."""
+    try:
+        given = np.asanyarray(values)
+        if given.dtype.kind == "c":
+            raise TypeError("it holds complex numbers")
+        series = np.ma.filled(given.astype(float, copy=False), np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{place} is not a series of numbers: {error}") from None
+    if series.ndim not in (1, 2):
+        raise InputError(
+            f"{place} has shape {series.shape}, but a series is (length,) or (length, channels). "
+            "Write a bag of one series as [series]."
+        )
+    series = series[:, None] if series.ndim == 1 else series
+    present = np.flatnonzero(~np.isnan(series).all(axis=1))
+    if not present.size:
+        raise InputError(
+            f"{place} is empty, or all NaN. If it is padding, leave it out or mask it."
+        )
+    series = series[: present[-1] + 1]
+    if not np.isfinite(series).all():
+        step = np.argmin(np.isfinite(series).all(axis=1))
+        raise InputError(
+            f"{place} holds NaN or infinity at step {step}. NaN may only pad the end of a series; "
+            "fill gaps first."
+        )
+    return series
+
+
+def _padded(series: Sequence[Array], places: Sequence[str]) -> Array:
+    shape = (len(series), max(map(len, series)), series[0].shape[1])
+    require_memory(
+        8.0 * np.prod(shape, dtype=float), "Padding the series", "Downsample the longest ones."
+    )
+    padded = np.full(shape, np.nan)
+    for row, values, place in zip(padded, series, places, strict=True):
+        if values.shape[1] != shape[2]:
+            raise InputError(
+                f"{place} has {values.shape[1]} channels, but the first series has {shape[2]}. "
+                "A series is (length, channels)."
+            )
+        row[: len(values)] = values
+    return padded

@@ -1,0 +1,1 @@
+"""Files of bags that are not plain tables."""

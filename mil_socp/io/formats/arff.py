@@ -1,0 +1,255 @@
+"""Weka's ARFF: relational, with a bag on each line, or flat, with an instance on each."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from mil_socp.data.bag_data import BagData
+from mil_socp.data.segments import stack_rows
+from mil_socp.io.formats.sparse_text import stored_entries
+from mil_socp.io.tables.cells import Row, to_numbers
+from mil_socp.io.tables.columns import assign_roles, locate, select_features
+from mil_socp.io.tables.grid import grid_chunks
+from mil_socp.io.tables.layout import Layout
+from mil_socp.io.tables.rows import Rows, as_ids, dense_if_full
+from mil_socp.io.tables.source import Source
+from mil_socp.support.types import Indices, Matrix
+
+_QUOTED = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
+_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
+_TOKEN = re.compile(rf"{_QUOTED}|%.*|[{{}},]|[^\s{{}},%'\"]+|['\"]")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+
+Lines = Iterator[tuple[int, str]]
+
+
+@dataclass
+class _Attribute:
+    name: str
+    # What a sparse row means when it leaves the attribute out.
+    default: str
+    inner: "list[_Attribute] | None" = None
+
+    @cached_property
+    def implied(self) -> dict[int, str]:
+        """The values other than zero that a sparse instance of this bag may leave out."""
+        return {j: item.default for j, item in enumerate(self.inner or ()) if item.default != "0"}
+
+
+def arff_chunks(source: Source) -> Iterator[Rows]:
+    """Yield the instances of an ARFF file, with their labels still as text."""
+    with source.text() as file:
+        lines = (
+            (number, text)
+            for number, line in enumerate(file, 1)
+            if (text := line.strip()) and not text.startswith("%")
+        )
+        attributes = _read_header(lines, source)
+        rows = [(line, _values(text, attributes, line, source)) for line, text in lines]
+    if not rows:
+        raise source.error("the file is truncated: it has no rows after @data.")
+    for line, cells in rows:
+        _check_count(cells, attributes, line, source, is_last=line == rows[-1][0])
+    if any(attribute.inner is not None for attribute in attributes):
+        yield _relational_rows(rows, attributes, source)
+    else:
+        names = [attribute.name for attribute in attributes]
+        layout = Layout(1, 0, len(names), names, assign_roles(names, len(names), source), ".")
+        yield from grid_chunks(rows, source, layout)
+
+
+def _read_header(lines: Lines, source: Source, *, nested: bool = False) -> list[_Attribute]:
+    attributes: list[_Attribute] = []
+    for line, text in lines:
+        keyword = text.split()[0].lower()
+        if keyword == ("@end" if nested else "@data"):
+            return attributes
+        if match := _ATTRIBUTE.fullmatch(text):
+            kind = _TOKEN.findall(match[2])
+            default = _unquote(kind[1]) if kind[0] == "{" and len(kind) > 1 else "0"
+            is_bag = kind[0].lower() == "relational"
+            if is_bag and nested:
+                raise source.error("a bag within a bag cannot be read.", line)
+            inner = _read_header(lines, source, nested=True) if is_bag else None
+            attributes.append(_Attribute(_unquote(match[1]), default, inner))
+        elif keyword != "@relation":
+            expected = "@end" if nested else "@data"
+            raise source.error(f"expected @attribute or {expected}, not {text[:40]!r}.", line)
+    raise source.error("the file is truncated: it ends before @data.")
+
+
+def _unquote(token: str) -> str:
+    if token[0] not in "'\"":
+        return "" if token == "?" else token
+    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1])
+
+
+def _tokens(text: str, line: int, source: Source) -> list[str]:
+    tokens = [token for token in _TOKEN.findall(text) if token[0] != "%"]
+    if "'" in tokens or '"' in tokens:
+        raise source.error("the file is truncated, or a quote is never closed.", line)
+    while tokens and tokens[-1] == ",":
+        tokens.pop()
+    if "{" in tokens[1:]:
+        raise source.error("a weight in braces cannot be read. Remove the weights.", line)
+    return tokens
+
+
+def _values(text: str, attributes: list[_Attribute], line: int, source: Source) -> list[str]:
+    """Split a row, which commas or white space part, and fill in a sparse one."""
+    if not re.search(r"""[\s{}%?'"]|,$""", text):
+        return text.split(",")
+    tokens = _tokens(text, line, source)
+    if tokens[:1] == ["{"]:
+        entries = _sparse_entries(tokens, len(attributes), line, source)
+        return [entries.get(j, attribute.default) for j, attribute in enumerate(attributes)]
+    return [
+        "" if token == "," else _unquote(token)
+        for before, token in zip([",", *tokens], tokens, strict=False)
+        if token != "," or before == ","
+    ]
+
+
+def _sparse_entries(tokens: list[str], width: int, line: int, source: Source) -> dict[int, str]:
+    items = [token for token in tokens[1:-1] if token != ","]
+    indices = [int(index) if index.isdecimal() else width for index in items[::2]]
+    if tokens[-1] != "}":
+        raise source.error("the file is truncated, or a brace is never closed.", line)
+    if len(items) % 2 or max(indices, default=0) >= width or len(set(indices)) < len(indices):
+        raise source.error(
+            f"a sparse row must be {{index value, ...}}, with distinct indices below {width}.", line
+        )
+    return dict(zip(indices, map(_unquote, items[1::2]), strict=True))
+
+
+def _check_count(
+    cells: list[str], attributes: list[_Attribute], line: int, source: Source, *, is_last: bool
+) -> None:
+    if len(cells) != len(attributes):
+        short = "the file is truncated" if is_last else "a cell is missing"
+        cause = short if len(cells) < len(attributes) else "there is a value too many"
+        raise source.error(
+            f"{cause}: a row has {len(cells)} values for {len(attributes)} attributes.", line
+        )
+
+
+def _relational_rows(rows: list[Row], attributes: list[_Attribute], source: Source) -> Rows:
+    if source.samples:
+        raise source.error("the file holds bags, not a table of samples.")
+    bag, content, label = _outer_roles(attributes, source)
+    inner = attributes[content].inner or []
+    chosen = np.array(select_features([item.name for item in inner], len(inner), source))
+    lines = [line for line, _ in rows]
+    texts = [str(index) if bag is None else cells[bag] for index, (_, cells) in enumerate(rows)]
+    ids = as_ids(texts, lines, None, source)
+    seen: dict[str, int] = {}
+    for line, text in zip(lines, texts, strict=True):
+        if seen.setdefault(text, line) != line:
+            raise source.error(f"bag {text!r} is on line {seen[text]} too. Rename one.", line)
+    bags = [
+        _instances(cells[content], attributes[content], chosen, line, source)
+        for line, cells in rows
+    ]
+    sizes = [matrix.shape[0] for matrix in bags]
+    labels = None if label is None else np.array([cells[label] for _, cells in rows], dtype=object)
+    return Rows(
+        dense_if_full(stack_rows(bags), source),
+        np.repeat(ids, sizes),
+        None if labels is None else np.repeat(labels, sizes),
+        [inner[j].name for j in chosen],
+        np.repeat(lines, sizes),
+    )
+
+
+def _outer_roles(
+    attributes: list[_Attribute], source: Source
+) -> tuple[int | None, int, int | None]:
+    """Return the places of the id, the instances and the class. Weka has them in that order."""
+    names = [attribute.name for attribute in attributes]
+    content, *more = (j for j, attribute in enumerate(attributes) if attribute.inner is not None)
+    if more:
+        raise source.error("the file has several relational attributes, and a bag is one.")
+    bag = locate(source.bag, "bag", names, len(names), source)
+    label = locate(source.label, "label", names, len(names), source)
+    if content in (*bag, *label):
+        raise source.error("this holds the instances, not an id or a label.", column=names[content])
+    if not bag:
+        bag = [j for j in range(content) if j not in label]
+    if source.label is None:
+        label = [j for j in range(content + 1, len(names)) if j not in bag]
+    for found, setting in ((bag, "bag"), (label, "label")):
+        if len(found) > 1:
+            raise source.error(
+                f"{[names[j] for j in found]} could each be the {setting}. Pass {setting}=."
+            )
+    return (bag[0] if bag else None), content, (label[0] if label else None)
+
+
+def _instances(
+    text: str, content: _Attribute, chosen: Indices, line: int, source: Source
+) -> Matrix:
+    attributes = content.inner or []
+    texts = [row for part in text.split("\n") if (row := part.strip())]
+    if not texts:
+        raise source.error("the bag is empty: it has no instances.", line)
+    if all(row.startswith("{") for row in texts):
+        return _sparse_instances(texts, content, line, source)[:, chosen]
+    table = [_values(row, attributes, line, source) for row in texts]
+    for cells in table:
+        _check_count(cells, attributes, line, source, is_last=False)
+    features = [[cells[j] for j in chosen] for cells in table]
+    names = [attributes[j].name for j in chosen]
+    return to_numbers(features, [line] * len(table), names, ".", source)
+
+
+def _sparse_instances(texts: list[str], content: _Attribute, line: int, source: Source) -> Matrix:
+    attributes = content.inner or []
+    indices: list[int] = []
+    data, offsets = [], [0]
+    for text in texts:
+        entries = content.implied | _sparse_entries(
+            _tokens(text, line, source), len(attributes), line, source
+        )
+        names = [attributes[j].name for j in entries]
+        data.append(to_numbers([list(entries.values())], [line], names, ".", source)[0])
+        indices.extend(entries)
+        offsets.append(len(indices))
+    return sparse.csr_array((np.concatenate(data), indices, offsets), (len(texts), len(attributes)))
+
+
+def write_arff(path: Path, data: BagData) -> None:
+    """Write relational ARFF, with sparse rows for sparse bags."""
+    ids = [_quote(name) for name in data.bag_ids.tolist()]
+    classes = "" if data.y is None else ",".join(map(_quote, np.unique(data.y).tolist()))
+    labels = [""] * len(ids) if data.y is None else [f",{_quote(y)}" for y in data.y.tolist()]
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(f"@relation bags\n\n@attribute bag_id {{{','.join(ids)}}}\n")
+        file.write("@attribute bag relational\n")
+        file.writelines(
+            f"  @attribute {_quote(name)} numeric\n" for name in data.feature_names or ()
+        )
+        file.write("@end bag\n")
+        file.write(f"@attribute class {{{classes}}}\n\n@data\n" if classes else "\n@data\n")
+        for name, bag, label in zip(ids, data.bags, labels, strict=True):
+            instances = "\\n".join(_instance_texts(bag))
+            file.write(f'{name},"{instances}"{label}\n')
+
+
+def _instance_texts(bag: Matrix) -> list[str]:
+    if not sparse.issparse(bag):
+        return [",".join(map(repr, row)) for row in bag.tolist()]
+    return [f"{{{','.join(f'{j} {value!r}' for j, value in row)}}}" for row in stored_entries(bag)]
+
+
+def _quote(value: object) -> str:
+    text = str(value)
+    if re.fullmatch(r"[\w.+-]+", text):
+        return text
+    for letter, character in {"\\": "\\", "'": "'", **_ESCAPES}.items():
+        text = text.replace(character, f"\\{letter}")
+    return f"'{text}'"

@@ -1,0 +1,122 @@
+"""MATLAB files, in the three layouts that multiple-instance data comes in."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from mil_socp.data.segments import stack_rows
+from mil_socp.io.tables.cells import to_labels
+from mil_socp.io.tables.rows import Rows, as_features, as_ids, dense_if_full, id_text
+from mil_socp.io.tables.source import Source
+from mil_socp.support.types import Matrix
+
+_LAYOUTS = (
+    "The layouts that can be read are: the variables features, labels and bag_ids; a cell array "
+    "with a bag and its label in each row; and a PRTools dataset with ident.milbag."
+)
+
+
+def read_matlab(source: Source) -> Rows:
+    """Read the instances of a MAT-file of version 7 or before."""
+    from scipy.io import loadmat, matlab
+
+    with source.parsing("a MATLAB file of bags"), source.path.open("rb") as file:
+        if matlab.matfile_version(file)[0] == 2:
+            raise source.error("this is a version 7.3 MAT-file. Save it in MATLAB with '-v7'.")
+        with warnings.catch_warnings():
+            # SciPy gives every class object the name None, and warns if there are two.
+            warnings.simplefilter("ignore", matlab.MatReadWarning)
+            contents = loadmat(file)
+        variables = {name: value for name, value in contents.items() if not name.startswith("__")}
+        X, ids, labels = _unpack(variables, source)
+        X = dense_if_full(as_features(X, source), source)
+    for what, values in (("bag ids", ids), ("labels", labels)):
+        if values is not None and len(values) != X.shape[0]:
+            raise source.error(f"there are {len(values)} {what} for {X.shape[0]} instances.")
+    lines = np.arange(X.shape[0]) + 1
+    y = None
+    if labels is not None and source.label is not False:
+        y = to_labels(np.array(labels, dtype=object), lines, source)
+    return Rows(X, as_ids(ids, lines, None, source), y, None, lines)
+
+
+def _unpack(
+    variables: dict[str, Any], source: Source
+) -> tuple[Matrix, list[str], list[str] | None]:
+    from scipy.io.matlab import MatlabOpaque
+
+    named = {name.lower(): value for name, value in variables.items()}
+    if {"features", "bag_ids"} <= named.keys():
+        labels = _texts(named["labels"]) if "labels" in named else None
+        return named["features"], _texts(named["bag_ids"]), labels
+    found = {
+        name: value for name, value in variables.items() if _is_cell(value) or _is_dataset(value)
+    }
+    if len(found) > 1:
+        raise source.error(f"{list(found)} each hold bags. Save each in a file of its own.")
+    for value in found.values():
+        return (
+            _from_cell(value, source) if _is_cell(value) else _from_dataset(value.flat[0], source)
+        )
+    if any(isinstance(value, MatlabOpaque) for value in variables.values()):
+        raise source.error(
+            "the data is a MATLAB class object, which only MATLAB can open. There, save its "
+            "contents as plain arrays named features, labels and bag_ids."
+        )
+    raise source.error(f"no bags were found among the variables {list(variables)}. {_LAYOUTS}")
+
+
+def _is_cell(value: Any) -> bool:
+    if value.dtype != object or value.ndim != 2 or value.shape[1] != 2 or not len(value):
+        return False
+    return all(bag.dtype.kind in "biuf" for bag in value[:, 0])
+
+
+def _is_dataset(value: Any) -> bool:
+    return {"data", "nlab", "ident"} <= set(value.dtype.names or ())
+
+
+def _texts(values: Any) -> list[str]:
+    """Return a vector of numbers, a character matrix or a cell of strings as text."""
+    flat = np.ravel(values.toarray() if sparse.issparse(values) else values)
+    items = [item.item() if item.size else None for item in map(np.asarray, flat)]
+    return [id_text(item).strip() for item in items]
+
+
+def _from_cell(cell: NDArray[Any], source: Source) -> tuple[Matrix, list[str], list[str]]:
+    ids, labels = [], []
+    for number, (bag, label) in enumerate(cell, 1):
+        if not bag.shape[0]:
+            raise source.error("the bag is empty: it has no instances.", number)
+        if bag.shape[1] != cell[0, 0].shape[1]:
+            raise source.error(
+                f"the bag has {bag.shape[1]} columns, and the first has {cell[0, 0].shape[1]}.",
+                number,
+            )
+        if len(own := set(_texts(label))) > 1:
+            raise source.error(f"the bag has conflicting labels: {sorted(own)}.", number)
+        ids += [str(number)] * bag.shape[0]
+        labels += [own.pop() if own else ""] * bag.shape[0]
+    X = stack_rows(list(cell[:, 0]))
+    # This layout ends each instance with its own label, which would give the answer away.
+    last = X[:, [-1]].toarray() if sparse.issparse(X) else X[:, -1]
+    is_label = np.isin(last, (-1, 0, 1)).all() or set(_texts(last)) <= set(labels)
+    return (X[:, :-1] if is_label and X.shape[1] > 1 else X), ids, labels
+
+
+def _from_dataset(dataset: Any, source: Source) -> tuple[Matrix, list[str], list[str]]:
+    identifiers = dataset["ident"]
+    if "milbag" not in (identifiers.dtype.names or ()):
+        raise source.error("the PRTools dataset has no ident.milbag to say what its bags are.")
+    classes, current = dataset["lablist"], 0
+    if classes.dtype == object and classes.shape[1] == 4:
+        # Each row is one labelling, and the last row says which of them is in use.
+        current = int(classes[-1, 1].item()) - 1
+        classes = classes[current, 0]
+    # Class 0 means unlabelled.
+    names = ["", *_texts(classes)]
+    labels = [names[int(number)] for number in dataset["nlab"][:, current]]
+    return dataset["data"], _texts(identifiers.flat[0]["milbag"]), labels

@@ -1,0 +1,92 @@
+"""NumPy archives: the format that keeps everything, exactly, with no pickle."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from mil_socp.data.bag_data import BagData
+from mil_socp.data.segments import stack_rows
+from mil_socp.io.tables.rows import Rows, as_features, as_ids, id_text
+from mil_socp.io.tables.source import Source
+from mil_socp.support.types import Matrix
+
+FORMAT_VERSION = 1
+_CSR_KEYS = ("data", "indices", "indptr", "shape")
+
+
+def read_npz(source: Source) -> tuple[Rows, str]:
+    """Return the instances and the credit. An archive with no version is the plain layout."""
+    with source.parsing("an .npz archive of bags"):
+        source.check_unpacked_size()
+        with np.load(source.path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        if (version := int(arrays.get("format_version", 0))) > FORMAT_VERSION:
+            raise source.error(
+                f"the file has format version {version}, and this mil_socp reads up to "
+                f"{FORMAT_VERSION}. Upgrade mil_socp."
+            )
+        if "bag" not in arrays or not ("X" in arrays or set(_CSR_KEYS) <= arrays.keys()):
+            raise source.error(
+                f"expected the arrays bag and X (or {', '.join(_CSR_KEYS)}), not {list(arrays)}."
+            )
+        return _rows(arrays, source), str(arrays.get("credit", ""))
+
+
+def _rows(arrays: dict[str, Any], source: Source) -> Rows:
+    X = as_features(arrays["X"] if "X" in arrays else _csr(arrays), source)
+    bag = arrays["bag"]
+    if bag.shape != X.shape[:1]:
+        raise source.error(f"bag has shape {bag.shape}, but there are {X.shape[0]} instances.")
+    lines = np.arange(len(bag)) + 1
+    named = _by_row(arrays["bag_ids"], "bag_ids", bag, source) if "bag_ids" in arrays else bag
+    ids = as_ids([id_text(name) for name in named.tolist()], lines, None, source)
+    labels = _by_row(arrays["y"], "y", bag, source) if "y" in arrays else None
+    if labels is not None and labels.dtype.kind == "f" and np.isnan(labels).any():
+        raise source.error("the label is missing (NaN).", lines[np.isnan(labels)][0])
+    names = arrays["feature_names"].tolist() if "feature_names" in arrays else None
+    if names is not None and len(names) != X.shape[1]:
+        raise source.error(f"there are {len(names)} feature_names for {X.shape[1]} features.")
+    return Rows(X, ids, labels, names, lines)
+
+
+def _csr(arrays: dict[str, Any]) -> Matrix:
+    *parts, shape = (arrays[key] for key in _CSR_KEYS)
+    matrix = sparse.csr_array(tuple(parts), shape=tuple(shape))
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def _by_row(values: NDArray[Any], key: str, bag: NDArray[Any], source: Source) -> NDArray[Any]:
+    """Spread an array with one entry a bag over the instances."""
+    distinct, first_rows, owners = np.unique(bag, return_index=True, return_inverse=True)
+    is_index = bag.dtype.kind in "iuf" and np.array_equal(distinct, np.arange(len(distinct)))
+    # Unless bag is an index, the bags' order is clear only if they come in sorted order.
+    if values.shape == distinct.shape and (is_index or (np.diff(first_rows) > 0).all()):
+        return values[owners]
+    if values.shape == bag.shape:
+        return values
+    raise source.error(
+        f"{key} has shape {values.shape}. It needs an entry for each of the {len(bag)} instances, "
+        f"or for each of the {len(distinct)} bags, with bag as an index from 0."
+    )
+
+
+def write_npz(path: Path, data: BagData) -> None:
+    """Write the plain layout, with the ids, names, credit and a format version beside it."""
+    X = stack_rows(data.bags)
+    arrays = {key: getattr(X, key) for key in _CSR_KEYS} if sparse.issparse(X) else {"X": X}
+    arrays |= {
+        "format_version": FORMAT_VERSION,
+        "bag": np.repeat(np.arange(len(data.bags)), [bag.shape[0] for bag in data.bags]),
+        "bag_ids": data.bag_ids,
+        "y": data.y,
+        "feature_names": data.feature_names,
+        "credit": data.credit,
+    }
+    with path.open("wb") as file:
+        np.savez_compressed(
+            file, **{key: value for key, value in arrays.items() if value is not None}
+        )

@@ -1,0 +1,142 @@
+"""From an estimator to plain JSON values and a list of arrays."""
+
+import inspect
+import math
+from collections.abc import KeysView, Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mil_socp.exceptions import InputError
+from mil_socp.io.model_files import tags
+
+ARRAY_KINDS = "biufUSMm"
+ALIGNMENT = 16
+# A Pipeline's cache is a folder of pickles, which no file may point a later fit to.
+NEVER_STORED = {"pipeline": ("memory",)}
+_ADVICE = {
+    "kernel": "Use a kernel by name: 'linear', 'rbf', 'poly' or 'gak'.",
+    "kappa": "Use a number, GaussianKappa or ChebyshevKappa.",
+    "callback": "Give the estimator a loop without one, through set_params(method=...).",
+    "solver": "A fitted model needs no solver: call set_params(solver='auto') first.",
+    "method": "A fitted model needs no loop: give a method by name, through set_params.",
+    "scoring": "A fitted search needs no scorer: call set_params(scoring=None) first.",
+    "cv": "A fitted search needs no splits: call set_params(cv=5) first.",
+}
+
+
+class Encoder:
+    """Encodes values as JSON, and gathers their arrays' bytes in `blocks`."""
+
+    def __init__(self) -> None:
+        self.blocks: list[Any] = []
+        self._size = 0
+        # Each array is kept alive beside its node, so that no other takes its id.
+        self._arrays: dict[int, tuple[Any, dict[str, Any]]] = {}
+
+    def encode(self, value: Any, place: str) -> Any:
+        """Return the node for `value`, which errors call `place`."""
+        kind: Any = type(value)
+        if value is None or kind in (bool, int, str):
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else {"type": "float", "value": repr(value)}
+        if tag := tags.tag_of(kind):
+            return self._object(tag, value, place)
+        if isinstance(value, np.generic):
+            return self._scalar(value, place)
+        if kind in (np.ndarray, np.memmap):
+            return self._array(value, place)
+        if isinstance(value, list | KeysView):
+            return self._items(value, place)
+        if isinstance(value, tuple) or kind is set:
+            return {"type": "set" if kind is set else "tuple", "items": self._items(value, place)}
+        if kind in (range, slice):
+            parts = (value.start, value.stop, value.step)
+            return {"type": kind.__name__, "items": self._items(parts, place)}
+        if sparse.issparse(value):
+            return self._sparse(sparse.csr_array(value), place)
+        if isinstance(value, Mapping):
+            values = [self.encode(entry, f"{place}[{key!r}]") for key, entry in value.items()]
+            return {"type": "dict", "keys": self._items(value, place), "items": values}
+        return self._foreign(value, place)
+
+    def _items(self, values: Any, place: str) -> list[Any]:
+        return [self.encode(value, f"{place}[{at}]") for at, value in enumerate(values)]
+
+    def _named(self, values: Mapping[str, Any], place: str) -> dict[str, Any]:
+        return {name: self.encode(value, f"{place}.{name}") for name, value in values.items()}
+
+    def _scalar(self, value: np.generic, place: str) -> Any:
+        if value.dtype.kind not in "biufU" or isinstance(value.item(), np.generic):
+            return {"type": "scalar", "array": self._array(np.asarray(value), place)}
+        plain = self.encode(value.item(), place)
+        return {"type": "scalar", "dtype": value.dtype.str, "value": plain}
+
+    def _array(self, array: np.ndarray, place: str) -> dict[str, Any]:
+        if array.dtype.kind in "OT":
+            items = self._items(array.ravel().tolist(), place)
+            return {"type": "objects", "shape": list(array.shape), "items": items}
+        if array.dtype.kind not in ARRAY_KINDS:
+            raise InputError(f"{place} is an array of {array.dtype}, which cannot be stored.")
+        if id(array) not in self._arrays:
+            # BLAS rounds differently in the other order, and scores are to be identical.
+            order: Any = "F" if array.ndim > 1 and array.strides[0] < array.strides[-1] else "C"
+            node = {"type": "array", "dtype": array.dtype.str, "shape": list(array.shape)}
+            self._arrays[id(array)] = array, node | {"order": order, "offset": self._size}
+            padding = -array.nbytes % ALIGNMENT
+            self.blocks += [np.asarray(array).ravel(order).view(np.uint8).data, bytes(padding)]
+            self._size += array.nbytes + padding
+        return self._arrays[id(array)][1]
+
+    def _sparse(self, matrix: Any, place: str) -> dict[str, Any]:
+        items = self._items((matrix.data, matrix.indices, matrix.indptr), place)
+        return {"type": "csr", "shape": [int(size) for size in matrix.shape], "items": items}
+
+    def _object(self, tag: str, value: Any, place: str) -> dict[str, Any]:
+        settings, state = _parts(tag, value)
+        for name in NEVER_STORED.get(tag, ()):
+            del settings[name]
+        parts = {"settings": self._named(settings, place), "state": self._named(state, place)}
+        return {"type": "object", "tag": tag} | {key: part for key, part in parts.items() if part}
+
+    def _foreign(self, value: Any, place: str) -> Any:
+        if type(value) is np.random.Generator:
+            return {"type": "generator", "items": self._items([value.bit_generator], place)}
+        if type(value) is np.random.RandomState:
+            return {"type": "random_state", "items": self._items(value.get_state(), place)}
+        if type(value).__module__.partition(".")[0] == "pandas" and hasattr(value, "ndim"):
+            return self._array(np.asarray(value), place)
+        raise _refusal(value, place)
+
+
+def _parts(tag: str, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return what goes to the object's constructor, and what is set on it afterwards."""
+    if tag in tags.ESTIMATORS:
+        settings = value.get_params(deep=False)
+        return settings, {name: v for name, v in vars(value).items() if name not in settings}
+    if tag in tags.RECORDS:
+        return {}, {field.name: getattr(value, field.name) for field in fields(value)}
+    if tag in tags.BACKENDS:
+        return value.settings() | ({"name": value.name} if tag == "cvxpy_solver" else {}), {}
+    if tag in tags.SPLITTERS:
+        known = vars(value) | getattr(value, "cvargs", {})
+        return {name: known[name] for name in inspect.signature(type(value)).parameters}, {}
+    return ({"value": value.value}, {}) if tag in tags.ENUMS else ({}, {"state": value.state})
+
+
+def _refusal(value: Any, place: str) -> InputError:
+    if inspect.isroutine(value):
+        what = f"the function {value.__name__}"
+    else:
+        what = f"an object of the class {type(value).__name__}"
+    settings = [step.partition("[")[0].rstrip("s_") for step in reversed(place.split(".")[1:])]
+    advice = next((_ADVICE[name] for name in settings if name in _ADVICE), "")
+    if hasattr(value, "best_estimator_"):
+        advice = "Save its best_estimator_."
+    return InputError(
+        f"{place} is {what}, which cannot be stored: a model file holds data, and no code. "
+        + (advice or "It takes this package's own classes, Pipelines and the common scalers.")
+    )

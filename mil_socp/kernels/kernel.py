@@ -1,0 +1,64 @@
+"""One kernel of a dictionary: a function, the columns that it reads, and a name."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from mil_socp.exceptions import InputError
+from mil_socp.kernels.functions import Gaussian, Linear, Polynomial
+from mil_socp.support.types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A kernel on some columns of X.
+
+    Parameters
+    ----------
+    function : callable or str
+        Maps (left, right) to a matrix of shape (n_left, n_right), as ``Gaussian(gamma)`` does.
+        The estimators also take "linear", "rbf", "poly" and "gak".
+    columns : sequence of int or str, slice or mask, optional
+        All of them by default. A 2-D array of positions, of shape (length, channels), gives the
+        function one series with several channels for each sample.
+    name : str, optional
+        Its name in weights and errors.
+    """
+
+    function: Any
+    columns: Any = None
+    _: KW_ONLY
+    name: Any = None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it can be kept as columns, with no Gram matrix."""
+        return isinstance(self.function, Linear)
+
+    @property
+    def is_known_definite(self) -> bool:
+        """Whether its formula makes every Gram matrix positive semidefinite."""
+        if isinstance(self.function, Polynomial):
+            return self.function.gamma >= 0 and self.function.coef0 >= 0
+        return self.is_linear or (isinstance(self.function, Gaussian) and self.function.gamma >= 0)
+
+    def view(self, X: np.ndarray) -> np.ndarray:
+        """Return the part of X that it reads. Its columns must be positions by now."""
+        return X if self.columns is None else X[:, self.columns]
+
+    def between(self, left: Array, right: Array) -> Array:
+        """Return the kernel matrix of two views, checked for shape and finiteness."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            matrix = np.asarray(self.function(left, right), dtype=float)
+        if matrix.shape != (len(left), len(right)):
+            raise InputError(
+                f"The kernel {self.name!r} must map {len(left)} and {len(right)} samples to a "
+                f"matrix of shape {len(left), len(right)}, but gave shape {matrix.shape}."
+            )
+        if not np.isfinite(matrix.sum()):
+            raise InputError(
+                f"The kernel {self.name!r} gives NaN or infinity. "
+                "Look for missing values, or standardise its columns."
+            )
+        return matrix

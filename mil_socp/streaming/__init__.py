@@ -1,0 +1,1 @@
+"""Data beyond memory: chunks, and stores of plain arrays."""

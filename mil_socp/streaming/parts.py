@@ -1,0 +1,180 @@
+"""Build ellipsoids from the rows of a long table, which may come in any order.
+
+Each chunk leaves a *part* for every bag in it: a count, a mean, and a factor R of the scatter about
+that mean. A bag's parts merge by one QR of their stacked factors and of rows that contrast their
+means, so no covariance is formed. Parts are only ever appended, and are merged whenever that would
+halve them, which bounds the storage whatever the order of the rows.
+"""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from scipy import sparse
+
+from mil_socp.data.bags import Bags
+from mil_socp.data.factors import Factors, covariance_factors
+from mil_socp.data.segments import means_by_segment, offsets_of, owners_of, summing_matrix
+from mil_socp.exceptions import InputError
+from mil_socp.streaming.store import FactorStore, batch_bytes
+from mil_socp.streaming.streams import StreamKappa
+from mil_socp.support.threads import blas_threads_for
+from mil_socp.support.types import Array, Indices, Matrix
+
+
+class BagParts:
+    """Takes chunks of rows, and in the end gives each bag's centre and factor.
+
+    Parameters
+    ----------
+    kappa : StreamKappa
+    scratch : Path or None
+        A folder to make, keep the parts in and remove; or None to keep them in memory.
+    """
+
+    def __init__(self, kappa: StreamKappa, scratch: Path | None) -> None:
+        self._kappa, self._scratch = kappa, scratch
+        self._generation = 0
+        self._store = self._new_store()
+        self._owners: list[Indices] = []
+        self._counts: list[Indices] = []
+        self._sizes = np.zeros(0, dtype=np.intp)
+        self._width, self._sparse = 0, False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._store.close()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def add(self, rows: Matrix, owners: Indices) -> None:
+        """Take finite rows, and the number of each one's bag. New bags take the next numbers."""
+        if not self._width:
+            self._width, self._sparse = rows.shape[1], sparse.issparse(rows)
+            # A rule that cannot work should say so before the whole table is read.
+            self._kappa.of(0, _Outline(int(np.sum(owners == 0)), self._width))
+        sizes = np.bincount(owners, minlength=len(self._sizes))
+        sizes[: len(self._sizes)] += self._sizes
+        self._sizes = sizes
+        if self._sparse:
+            # Sparse rows are smaller than any factor of them, so each is its own part.
+            self._append(owners, np.ones_like(owners), rows.copy(), Factors.empty(rows))
+            return
+        present, counts = np.unique(owners, return_counts=True)
+        rows = rows.toarray() if sparse.issparse(rows) else rows
+        bags = Bags(rows[np.argsort(owners, kind="stable")], offsets_of(counts))
+        centres = means_by_segment(bags.instances, bags.offsets)
+        self._append(present, counts, centres, covariance_factors(bags, np.sqrt(counts - 1)))
+        merged_size = 8 * self._width * np.minimum(sizes, self._width + 1).sum() + 8 * len(sizes)
+        if self._store.size > 2 * merged_size + batch_bytes():
+            self._compact()
+
+    def finish(self, store: FactorStore) -> None:
+        """Put each bag's centre and factor, with κ applied, in `store`."""
+        sizes = self._sizes
+        self._kappa.check_total(len(sizes))
+        outlines = (_Outline(size, self._width) for size in sizes.tolist())
+        kappa = np.array([self._kappa.of(index, bag) for index, bag in enumerate(outlines)])
+        scales = kappa / np.sqrt(np.maximum(sizes - 1, 1))
+        for which, centres, factors in self._merged():
+            scaled = factors.scaled(scales[which])
+            kept = scales[which] > 0
+            offsets = offsets_of(scaled.heights * kept)
+            store.append(centres, Factors(scaled.rows[kept[scaled.owners]], offsets))
+
+    def _new_store(self) -> FactorStore:
+        self._generation += 1
+        if self._scratch is None:
+            return FactorStore(None)
+        (self._scratch / str(self._generation)).mkdir(parents=True)
+        return FactorStore(self._scratch / str(self._generation))
+
+    def _append(self, owners: Indices, counts: Indices, centres: Matrix, factors: Factors) -> None:
+        self._store.append(centres, factors)
+        self._owners.append(owners)
+        self._counts.append(counts)
+
+    def _compact(self) -> None:
+        store = self._new_store()
+        try:
+            for _, centres, factors in self._merged():
+                store.append(centres, factors)
+        finally:
+            self._store.close()
+            self._store = store
+        self._owners, self._counts = [np.arange(len(self._sizes))], [self._sizes]
+        if self._scratch:
+            shutil.rmtree(self._scratch / str(self._generation - 1), ignore_errors=True)
+
+    def _merged(self) -> Iterator[tuple[slice, Matrix, Factors]]:
+        """Yield runs of bags, in order, with their means and the factors of their scatter."""
+        centres, factors = self._store.read()
+        owners, counts = np.concatenate(self._owners), np.concatenate(self._counts)
+        order, starts = np.argsort(owners, kind="stable"), offsets_of(np.bincount(owners))
+        rows = np.cumsum(np.bincount(owners, factors.heights + 1))
+        batch = rows * (self._store.size / rows[-1]) // batch_bytes()
+        ends = [*(np.flatnonzero(np.diff(batch)) + 1), len(batch)]
+        for first, end in zip([0, *ends], ends, strict=False):
+            parts = order[starts[first] : starts[end]]
+            means = Bags(centres[parts], starts[first : end + 1] - starts[first])
+            if self._sparse:
+                merged = covariance_factors(means, np.sqrt(means.sizes - 1))
+                yield slice(first, end), means_by_segment(means.instances, means.offsets), merged
+            else:
+                yield slice(first, end), *_merge(means, counts[parts], factors.take(parts))
+
+
+def _merge(means: Bags, counts: Indices, factors: Factors) -> tuple[Array, Factors]:
+    """Merge dense parts. `means` holds their means, with one "bag" of them for each bag."""
+    firsts, owners = means.offsets[:-1], owners_of(means.offsets)
+    totals = np.add.reduceat(counts, firsts).astype(float)
+    shifts = means.instances - means.instances[firsts][owners]
+    sums = summing_matrix(means.offsets, counts.astype(float)) @ shifts
+    # A reflection puts the bag's mean in the first part's row. The other rows hold the scatter
+    # between the parts.
+    pivots = sums / (totals + np.sqrt(totals * counts[firsts]))[:, None]
+    between = np.delete(np.sqrt(counts)[:, None] * (shifts - pivots[owners]), firsts, axis=0)
+    row_owners = np.concatenate([owners[factors.owners], np.delete(owners, firsts)])
+    rows = np.concatenate([factors.rows, between])[np.argsort(row_owners, kind="stable")]
+    stacked = Factors(rows, offsets_of(np.bincount(row_owners, minlength=len(means))))
+    return means.instances[firsts] + sums / totals[:, None], _no_taller_than_wide(stacked)
+
+
+def _no_taller_than_wide(factors: Factors) -> Factors:
+    """Replace each tall factor by the R of its QR."""
+    width, heights = factors.rows.shape[1], factors.heights
+    short = Factors(
+        np.empty((np.minimum(heights, width).sum(), width)), offsets_of(np.minimum(heights, width))
+    )
+    for height in np.unique(heights[heights > 0]):
+        which = np.flatnonzero(heights == height)
+        blocks = factors.take(which).rows.reshape(len(which), height, width)
+        if height > width:
+            with blas_threads_for(height * width**2):
+                blocks = np.linalg.qr(blocks, mode="r")
+        short.rows[short.row_indices(which)] = blocks.reshape(-1, width)
+    return short
+
+
+class _Outline:
+    """What a κ rule can know of a bag that is never whole in memory: its shape."""
+
+    ndim = 2
+
+    def __init__(self, size: int, width: int) -> None:
+        self.shape = (size, width)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            "A bag that is streamed from a table is never whole in memory, so a kappa rule may "
+            "use only its shape. Give kappa as numbers, or use Ellipsoids.from_stream."
+        )
+
+    __array__ = __getattr__ = __getitem__ = _refuse

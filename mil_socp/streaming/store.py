@@ -1,0 +1,229 @@
+"""Centres and factors that grow a batch at a time, in memory or in files that are then mapped.
+
+A store on disk is the folder ``ellipsoids``: one file of raw little-endian numbers for each array,
+and ``manifest.json`` with the format version and the sizes.
+"""
+
+import io
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from mil_socp.data.factors import Factors
+from mil_socp.data.segments import offsets_of
+from mil_socp.exceptions import FileFormatError
+from mil_socp.support.memory import available_bytes, require_memory
+from mil_socp.support.staging import staging_folder, writing
+from mil_socp.support.types import Matrix
+
+FORMAT_VERSION = 1
+Directory = str | os.PathLike[str]
+
+_FOLDER = "ellipsoids"
+_MANIFEST = "manifest.json"
+_BATCH_BYTES = 2**22
+
+
+def batch_bytes() -> float:
+    """Return how much data to work on at once, leaving room for the copies that the work makes."""
+    return min(_BATCH_BYTES, available_bytes() / 16)
+
+
+def store_path(directory: Directory) -> Path:
+    """Return the folder of the store in `directory`."""
+    return Path(directory).expanduser() / _FOLDER
+
+
+@contextmanager
+def new_store_folder(directory: Directory | None) -> Iterator[Path | None]:
+    """Yield where to build a store, which appears in `directory` only if the block succeeds."""
+    if directory is None:
+        yield None
+        return
+    way_out = "Open it with Ellipsoids.open or StreamedBags.open, delete it, or choose another."
+    with staging_folder(directory, _FOLDER, way_out) as staging:
+        (staging / _FOLDER).mkdir()
+        yield staging / _FOLDER
+
+
+class FactorStore:
+    """Takes batches of ellipsoids. Like `from_bags`, it is sparse if any batch is.
+
+    Parameters
+    ----------
+    folder : Path or None
+        An empty folder, or None to stay in memory.
+
+    Attributes
+    ----------
+    count : int
+        The ellipsoids so far.
+    size : int
+        Their bytes.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._sinks: dict[str, BinaryIO] = {}
+        self._width, self._sparse = 0, False
+        self.count = self.size = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def append(self, centres: Matrix, factors: Factors) -> None:
+        """Add a batch, or refuse it if memory would run out."""
+        if sparse.issparse(centres) and not self._sparse:
+            self._turn_sparse()
+        self._width = centres.shape[1]
+        parts = {"heights.int": factors.heights}
+        parts |= self._parts("centres", centres) | self._parts("factors", factors.rows)
+        self.count += len(factors)
+        self.size += 8 * sum(part.size for part in parts.values())
+        if self._folder is None:
+            # What is held counts against what is free, which leaves a fit as much again.
+            require_memory(
+                self.size,
+                f"The factors of the stream so far ({self.count:,} bags or parts of bags)",
+                "Pass directory= to keep them on disk.",
+            )
+        with writing(self._folder):
+            for name, part in parts.items():
+                self._sink(name).write(np.ascontiguousarray(part, _dtype(name)).data)
+
+    def read(self) -> tuple[Matrix, Factors]:
+        """Return the centres and factors, without a copy. Nothing may be appended afterwards."""
+        arrays = {}
+        for name, sink in self._sinks.items():
+            if isinstance(sink, io.BytesIO):
+                arrays[name] = np.frombuffer(sink.getbuffer(), _dtype(name))
+            else:
+                with writing(self._folder):
+                    sink.flush()
+                arrays[name] = _mapped(Path(sink.name))
+        return _assemble(arrays, self._width)
+
+    def commit(self) -> None:
+        """Make the files durable, and describe them so that `open_store` can map them."""
+        assert self._folder is not None
+        sizes = {name: sink.tell() for name, sink in self._sinks.items()}
+        manifest = {"format_version": FORMAT_VERSION, "n_features": self._width, "bytes": sizes}
+        with writing(self._folder):
+            self._sink(_MANIFEST).write(json.dumps(manifest, indent=1).encode())
+            for sink in self._sinks.values():
+                sink.flush()
+                os.fsync(sink.fileno())
+
+    def close(self) -> None:
+        """Close the files. Arrays that `read` gave stay valid."""
+        for sink in self._sinks.values():
+            if not isinstance(sink, io.BytesIO):
+                # Only an abandoned store has bytes left to write, and its error is on its way.
+                with suppress(OSError):
+                    sink.close()
+        self._sinks = {}
+
+    def _sink(self, name: str) -> BinaryIO:
+        if name not in self._sinks:
+            # BytesIO grows in place, where joining a list of batches would double the memory.
+            self._sinks[name] = (self._folder / name).open("wb") if self._folder else io.BytesIO()
+        return self._sinks[name]
+
+    def _parts(self, name: str, matrix: Matrix) -> dict[str, NDArray[Any]]:
+        if not self._sparse:
+            return {f"{name}.float": matrix.ravel()}
+        matrix = sparse.csr_array(matrix)
+        # SciPy would otherwise sort the indices in place later, which a mapped file forbids.
+        matrix.sum_duplicates()
+        return {
+            f"{name}-values.float": matrix.data,
+            f"{name}-columns.int": matrix.indices,
+            f"{name}-lengths.int": np.diff(matrix.indptr),
+        }
+
+    def _turn_sparse(self) -> None:
+        """Write again, as sparse rows, the dense ellipsoids that came first."""
+        self._sparse = True
+        if not self.count:
+            return
+        centres, factors = self.read()
+        batches = np.array_split(np.arange(self.count), 1 + int(self.size / batch_bytes()))
+        dense = [name for name in self._sinks if name.endswith(".float")]
+        self.close()
+        self.count = self.size = 0
+        for which in filter(len, batches):
+            self.append(centres[which], factors.take(which))
+        del centres, factors
+        for name in dense if self._folder else ():
+            Path(self._folder or "", name).unlink()
+
+
+def open_store(directory: Directory) -> tuple[Matrix, Factors]:
+    """Map the centres and factors of a finished store, read-only."""
+    folder = store_path(directory)
+    if not (folder / _MANIFEST).is_file():
+        raise FileFormatError(
+            f"{directory} holds no finished ellipsoids. Build them with Ellipsoids.from_stream or "
+            "stream_bags, and give the same directory here."
+        )
+    with reading_store(folder):
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        if (version := manifest["format_version"]) > FORMAT_VERSION:
+            raise FileFormatError(
+                f"{folder} has format version {version}, and this mil_socp reads up to "
+                f"{FORMAT_VERSION}. Upgrade mil_socp."
+            )
+        arrays = {}
+        for name, size in dict(manifest["bytes"]).items():
+            if (found := (folder / name).stat().st_size) != size:
+                raise ValueError(f"{name} has {found} bytes, not {size}")
+            arrays[name] = _mapped(folder / name)
+        return _assemble(arrays, manifest["n_features"])
+
+
+@contextmanager
+def reading_store(folder: Path) -> Iterator[None]:
+    """Report whatever goes wrong in reading a store as damage to it."""
+    try:
+        yield
+    except (FileFormatError, MemoryError):
+        raise
+    except Exception as error:
+        raise FileFormatError(
+            f"{folder} is truncated or damaged ({error}). Delete it and build it again."
+        ) from error
+
+
+def _dtype(name: str) -> str:
+    return "<f8" if name.endswith(".float") else "<i8"
+
+
+def _mapped(path: Path) -> NDArray[Any]:
+    if not path.stat().st_size:
+        return np.empty(0, _dtype(path.name))
+    return np.asarray(np.memmap(path, _dtype(path.name), mode="r"))
+
+
+def _assemble(arrays: dict[str, NDArray[Any]], width: int) -> tuple[Matrix, Factors]:
+    def matrix(name: str, height: int) -> Matrix:
+        if f"{name}.float" in arrays:
+            return arrays[f"{name}.float"].reshape(height, width)
+        starts = offsets_of(arrays[f"{name}-lengths.int"])
+        parts = (arrays[f"{name}-values.float"], arrays[f"{name}-columns.int"], starts)
+        rows = sparse.csr_array(parts, shape=(height, width))
+        # SciPy's products trust the indices, so a damaged one would crash the process.
+        rows.check_format(full_check=True)
+        return rows
+
+    offsets = offsets_of(arrays["heights.int"])
+    return matrix("centres", len(offsets) - 1), Factors(matrix("factors", offsets[-1]), offsets)

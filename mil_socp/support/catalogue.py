@@ -1,0 +1,89 @@
+"""One row for each estimator, which model files and the command line both read.
+
+It is a table, and not a declaration in each class, so that neither `--help` nor `load` has to
+import every estimator.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Listing:
+    """An estimator's names outside Python. None of them ever changes.
+
+    Attributes
+    ----------
+    estimator : str
+        Its top-level name in mil_socp.
+    tag : str
+        Its name in model files.
+    name : str
+        Its name after `--model`.
+    unit : {"bag", "sample"}
+        What carries a label.
+    summary : str
+    searches : bool
+        Whether it chooses its own scaling and settings, so that it is no single problem.
+    unused : tuple of str
+        Settings that it has but does not act on.
+    """
+
+    estimator: str
+    tag: str
+    name: str
+    unit: str
+    summary: str
+    searches: bool = False
+    unused: tuple[str, ...] = ()
+
+
+CATALOGUE = (
+    Listing(
+        "EMILClassifier",
+        "emil",
+        "emil",
+        "bag",
+        "ellipsoidal multiple-instance learning (the default)",
+    ),
+    Listing("EMILClassifierCV", "emil_cv", "emil-cv", "bag", "eMIL that tunes itself", True),
+    Listing(
+        "CompositeEMILClassifier",
+        "composite_emil",
+        "composite",
+        "bag",
+        "eMIL that selects groups of columns",
+    ),
+    Listing(
+        "RobustSVMClassifier",
+        "robust_svm",
+        "robust-svm",
+        "bag",
+        "the SVM that separates whole ellipsoids",
+    ),
+    Listing(
+        "MISVMClassifier",
+        "witness_svm",
+        "MI-SVM",
+        "bag",
+        "baseline: one witness for each positive bag",
+    ),
+    Listing(
+        "miSVMClassifier",
+        "relabelled_svm",
+        "mi-SVM",
+        "bag",
+        "baseline: the instances' labels are learnt",
+    ),
+    Listing(
+        "InstanceSVMClassifier",
+        "instance_svm",
+        "instance-svm",
+        "bag",
+        "baseline: labels copied down",
+        unused=("tol", "max_iter"),
+    ),
+    Listing("MKLClassifier", "mkl", "mkl", "sample", "multiple kernel learning"),
+    Listing(
+        "CKLClassifier", "ckl", "ckl", "sample", "composite kernel learning, over groups of kernels"
+    ),
+)

@@ -1,0 +1,1 @@
+"""Folds, paths, the search and its results."""

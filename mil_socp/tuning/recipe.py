@@ -1,0 +1,78 @@
+"""What `EMILClassifierCV` searches by default. It looks at the data's shape and sparsity alone."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mil_socp.data.bags import Bags
+from mil_socp.data.segments import column_squares
+from mil_socp.exceptions import InputError
+from mil_socp.kernels.named import KERNELS, takes_series
+from mil_socp.support.checks import check_choice
+from mil_socp.tuning.representation import Candidate
+
+KAPPAS = (0.5, 1.0, 2.0, 3.0)
+# λ for each unit of bag weight, on features of total variance one.
+RIDGES = (1e-2, 2.5e-3, 6e-4, 1.5e-4, 4e-5)
+# Each λ of a path takes this many L-BFGS steps, on a hinge whose corner is this wide.
+STEPS = 15
+DELTA = 0.5
+
+# Data are sparse if less than this share of their used columns' entries is filled.
+_SPARSE_BELOW = 0.1
+# A few hundred basis vectors lose too much of sparse data that use more columns than this.
+_WIDEST_FOR_RBF = 1000
+_DENSE = (
+    Candidate("standard"),
+    Candidate("damped"),
+    Candidate("damped", "rbf"),
+    Candidate("centred", "rbf", 2.0),
+)
+_WIDE_SPARSE = (Candidate("used"), Candidate("unit"), Candidate("binary"))
+_SPARSE = (*_WIDE_SPARSE, Candidate("unit", "rbf"))
+_SERIES = tuple(Candidate("none", "gak", sharpness) for sharpness in (1.0, 4.0, 16.0))
+
+
+def listed_kernels(kernel: Any) -> list[Any]:
+    """Check the search's `kernel`, and return it as a list."""
+    kernels = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
+    if not kernels:
+        raise InputError("kernel is an empty list: name at least one, or use 'auto'.")
+    for entry in kernels:
+        if not callable(entry):
+            check_choice("kernel", entry, ("auto", *KERNELS))
+    if len({takes_series(entry) for entry in kernels if entry != "auto"}) > 1:
+        raise InputError("kernel mixes kernels on time series with kernels on rows of features.")
+    return kernels
+
+
+def candidates_for(bags: Bags, kernel: Any) -> dict[str, Candidate]:
+    """Return the representations to try, by name."""
+    usual = _usual_candidates(bags)
+    chosen: list[Candidate] = []
+    for entry in listed_kernels(kernel):
+        if callable(entry):
+            chosen.append(Candidate("none", entry))
+        else:
+            matching = [candidate for candidate in usual if entry in ("auto", candidate.kernel)]
+            chosen += matching or [Candidate(usual[0].scaling, entry)]
+    named, seen = {}, Counter[str]()
+    for candidate in chosen:
+        seen[candidate.name] += 1
+        repeat = seen[candidate.name] > 1 and callable(candidate.kernel)
+        named[candidate.name + (f" ({seen[candidate.name]})" if repeat else "")] = candidate
+    return named
+
+
+def _usual_candidates(bags: Bags) -> tuple[Candidate, ...]:
+    """Judge sparsity by the values, so that how they are stored does not change the search."""
+    table = bags.instances
+    if table.ndim == 3:
+        return _SERIES
+    filled = np.count_nonzero(table.data if sparse.issparse(table) else table)
+    used = np.count_nonzero(column_squares(table))
+    if filled >= _SPARSE_BELOW * table.shape[0] * used:
+        return _DENSE
+    return _SPARSE if used <= _WIDEST_FOR_RBF else _WIDE_SPARSE
