@@ -1,6 +1,8 @@
 """The errors and warnings that this package raises."""
 
-from typing import Any
+import re
+from collections.abc import Callable
+from typing import Any, Self
 
 __all__ = [
     "BandwidthWarning",
@@ -13,9 +15,69 @@ __all__ = [
     "SolverError",
 ]
 
+# Within quotes, backticks are the user's own text.
+_MENTION = re.compile(r"""(?<!['"])`(\w+)(?:=([^`]*))?`""")
+# Takes a name, and the text after its "=", which is None where there is no "=".
+Spelling = Callable[[str, str | None], str]
+
+
+class Message(str):
+    """Text that remembers which of its words are Python names, so that each can be spelt anew.
+
+    In the template they stand in backticks, which the text itself lacks: as `lam`, `label=` or
+    `header=False`. Every error makes its message into one; a warning is given one.
+    """
+
+    template: str
+
+    def __new__(cls, template: str) -> Self:
+        template = getattr(template, "template", template)
+        message = super().__new__(cls, _MENTION.sub(lambda found: found[0][1:-1], template))
+        message.template = template
+        return message
+
+
+def reworded(problem: BaseException | str, spell: Spelling) -> str:
+    """Return an error's or a warning's text, with each Python name as `spell` gives it."""
+    message = problem if isinstance(problem, str) else next(iter(problem.args), None)
+    if not isinstance(message, Message):
+        return str(problem)
+    return _MENTION.sub(lambda found: spell(found[1], found[2]), message.template)
+
 
 class MilSocpError(Exception):
-    """Base class of every error below."""
+    """Base class of every error below.
+
+    Attributes
+    ----------
+    setting : str or None
+        The argument that is at fault, or that would mend it, where there is one.
+    cause : str or None
+        A short name for what went wrong, such as "no_bag_column", where a caller may act on it.
+    value : object
+        What the setting held, where the cause is about that.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        setting: str | None = None,
+        cause: str | None = None,
+        value: object = None,
+        **more: Any,
+    ) -> None:
+        if args and isinstance(args[0], str):
+            args = (Message(args[0]), *args[1:])
+            setting = setting or next(
+                (name for name, _ in _MENTION.findall(args[0].template)), None
+            )
+        super().__init__(*args, **more)
+        self.setting, self.cause, self.value = setting, cause, value
+
+    @property
+    def template(self) -> str:
+        """The message with its Python names in backticks, for quoting in another."""
+        return getattr(next(iter(self.args), None), "template", str(self))
 
 
 class InputError(MilSocpError, ValueError):

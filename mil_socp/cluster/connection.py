@@ -113,7 +113,7 @@ def require_workers(client: Any, timeout: float) -> None:
     except TimeoutError:
         raise ClusterError(
             f"The Dask scheduler at {client.scheduler.address} has had no workers for "
-            f"{timeout:g} s. Start one with `dask worker ADDRESS`, or raise timeout=."
+            f"{timeout:g} s. Start one with `dask worker ADDRESS`, or raise `timeout=`."
         ) from None
 
 

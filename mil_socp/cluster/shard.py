@@ -46,7 +46,9 @@ class Shard:
         """Read the file, and keep no instances."""
         data = read_bags(path, **settings)
         if data.y is None:
-            raise FileFormatError(f"{path}: the bags have no labels. Name the column with label=.")
+            raise FileFormatError(
+                f"{path}: the bags have no labels. Name the column with `label=`."
+            )
         checksum = zlib.crc32(repr(data.y.tolist()).encode())
         for bag in data.bags:
             for part in (bag.data, bag.indices) if sparse.issparse(bag) else (bag,):

@@ -187,12 +187,12 @@ def _shared_names(summaries: list[Summary]) -> list[str] | None:
         if own != width:
             raise InputError(
                 f"{summary.path} has {own} features, but {first.path} has {width}. "
-                "For sparse text, give the width as n_features=."
+                "For sparse text, give the width as `n_features=`."
             )
         if summary.feature_names and summary.feature_names != first.feature_names:
             raise InputError(
                 f"{summary.path} and {first.path} differ in their columns' names or order. "
-                "List the columns with features=."
+                "List the columns with `features=`."
             )
     return first.feature_names
 

@@ -102,7 +102,7 @@ class StreamedBags:
         if not is_linear(classifier.kernel):
             raise InputError("A kernel needs the instances, which streamed bags do not keep.")
         if self.y is None:
-            raise InputError("These bags have no labels. Give stream_bags the column as label=.")
+            raise InputError("These bags have no labels. Give stream_bags the column as `label=`.")
         loop, shapes = classifier._loop(), self.ellipsoids
         weights = {"class_weight": classifier.class_weight, "sample_weight": sample_weight}
         targets = encode_targets(self.y, len(shapes), "bag", **weights)
@@ -247,7 +247,7 @@ class _BagIndex:
             self._classes.update(np.unique(rows.labels).tolist())
             if rows.labels.dtype.kind not in "biuf" or len(self._classes) > 2:
                 raise source.error(
-                    "instance_labels=True needs two classes, as numbers or booleans. "
+                    "`instance_labels=True` needs two classes, as numbers or booleans. "
                     f"The labels include {sorted(self._classes)[:5]}."
                 )
             np.maximum.at(self.labels, owners, rows.labels)
@@ -256,7 +256,7 @@ class _BagIndex:
             raise source.error(
                 f"bag {str(rows.ids[row])!r} has conflicting labels: {rows.labels[row]} here and "
                 f"{self.labels[owners[row]]} before. A bag takes one label. If these label the "
-                "instances, pass instance_labels=True.",
+                "instances, pass `instance_labels=True`.",
                 rows.lines[row],
             )
         return owners

@@ -64,7 +64,7 @@ def _refuse_hidden_label(rows: Rows, source: Source) -> None:
             name = (rows.feature_names or [])[j]
             raise source.error(
                 "this looks like the label: it has two values, and is the same throughout each "
-                f"bag. Pass label={name!r}, or label=False if it is a feature.",
+                f"bag. Pass `label={name!r}`, or `label=False` if it is a feature.",
                 column=name,
             )
 
@@ -111,7 +111,9 @@ def read_table_chunks(
     """
     source = Source.at(path, size_limit=None, **settings)
     if source.format not in _STREAMED:
-        raise source.error("only CSV, TSV and Parquet can be streamed. Use read_bags.")
+        raise source.error(
+            "only CSV, TSV and Parquet can be streamed. Use `read_bags`.", cause="not_streamable"
+        )
     first_kind = None
     for chunk in _STREAMED[source.format](source, check_count("chunk_bytes", chunk_bytes)):
         labels = chunk.labels

@@ -95,7 +95,7 @@ class FactorStore:
             require_memory(
                 self.size,
                 f"The factors of the stream so far ({self.count:,} bags or parts of bags)",
-                "Pass directory= to keep them on disk.",
+                "Pass `directory=` to keep them on disk.",
             )
         with writing(self._folder):
             for name, part in parts.items():

@@ -10,6 +10,20 @@ from pathlib import Path
 from mil_socp.exceptions import InputError
 
 
+def check_writable(target: str | os.PathLike[str]) -> Path:
+    """Return the path of a file to write, or refuse it before any work is done."""
+    given = Path(target).expanduser()
+    folder = given.resolve().parent
+    if given.is_dir():
+        raise InputError(f"Cannot write {given}: it is a folder. Give the name of a file.")
+    if given.is_file() or not given.exists():
+        if not folder.is_dir():
+            raise InputError(f"Cannot write {given}: the folder {given.parent} does not exist.")
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"Cannot write {given}: the folder {given.parent} is read-only.")
+    return given
+
+
 @contextmanager
 def atomic_path(target: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path beside `target`, which replaces it if the block succeeds.
@@ -17,16 +31,12 @@ def atomic_path(target: str | os.PathLike[str]) -> Iterator[Path]:
     The temporary file has the target's extension, for writers that choose a format by it.
     A file that is replaced keeps its permissions, and a symbolic link is written through.
     """
-    given = Path(target).expanduser()
-    if given.is_dir():
-        raise InputError(f"Cannot write {given}: it is a folder. Give the name of a file.")
+    given = check_writable(target)
     if given.exists() and not given.is_file():
         # A pipe or a device has no contents to protect, and must not be replaced by a file.
         yield given
         return
     final = given.resolve()
-    if not final.parent.is_dir():
-        raise InputError(f"Cannot write {given}: the folder {given.parent} does not exist.")
     temporary = final.with_name(f".{final.stem[:40]}.{secrets.token_hex(4)}{given.suffix}")
     try:
         # Unlike mkstemp, this gives the permissions of any other new file.

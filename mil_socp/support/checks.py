@@ -20,14 +20,14 @@ def check_number(name: str, value: Any, *, allow_zero: bool = False) -> float:
         if math.isfinite(number) and (number > 0 or (allow_zero and number == 0)):
             return number
     bound = "of zero or more" if allow_zero else "above zero"
-    raise InputError(f"{name} must be a finite number {bound}, not {value!r}.")
+    raise InputError(f"{_named(name)} must be a finite number {bound}, not {value!r}.")
 
 
 def check_count(name: str, value: Any, *, least: int = 1) -> int:
     """Return `value` as an int if it is a whole number of at least `least`."""
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
         return int(value)
-    raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    raise InputError(f"{_named(name)} must be a whole number of at least {least}, not {value!r}.")
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
@@ -37,7 +37,7 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     nearest = difflib.get_close_matches(str(value), list(choices), n=1)
     guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listed = ", ".join(map(repr, choices))
-    raise InputError(f"{name} must be one of {listed}, not {value!r}.{guess}")
+    raise InputError(f"{_named(name)} must be one of {listed}, not {value!r}.{guess}")
 
 
 def check_signs(y: Any, count: int, unit: str, *, both: bool = True) -> Array:
@@ -65,18 +65,19 @@ def check_weights(weights: Any, count: int, unit: str, *, name: str = "weights")
     try:
         values = np.asarray(weights).astype(float)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be numbers: {error}") from None
+        raise InputError(f"{_named(name)} must be numbers: {error}") from None
     if values.ndim == 0:
         values = np.full(count, values)
     if values.shape != (count,):
         raise InputError(
-            f"{name} must hold one number for each of the {count} {unit}s, "
+            f"{_named(name)} must hold one number for each of the {count} {unit}s, "
             f"but has shape {values.shape}."
         )
     wrong = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))
     if wrong.size:
         raise InputError(
-            f"{name} must be finite and not negative, but {unit} {wrong[0]} has {values[wrong[0]]}."
+            f"{_named(name)} must be finite and not negative, "
+            f"but {unit} {wrong[0]} has {values[wrong[0]]}."
         )
     return values
 
@@ -86,6 +87,11 @@ def check_both_classes_weigh(y: Array, weights: Array, unit: str) -> None:
     for sign, side in ((1, "positive"), (-1, "negative")):
         if not weights[y == sign].any():
             raise InputError(f"Every {side} {unit} has a weight of zero, which leaves one class.")
+
+
+def _named(name: str) -> str:
+    """Mark a setting's name, but not a phrase that stands for one."""
+    return f"`{name}`" if name.isidentifier() else name
 
 
 def first_missing(values: NDArray[Any]) -> int | None:

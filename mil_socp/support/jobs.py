@@ -14,7 +14,7 @@ def check_seed(random_state: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(random_state)
     except (TypeError, ValueError):
-        raise InputError(f"random_state must be a seed or None, not {random_state!r}.") from None
+        raise InputError(f"`random_state` must be a seed or None, not {random_state!r}.") from None
 
 
 def return_as() -> str:

@@ -185,7 +185,7 @@ def _outer_roles(
     for found, setting in ((bag, "bag"), (label, "label")):
         if len(found) > 1:
             raise source.error(
-                f"{[names[j] for j in found]} could each be the {setting}. Pass {setting}=."
+                f"{[names[j] for j in found]} could each be the {setting}. Pass `{setting}=`."
             )
     return (bag[0] if bag else None), content, (label[0] if label else None)
 

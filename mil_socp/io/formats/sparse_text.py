@@ -92,7 +92,9 @@ def _matrix(
     needed = int(columns.max(initial=0)) + 1
     if width is not None and check_count("n_features", width) < needed:
         row = np.searchsorted(offsets, np.argmax(columns >= width), side="right") - 1
-        raise source.error(f"an index is past the {width} features. Raise n_features=.", lines[row])
+        raise source.error(
+            f"an index is past the {width} features. Raise `n_features=`.", lines[row]
+        )
     return sparse.csr_array(
         (np.concatenate(values), columns, offsets), (len(lines), width or needed)
     )

@@ -129,12 +129,12 @@ def _to_number(cell: str, line: int, column: Any, decimal: str, source: Source) 
     if is_number(text):
         cause = (
             f"{cell!r} is not a number where the decimal mark is {decimal!r}. "
-            "Use one mark throughout, and name it with decimal=."
+            "Use one mark throughout, and name it with `decimal=`."
         )
     else:
         cause = (
             f"{cell[:60]!r} is not a number. Correct it or, if the column is not a feature, "
-            "name the column with label= or ignore=."
+            "name the column with `label=` or `ignore=`."
         )
     raise source.error(cause, line, column)
 
@@ -142,7 +142,7 @@ def _to_number(cell: str, line: int, column: Any, decimal: str, source: Source) 
 def _either_error(line: int, cell: str, source: Source) -> Exception:
     return source.error(
         f"the mark in {cell!r} may be a decimal mark or may set off thousands. "
-        "Name the decimal mark with decimal='.' or decimal=','.",
+        "Name the decimal mark with `decimal='.'` or `decimal=','`.",
         line,
     )
 
@@ -168,7 +168,7 @@ def to_labels(
     if missing:
         mark = f" ({missing[0]!r})" if missing[0] else ""
         raise source.error(
-            f"the label is missing{mark}. Give every row its label, or pass label=False.",
+            f"the label is missing{mark}. Give every row its label, or pass `label=False`.",
             lines[raw.index(missing[0])],
         )
     if typed:

@@ -67,8 +67,8 @@ def assign_roles(
     if names is None:
         if not source.samples and (bag is None or source.label is None):
             raise source.error(
-                "the table has no header, so give both bag= and label= as positions from 0 "
-                "(label=False if there are no labels)."
+                "the table has no header, so give both `bag=` and `label=` as positions from 0 "
+                "(`label=False` if there are no labels)."
             )
     else:
         free = {j: simplify(name) for j, name in enumerate(names)}
@@ -80,7 +80,7 @@ def assign_roles(
             for j in (j for j, name in free.items() if name in BAG_NAMES and j != bag):
                 raise source.error(
                     "this looks like a table of bags, and its bag ids would become a feature. "
-                    "Use a model of bags, or name the column in ignore= or features=.",
+                    "Use a model of bags, or name the column in `ignore=` or `features=`.",
                     column=names[j],
                 )
         label, others = _obvious_label(label, free, names, source)
@@ -117,11 +117,11 @@ def locate(
         if isinstance(column, str):
             positions.append(_by_name(column, setting, exact, source))
         elif isinstance(column, bool) or not isinstance(column, Integral):
-            raise InputError(f"{setting} takes a name or a position from 0, not {column!r}.")
+            raise InputError(f"`{setting}` takes a name or a position from 0, not {column!r}.")
         elif -width <= int(column) < width:
             positions.append(int(column) % width)
         else:
-            raise source.error(f"{setting}={column}, but the columns are 0 to {width - 1}.")
+            raise source.error(f"`{setting}={column}`, but the columns are 0 to {width - 1}.")
     return positions
 
 
@@ -130,25 +130,32 @@ def _position(
 ) -> int | None:
     positions = locate(column, setting, names, width, source)
     if len(positions) > 1:
-        raise InputError(f"{setting} takes one column, not {column!r}.")
+        raise InputError(f"`{setting}` takes one column, not {column!r}.")
     return positions[0] if positions else None
 
 
 def _by_name(name: str, setting: str, exact: dict[str, list[int]], source: Source) -> int:
     if not exact:
-        raise source.error(f"the columns have no names, so {setting}={name!r} must be a position.")
+        raise source.error(
+            f"the columns have no names, so `{setting}={name!r}` must be a position.",
+            cause="no_names",
+        )
     wanted = name.strip().casefold()
     matches = exact.get(name) or [
         j for key in exact if key.casefold() == wanted for j in exact[key]
     ]
     if len(matches) > 1:
-        raise source.error(f"columns {matches} are all named {name!r}. Give {setting}= a position.")
+        raise source.error(
+            f"columns {matches} are all named {name!r}. Give `{setting}=` a position."
+        )
     if not matches:
         nearest = difflib.get_close_matches(name, list(exact), n=1)
         guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
         raise source.error(
-            f"no column is named {name!r} ({setting}=). "
-            f"The columns are {_listing(list(exact))}.{guess}"
+            f"no column is named {name!r} (`{setting}=`). "
+            f"The columns are {_listing(list(exact))}.{guess}",
+            cause="no_such_column",
+            value=name,
         )
     return matches[0]
 
@@ -160,12 +167,13 @@ def _obvious_bag(free: dict[int, str], names: Sequence[str], source: Source) -> 
     if not found:
         raise source.error(
             f"no column says which bag a row belongs to: the columns are {_listing(names)}. "
-            "Name it with bag=. A table that has no bag column cannot be read as bags."
+            "Name it with `bag=`. A table that has no bag column cannot be read as bags.",
+            cause="no_bag_column",
         )
     if len(found) > 1:
         raise source.error(
             f"{_listing([names[j] for j in found])} could each be the bag. "
-            "Name one with bag=, and the others with ignore=."
+            "Name one with `bag=`, and the others with `ignore=`."
         )
     return found[0]
 
@@ -179,8 +187,8 @@ def _obvious_label(
         found = [j for j, name in free.items() if name == "y"]
         if found and "x" in free.values():
             raise source.error(
-                "this may be the label or a coordinate. Name it with label=, or list the "
-                "features with features=.",
+                "this may be the label or a coordinate. Name it with `label=`, or list the "
+                "features with `features=`.",
                 column=names[found[0]],
             )
     if source.label is False or (label is not None and source.features is not None):
@@ -190,7 +198,7 @@ def _obvious_label(
     if len(found) > 1:
         raise source.error(
             f"{_listing([names[j] for j in found])} could each be the label. Name one with "
-            "label=, and the others with ignore= or, if they are features, with features=."
+            "`label=`, and the others with `ignore=` or, if they are features, with `features=`."
         )
     return (found[0] if found else None), []
 
@@ -205,7 +213,7 @@ def _checked_features(
     if names is not None:
         if unnamed := [j for j in features if not names[j]]:
             raise source.error(
-                "the column has values but no name. Name it, or leave it out with ignore=.",
+                "the column has values but no name. Name it, or leave it out with `ignore=`.",
                 column=unnamed[0],
             )
         name, count = Counter(names[j] for j in features).most_common(1)[0]

@@ -76,7 +76,7 @@ def _rows(head: str, top: list[str], source: Source) -> tuple[str, list[Row]]:
     if "\0" in head:
         raise source.error(
             "the file holds NUL characters, so it is not a text table. If it is UTF-16, save it "
-            "as UTF-8 or pass encoding='utf-16-le'."
+            "as UTF-8 or pass `encoding='utf-16-le'`."
         )
     # Excel lets a file name its own separator on its first line.
     hint = re.match(r'"?sep=(.)"?\n', head, re.IGNORECASE)

@@ -38,7 +38,7 @@ def _choose_sheet(sheets: list[Any], source: Source) -> Any:
     if len(tables) > 1:
         raise source.error(
             f"the sheets {[sheet.title for sheet in tables]} each hold a table. "
-            "Name one with sheet=."
+            "Name one with `sheet=`."
         )
     return (tables or sheets)[0]
 

@@ -167,7 +167,7 @@ def _refuse_doubtful_header(row: Row, numeric: list[int], source: Source) -> Non
     if words or _is_numbered(cells, first_is_empty=False):
         sign = f"{words[0]!r} stands above numbers" if words else "it counts 0, 1, 2, ..."
         raise source.error(
-            f"this may be a header or data: {sign}. Pass header=True or header=False.", line
+            f"this may be a header or data: {sign}. Pass `header=True` or `header=False`.", line
         )
 
 

@@ -101,7 +101,7 @@ def _numbers(frame: Any, lines: Indices, source: Source) -> Array:
         except (TypeError, ValueError) as error:
             raise source.error(
                 f"the column does not hold real numbers ({error}). If it is not a feature, name "
-                "it with label= or ignore=.",
+                "it with `label=` or `ignore=`.",
                 column=name,
             ) from None
         if not (finite := np.isfinite(numbers[:, j])).all():

@@ -119,7 +119,7 @@ def with_settings(rows: Rows, source: Source) -> Rows:
     """Apply the settings that mean something where the format fixes the bag and the label."""
     if source.bag is not None or not (source.label is None or source.label is False):
         raise source.error(
-            "this format says where the bag and the label are: drop bag= and label=."
+            "this format says where the bag and the label are: drop `bag=` and `label=`."
         )
     if source.label is False:
         rows = replace(rows, labels=None)
@@ -144,7 +144,7 @@ def gather(rows: Rows, source: Source, *, instance_labels: bool = False) -> BagD
             raise source.error(
                 f"bag {str(rows.ids[row])!r} has conflicting labels: {labels[row]} here and "
                 f"{labels[first]} on {source.place(rows.lines[first])}. A bag takes one label. "
-                "If these label the instances, pass instance_labels=True.",
+                "If these label the instances, pass `instance_labels=True`.",
                 rows.lines[row],
             )
     return sort_into_bags(rows.X, rows.ids, labels, rows.feature_names, copy=False)
@@ -155,7 +155,7 @@ def _largest_by_bag(
 ) -> NDArray[Any]:
     if labels.dtype.kind not in "biuf" or len(np.unique(labels)) > 2:
         raise source.error(
-            "instance_labels=True needs two classes, as numbers or booleans, of which the larger "
+            "`instance_labels=True` needs two classes, as numbers or booleans, of which the larger "
             f"is the positive one. The labels here include {np.unique(labels)[:5].tolist()}."
         )
     largest = labels[first_rows]

@@ -33,7 +33,7 @@ FORMATS = {
     ".xlsm": "xlsx",
     ".xlsx": "xlsx",
 }
-_WAY_OUT = "A long CSV, TSV or Parquet table of any size can be read with stream_bags."
+_WAY_OUT = "A long CSV, TSV or Parquet table of any size can be read with `stream_bags`."
 
 
 class _NoSuchFileError(FileNotFoundError, FileFormatError):
@@ -56,7 +56,7 @@ def format_of(path: Path, stated: str | None) -> str:
     if path.suffix.lower() not in FORMATS:
         raise FileFormatError(
             f"{path}: the extension {path.suffix!r} is not one of {', '.join(FORMATS)}. "
-            "Save the file in one of those formats, or pass format=."
+            "Save the file in one of those formats, or pass `format=`."
         )
     return FORMATS[path.suffix.lower()]
 
@@ -84,9 +84,9 @@ class Source:
         if self.decimal is not None:
             check_choice("decimal", self.decimal, (".", ","))
         if self.separator is not None and len(self.separator) != 1:
-            raise InputError(f"separator must be one character, not {self.separator!r}.")
+            raise InputError(f"`separator` must be one character, not {self.separator!r}.")
         if self.header is not None and not isinstance(self.header, bool):
-            raise InputError(f"header must be True, False or None, not {self.header!r}.")
+            raise InputError(f"`header` must be True, False or None, not {self.header!r}.")
         if self.size_limit is not None:
             check_number("size_limit", self.size_limit)
 
@@ -109,14 +109,16 @@ class Source:
         """Name a line of text, or a row in the formats that have no lines."""
         return f"{'row' if self.format in ('xlsx', 'parquet', 'npz', 'matlab') else 'line'} {line}"
 
-    def error(self, cause: str, line: int | None = None, column: Any = None) -> FileFormatError:
+    def error(
+        self, text: str, line: int | None = None, column: Any = None, *, **data: Any
+    ) -> FileFormatError:
         """Return an error that starts with the file, the line and the column."""
         parts = [str(self.path)]
         if line is not None:
             parts.append(self.place(line))
         if column is not None:
             parts.append(f"column {column!r}")
-        return FileFormatError(f"{', '.join(parts)}: {cause}")
+        return FileFormatError(f"{', '.join(parts)}: {text}", **data)
 
     def check_size(self, size: float) -> None:
         """Refuse contents of `size` bytes that are past the limit, or would not fit in memory."""
@@ -125,7 +127,7 @@ class Source:
         if size > self.size_limit:
             raise MemoryLimitError(
                 f"{self.path} holds {format_bytes(size)}, past the limit of "
-                f"{format_bytes(self.size_limit)}. {_WAY_OUT} Or raise size_limit=."
+                f"{format_bytes(self.size_limit)}. {_WAY_OUT} Or raise `size_limit=`."
             )
         self.check_memory(size)
 
@@ -144,7 +146,7 @@ class Source:
         try:
             file = self.path.open(encoding=self.encoding)
         except LookupError:
-            raise InputError(f"encoding {self.encoding!r} is not a known encoding.") from None
+            raise InputError(f"`encoding` {self.encoding!r} is not a known encoding.") from None
         except OSError as error:
             raise self.error(f"the file cannot be opened: {error.strerror}.") from None
         with file:
@@ -153,7 +155,7 @@ class Source:
             except UnicodeError as error:
                 raise self.error(
                     f"the file is not text in the encoding {self.encoding} ({error}). Save it as "
-                    "UTF-8, or pass encoding=, such as 'cp1252' or 'utf-16'."
+                    "UTF-8, or pass `encoding=`, such as 'cp1252' or 'utf-16'."
                 ) from None
 
     @contextmanager
