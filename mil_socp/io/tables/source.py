@@ -110,7 +110,7 @@ class Source:
         return f"{'row' if self.format in ('xlsx', 'parquet', 'npz', 'matlab') else 'line'} {line}"
 
     def error(
-        self, text: str, line: int | None = None, column: Any = None, *, **data: Any
+        self, text: str, line: int | None = None, column: Any = None, **data: Any
     ) -> FileFormatError:
         """Return an error that starts with the file, the line and the column."""
         parts = [str(self.path)]
