@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,31 @@ def test_imports_run_one_way():
         > RANK[path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
     ]
     assert upward == []
+
+
+def test_no_files_import_each_other():
+    files = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {
+        name: {m if m in files else m.rpartition(".")[0] for m in imports_of(path)} & files.keys()
+        for name, path in files.items()
+    }
+    # This raises a CycleError that lists the files.
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(files)
+
+
+def test_no_signature_takes_a_model_as_any():
+    loose = [
+        f"{path.relative_to(PACKAGE)}:{node.lineno}"
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.arg)
+        and node.arg in ("model", "models")
+        and "Any" in ast.unparse(node.annotation)
+    ]
+    assert loose == []
 
 
 def test_models_need_numpy_and_scipy_only_besides_their_cvxpy_expressions():

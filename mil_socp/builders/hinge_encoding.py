@@ -8,6 +8,7 @@ from scipy import sparse
 
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.conic.encoding import Block, Encoding
+from mil_socp.models.penalties import Ridge
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices
 
@@ -34,11 +35,11 @@ class HingeEncoding(Encoding):
         require_memory(
             _BYTES_PER_COEFFICIENT * (hinges.factors.rows.size + hinges.slopes.size),
             "The cvxpy problem",
-            "Use solver='native', or L-BFGS.",
+            "Use `solver='native'`, or L-BFGS.",
         )
         self._hinges, self._bags = hinges, bags
         self._w = cp.Variable(hinges.n_features, name="w")
-        self._penalised = self._w if scales is None else cp.multiply(1 / scales, self._w)
+        self._ridge = Ridge(hinges.lam, scales)
         self._b = cp.Variable(name="b")
         self._xi = cp.Variable(len(bags), name="xi")
         self._margins: list[tuple[Indices, Any]] = []
@@ -48,7 +49,10 @@ class HingeEncoding(Encoding):
         loss = hinges.weights @ self._xi
         if hinges.linear_bias or hinges.linear.any():
             loss += hinges.linear @ self._w + hinges.linear_bias * self._b
-        objective = self._epigraph(loss) if form == "epigraph" else self._quadratic(loss)
+        if form == "epigraph":
+            objective = self._epigraph(loss)
+        else:
+            objective = self._ridge.expression(self._w, self._b) + loss
         for height in np.unique(hinges.factors.heights):
             self._add_margin(np.flatnonzero(hinges.factors.heights == height))
         self._floor = self._xi >= 0
@@ -88,16 +92,10 @@ class HingeEncoding(Encoding):
             self._bound.save_dual_value(2 * np.concatenate([head, -tail]))
         return True
 
-    def _quadratic(self, loss: Any) -> Any:
-        if self._penalised is self._w:
-            return self._hinges.lam / 2 * cp.sum_squares(self._w) + loss
-        # With λ outside the square, its size and that of the scales would not cancel.
-        return cp.sum_squares(np.sqrt(self._hinges.lam / 2) * self._penalised) + loss
-
     def _epigraph(self, loss: Any) -> Any:
         theta = cp.Variable(name="theta")
         gamma = (1 + loss - theta) / 2
-        tail = cp.hstack([gamma, np.sqrt(self._hinges.lam / 2) * self._penalised])
+        tail = cp.hstack([gamma, self._ridge.root(self._w)])
         self._bound = cp.SOC(1 - gamma, tail)
         self.blocks.append(Block("objective", self._bound))
         return theta

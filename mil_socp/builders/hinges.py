@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mil_socp.builders.subproblem import Certificate
+from mil_socp.conic.residuals import Certificate
 from mil_socp.data.factors import Factors
 from mil_socp.data.segments import scale_rows
+from mil_socp.models.losses import Hinge, Loss
+from mil_socp.models.scores import Pooling, pooled
 from mil_socp.support.types import Array, Indices, Matrix
 
 
@@ -51,6 +53,10 @@ class Hinges:
         c.
     linear_bias, constant : float
         c₀ and the constant.
+    loss : Loss
+        Its ρ stands in place of max(0, ·).
+    pooling : Pooling or None
+        Stands in place of the norm.
     """
 
     lam: float
@@ -62,6 +68,8 @@ class Hinges:
     linear: Array
     linear_bias: float = 0.0
     constant: float = 0.0
+    loss: Loss = Hinge()  # noqa: RUF009
+    pooling: Pooling | None = None
 
     @property
     def n_features(self) -> int:
@@ -83,12 +91,16 @@ class Hinges:
 
     def violations(self, w: Array, b: float) -> Array:
         """Return the argument of each hinge."""
-        norms = self.factors.norms(self.factors.rows @ w)
-        return self.levels + self.slopes @ w + self.signs * b + norms
+        return (
+            self.levels
+            + self.slopes @ w
+            + self.signs * b
+            + pooled(self.pooling, self.factors, w)[0]
+        )
 
     def value(self, w: Array, b: float) -> float:
         """Return the objective at (w, b)."""
-        loss = self.weights @ np.maximum(self.violations(w, b), 0)
+        loss = self.weights @ self.loss.value(self.violations(w, b))
         linear = self.linear @ w + self.linear_bias * b + self.constant
         return float(0.5 * self.lam * (w @ w) + linear + loss)
 
@@ -122,9 +134,8 @@ class Hinges:
 
     def smoothed_point(self, w: Array, b: float, delta: float) -> HingePoint:
         """Return (w, b) with the multipliers that it has if the corners are rounded by `delta`."""
-        factors, images = self.factors, self.factors.rows @ w
-        a = self.weights * np.clip(self.violations(w, b) / delta, 0, 1)
-        u = a[factors.owners] * factors.directions(images, factors.norms(images))
+        a = self.weights * self.loss.smoothed(self.violations(w, b), delta)[1]
+        u = a[self.factors.owners] * pooled(self.pooling, self.factors, w)[1]
         return HingePoint(w, b, a, u)
 
 

@@ -1,24 +1,30 @@
 """The cvxpy problem that a backend compiles once and fills with each round's witnesses."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from mil_socp.builders.conditioning import Conditioning
 from mil_socp.builders.hinge_encoding import HingeEncoding
-from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.builders.placeholders import fill, placeholders
 from mil_socp.conic.encoding import Encoding
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.types import Array, Indices, Mask, Matrix
+
+
+class _Problem(Protocol):
+    hinges: Hinges
+    form: str
+    moving: Mask
+    bags: Indices
 
 
 class ReusableEncoding(Encoding):
     """A conditioned `HingeProblem`, with placeholders for its moving slopes and linear part."""
 
-    def __init__(self, subproblem: HingeProblem) -> None:
+    def __init__(self, subproblem: _Problem) -> None:
         self._source = subproblem
         self._conditioning = Conditioning.of(subproblem.hinges, rescale=True)
         changed = self._changed = self._conditioning.apply(subproblem.hinges)
@@ -70,7 +76,7 @@ class ReusableEncoding(Encoding):
         return replace(changed, slopes=slopes, linear=linear)
 
     def _has_same_fixed_part(self, other: Any) -> bool:
-        if not isinstance(other, HingeProblem) or other.form != self._source.form:
+        if type(other) is not type(self._source) or other.form != self._source.form:
             return False
         old, new, fixed = self._source.hinges, other.hinges, ~self._source.moving
         return (

@@ -9,6 +9,7 @@ from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.protocols import SmoothModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +43,12 @@ def register_model(kind: type, steps: Steps) -> None:
     _STEPS[kind] = steps
 
 
-def steps_for(model: Any) -> Steps:
+def steps_for(model: object) -> Steps:
     """Return the steps registered for the model's class."""
     for kind in type(model).__mro__:
         if kind in _STEPS:
             return _STEPS[kind]
-    if hasattr(model, "smoothed"):
+    if isinstance(model, SmoothModel):
         raise InputError(f"{type(model).__name__} has no convex steps for CCCP. Use LBFGS.")
     raise InputError(
         f"This loop takes a model of bags, such as EMIL, not {type(model).__name__}. "

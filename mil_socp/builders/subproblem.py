@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.conic.encoding import Encoding
 from mil_socp.conic.inspectable import Inspectable
+from mil_socp.conic.residuals import Certificate as Certificate
 from mil_socp.exceptions import InputError
-
-if TYPE_CHECKING:
-    from mil_socp.builders.hinges import HingePoint, Hinges
-
-
-@dataclass(frozen=True)
-class Certificate:
-    """Two bounds on a subproblem's optimum, recomputed from its data. Both include the offset."""
-
-    value: float
-    bound: float
+from mil_socp.models.protocols import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +23,7 @@ class Recipe:
     builder: str
     arguments: dict[str, Any]
 
-    def build(self, model: Any) -> Subproblem:
+    def build(self, model: Model) -> Subproblem:
         """Call the builder on `model`."""
         if self.builder not in _BUILDERS:
             raise InputError(f"The builder {self.builder!r} is unknown: import its module first.")
@@ -57,10 +48,6 @@ class Subproblem(Inspectable):
     def needs_cones(self) -> bool:
         """False where this is a quadratic program, which solvers without cones can take."""
         return True
-
-    @abstractmethod
-    def certify(self, solution: Any) -> Certificate:
-        """Bound the optimum from above and below, with no trust in whoever found `solution`."""
 
     def decode(self) -> Any:
         """Read the solution, duals included, after ``problem.solve()``."""

@@ -14,7 +14,7 @@ from mil_socp.conic.standard_form import (
     SECOND_ORDER,
     ZERO,
     Columns,
-    Rows,
+    ConeBlock,
     StandardForm,
 )
 from mil_socp.exceptions import InputError
@@ -100,7 +100,7 @@ class Compilation:
         z[rows] = spsolve(square.T, -(form.P @ x + form.c + z @ form.A)[columns])
 
 
-def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, Rows]:
+def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, ConeBlock]:
     by_id, laid, start = {block.constraint.id: block for block in blocks}, {}, 0
     for constraint in constraints:
         block = by_id.get(constraint.id) or Block(AUXILIARY, constraint)
@@ -108,7 +108,7 @@ def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, Rows
         height = int(constraint.size)
         count = int(constraint.num_cones()) if hasattr(constraint, "num_cones") else height
         exponents = np.resize(constraint.alpha.value, count) if kind == POWER else None
-        laid[constraint.id] = Rows(
+        laid[constraint.id] = ConeBlock(
             name=block.name,
             kind=kind,
             start=start,
@@ -122,7 +122,7 @@ def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, Rows
     return laid
 
 
-def _multipliers(constraint: Any, block: Rows) -> Array:
+def _multipliers(constraint: Any, block: ConeBlock) -> Array:
     """Return a constraint's dual values, cone by cone."""
     parts = [variable.value for variable in constraint.dual_variables]
     if any(part is None for part in parts):

@@ -14,7 +14,7 @@ from mil_socp.conic.duals import Duals, tabulate_duals
 from mil_socp.conic.encoding import Encoding, Line
 from mil_socp.conic.export import format_for
 from mil_socp.conic.formulation import Formulation, formulate
-from mil_socp.conic.residuals import Residuals, conic_residuals, machine_residuals
+from mil_socp.conic.residuals import Certificate, Residuals, conic_residuals, machine_residuals
 from mil_socp.conic.scaling import CoefficientRange, measure_coefficients
 from mil_socp.conic.standard_form import StandardForm
 from mil_socp.conic.summary import Summary, summarise
@@ -62,8 +62,8 @@ class Inspectable(ABC):
         """Return the dual value of each bag or sample. Those above zero are the support."""
 
     @abstractmethod
-    def certify(self, solution: Any) -> Any:
-        """Return the `value` of `solution`, and a lower `bound` on the optimum."""
+    def certify(self, solution: Any) -> Certificate:
+        """Bound the optimum from above and below, with no trust in whoever found `solution`."""
 
     @cached_property
     def encoding(self) -> Encoding:
@@ -98,7 +98,7 @@ class Inspectable(ABC):
         else:
             solution, encoding = self._with_duals(solution), self.encode()
             if not encoding.place(solution):
-                return self._unplaced_residuals(solution)
+                return self.dual_residuals(solution)
         compiled = self._compile(encoding)
         return conic_residuals(compiled.form, *compiled.point())
 
@@ -167,7 +167,8 @@ class Inspectable(ABC):
             ) from error
         return solution
 
-    def _unplaced_residuals(self, solution: Any) -> Residuals:
+    def dual_residuals(self, solution: Any) -> Residuals:
+        """Measure a solution that cannot be put back into the cvxpy variables."""
         model = getattr(self, "model", None)
         if not isinstance(model, CKL):
             raise InputError(

@@ -10,7 +10,7 @@ from mil_socp.conic.standard_form import (
     POWER,
     SECOND_ORDER,
     ZERO,
-    Rows,
+    ConeBlock,
     StandardForm,
 )
 from mil_socp.exceptions import InputError
@@ -18,6 +18,14 @@ from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import KernelMachine
 from mil_socp.support.tables import format_table
 from mil_socp.support.types import Array
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Two bounds on a subproblem's optimum, recomputed from its data. Both include the offset."""
+
+    value: float
+    bound: float
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -114,7 +122,7 @@ def _breaches(form: StandardForm, vector: Array, *, dual: bool) -> Array:
     return np.concatenate(by_block)
 
 
-def _breach(block: Rows, points: Array, dual: bool) -> Array:
+def _breach(block: ConeBlock, points: Array, dual: bool) -> Array:
     if block.kind == ZERO:
         return np.zeros(block.count) if dual else np.abs(points[:, 0])
     if block.kind == NONNEGATIVE:

@@ -46,7 +46,7 @@ class Columns:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Rows:
+class ConeBlock:
     """`count` cones of one kind and size, one after another. A linear row is a cone of size one.
 
     Attributes
@@ -80,7 +80,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Source:
+class RowRole:
     """What one row stands for: a constraint's role and, where it has one, its owner."""
 
     name: str
@@ -106,7 +106,7 @@ class StandardForm:
     negated : bool
         True where the subproblem maximises, so that this objective is the negative of its own.
     variables : list of Columns
-    blocks : list of Rows
+    blocks : list of ConeBlock
         In the order of A's rows.
     """
 
@@ -117,7 +117,7 @@ class StandardForm:
     offset: float
     negated: bool
     variables: list[Columns]
-    blocks: list[Rows]
+    blocks: list[ConeBlock]
 
     @property
     def cones(self) -> list[Cone]:
@@ -157,15 +157,15 @@ class StandardForm:
             raise InputError(f"No row belongs to {unit} {owner}: positions count from 0.")
         return rows
 
-    def source_of(self, row: int) -> Source:
+    def source_of(self, row: int) -> RowRole:
         """Return what one row of A stands for."""
         check_count("row", row, least=0)
         for block in self.blocks:
             if row < block.rows.stop:
                 if block.owners is None:
-                    return Source(block.name)
+                    return RowRole(block.name)
                 owner = block.owners[(row - block.start) // block.size]
-                return Source(block.name, block.unit, int(owner))
+                return RowRole(block.name, block.unit, int(owner))
         raise InputError(f"There is no row {row}: A has {len(self.b)} rows.")
 
     def entry_name(self, column: int) -> str:

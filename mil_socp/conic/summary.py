@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mil_socp.conic.display import html_table
-from mil_socp.conic.standard_form import LINEAR, Rows, StandardForm
+from mil_socp.conic.standard_form import LINEAR, ConeBlock, StandardForm
 from mil_socp.support.tables import format_table
 
 _HEADER = ("constraint", "cone", "count", "size", "rows", "non-zeros", "belongs to")
@@ -118,7 +118,7 @@ def summarise(form: StandardForm, title: str, offset: float) -> Summary:
     for variable in form.variables:
         variables[variable.name] += variable.size
     cones: Counter[str] = Counter()
-    alike: dict[tuple[str, str, str], list[Rows]] = {}
+    alike: dict[tuple[str, str, str], list[ConeBlock]] = {}
     for block in form.blocks:
         cones[block.kind] += block.count
         alike.setdefault((block.name, block.kind, block.unit), []).append(block)

@@ -1,7 +1,6 @@
 """The concave–convex procedure (Algorithm 1)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.emil import STEPS
@@ -12,6 +11,7 @@ from mil_socp.loops.result import Status
 from mil_socp.loops.stopping import final_status
 from mil_socp.loops.trace import Trace
 from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.protocols import BagModel
 from mil_socp.support.checks import check_choice
 
 
@@ -60,11 +60,11 @@ class CCCP(LocalSearch):
         check_choice("step", self.step, STEPS)
         check_choice("form", self.form, FORMS)
 
-    def check_model(self, model: Any) -> None:
+    def check_model(self, model: BagModel) -> None:
         """Refuse a model that has no registered steps."""
         steps_for(model)
 
-    def descend(self, model: Any, trace: Trace) -> Status:
+    def descend(self, model: BagModel, trace: Trace) -> Status:
         """Take steps until the objective stops falling."""
         steps, backend = steps_for(model), resolve_backend(self.solver)
         last, outcome = trace.history[-1], None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from mil_socp.exceptions import InputError
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
+from mil_socp.models.protocols import Model
 from mil_socp.support.tables import format_table
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class Comparison(Mapping[str, Result]):
 
 
 def compare(
-    model: Any, loops: Mapping[str, Loop] | Iterable[Loop], *, start: Any = None
+    model: Model, loops: Mapping[str, Loop] | Iterable[Loop], *, start: Any = None
 ) -> Comparison:
     """Run each loop on `model` from the same start.
 

@@ -17,6 +17,7 @@ from mil_socp.models.composite import CompositeEMIL, CompositePlane, check_compo
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
 from mil_socp.models.origin import leave_origin
+from mil_socp.models.protocols import BagModel
 from mil_socp.support.types import Array
 
 # σ moves in short steps, so its own gain must fall this far below tol before it counts as settled.
@@ -64,12 +65,13 @@ class CompositeCCCP(CCCP):
 
     max_iter: int = 1000
 
-    def check_model(self, model: Any) -> None:
+    def check_model(self, model: BagModel) -> None:
         """Refuse any model but a `CompositeEMIL`."""
         check_composite(model, "CompositeCCCP")
 
-    def descend(self, model: CompositeEMIL, trace: Trace) -> Status:
+    def descend(self, model: BagModel, trace: Trace) -> Status:
         """Alternate until the objective stops falling, or the gap closes."""
+        model = check_composite(model, "CompositeCCCP")
         last, step = trace.history[-1], None
         anchor = _leave_origin(model, last.solution, last.objective)
         search = WeightSearch(model.hierarchy, model.norms(anchor.w, anchor.split))
@@ -109,8 +111,8 @@ class CompositeCCCP(CCCP):
                 return final_status(trace, report, before, step.objective, self.tol)
         return Status.ITERATION_LIMIT
 
-    def _record_start(self, model: CompositeEMIL, start: Any, trace: Trace) -> None:
-        self.check_model(model)
+    def _record_start(self, model: BagModel, start: Any, trace: Trace) -> None:
+        model = check_composite(model, "CompositeCCCP")
         subproblem = report = None
         split = getattr(getattr(start, "solution", start), "split", None)
         if start is None:

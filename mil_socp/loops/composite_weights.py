@@ -11,9 +11,9 @@ from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.support.types import Array
 
 # A node is dropped once its share, over the largest, is below this times its rate of shrinking.
-_BOLDNESS = 0.2
+_DROP_RATIO = 0.2
 # The same factor for the one sweep at the end, which clears the nodes that are dying slowly.
-_SWEEP = 10.0
+_LAST_DROP_RATIO = 10.0
 # Momentum never moves a norm by more than this factor.
 _FARTHEST = 4.0
 # A dropped node returns only if its dual condition fails by more than a solver's error.
@@ -40,14 +40,14 @@ class WeightSearch:
         below = slice(self._level + 1, None)
         conjugates = tuple(power / (power - 1) for power in hierarchy.powers[below])
         self._dual_below = NestedNorm(hierarchy.parents[below], conjugates)
-        self._norms, self._streak, self._boldness = norms, 0, _BOLDNESS
+        self._norms, self._streak, self._drop_ratio = norms, 0, _DROP_RATIO
         self._fading, self._swept = np.zeros(1, dtype=bool), False
         self.proposal, self.is_plain, self.changes_support = norms, True, False
 
     def retreat(self) -> None:
         """After a refused step, propose the closed form, and be more careful from then on."""
         if self.changes_support:
-            self._boldness /= 2
+            self._drop_ratio /= 2
         self._streak = 0
         self.proposal, self.is_plain, self.changes_support = self._norms, True, False
 
@@ -84,14 +84,16 @@ class WeightSearch:
         sizes = hierarchy.node_norms(norms, level)
         shares, before = hierarchy.relevance(norms, level), hierarchy.relevance(tried, level)
         shrinking = 1 - np.divide(shares, before, out=np.ones(len(shares)), where=before > 0)
-        self._fading = (sizes > 0) & (shares < np.minimum(_SWEEP * shrinking, 0.5) * shares.max())
-        changed = np.where(shares < self._boldness * shrinking * shares.max(), 0.0, sizes)
+        self._fading = (sizes > 0) & (
+            shares < np.minimum(_LAST_DROP_RATIO * shrinking, 0.5) * shares.max()
+        )
+        changed = np.where(shares < self._drop_ratio * shrinking * shares.max(), 0.0, sizes)
         if hierarchy.powers[level] == 1:
             # Ω has a corner at zero, where the node stays if its pull is within Ω's slope.
             excess = pulls / (hierarchy.norm(norms) * hierarchy.gradient(norms, level)) - 1
             revived = (sizes == 0) & (excess > _VIOLATION)
             if revived.any():
-                step = self._boldness * np.minimum(excess[revived], 1) * sizes.max()
+                step = self._drop_ratio * np.minimum(excess[revived], 1) * sizes.max()
                 changed[revived] = step / np.sqrt(revived.sum())
         self.changes_support = bool(((changed > 0) != (sizes > 0)).any())
         return changed

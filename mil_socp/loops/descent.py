@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.protocols import SmoothModel
 from mil_socp.support.types import Array
 
 # Progress is judged over several iterations, since L-BFGS often gains little in a single one.
@@ -18,15 +19,13 @@ _ON_THE_CORNER = 0.01
 class Descent:
     """L-BFGS in coordinates where the columns are centred and about equally curved.
 
-    The model needs `smoothed(w, b, delta)`, `columns`, `lam`, `weights` and `n_features`.
-
     Attributes
     ----------
     iterations : int
         The total over all calls of `run`.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: SmoothModel) -> None:
         self._model = model
         variances = model.columns.variances
         # A constant column is b's job, so its weight stays at zero.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from mil_socp.loops.local_search import LocalSearch, leave_stationary_start
 from mil_socp.loops.result import Status
 from mil_socp.loops.trace import Trace
 from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.protocols import BagModel, SmoothModel
 from mil_socp.support.checks import check_number
 
 # Keeping every iterate of a wide problem would take more memory than its data.
@@ -51,14 +52,14 @@ class LBFGS(LocalSearch):
         for delta in self.deltas:
             check_number("Each of deltas", delta)
 
-    def check_model(self, model: Any) -> None:
+    def check_model(self, model: BagModel) -> None:
         """Refuse a model that has no smoothed objective."""
-        if not hasattr(model, "smoothed"):
+        if not isinstance(model, SmoothModel):
             raise InputError(f"LBFGS needs a smooth objective, which {type(model).__name__} lacks.")
 
-    def descend(self, model: Any, trace: Trace) -> Status:
+    def descend(self, model: BagModel, trace: Trace) -> Status:
         """Run the stages."""
-        descent, start = Descent(model), trace.history[-1]
+        descent, start = Descent(cast("SmoothModel", model)), trace.history[-1]
         point = leave_stationary_start(model, start.solution, start.objective)
         recorded_at = -1
 

@@ -14,12 +14,13 @@ from mil_socp.loops.trace import Trace
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
 from mil_socp.models.origin import leave_origin
+from mil_socp.models.protocols import BagModel, LeavesOrigin, SelfStarting
 from mil_socp.support.checks import check_count
 from mil_socp.support.threads import blas_threads_for
 
 
 @dataclass(frozen=True, kw_only=True)
-class LocalSearch(Loop):
+class LocalSearch(Loop[BagModel]):
     """A loop that finds a local minimum over hyperplanes. A subclass writes `descend`.
 
     A model may give its own start through `initial_hyperplane()`; otherwise the start solves
@@ -38,19 +39,19 @@ class LocalSearch(Loop):
         check_count("restarts", self.restarts, least=0)
 
     @abstractmethod
-    def descend(self, model: Any, trace: Trace) -> Status:
+    def descend(self, model: BagModel, trace: Trace) -> Status:
         """Go down from the last round in `trace`, recording each new one."""
 
-    def check_model(self, model: Any) -> None:
+    def check_model(self, model: BagModel) -> None:
         """Refuse a model that this loop cannot run, before any work is done."""
 
-    def initial(self, model: Any) -> Hyperplane:
+    def initial(self, model: BagModel) -> Hyperplane:
         """Return the start: for eMIL, the SVM on the centres (Eq. 18)."""
         trace = Trace(None)
         self._record_start(model, None, trace)
         return trace.best.solution
 
-    def iterate(self, model: Any, start: Any, trace: Trace) -> Status:
+    def iterate(self, model: BagModel, start: Any, trace: Trace) -> Status:
         """Descend from the start, and then from each restart."""
         with blas_threads_for(getattr(model, "largest_product", math.inf)):
             self._record_start(model, start, trace)
@@ -59,26 +60,26 @@ class LocalSearch(Loop):
             status = self._restart(model, trace, status)
         return status
 
-    def _record_start(self, model: Any, start: Any, trace: Trace) -> None:
+    def _record_start(self, model: BagModel, start: Any, trace: Trace) -> None:
         self.check_model(model)
         subproblem = report = None
-        if start is None and hasattr(model, "initial_hyperplane"):
+        if start is None and isinstance(model, SelfStarting):
             start = model.initial_hyperplane()
-        elif start is None or not hasattr(model, "n_features"):
+        elif start is None or not isinstance(model, BagModel):
             subproblem = steps_for(model).first(model)
             outcome = trace.solve(resolve_backend(self.solver), subproblem)
             start, report = (outcome.solution.w, outcome.solution.b), outcome.report
         point = as_hyperplane(start, model.n_features)
         trace.record(point, model.objective(point.w, point.b), subproblem=subproblem, report=report)
 
-    def _restart(self, model: Any, trace: Trace, status: Status) -> Status:
+    def _restart(self, model: BagModel, trace: Trace, status: Status) -> Status:
         single = replace(self, restarts=0, callback=None, progress=False, warn=False)
         starts = perturbed_starts(model, trace.best.solution, self.restarts, self.random_state)
         return run_restarts(single, model, starts, trace, status, self.n_jobs)
 
 
-def leave_stationary_start(model: Any, point: Hyperplane, objective: float) -> Hyperplane:
+def leave_stationary_start(model: BagModel, point: Hyperplane, objective: float) -> Hyperplane:
     """Return `point`, or a lower one where it sits at eMIL's stationary w = 0."""
     if isinstance(model, EMIL):
         return leave_origin(model, point, objective)
-    return model.leave_origin(point) if hasattr(model, "leave_origin") else point
+    return model.leave_origin(point) if isinstance(model, LeavesOrigin) else point

@@ -5,16 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from mil_socp.exceptions import InputError
 from mil_socp.loops.result import Result, Round, Status
 from mil_socp.loops.trace import Trace
+from mil_socp.models.protocols import Model
 from mil_socp.support.checks import check_count, check_number
+
+ModelT = TypeVar("ModelT", bound=Model)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loop(ABC):
+class Loop(ABC, Generic[ModelT]):
     """An outer loop. A subclass writes `initial` and `iterate`.
 
     Parameters
@@ -49,14 +52,14 @@ class Loop(ABC):
             raise InputError(f"callback must be a function of one Round, not {self.callback!r}.")
 
     @abstractmethod
-    def initial(self, model: Any) -> Any:
+    def initial(self, model: ModelT) -> Any:
         """Return the start that `run` would choose. `compare` gives it to every loop."""
 
     @abstractmethod
-    def iterate(self, model: Any, start: Any, trace: Trace) -> Status:
+    def iterate(self, model: ModelT, start: Any, trace: Trace) -> Status:
         """Record the start (chosen here if None) and each round in `trace`; say why it ended."""
 
-    def run(self, model: Any, start: Any = None) -> Result:
+    def run(self, model: ModelT, start: Any = None) -> Result:
         """Minimise the model's objective.
 
         Parameters
@@ -95,8 +98,8 @@ class Loop(ABC):
 
     def _advice(self, status: Status) -> str:
         return {
-            Status.ITERATION_LIMIT: f"It did not converge within max_iter={self.max_iter}.",
-            Status.TIME_LIMIT: f"It did not converge within time_limit={self.time_limit} s.",
+            Status.ITERATION_LIMIT: f"It did not converge within `max_iter={self.max_iter}`.",
+            Status.TIME_LIMIT: f"It did not converge within `time_limit={self.time_limit}` s.",
         }.get(status, "")
 
     @contextmanager

@@ -11,6 +11,7 @@ from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Status
 from mil_socp.loops.trace import Trace
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
+from mil_socp.models.protocols import BagModel
 
 _STATUSES = {
     SolveStatus.OPTIMAL: Status.OPTIMAL,
@@ -21,16 +22,16 @@ _STATUSES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class OneSolve(Loop):
+class OneSolve(Loop[BagModel]):
     """Solve ``build(model)``, whose solution has w and b. A start is only a hint to the solver."""
 
     build: Callable[[Any], Subproblem]
     solver: Any = "auto"
 
-    def initial(self, model: Any) -> None:
+    def initial(self, model: BagModel) -> None:
         """Return None: no start is needed."""
 
-    def iterate(self, model: Any, start: Any, trace: Trace) -> Status:
+    def iterate(self, model: BagModel, start: Any, trace: Trace) -> Status:
         """Record the solution as round 0."""
         subproblem = self.build(model)
         backend = resolve_backend(self.solver, cones=subproblem.needs_cones)

@@ -10,6 +10,7 @@ from mil_socp.support.checks import check_choice
 # Built-in loops are named by path, so that only the one in use is imported.
 _LOOPS: dict[str, dict[str, type[Loop] | str]] = {
     "bags": {"cccp": "mil_socp.loops.cccp:CCCP", "lbfgs": "mil_socp.loops.lbfgs:LBFGS"},
+    "composite": {"cccp": "mil_socp.loops.composite:CompositeCCCP"},
     "kernels": {
         "wrapper": "mil_socp.loops.wrapper:Wrapper",
         "newton": "mil_socp.loops.newton:Newton",
@@ -25,13 +26,13 @@ def register_loop(name: str, loop: type[Loop], *, family: str = "bags") -> None:
     name : str
     loop : type
         A subclass of `Loop`. It gets those of an estimator's settings that it has fields for.
-    family : {"bags", "kernels"}
+    family : {"bags", "composite", "kernels"}
     """
     _LOOPS[check_choice("family", family, _LOOPS)][name] = loop
 
 
 def loop_names(family: str) -> list[str]:
-    """List the loops of "bags" or "kernels"."""
+    """List the loops of one family."""
     return list(_LOOPS[family])
 
 

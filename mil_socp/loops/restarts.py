@@ -11,13 +11,14 @@ from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result, Status
 from mil_socp.loops.trace import Trace
 from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.protocols import BagModel
 from mil_socp.support.jobs import check_seed, return_as
 
 # The length of a perturbation, relative to the solution that it perturbs.
 _KICK = 2.0
 
 
-def perturbed_starts(model: Any, point: Hyperplane, count: int, seed: Any) -> list[Hyperplane]:
+def perturbed_starts(model: BagModel, point: Hyperplane, count: int, seed: Any) -> list[Hyperplane]:
     """Draw every start here, so that the fit does not depend on the number of jobs."""
     columns = getattr(model, "columns", None)
     spreads = np.sqrt(columns.variances) if columns else np.ones(model.n_features)
@@ -32,7 +33,7 @@ def perturbed_starts(model: Any, point: Hyperplane, count: int, seed: Any) -> li
 
 def run_restarts(
     loop: Loop,
-    model: Any,
+    model: BagModel,
     starts: list[Hyperplane],
     trace: Trace,
     status: Status,
@@ -59,7 +60,9 @@ def run_restarts(
     return status
 
 
-def _run_until(loop: Loop, model: Any, start: Hyperplane, deadline: float | None) -> Result | None:
+def _run_until(
+    loop: Loop, model: BagModel, start: Hyperplane, deadline: float | None
+) -> Result | None:
     left = None if deadline is None else deadline - time.time()
     if left is not None and left <= 0:
         return None

@@ -7,6 +7,7 @@ from typing import Any
 from mil_socp.backends.protocol import Report
 from mil_socp.builders.subproblem import Recipe, Subproblem
 from mil_socp.exceptions import InputError
+from mil_socp.models.protocols import Model
 
 
 class Status(StrEnum):
@@ -104,7 +105,7 @@ class Result:
         """Whether the status is "optimal" or "converged"."""
         return self.status in (Status.OPTIMAL, Status.CONVERGED)
 
-    def subproblem(self, model: Any, k: int) -> Subproblem:
+    def subproblem(self, model: Model, k: int) -> Subproblem:
         """Build again the convex problem that round `k` solved.
 
         Parameters

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.data.segments import column_squares
-from mil_socp.models.ellipsoids import Ellipsoids
+from mil_socp.models.scores import Score
 from mil_socp.support.types import Array
 
 # Centring a constant column leaves rounding of about this size, relative to the constant.
@@ -21,13 +21,13 @@ class ColumnMoments:
     variances: Array
 
 
-def column_moments(ellipsoids: Ellipsoids) -> ColumnMoments:
+def column_moments(score: Score) -> ColumnMoments:
     """Measure the columns over the bags, counting the spread within them too."""
-    centres, count = ellipsoids.centres, len(ellipsoids)
+    centres, count = score.centres, len(score)
     means = np.full(count, 1 / count) @ centres
     if sparse.issparse(centres):
         between = np.maximum(column_squares(centres) - count * means**2, 0)
     else:
         between = column_squares(centres - means)
-    variances = (between + column_squares(ellipsoids.factors.rows)) / count
+    variances = (between + column_squares(score.factors.rows)) / count
     return ColumnMoments(means, np.where(variances > (_ROUNDING * means) ** 2, variances, 0.0))

@@ -11,6 +11,7 @@ from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.hyperplane import Hyperplane, check_normal
+from mil_socp.models.protocols import require
 from mil_socp.support.checks import check_weights
 from mil_socp.support.types import Array, Indices
 
@@ -96,8 +97,8 @@ class CompositeEMIL:
 
     def objective(self, w: Any, b: float, split: Any = None) -> float:
         """Return F. Where groups overlap, pass a solution's `split`: None is an even one."""
-        loss = self.plain.weights @ np.maximum(1 - self.plain.y * self.scores(w, b), 0)
-        return float(loss + 0.5 * self.lam * self.hierarchy.norm(self.norms(w, split)) ** 2)
+        penalty = 0.5 * self.lam * self.hierarchy.norm(self.norms(w, split)) ** 2
+        return self.plain.total_loss(w, b) + penalty
 
     def norms(self, w: Any, split: Any = None) -> Array:
         """Return the norm of each leaf's part of `w`, of shape (n_leaves,)."""
@@ -134,11 +135,9 @@ class CompositeEMIL:
         return f"CompositeEMIL({len(self.plain.y)} bags, {self.hierarchy!r}, lam={self.lam:g})"
 
 
-def check_composite(model: Any, user: str) -> CompositeEMIL:
+def check_composite(model: object, user: str) -> CompositeEMIL:
     """Return `model` if it is a `CompositeEMIL`, which `user` needs."""
-    if not isinstance(model, CompositeEMIL):
-        raise InputError(f"{user} takes a CompositeEMIL model, not {type(model).__name__}.")
-    return model
+    return require(model, CompositeEMIL, user, "a CompositeEMIL model")
 
 
 def _check_blocks(blocks: Any, n_features: int) -> Indices:

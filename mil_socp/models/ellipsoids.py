@@ -14,6 +14,7 @@ from mil_socp.data.segments import means_by_segment, offsets_of, scale_columns, 
 from mil_socp.exceptions import InputError
 from mil_socp.models.hyperplane import check_normal
 from mil_socp.models.moments import as_finite_matrix, factor_covariance
+from mil_socp.models.scores import Score
 from mil_socp.streaming.store import FactorStore, new_store_folder, open_store
 from mil_socp.streaming.streams import StreamKappa, store_bags
 from mil_socp.support.checks import check_number, check_weights
@@ -21,7 +22,7 @@ from mil_socp.support.types import Array, Matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ellipsoids:
+class Ellipsoids(Score):
     """The sets {q_i + A_iᵀu : ‖u‖ ≤ 1}, one for each bag. A_iᵀA_i is κ_i² times the covariance.
 
     Make them with `from_bags`, `from_moments`, `from_stream` or `open`.
@@ -137,32 +138,13 @@ class Ellipsoids:
         return cls(*open_store(directory))
 
     @property
-    def n_features(self) -> int:
-        """The dimension d."""
-        return int(self.centres.shape[1])
-
-    def __len__(self) -> int:
-        return int(self.centres.shape[0])
-
-    def __repr__(self) -> str:
-        return f"Ellipsoids({len(self)} bags, {self.n_features} features)"
+    def linear(self) -> Matrix:
+        """The centres: the score is f_i = ‖A_i w‖ + q_i·w + b (Eq. 5)."""
+        return self.centres
 
     def radii(self, w: Any) -> Array:
         """Return ‖A_i w‖, of shape (n_bags,)."""
         return self.factors.norms(self.factors.rows @ check_normal(w, self.n_features))
-
-    def scores(self, w: Any, b: float) -> Array:
-        """Return f_i = ‖A_i w‖ + q_i·w + b (Eq. 5), of shape (n_bags,)."""
-        return self.radii(w) + self.centres @ np.asarray(w, dtype=float) + b
-
-    def witnesses(self, w: Any) -> Matrix:
-        """Return each ellipsoid's farthest point along `w`, of shape (n_bags, n_features).
-
-        Where ‖A_i w‖ = 0 it is the centre.
-        """
-        images = self.factors.rows @ check_normal(w, self.n_features)
-        directions = self.factors.directions(images, self.factors.norms(images))
-        return self.centres + self.factors.combine(directions)
 
     def take(self, which: Any) -> "Ellipsoids":
         """Return the ellipsoids at these positions, or under this mask."""

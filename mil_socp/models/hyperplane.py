@@ -23,6 +23,26 @@ class Hyperplane:
     b: float
 
 
+@dataclass(frozen=True, eq=False)
+class Slope:
+    """A function's value at (w, b), and its derivatives there.
+
+    Attributes
+    ----------
+    value : float
+    w : ndarray of shape (n_features,)
+    b : float
+    """
+
+    value: float
+    w: Array
+    b: float
+
+    def with_ridge(self, lam: float, w: Array) -> "Slope":
+        """Add (λ/2)‖w‖²."""
+        return Slope(self.value + 0.5 * lam * float(w @ w), self.w + lam * w, self.b)
+
+
 def check_normal(w: Any, n_features: int) -> Array:
     """Return `w` as a finite vector with one entry a feature."""
     normal = np.asarray(w, dtype=float)

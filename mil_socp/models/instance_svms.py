@@ -3,22 +3,18 @@
 MI-SVM and mi-SVM are those of Andrews, Tsochantaridis and Hofmann (2002).
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mil_socp.data.bags import as_bags
 from mil_socp.data.segments import argmax_by_segment, owners_of
 from mil_socp.models.hyperplane import check_normal
-from mil_socp.support.checks import (
-    check_both_classes_weigh,
-    check_number,
-    check_signs,
-    check_weights,
-)
+from mil_socp.models.supervised import SupervisedBags
 from mil_socp.support.types import Array, Indices
 
 
@@ -30,7 +26,7 @@ class Labelling:
     labels: Array
 
 
-class InstanceModel(ABC):
+class InstanceModel(SupervisedBags):
     """(λ/2)‖w‖² plus hinges of instances, each weighted as its bag is.
 
     Parameters
@@ -45,19 +41,11 @@ class InstanceModel(ABC):
 
     def __init__(self, bags: Any, y: Any, *, lam: float = 1.0, weights: Any = None) -> None:
         self.bags = as_bags(bags)
-        self.y = check_signs(y, len(self.bags), "bag")
-        self.lam = check_number("lam", lam)
-        self.weights = check_weights(weights, len(self.bags), "bag")
-        check_both_classes_weigh(self.y, self.weights, "bag")
+        super().__init__((len(self.bags), self.bags.n_features), y, lam, weights)
 
     @abstractmethod
     def _labelling(self, scores: Array) -> Labelling:
         """Choose the hinges, given each instance's score."""
-
-    @property
-    def n_features(self) -> int:
-        """The length of w."""
-        return self.bags.n_features
 
     @cached_property
     def owners(self) -> Indices:
@@ -68,26 +56,22 @@ class InstanceModel(ABC):
         """Return every instance, with its bag's label."""
         return Labelling(np.arange(len(self.owners)), self.y[self.owners])
 
-    def labelling(self, w: Any, b: float) -> Labelling:
+    def labelling(self, w: ArrayLike, b: float) -> Labelling:
         """Return the hinges that the model allows, and that cost least at (w, b)."""
         return self._labelling(self._scores(w, b))
 
-    def objective(self, w: Any, b: float) -> float:
-        """Return the objective at (w, b)."""
+    def total_loss(self, w: ArrayLike, b: float) -> float:
+        """Return the objective without its penalty."""
         scores = self._scores(w, b)
         chosen = self._labelling(scores)
-        hinges = np.maximum(1 - chosen.labels * scores[chosen.rows], 0)
-        return float(self.weights[self.owners[chosen.rows]] @ hinges + self.lam / 2 * np.dot(w, w))
+        losses = self.loss.value(self.loss.level - chosen.labels * scores[chosen.rows])
+        return float(self.weights[self.owners[chosen.rows]] @ losses)
 
-    def _scores(self, w: Any, b: float) -> Array:
+    def _scores(self, w: ArrayLike, b: float) -> Array:
         return self.bags.instances @ check_normal(w, self.n_features) + b
 
     def _witnesses(self, scores: Array) -> Indices:
         return argmax_by_segment(scores, self.bags.offsets)[self.y > 0]
-
-    def __repr__(self) -> str:
-        sizes = f"{len(self.y)} bags, {self.n_features} features"
-        return f"{type(self).__name__}({sizes}, lam={self.lam:g})"
 
 
 class InstanceSVM(InstanceModel):

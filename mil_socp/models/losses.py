@@ -94,3 +94,17 @@ def terms_of(loss: Loss, y: Array) -> Terms:
         return Terms(owners, -y, np.full(len(y), loss.level))
     signs = np.repeat([1.0, -1.0], len(y))
     return Terms(np.tile(owners, 2), signs, loss.level - signs * np.tile(y, 2))
+
+
+def best_bias(loss: Loss, terms: Terms, weights: Array, scores: Array) -> float:
+    """Return the b with the least loss for scores + b; of a whole interval, the middle.
+
+    `weights` and `scores` have one entry for each target.
+    """
+    weights, corners = weights[terms.owners], -terms.signs * terms.excess(scores)
+    order = np.argsort(corners)
+    # The slope starts at minus the falling terms' total, and every corner adds its own weight.
+    slopes = np.cumsum(weights[order]) - weights[terms.signs < 0].sum()
+    flat = 1e-12 * weights.sum()
+    ends = np.minimum(np.searchsorted(slopes, [-flat, flat]), len(order) - 1)
+    return float(corners[order[ends]].mean())

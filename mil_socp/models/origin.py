@@ -1,13 +1,14 @@
 """Leave w = 0, which is stationary for eMIL where the classes differ in spread alone."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.losses import best_bias
+from mil_socp.models.protocols import SmoothModel
 from mil_socp.support.types import Array
 
 # A point that gains less than this share over a constant classifier has learnt nothing.
@@ -28,24 +29,14 @@ def leave_origin(model: EMIL, point: Hyperplane, objective: float) -> Hyperplane
     for signed in (direction, -direction):
         scores = model.scores(signed, 0.0)
         for length in 2.0 ** np.arange(-16, 6) / (scores.std() or 1.0):
-            b = best_bias(length * scores, model.y, model.weights)
-            loss = model.weights @ np.maximum(1 - model.y * (length * scores + b), 0)
-            value = loss + 0.5 * model.lam * length**2 * (signed @ signed)
+            b = best_bias(model.loss, model.terms, model.weights, length * scores)
+            value = model.loss_of(length * scores + b) + model.lam / 2 * length**2 * signed @ signed
             if value < objective:
                 point, objective = Hyperplane(length * signed, b), value
     return point
 
 
-def best_bias(scores: Array, y: Array, weights: Array) -> float:
-    """Return the b that minimises Σ ω_i max(0, 1 − y_i (score_i + b))."""
-    # The slope in b starts at minus the positives' weight, and each corner adds its own.
-    corners = y - scores
-    order = np.argsort(corners)
-    turn = np.searchsorted(np.cumsum(weights[order]), weights[y > 0].sum())
-    return float(corners[order[min(turn, len(y) - 1)]])
-
-
-def widest_direction(model: Any, contrast: Callable[[Array], Array]) -> Array | None:
+def widest_direction(model: SmoothModel, contrast: Callable[[Array], Array]) -> Array | None:
     """Return the top eigenvector, in the columns' own units, of a difference of covariances.
 
     `contrast` multiplies by the positive bags' mean covariance less the negative bags'.
