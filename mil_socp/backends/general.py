@@ -5,18 +5,54 @@ import warnings
 from collections.abc import Collection, Mapping
 from functools import cache
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 
 from mil_socp.backends.protocol import Hints, Outcome, SolveStatus
 from mil_socp.backends.settings import Settings
-from mil_socp.backends.vocabulary import VOCABULARIES, Vocabulary
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.encoding import Encoding
 from mil_socp.exceptions import InputError, MissingDependencyError, SolverError
 from mil_socp.support.checks import check_choice
+
+
+class Vocabulary(NamedTuple):
+    """A solver's options for tol, max_iter and time_limit, and the statistics that time it."""
+
+    tol: tuple[str, ...] = ()
+    max_iter: str = ""
+    time_limit: str = ""
+    clock: tuple[str, ...] = ()
+
+    def translate(self, tol: float, max_iter: int | None, seconds: float | None) -> dict[str, Any]:
+        """Return the settings that this solver has a word for."""
+        # Several solvers read zero seconds as no limit.
+        limits = {self.max_iter: max_iter, self.time_limit: 1e-6 if seconds == 0 else seconds}
+        return dict.fromkeys(self.tol, tol) | {k: v for k, v in limits.items() if k and v}
+
+
+_CLOCK = ("setup_time", "solve_time")
+_VOCABULARIES = {
+    "clarabel": Vocabulary(
+        ("tol_gap_abs", "tol_gap_rel", "tol_feas"), "max_iter", "time_limit", ("solve_time",)
+    ),
+    "ecos": Vocabulary(("abstol", "reltol", "feastol"), "max_iters", clock=_CLOCK),
+    "scs": Vocabulary(("eps_abs", "eps_rel"), "max_iters", "time_limit_secs", _CLOCK),
+    "cvxopt": Vocabulary(("abstol", "reltol", "feastol"), "max_iters"),
+    "qoco": Vocabulary(("abstol", "reltol"), "max_iters"),
+    "osqp": Vocabulary(("eps_abs", "eps_rel"), "max_iter", "time_limit"),
+    "gurobi": Vocabulary(("BarQCPConvTol", "BarConvTol"), "BarIterLimit", "TimeLimit"),
+    "highs": Vocabulary(time_limit="time_limit"),
+}
+_PACKAGES = {
+    "copt": "coptpy",
+    "gurobi": "gurobipy",
+    "highs": "highspy",
+    "proxqp": "proxsuite",
+    "scip": "pyscipopt",
+}
 
 
 def known_solvers() -> list[str]:
@@ -62,7 +98,7 @@ class CvxpySolver(Settings):
         if not (self.handles_cones or self.name.upper() in SOLVER_MAP_QP):
             raise InputError(f"{self.name} solves linear programs only. Choose, say, 'clarabel'.")
         if self.name not in installed_solvers():
-            package = self.vocabulary.package or self.name
+            package = _PACKAGES.get(self.name, self.name)
             others = [other for other in installed_solvers() if _has_cones(other.upper())]
             raise MissingDependencyError(
                 f"The solver {self.name} is not installed. Run `pip install {package}`, or choose "
@@ -79,7 +115,7 @@ class CvxpySolver(Settings):
     @property
     def vocabulary(self) -> Vocabulary:
         """The solver's words for the common settings."""
-        return VOCABULARIES.get(self.name, Vocabulary())
+        return _VOCABULARIES.get(self.name, Vocabulary())
 
     def known_options(self) -> Collection[str] | None:
         """Return the solver's own option names, where they can be listed."""
@@ -134,7 +170,7 @@ class CvxpySolver(Settings):
 
     def seconds_inside(self, statistics: Any) -> float:
         """Return the time by the solver's own clock, or zero where its meaning is not known."""
-        return 0.0
+        return float(sum(getattr(statistics, part) for part in self.vocabulary.clock))
 
     def read_status(self, raw: Any) -> tuple[str, SolveStatus | None] | None:
         """Return the solver's own status, and how it stopped (None if it failed).

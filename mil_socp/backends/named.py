@@ -36,10 +36,6 @@ class ECOS(CvxpySolver):
         tolerances = ["abstol", "reltol", "feastol"]
         return [*tolerances, *(f"{t}_inacc" for t in tolerances), "max_iters", "nitref", "verbose"]
 
-    def seconds_inside(self, statistics: Any) -> float:
-        """Return the time by ECOS's clock."""
-        return float(statistics.setup_time + statistics.solve_time)
-
     def read_status(self, raw: Any) -> tuple[str, SolveStatus | None]:
         """Read the exit flag."""
         info = raw["info"]
@@ -96,10 +92,6 @@ class SCS(CvxpySolver):
             "write_data_filename",
         ]
 
-    def seconds_inside(self, statistics: Any) -> float:
-        """Return the time by SCS's clock."""
-        return float(statistics.setup_time + statistics.solve_time)
-
     def read_status(self, raw: Any) -> tuple[str, SolveStatus | None]:
         """Read SCS's own words, since cvxpy calls any point at a limit "optimal_inaccurate"."""
         code, text = raw["info"]["status_val"], raw["info"]["status"]
@@ -135,10 +127,6 @@ class Clarabel(CvxpySolver):
 
         names = dir(clarabel.DefaultSettings())
         return [name for name in names if not name.startswith("_") and name != "default"]
-
-    def seconds_inside(self, statistics: Any) -> float:
-        """Return the time by Clarabel's clock, which includes its set-up."""
-        return float(statistics.solve_time)
 
     def read_status(self, raw: Any) -> tuple[str, SolveStatus | None]:
         """Read Clarabel's status."""

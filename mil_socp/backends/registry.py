@@ -18,7 +18,7 @@ class Auto:
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve with the chosen backend, whose name the report gives."""
-        chosen = _by_name("clarabel") if subproblem.as_hinges() is None else Native()
+        chosen = Native() if Native().can_solve(subproblem) else _by_name("clarabel")
         return chosen.solve(subproblem, hints)
 
 

@@ -5,14 +5,13 @@ import pytest
 
 import mil_socp as ms
 from mil_socp.backends import Native, solve
-from mil_socp.backends.native.hinge import narrow
+from mil_socp.backends.native.hinge import by_columns
 from mil_socp.backends.native.hinge.by_columns import ByColumns
 from mil_socp.backends.native.hinge.choice import choose_system
-from mil_socp.backends.native.hinge.narrow import Narrow
-from mil_socp.backends.native.hinge.starts import start_from
+from mil_socp.backends.native.hinge.interior_point import InteriorPoint
 from tests.support import random_model
 
-compiled = pytest.mark.skipif(not narrow.COMPILED, reason="installed without GCC or Clang")
+compiled = pytest.mark.skipif(not by_columns.COMPILED, reason="installed without GCC or Clang")
 
 
 def step_of(seed=0, step="tight", **shape):
@@ -20,7 +19,7 @@ def step_of(seed=0, step="tight", **shape):
     return ms.emil_socp(model, np.ones(model.n_features), step=step)
 
 
-class OnlyCompiled(Narrow):
+class OnlyCompiled(ByColumns):
     def factor(self, scaling):
         raise AssertionError("The compiled form declined an ordinary iteration.")
 
@@ -31,7 +30,8 @@ class OnlyCompiled(Narrow):
 @pytest.mark.parametrize("n_features", [1, 3, 4, 13])
 def test_it_takes_the_steps_that_numpy_takes(step, sizes, n_features):
     hinges = step_of(n_features, step, sizes=sizes, n_features=n_features).hinges
-    expected = start_from(ByColumns(hinges), None)
+    expected = InteriorPoint(ByColumns(hinges))
+    expected.system.is_compiled = False
     for _ in range(4):
         found = copy(expected)
         found.system = OnlyCompiled(hinges)
@@ -44,14 +44,14 @@ def test_it_takes_the_steps_that_numpy_takes(step, sizes, n_features):
 
 @compiled
 def test_only_narrow_dense_problems_take_it():
-    assert type(choose_system(step_of().hinges)) is Narrow
-    assert type(choose_system(step_of(n_bags=400, n_features=70).hinges)) is ByColumns
+    assert choose_system(step_of().hinges).is_compiled
+    assert not choose_system(step_of(n_bags=400, n_features=70).hinges).is_compiled
 
 
 @compiled
 def test_it_declines_a_point_outside_the_cones_and_refuses_wrong_sizes():
-    system = Narrow(step_of().hinges)
-    pair, determinants = start_from(system, None).pair, np.ones((2, 2 * system.count))
+    system = ByColumns(step_of().hinges)
+    pair, determinants = InteriorPoint(system).pair, np.ones((2, 2 * system.count))
     assert system.whole_step(pair, -determinants, np.zeros(4), 0.0) is None
     with pytest.raises(ValueError, match="sizes disagree"):
         system.whole_step(pair, determinants, np.zeros(5), 0.0)
@@ -61,7 +61,7 @@ def test_it_declines_a_point_outside_the_cones_and_refuses_wrong_sizes():
 def test_an_install_without_it_reaches_the_same_optimum(monkeypatch, seed):
     socp = step_of(seed)
     reports = [Native(tol=1e-10).solve(socp).report]
-    monkeypatch.setattr(narrow, "COMPILED", False)
+    monkeypatch.setattr(by_columns, "COMPILED", False)
     reports.append(Native(tol=1e-10).solve(socp).report)
     expected = solve(socp, "clarabel").report.value
     assert [report.status for report in reports] == ["optimal"] * 2

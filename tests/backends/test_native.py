@@ -9,8 +9,7 @@ from mil_socp.backends.native.hinge.by_columns import ByColumns
 from mil_socp.backends.native.hinge.by_iteration import ByIteration
 from mil_socp.backends.native.hinge.by_rows import ByRows
 from mil_socp.backends.native.hinge.choice import choose_system
-from mil_socp.backends.native.hinge.cones import Cones, Scaling
-from mil_socp.backends.native.hinge.narrow import COMPILED, Narrow
+from mil_socp.backends.native.hinge.cones import Cones, NesterovTodd
 from mil_socp.exceptions import MemoryLimitError
 from tests.support import random_bags, random_model, sparse_bags
 
@@ -21,7 +20,7 @@ def test_the_scaling_maps_the_multiplier_to_the_slack():
     norms = cones.tail_norms(pair)
     pair[:, :3] = norms + rng.uniform(0.1, 1, size=(2, 3))
     determinants = pair[:, :3] ** 2 - norms**2
-    scaling = Scaling(cones, pair, determinants)
+    scaling = NesterovTodd(cones, pair, determinants)
     np.testing.assert_allclose(scaling.apply(scaling.apply(pair[1])), pair[0])
 
     step = rng.normal(size=(2, 7))
@@ -51,17 +50,16 @@ def test_the_form_follows_the_shape():
     def form(bags, y):
         return type(choose_system(ms.robust_svm(ms.EMIL(ms.Ellipsoids.from_bags(bags), y)).hinges))
 
-    assert form(*random_bags(n_features=4)) is (Narrow if COMPILED else ByColumns)
+    assert form(*random_bags(n_features=4)) is ByColumns
     assert form(*random_bags(n_features=400)) is ByRows
     assert form(*sparse_bags(n_bags=600, n_features=66_000)) is ByIteration
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_misleading_guess_cannot_change_the_answer(monkeypatch, seed):
-    monkeypatch.setattr(working_set, "_is_trusted", lambda *_: True)
+def test_a_misleading_guess_cannot_change_the_answer(seed):
     socp = ms.emil_socp(random_model(seed, n_bags=80), np.ones(4), step="tight")
     guess = ms.Hyperplane(3 * np.random.default_rng(seed).normal(size=4), 0.0)
-    report = Native().solve(socp, Hints(near=guess)).report
+    report = Native().solve(socp, Hints(near=guess, previous=solve(socp))).report
     assert report.status == "optimal"
     assert report.value == pytest.approx(solve(socp, "clarabel").report.value, rel=1e-6)
 

@@ -2,17 +2,14 @@
 
 import time
 
-from mil_socp.backends.native.hinge.progress import ENDINGS, Goal
+from mil_socp.backends.native.goal import ENDINGS, Goal
 from mil_socp.backends.native.hinge.working_set import solve_hinges
 from mil_socp.backends.protocol import Hints, Outcome
 from mil_socp.backends.settings import Settings
-from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
 
 _MOST_ITERATIONS = 300
-# A hyperplane's multipliers are estimated as if each hinge's corner were rounded this much.
-_ROUNDING = 0.1
 
 
 class Native(Settings):
@@ -30,6 +27,10 @@ class Native(Settings):
 
     name = "native"
 
+    def can_solve(self, subproblem: Subproblem) -> bool:
+        """Tell whether the subproblem has a form that this backend knows."""
+        return subproblem.as_hinges() is not None
+
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve the subproblem, starting near the last round's solution where there is one."""
         hints = hints or Hints()
@@ -46,7 +47,7 @@ class Native(Settings):
             goal.deadline = began + seconds
         if hints.to_beat is not None:
             goal.to_beat = hints.to_beat
-        point, ending = solve_hinges(hinges, goal, _guess(hinges, hints))
+        point, ending = solve_hinges(hinges, goal, hints)
         return Outcome.certified(
             subproblem,
             subproblem.from_hinge_point(point),
@@ -59,15 +60,3 @@ class Native(Settings):
             solve_seconds=time.perf_counter() - built,
             state=point,
         )
-
-
-def _guess(hinges: Hinges, hints: Hints) -> HingePoint | None:
-    """Join the hinted hyperplane to the last round's multipliers, or to estimates of them."""
-    near = hints.near
-    if getattr(near, "w", None) is None or len(near.w) != hinges.n_features:
-        return None
-    last = hints.previous.state if hints.previous else None
-    sizes = (len(hinges.signs), hinges.factors.offsets[-1])
-    if isinstance(last, HingePoint) and (len(last.a), len(last.u)) == sizes:
-        return HingePoint(near.w, near.b, last.a, last.u)
-    return hinges.smoothed_point(near.w, near.b, _ROUNDING)

@@ -1,16 +1,18 @@
 """The Newton system reduced to (dw, db): one matrix product and a Cholesky of order d + 1."""
 
+import math
 import operator
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
-from mil_socp.backends.native.hinge.cones import Scaling
+from mil_socp.backends.native.cholesky import cholesky
+from mil_socp.backends.native.hinge.cones import NesterovTodd
 from mil_socp.backends.native.hinge.newton_system import (
     Direction,
     NewtonSystem,
-    cholesky,
+    Step,
     gram_of_columns,
     solve_cholesky,
 )
@@ -18,6 +20,15 @@ from mil_socp.builders.hinges import Hinges
 from mil_socp.data.segments import scale_rows
 from mil_socp.support.types import Array, Matrix
 
+try:
+    from mil_socp.backends.native._narrow_step import corrector
+
+    COMPILED = True
+except ImportError:  # Installed where there was neither GCC nor Clang.
+    COMPILED = False
+
+# BLAS draws level with the compiled step at about 150 columns, and sooner with short vectors.
+_NARROW = 64
 # Scaled rows are made this many entries at a time, so that BLAS reads them from the cache.
 _CHUNK = 2**17
 # Weights this large in S⁻¹ magnify the rounding in dw into errors in dz that show in the gap.
@@ -41,8 +52,23 @@ class ByColumns(NewtonSystem):
         self._normal = np.zeros((width + 1, width + 1), order="F")
         self._diagonal = np.arange(width)
         self.heaviest_unrefined = _ILL_CONDITIONED * hinges.weights.mean()
+        self._ends = 2 * self.count + np.concatenate([np.zeros(self.count, int), factors.offsets])
+        self.is_compiled = COMPILED and width <= _NARROW and not sparse.issparse(self.matrix)
 
-    def factor(self, scaling: Scaling) -> None:
+    def whole_step(
+        self, pair: Array, determinants: Array, residual_w: Array, residual_b: float
+    ) -> Step | None:
+        """Return the corrected direction from compiled code, or None where it needs more care."""
+        if not self.is_compiled:
+            return None
+        matrix, signs = (np.ascontiguousarray(a, float) for a in (self.matrix, self.hinges.signs))
+        problem = (matrix, signs, self._ends, self.hinges.lam, self.heaviest_unrefined)
+        residual = np.append(residual_w, residual_b)
+        plane, step = np.empty_like(residual), np.empty_like(pair)
+        longest = corrector(*problem, pair, determinants, residual, plane, step)
+        return None if math.isnan(longest) else Step(plane[:-1], plane[-1], step, longest)
+
+    def factor(self, scaling: NesterovTodd) -> None:
         """Build the normal matrix, and factor it."""
         count, hinges = self.count, self.hinges
         heads, eta_squared = scaling.axis_heads[count:], scaling.eta_squared[count:]
@@ -68,7 +94,7 @@ class ByColumns(NewtonSystem):
         normal[self._diagonal, self._diagonal] += hinges.lam
         normal[-1, :-1] = (self._head_weights * hinges.signs) @ slopes
         normal[-1, -1] = self._head_weights.sum()
-        self._factor = cholesky(normal)
+        self._factor = cholesky(lambda: normal.copy("F"), lower=True)
 
     def solve(self, target: Array, residual_w: Array, residual_b: float) -> Direction:
         """Solve for (dw, db), and recover dz. Near the end, refine the answer once."""

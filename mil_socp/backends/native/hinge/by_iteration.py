@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mil_socp.backends.native.hinge.by_rows import ByRows, RowSystem
-from mil_socp.backends.native.hinge.cones import Scaling
+from mil_socp.backends.native.hinge.cones import NesterovTodd
 from mil_socp.builders.hinges import Hinges
 from mil_socp.support.types import Array
 
@@ -33,7 +33,7 @@ class ByIteration(RowSystem):
         products = self.matrix[self._later].multiply(self.matrix[self._earlier])
         self._own_gram = products.sum(axis=1) / hinges.lam
 
-    def factor(self, scaling: Scaling) -> None:
+    def factor(self, scaling: NesterovTodd) -> None:
         """Factor the blocks, which form a narrow band once the rows are in order of cone."""
         if self._direct:
             return self._direct.factor(scaling)

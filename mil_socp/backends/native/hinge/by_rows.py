@@ -4,11 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
-from mil_socp.backends.native.hinge.cones import Scaling
+from mil_socp.backends.native.cholesky import cholesky
+from mil_socp.backends.native.hinge.cones import NesterovTodd
 from mil_socp.backends.native.hinge.newton_system import (
     Direction,
     NewtonSystem,
-    cholesky,
     gram_of_columns,
     solve_cholesky,
 )
@@ -35,7 +35,7 @@ class RowSystem(NewtonSystem):
             ranges(places + 1 - partners, partners)
         ]
 
-    def split_scaling(self, scaling: Scaling) -> tuple[Array, Array]:
+    def split_scaling(self, scaling: NesterovTodd) -> tuple[Array, Array]:
         """Write S as a diagonal plus, for each cone, one vector times its transpose."""
         eta_squared = scaling.eta_squared[self.count :][self.members]
         diagonal = -eta_squared * scaling.cones.reflection[self.count :]
@@ -65,14 +65,9 @@ class ByRows(RowSystem):
         self._blocks = self._later + len(self.members) * self._earlier
         self._work = np.empty_like(self._gram)
 
-    def factor(self, scaling: Scaling) -> None:
+    def factor(self, scaling: NesterovTodd) -> None:
         """Add S to the Gram matrix, and factor the sum."""
-        diagonal, axes = self.split_scaling(scaling)
-        self._work[...] = self._gram
-        entries = self._work.ravel(order="F")
-        entries[self._blocks] += axes[self._later] * axes[self._earlier]
-        entries[:: len(diagonal) + 1] += diagonal
-        self._factor = cholesky(self._work)
+        self._factor = cholesky(lambda: self._assemble(*self.split_scaling(scaling)), lower=True)
         self._solved_border = solve_cholesky(self._factor, self.border)
         self._pivot = self.border @ self._solved_border
 
@@ -81,3 +76,10 @@ class ByRows(RowSystem):
         z = solve_cholesky(self._factor, right)
         b = float(-(residual_b + self.border @ z) / self._pivot)
         return z + b * self._solved_border, b
+
+    def _assemble(self, diagonal: Array, axes: Array) -> Array:
+        self._work[...] = self._gram
+        entries = self._work.ravel(order="F")
+        entries[self._blocks] += axes[self._later] * axes[self._earlier]
+        entries[:: len(diagonal) + 1] += diagonal
+        return self._work

@@ -5,7 +5,6 @@ from scipy import sparse
 from mil_socp.backends.native.hinge.by_columns import ByColumns
 from mil_socp.backends.native.hinge.by_iteration import ByIteration
 from mil_socp.backends.native.hinge.by_rows import ByRows
-from mil_socp.backends.native.hinge.narrow import Narrow, is_narrow
 from mil_socp.backends.native.hinge.newton_system import NewtonSystem
 from mil_socp.builders.hinges import Hinges
 from mil_socp.data.segments import column_squares
@@ -50,11 +49,9 @@ def choose_system(hinges: Hinges) -> NewtonSystem:
     require_memory(
         size,
         f"The native solver, on {height:,} rows and {width:,} columns,",
-        "Use LBFGS (method='lbfgs'), which needs no such matrix.",
+        "Use LBFGS (`method='lbfgs'`), which needs no such matrix.",
     )
-    if not columns:
-        return ByRows(hinges)
-    return Narrow(hinges) if is_narrow(hinges) else ByColumns(hinges)
+    return ByColumns(hinges) if columns else ByRows(hinges)
 
 
 def _shape(hinges: Hinges) -> tuple[int, int]:

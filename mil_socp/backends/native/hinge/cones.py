@@ -55,7 +55,7 @@ class Cones:
         return 1 / max(float(approach.max()), 1e-12)
 
 
-class Scaling:
+class NesterovTodd:
     """The Nesterov–Todd scaling W of a slack s and a multiplier z: W z = W⁻¹ s.
 
     For each cone W² = η² (2 v vᵀ − J), where J reflects the tail and vᵀJ v = 1.

@@ -5,18 +5,25 @@ Term i has the slack ξ_i ≥ 0, with multiplier ν_i = ω_i − a_i, and the co
 and has feasible multipliers, so each gives a value and a lower bound.
 """
 
+import math
+
 import numpy as np
 
-from mil_socp.backends.native.hinge.cones import Cones, Scaling
+from mil_socp.backends.native.goal import Goal
+from mil_socp.backends.native.hinge.cones import Cones, NesterovTodd
 from mil_socp.backends.native.hinge.newton_system import NewtonSystem, Step
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.support.types import Array
 
 _TO_BOUNDARY = 0.99
+_MOST_RETREAT = 0.3
+# The method gives up after this many iterations that do not narrow the gap.
+_PATIENCE = 12
+_NEAR_THE_END = 1e-5
 
 
 class InteriorPoint:
-    """The iterate, and one step from it. Vectors in the cones are laid out (ξ, heads, tails).
+    """The iterate, and the loop that moves it. Vectors in the cones are laid out (ξ, heads, tails).
 
     Attributes
     ----------
@@ -24,12 +31,11 @@ class InteriorPoint:
         The objective at the iterate, and the dual objective.
     """
 
-    def __init__(self, system: NewtonSystem, start: HingePoint, room: float) -> None:
-        """Begin at `start`, whose multipliers are interior, with ξ higher than needed by `room`."""
-        self.system = system
-        self.hinges: Hinges = system.hinges
+    def __init__(self, system: NewtonSystem, near: HingePoint | None = None) -> None:
+        self.system, self.hinges = system, system.hinges
         self.count = count = system.count
         self.cones = Cones(2 * count, self.hinges.factors.owners + count)
+        start, room = _interior_start(self.hinges, near)
         self.w, self.b = start.w, start.b
         slack = -system.images(start.w, start.b)
         slack[:count] -= self.hinges.levels
@@ -45,27 +51,46 @@ class InteriorPoint:
         duals = self.pair[1, self.count :]
         return HingePoint(self.w, float(self.b), duals[: self.count], duals[self.count :])
 
-    @property
-    def complementarity(self) -> float:
-        """What the gap would be if the multipliers balanced w exactly."""
-        return float(self.pair[0] @ self.pair[1])
+    def run(self, goal: Goal, pause_at: float = 0.0) -> tuple[HingePoint, str]:
+        """Step until `goal` ends it, or the relative gap is below `pause_at`, which gives "paused".
 
-    def step(self) -> None:
-        """Take one predictor–corrector step. Raises `LinAlgError` where rounding prevents it."""
-        if not self._determinants.min() > 0:
-            raise np.linalg.LinAlgError("The iterate has reached the boundary of a cone.")
+        Returns the best primal point together with the best multipliers.
+        """
+        value, bound, least_gap, idle = self.value, self.bound, math.inf, 0
+        primal = dual = self.point
+        while not (ending := goal.ending(value, bound)):
+            if value - bound <= pause_at * abs(value):
+                return self.point, "paused"
+            idle = 0 if value - bound < 0.99 * least_gap else idle + 1
+            least_gap = min(least_gap, value - bound)
+            if idle >= _PATIENCE or not self.step():
+                near_the_end = self.pair[0] @ self.pair[1] <= _NEAR_THE_END * abs(value)
+                ending = "limited by rounding" if near_the_end else "no further progress"
+                break
+            goal.iterations += 1
+            if self.value < value:
+                value, primal = self.value, self.point
+            if self.bound > bound:
+                bound, dual = self.bound, self.point
+        return HingePoint(primal.w, primal.b, dual.a, dual.u), ending
+
+    @np.errstate(divide="raise", invalid="raise", over="raise")
+    def step(self) -> bool:
+        """Scale, factor, predict, correct and move. False means that rounding prevented it."""
         residuals = self._residual_w, self._residual_b
-        corrector = self.system.whole_step(self.pair, self._determinants, *residuals)
-        if corrector is None:
-            scaling = Scaling(self.cones, self.pair, self._determinants)
-            self.system.factor(scaling)
-            predictor = self._direction(-self.pair[0])
-            corrector = self._direction(self._corrected_target(scaling, predictor))
-        length = min(1.0, _TO_BOUNDARY * corrector.longest)
-        self.w = self.w + length * corrector.w
-        self.b = self.b + length * corrector.b
-        self.pair = self.pair + length * corrector.pair
-        self._measure()
+        try:
+            if not (step := self.system.whole_step(self.pair, self._determinants, *residuals)):
+                scaling = NesterovTodd(self.cones, self.pair, self._determinants)
+                self.system.factor(scaling)
+                predictor = self._direction(-self.pair[0])
+                step = self._direction(self._corrected_target(scaling, predictor))
+            length = min(1.0, _TO_BOUNDARY * step.longest)
+            self.w, self.b = self.w + length * step.w, self.b + length * step.b
+            self.pair = self.pair + length * step.pair
+            self._measure()
+        except (np.linalg.LinAlgError, FloatingPointError):
+            return False
+        return True
 
     def _measure(self) -> None:
         hinges, count = self.hinges, self.count
@@ -99,13 +124,31 @@ class InteriorPoint:
         longest = self.cones.longest_step(self.pair, self._determinants, pair)
         return Step(found.w, found.b, pair, longest)
 
-    def _corrected_target(self, scaling: Scaling, predictor: Step) -> Array:
+    def _corrected_target(self, scaling: NesterovTodd, predictor: Step) -> Array:
         """Aim nearer the central path the less the predictor gained, and undo its curvature."""
         cones, (slack, dual) = self.cones, self.pair
         reached = self.pair + min(1.0, predictor.longest) * predictor.pair
-        products = self.complementarity
+        products = slack @ dual
         barrier = (reached[0] @ reached[1] / products) ** 3 * products / cones.count
         scaled, scaled_step = scaling.apply(dual), scaling.apply(predictor.pair[1])
         wanted = cones.product(scaled + scaled_step, scaled_step)
         wanted[: cones.count] += barrier
         return scaling.apply(cones.divide(wanted, scaled, scaling.determinants)) - slack
+
+
+def _interior_start(hinges: Hinges, near: HingePoint | None) -> tuple[HingePoint, float]:
+    """Return a point well inside every cone, and by how much ξ should exceed what it needs.
+
+    A warm start backs away from the boundary by its own gap for each unit of weight, which puts
+    it near the central path at the accuracy that it already has.
+    """
+    positive, total = hinges.signs > 0, hinges.weights.sum()
+    # One share of ω for each sign gives 0 < a < ω and c₀ + e·a = 0.
+    share = (hinges.weights[~positive].sum() - hinges.linear_bias) / total
+    balanced = hinges.weights * np.where(positive, share, 1 - share)
+    if near is None or (value := hinges.value(near.w, near.b)) > 2 * total:
+        tails = np.zeros(hinges.factors.offsets[-1])
+        return HingePoint(np.zeros(hinges.n_features), 0.0, balanced, tails), 1.0
+    a, u = hinges.feasible_duals(near.a, near.u)
+    room = min(max((value - hinges.dual_value(a, u)) / total, 1e-9), _MOST_RETREAT)
+    return HingePoint(near.w, near.b, a + room * (balanced - a), (1 - room) * u), room

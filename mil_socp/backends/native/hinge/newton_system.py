@@ -9,11 +9,10 @@ is all that eliminating the slack ξ_i leaves behind), the system is
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-import numpy as np
 from scipy import sparse
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
-from mil_socp.backends.native.hinge.cones import Scaling
+from mil_socp.backends.native.hinge.cones import NesterovTodd
 from mil_socp.builders.hinges import Hinges
 from mil_socp.data.segments import stack_rows
 from mil_socp.support.types import Array, Matrix
@@ -59,7 +58,7 @@ class NewtonSystem(ABC):
         return None
 
     @abstractmethod
-    def factor(self, scaling: Scaling) -> None:
+    def factor(self, scaling: NesterovTodd) -> None:
         """Prepare for this iteration's S. Raises `LinAlgError` where that breaks down."""
 
     @abstractmethod
@@ -74,22 +73,6 @@ def gram_of_columns(matrix: Matrix) -> Array:
     if matrix.flags.f_contiguous:
         return blas.dsyrk(1.0, matrix, trans=1, lower=1)
     return blas.dsyrk(1.0, matrix.T, lower=1)
-
-
-def cholesky(matrix: Array) -> Array:
-    """Factor a lower triangle, raising its diagonal a little where rounding made it indefinite.
-
-    A slightly wrong direction does no harm: every iteration recomputes its residuals.
-    """
-    factor, failed = lapack.dpotrf(matrix, lower=1, clean=0)
-    for lift in (1e-14, 1e-12, 1e-10, 1e-8):
-        if not failed:
-            break
-        matrix[np.diag_indices_from(matrix)] *= 1 + lift
-        factor, failed = lapack.dpotrf(matrix, lower=1, clean=0)
-    if failed:
-        raise np.linalg.LinAlgError("The Newton system is not positive definite.")
-    return factor
 
 
 def solve_cholesky(factor: Array, vector: Array) -> Array:

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from mil_socp.backends.native.goal import Goal
 from mil_socp.backends.native.hinge.choice import choose_system, iteration_cost, softening
-from mil_socp.backends.native.hinge.progress import Goal, advance
-from mil_socp.backends.native.hinge.starts import start_from
+from mil_socp.backends.native.hinge.interior_point import InteriorPoint
+from mil_socp.backends.protocol import Hints
 from mil_socp.builders.conditioning import Conditioning
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.support.threads import blas_threads_for
-from mil_socp.support.types import Indices, Mask
+from mil_socp.support.types import Mask
 
 # Terms within this distance of their hinge's corner are kept. The margin is 1.
 _NEAR = 0.2
@@ -23,15 +24,18 @@ _GAP_TO_CHOOSE = 0.3
 # Below this many operations an iteration, a second pass would cost more than it saves.
 _WORTH_A_PAUSE = 3e7
 _MOST_PASSES = 4
+# A hyperplane's multipliers are estimated as if each hinge's corner were rounded this much.
+_ROUNDING = 0.1
 
 
-def solve_hinges(hinges: Hinges, goal: Goal, near: HingePoint | None) -> tuple[HingePoint, str]:
+def solve_hinges(hinges: Hinges, goal: Goal, hints: Hints) -> tuple[HingePoint, str]:
     """Return a solution of the whole problem, and how the last pass ended."""
+    near, trusted = _guess(hinges, hints)
     weighted = hinges.weights > 0
     # With a linear part in b, leaving terms out could make the problem unbounded.
     if hinges.linear_bias:
         return _solve_on(hinges, weighted, goal, near)
-    if near is None or not _is_trusted(hinges, near):
+    if near is None or not trusted:
         near, ending = _solve_on(hinges, weighted, goal, near, may_pause=True)
         if ending != "paused":
             return near, ending
@@ -44,15 +48,21 @@ def solve_hinges(hinges: Hinges, goal: Goal, near: HingePoint | None) -> tuple[H
         violations = np.where(weighted, hinges.violations(near.w, near.b), -np.inf)
         if violations[~working].max(initial=0) <= 0:
             return near, ending
-        certificate = hinges.certify(near)
-        if whole_ending := goal.ending(certificate.value, certificate.bound):
+        value, bound = hinges.value(near.w, near.b), hinges.dual_value(near.a, near.u)
+        if whole_ending := goal.ending(value, bound):
             return near, whole_ending
     return _solve_on(hinges, weighted, goal, near)
 
 
-def _is_trusted(hinges: Hinges, near: HingePoint) -> bool:
-    certificate = hinges.certify(near)
-    return certificate.value - certificate.bound <= _GAP_TO_CHOOSE * abs(certificate.value)
+def _guess(hinges: Hinges, hints: Hints) -> tuple[HingePoint | None, bool]:
+    """Join the hinted hyperplane to the last round's multipliers (True), or to estimates."""
+    near, last = hints.near, hints.previous.state if hints.previous else None
+    if getattr(near, "w", None) is None or len(near.w) != hinges.n_features:
+        return None, False
+    sizes = (len(hinges.signs), hinges.factors.offsets[-1])
+    if isinstance(last, HingePoint) and (len(last.a), len(last.u)) == sizes:
+        return HingePoint(near.w, near.b, last.a, last.u), True
+    return hinges.smoothed_point(near.w, near.b, _ROUNDING), False
 
 
 def _solve_on(
@@ -71,11 +81,7 @@ def _solve_on(
     cost = iteration_cost(part)
     pause_at = _GAP_TO_CHOOSE if may_pause and cost > _WORTH_A_PAUSE else 0.0
     with blas_threads_for(cost):
-        point, ending = advance(start_from(choose_system(part), near), goal, pause_at)
-    return _with_all_terms(hinges, conditioning.restore(point), terms, rows), ending
-
-
-def _with_all_terms(hinges: Hinges, point: HingePoint, terms: Indices, rows: Indices) -> HingePoint:
+        point, ending = InteriorPoint(choose_system(part), near).run(goal, pause_at)
     a, u = np.zeros(len(hinges.signs)), np.zeros(hinges.factors.offsets[-1])
     a[terms], u[rows] = point.a, point.u
-    return HingePoint(point.w, point.b, a, u)
+    return conditioning.restore(replace(point, a=a, u=u)), ending
