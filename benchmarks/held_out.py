@@ -23,7 +23,7 @@ from benchmarks.common import describe_machine, print_table
 from benchmarks.resume import Ledger
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares, means_by_segment
-from mil_socp.tuning.representation import Candidate
+from mil_socp.tuning.representation import Plan
 
 SETS = ("mutagenesis1", "news_rec_sport_hockey", "web1", "component")
 FOLDS, SEED = 5, SEEDS[0]
@@ -45,7 +45,7 @@ def baseline_aucs(name: str, index: int, method: str, kernel: str) -> list[float
     """Return one AUC a λ, on features of total variance one; dense columns are standardised."""
     fold = fold_of(name, SEED, index, FOLDS)
     scaling = "used" if sparse.issparse(fold.train.instances) else "standard"
-    representation, train = Candidate(scaling, kernel).fit(fold.train, max_basis=MAX_BASIS)
+    representation, train = Plan(scaling, kernel).fit(fold.train, max_basis=MAX_BASIS)
     test = Bags(representation.features(fold.test.instances), fold.test.offsets)
     mapped = Fold(train, fold.y_train, test, fold.y_test)
     return [auc(BASELINES[method](lam=lam), mapped) for lam in LAMS]

@@ -1,63 +1,35 @@
 """eMIL's usual rivals as scikit-learn classifiers. Each scores a bag by its highest instance."""
 
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from mil_socp.builders.instance_svms import copied_label_svm
 from mil_socp.data.bags import Bags
-from mil_socp.data.targets import Targets
-from mil_socp.estimators.hyperplane_classifier import HyperplaneClassifier
-from mil_socp.loops.cccp import CCCP
+from mil_socp.estimators.base import Classifier
+from mil_socp.estimators.hyperplane import HyperplaneEstimator, MappedTraining
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.one_solve import OneSolve
+from mil_socp.loops.registry import make_loop
 from mil_socp.models.instance_svms import MISVM, InstanceModel, InstanceSVM, miSVM
 from mil_socp.support.types import Array
 
 
-class _Baseline(HyperplaneClassifier):
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Baseline(Classifier, HyperplaneEstimator[InstanceModel]):
     _model: ClassVar[type[InstanceModel]]
 
-    def __init__(
-        self,
-        *,
-        lam: float = 1.0,
-        kernel: Any = "linear",
-        gamma: float | None = None,
-        degree: int = 3,
-        coef0: float = 1.0,
-        max_basis: int | None = 1000,
-        solver: Any = "auto",
-        tol: float = 1e-4,
-        max_iter: int = 200,
-        time_limit: float | None = None,
-        verbose: bool = False,
-        class_weight: Any = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.lam = lam
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.max_basis = max_basis
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.time_limit = time_limit
-        self.verbose = verbose
-        self.class_weight = class_weight
-        self.warm_start = warm_start
+    tol: float = 1e-4
+    max_iter: int = 200
+    verbose: bool = False
 
     def _loop(self) -> Loop:
-        return CCCP(**self._loop_settings())
+        return make_loop("cccp", "bags", **self._loop_settings())
 
-    def _loop_settings(self) -> dict[str, Any]:
-        names = ("solver", "tol", "max_iter", "time_limit")
-        return {"progress": bool(self.verbose), **{name: getattr(self, name) for name in names}}
-
-    def _models(self, bags: Bags, targets: Targets) -> list[InstanceModel]:
-        return [self._model(bags, y, lam=self.lam, weights=targets.weights) for y in targets.signs]
+    def _models(self, training: MappedTraining) -> list[InstanceModel]:
+        signs, weights = training.targets.signs, training.targets.weights
+        return [self._model(training.bags, y, lam=self.lam, weights=weights) for y in signs]
 
     def _score_mapped_bags(self, bags: Bags) -> Array:
         return np.maximum.reduceat(self._score_mapped_instances(bags), bags.offsets[:-1])
@@ -110,4 +82,5 @@ class InstanceSVMClassifier(_Baseline):
     _model = InstanceSVM
 
     def _loop(self) -> Loop:
-        return OneSolve(build=copied_label_svm, **self._loop_settings())
+        settings = {"solver": self.solver, "time_limit": self.time_limit}
+        return OneSolve(build=copied_label_svm, progress=bool(self.verbose), **settings)

@@ -1,12 +1,15 @@
 """Composite kernel learning as a scikit-learn classifier."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from mil_socp.estimators.kernel_classifier import KernelClassifier
+from mil_socp.estimators.base import Classifier
+from mil_socp.estimators.kernel_estimator import KernelEstimator
 
 
-class CKLClassifier(KernelClassifier):
+@dataclass(kw_only=True, repr=False, eq=False)
+class CKLClassifier(Classifier, KernelEstimator):
     """Composite kernel learning: an SVM that learns which groups of kernels matter.
 
     It minimises J = ½ Ω² + C Σ ω_i max(0, 1 − y_i (Σ f_m(x_i) + b)), where Ω is the mixed norm
@@ -55,8 +58,8 @@ class CKLClassifier(KernelClassifier):
         dictionary that does not fit in memory is refused.
     class_weight : dict or "balanced", optional
     warm_start : bool
-        Start from the last fit, where it has as many samples, kernels and classes. Where J is
-        not convex, the data, p and q must be the same too, and C no larger.
+        Start from the last fit, where it has the same classes and as many samples and kernels.
+        Where J is not convex, the data, p and q must be the same too, and C no larger.
     verbose : bool
         Show the rounds.
 
@@ -87,50 +90,8 @@ class CKLClassifier(KernelClassifier):
         Each kernel's multiplier, and its bandwidth (NaN where it has none).
     """
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        p: float | Sequence[float] = 0.5,
-        q: float = 0.5,
-        kernels: Any = None,
-        views: Any = None,
-        feature_groups: Any = None,
-        names: Any = None,
-        kernel_scaling: str | None = "variance",
-        gamma: float | None = None,
-        degree: int = 3,
-        coef0: float = 1.0,
-        method: Any = "auto",
-        solver: Any = "auto",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        memory_gb: float | None = None,
-        class_weight: Any = None,
-        warm_start: bool = False,
-        verbose: bool = False,
-    ) -> None:
-        self.C = C
-        self.p = p
-        self.q = q
-        self.kernels = kernels
-        self.views = views
-        self.feature_groups = feature_groups
-        self.names = names
-        self.kernel_scaling = kernel_scaling
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.method = method
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.time_limit = time_limit
-        self.memory_gb = memory_gb
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-        self.verbose = verbose
+    p: float | Sequence[float] = 0.5
+    q: float = 0.5
 
     def _exponents(self) -> dict[str, Any]:
         return {"p": self.p, "q": self.q}

@@ -25,15 +25,12 @@ class BlockFeatures:
     instances : ndarray or csr_array of shape (n_instances, n_features)
     blocks : ndarray of shape (n_features,)
         The kernel of each column.
-    sources : ndarray of int
-        The input column behind each column of the linear kernels.
     maps : dict
         The fitted `KernelMap` of each other kernel, by its position.
     """
 
     instances: Matrix
     blocks: Indices
-    sources: Indices
     maps: dict[int, KernelMap]
 
 
@@ -56,7 +53,7 @@ def block_features(bags: Bags, kernels: list[Kernel], max_basis: int | None) -> 
         size = 8.0 * sum(part.size for part in parts)
         require_memory(3 * size, what, "Lower max_basis, or use fewer kernels.")
     blocks = np.repeat(list(widths), list(widths.values()))
-    return BlockFeatures(_side_by_side(parts), blocks, sources, maps)
+    return BlockFeatures(_side_by_side(parts), blocks, maps)
 
 
 def instance_view(kernel: Kernel, instances: Matrix) -> Matrix:

@@ -1,21 +1,39 @@
 """eMIL as a scikit-learn classifier."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mil_socp.data.bags import Bags
-from mil_socp.data.targets import Targets
-from mil_socp.estimators.hyperplane_classifier import HyperplaneClassifier
+from mil_socp.estimators.base import Classifier
+from mil_socp.estimators.hyperplane import HyperplaneEstimator, MappedTraining
+from mil_socp.estimators.minimiser import LocalSearchSettings
 from mil_socp.exceptions import InputError
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import make_loop
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
+from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array
 
 
-class EMILClassifier(HyperplaneClassifier):
+@dataclass(kw_only=True, repr=False, eq=False)
+class EllipsoidEstimator(HyperplaneEstimator[EMIL]):
+    """An estimator whose models are `EMIL`, all on the same ellipsoids."""
+
+    kappa: Any = 1.0
+
+    def _summarise(self, bags: Bags) -> Ellipsoids:
+        return Ellipsoids.from_bags(bags, kappa=check_estimator_kappa(self.kappa))
+
+    def _models(self, training: MappedTraining) -> list[EMIL]:
+        signs, weights = training.targets.signs, training.targets.weights
+        return [EMIL(training.bags, y, lam=self.lam, weights=weights) for y in signs]
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class EMILClassifier(LocalSearchSettings, Classifier, EllipsoidEstimator):
     """Ellipsoidal multiple-instance learning: a bag is positive if its ellipsoid reaches across.
 
     It minimises Σ ω_i max(0, 1 − y_i f_i) + (λ/2)‖w‖², with f_i = ‖A_i w‖ + q_i·w + b. More than
@@ -74,73 +92,20 @@ class EMILClassifier(HyperplaneClassifier):
         The bandwidth in use, where the kernel has one.
     """
 
-    def __init__(
-        self,
-        *,
-        lam: float = 1.0,
-        kappa: Any = 1.0,
-        kernel: Any = "linear",
-        gamma: float | None = None,
-        degree: int = 3,
-        coef0: float = 1.0,
-        max_basis: int | None = 1000,
-        method: Any = "cccp",
-        solver: Any = "auto",
-        step: str = "tight",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        restarts: int = 0,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-        class_weight: Any = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.lam = lam
-        self.kappa = kappa
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.max_basis = max_basis
-        self.method = method
-        self.solver = solver
-        self.step = step
-        self.tol = tol
-        self.max_iter = max_iter
-        self.time_limit = time_limit
-        self.restarts = restarts
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-
     def _loop(self) -> Loop:
-        settings = self.get_params(deep=False)
-        return make_loop(self.method, "bags", progress=bool(self.verbose), **settings)
-
-    def _models(self, bags: Bags, targets: Targets) -> list[EMIL]:
-        return emil_models(bags, targets, self.lam, self.kappa)
+        return make_loop(self.method, "bags", **self._loop_settings())
 
     def _score_mapped_bags(self, bags: Bags) -> Array:
-        ellipsoids = ellipsoids_of(bags, self.kappa)
+        ellipsoids = self._summarise(bags)
         planes = zip(self.coef_, self.intercept_, strict=True)
         return np.column_stack([ellipsoids.scores(w, b) for w, b in planes])
 
 
-def emil_models(bags: Bags, targets: Targets, lam: float, kappa: Any) -> list[EMIL]:
-    """Return one model for each binary problem, all on the same ellipsoids."""
-    ellipsoids = ellipsoids_of(bags, kappa)
-    return [EMIL(ellipsoids, signs, lam=lam, weights=targets.weights) for signs in targets.signs]
-
-
-def ellipsoids_of(bags: Bags, kappa: Any) -> Ellipsoids:
-    """Make the ellipsoids for an estimator, whose κ must apply to bags that it has not seen."""
+def check_estimator_kappa(kappa: Any) -> Any:
+    """Return `kappa` if it applies to new bags: a number, or a function of the bag."""
     if not callable(kappa) and np.ndim(kappa) > 0:
         raise InputError(
             "An estimator's kappa is a number or a function of the bag, so that it applies to new "
             "bags. Ellipsoids.from_bags takes one a bag."
         )
-    return Ellipsoids.from_bags(bags, kappa=kappa)
+    return kappa if callable(kappa) else check_number("kappa", kappa, allow_zero=True)

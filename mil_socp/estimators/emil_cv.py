@@ -8,15 +8,15 @@ import numpy as np
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.series import looks_like_series
-from mil_socp.estimators.bag_classifier import BagClassifier
+from mil_socp.estimators.bag_predictor import BagPredictor
+from mil_socp.estimators.base import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.named import takes_series
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.jobs import check_seed
-from mil_socp.support.refit import all_or_nothing
 from mil_socp.support.types import Array
-from mil_socp.tuning import recipe
-from mil_socp.tuning.batch import Pooling
+from mil_socp.tuning import defaults
+from mil_socp.tuning.batch import BagMoments
 from mil_socp.tuning.folds import make_judge, make_splits
 from mil_socp.tuning.results import tabulate
 from mil_socp.tuning.search import Search
@@ -42,7 +42,8 @@ class TunedModel:
     intercept: Array
 
 
-class EMILClassifierCV(BagClassifier):
+@dataclass(kw_only=True, repr=False, eq=False)
+class EMILClassifierCV(Classifier, BagPredictor):
     """eMIL with its representation, λ and κ chosen by cross-validation.
 
     Each representation, which is a scaling of the columns and a kernel, is computed once. In it,
@@ -91,58 +92,30 @@ class EMILClassifierCV(BagClassifier):
         Those that `models_` use, by name.
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: Any = "auto",
-        lams: Any = None,
-        kappas: Any = recipe.KAPPAS,
-        n_best: int = 10,
-        cv: Any = 5,
-        scoring: Any = None,
-        max_basis: int | None = 500,
-        class_weight: Any = None,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.kernel = kernel
-        self.lams = lams
-        self.kappas = kappas
-        self.n_best = n_best
-        self.cv = cv
-        self.scoring = scoring
-        self.max_basis = max_basis
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    kernel: Any = "auto"
+    lams: Any = None
+    kappas: Any = defaults.KAPPAS
+    n_best: int = 10
+    cv: Any = 5
+    scoring: Any = None
+    max_basis: int | None = 500
+    random_state: Any = 0
+    n_jobs: int | None = None
+    verbose: bool = False
 
-    @all_or_nothing
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search, and keep the best settings' models.
-
-        Parameters
-        ----------
-        X : list of (n_i, d) arrays, sparse matrices or DataFrames, a 3-D array, or bags of series
-            A plain 2-D table is read as bags of one instance.
-        y : array-like of shape (n_bags,)
-        sample_weight : array-like of shape (n_bags,), optional
-        groups : array-like of shape (n_bags,), optional
-            Bags with the same label stay in the same fold.
-        """
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self) -> None:
         n_best, kappas = check_count("n_best", self.n_best), _grid("kappas", self.kappas, True)
         if self.max_basis is not None:
             check_count("max_basis", self.max_basis)
         seed = int(check_seed(self.random_state).integers(2**31))
-        kernels = recipe.listed_kernels(self.kernel)
+        kernels = defaults.listed_kernels(self.kernel)
         X = list(X) if isinstance(X, Iterator) else X
         guess = set(map(str, kernels)) == {"auto"} and looks_like_series(X)
         self.fitted_on_series_ = guess or any(map(takes_series, kernels))
         bags = self._training_bags(X)
-        targets = self._targets(bags, y, sample_weight)
+        targets = self._targets(y, len(bags), "bag", sample_weight)
         judge, total = make_judge(self.scoring, targets), targets.weights.sum()
-        lams = total * np.array(recipe.RIDGES) if self.lams is None else _grid("lams", self.lams)
+        lams = total * np.array(defaults.RIDGES) if self.lams is None else _grid("lams", self.lams)
         search = Search(
             targets=targets,
             splits=make_splits(self.cv, targets, groups, seed),
@@ -152,12 +125,10 @@ class EMILClassifierCV(BagClassifier):
             n_jobs=self.n_jobs,
             progress=bool(self.verbose),
         )
-        found = search.run(bags, recipe.candidates_for(bags, kernels))
+        found = search.run(bags, defaults.plans_for(bags, kernels))
         self.cv_results_ = tabulate(search, found, lams, judge)
         self._keep_best(found, n_best, (len(found), len(lams), len(kappas)))
         self.n_splits_ = len(search.splits)
-        self.classes_ = targets.classes
-        return self
 
     def _keep_best(self, found: Mapping[str, Any], count: int, grid: tuple[int, ...]) -> None:
         results = self.cv_results_
@@ -180,7 +151,7 @@ class EMILClassifierCV(BagClassifier):
         return getattr(self, "fitted_on_series_", False)
 
     def _score_bags(self, bags: Bags) -> Array:
-        return self._average(bags, Pooling(bags))
+        return self._average(bags, BagMoments(bags))
 
     def _score_instances(self, bags: Bags) -> Array:
         return self._average(bags, lambda scores, kappa: scores)

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from mil_socp.estimators.emil import EMILClassifier
+from mil_socp.estimators.emil import EMILClassifier, check_estimator_kappa
 from mil_socp.exceptions import InputError
 from mil_socp.loops.result import Result
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import as_hyperplane
-from mil_socp.support.checks import check_number
 
 
 def as_classifier(
@@ -46,11 +45,6 @@ def as_classifier(
     return fill_classifier(classifier, [result], classes, model.n_features, feature_names)
 
 
-def check_estimator_kappa(kappa: Any) -> Any:
-    """Return `kappa` if it applies to new bags: a number, or a function of the bag."""
-    return kappa if callable(kappa) else check_number("kappa", kappa, allow_zero=True)
-
-
 def fill_classifier(
     classifier: EMILClassifier,
     results: Sequence[Result],
@@ -63,19 +57,12 @@ def fill_classifier(
         raise InputError("result must be the Result that a loop's run gave.")
     if feature_names is not None and len(feature_names) != n_features:
         raise InputError(f"There are {len(feature_names)} feature_names for {n_features} features.")
-    planes = [as_hyperplane(result, n_features) for result in results]
-    classifier.__dict__.update(
-        fitted_on_table_=False,
-        n_features_in_=n_features,
-        kernel_map_=None,
-        gamma_=None,
-        result_=list(results),
-        coef_=np.array([plane.w for plane in planes]),
-        intercept_=np.array([plane.b for plane in planes]),
-        objective_=np.array([result.objective for result in results]),
-        n_iter_=max(1, *(result.rounds for result in results)),
-        classes_=np.array(classes),
-    )
+    for result in results:
+        as_hyperplane(result, n_features)
+    classifier.fitted_on_table_, classifier.n_features_in_ = False, n_features
+    classifier.classes_ = np.array(classes)
+    classifier._keep_results(list(results))
+    classifier._keep_planes(None)
     if feature_names is not None:
         classifier.feature_names_in_ = np.array(feature_names, dtype=object)
     return classifier

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mil_socp.estimators.kernel_classifier import KernelClassifier
+from mil_socp.estimators.kernel_estimator import KernelEstimator
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array
@@ -58,7 +58,7 @@ class RegularisationPath:
 
 
 def regularisation_path(
-    estimator: KernelClassifier, X: Any, y: Any, Cs: Iterable[float], *, sample_weight: Any = None
+    estimator: KernelEstimator, X: Any, y: Any, Cs: Iterable[float], *, sample_weight: Any = None
 ) -> RegularisationPath:
     """Fit at each C, building the kernels once and starting each fit from the one before.
 
@@ -77,16 +77,17 @@ def regularisation_path(
     -------
     RegularisationPath
     """
-    if not isinstance(estimator, KernelClassifier):
+    if not isinstance(estimator, KernelEstimator):
         raise InputError(f"A path needs an MKLClassifier or a CKLClassifier, not {estimator!r}.")
     values = np.array([check_number("Each C", C) for C in Cs] if np.iterable(Cs) else [])
     if not values.size:
         raise InputError(f"Cs must list at least one value of C, not {Cs!r}.")
     template = clone(estimator)
-    loop, training = template._loop(), template._prepare(X, y, sample_weight)
+    template._loop()
+    training = template._prepare(X, y, sample_weight)
     fits: list[Any] = [None] * len(values)
     earlier = None
     for at in np.argsort(-values):
         fit = copy(template).set_params(C=float(values[at]))
-        fits[at] = earlier = fit._learn(training, loop, earlier)
+        fits[at] = earlier = fit._learn(training, earlier)
     return RegularisationPath(values, fits)

@@ -1,29 +1,52 @@
-"""Kernel weights and group relevance by name, for every estimator that learns them."""
+"""What MKL, CKL and composite eMIL share: kernels in a hierarchy, and their weights by name."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from mil_socp.estimators.minimiser import Minimiser, ModelT, TrainingT
+from mil_socp.kernels.design import Design, design_kernels, is_word, name_columns, with_functions
+from mil_socp.kernels.kernel import Kernel
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.support.types import Array
+from mil_socp.support.types import Array, Matrix
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class NamedWeights:
-    """A mixin for an estimator whose `fit` sets the attributes below."""
+@dataclass(kw_only=True, repr=False, eq=False)
+class WeightLearner(Minimiser[TrainingT, ModelT]):
+    """An estimator that learns a weight for each of its kernels, under a mixed norm."""
 
-    classes_: NDArray[Any]
-    sigma_: Array
-    leaf_norms_: Array
-    hierarchy_: Hierarchy
-    kernel_names_: list[Any]
+    kernels: Any = None
+    views: Any = None
+    feature_groups: Any = None
+    names: Any = None
+    kernel_scaling: str | None = "variance"
+    gamma: float | None = None
+    degree: int = 3
+    coef0: float = 1.0
+
+    @abstractmethod
+    def _earlier_objectives(self, earlier: Self, training: TrainingT) -> list[float] | None:
+        """Evaluate `earlier`'s solutions on these data, at its own λ or C.
+
+        Return None if it regularised more than this fit will.
+        """
+
+    @property
+    def coef_(self) -> Array:
+        """The weights on the input columns, where every kernel is linear."""
+        check_is_fitted(self)
+        if self.kernels_ is None or not all(kernel.is_linear for kernel in self.kernels_):
+            raise AttributeError("coef_ exists only where every kernel is linear.")
+        return self.linear_coef_
 
     def kernel_weights(self) -> pd.DataFrame:
         """Return `sigma_` by name: a column for each kernel, a row for each positive class."""
@@ -41,3 +64,45 @@ class NamedWeights:
 
         positives = pd.Index(self.classes_[-len(values) :], name="class")
         return pd.DataFrame(values, index=positives, columns=pd.Index(names))
+
+    def _by_channel(self) -> bool:
+        return is_word(self.feature_groups, "channels") or is_word(self.views, "channels")
+
+    def _design(self, given: Sequence[Any], shape: tuple[int, ...]) -> Design:
+        """Work out the kernels and groups, for rows of this shape whose columns are `given`."""
+        columns, channels = name_columns(self.names, given, shape)
+        return design_kernels(self.kernels, self.views, self.feature_groups, columns, channels)
+
+    def _with_functions(self, kernels: list[Kernel], rows: Matrix) -> list[Kernel]:
+        return with_functions(kernels, rows, gamma=self.gamma, degree=self.degree, coef0=self.coef0)
+
+    def _solutions_of(
+        self, earlier: Self, training: TrainingT, hierarchy: Hierarchy
+    ) -> list[Any] | None:
+        """Offer an earlier fit's solutions, which are of the right shape, as starts."""
+        if not hierarchy.is_convex:
+            # A dropped group stays dropped, which is wrong for a fit that should keep more.
+            old = earlier.hierarchy_
+            alike = (old.exponents, old.n_leaves) == (hierarchy.exponents, hierarchy.n_leaves)
+            now = self._earlier_objectives(earlier, training) if alike else None
+            if now is None or not np.allclose(now, earlier.objective_, rtol=1e-6, atol=0):
+                return None
+        return [result.solution for result in earlier.result_]
+
+    def _keep_weights(self, hierarchy: Hierarchy, norms: list[Array], scales: Array) -> None:
+        """Keep σ and each problem's leaf norms, with the names that they go by."""
+        self.hierarchy_, self.group_names_ = hierarchy, hierarchy.group_names
+        self.kernel_scales_, self.leaf_norms_ = scales, np.array(norms)
+        self.sigma_ = np.array([result.solution.sigma for result in self.result_])
+        self.group_relevance_ = np.array([hierarchy.relevance(leaves) for leaves in norms])
+
+    def _keep_kernels(self, kernels: list[Kernel], slopes: Array, width: int) -> None:
+        """Keep the kernels, and add up the linear ones' leading `slopes` by input column."""
+        self.kernels_: list[Kernel] | None = kernels
+        self.kernel_names_ = [kernel.name for kernel in kernels]
+        self.gamma_ = np.array([getattr(kernel.function, "gamma", np.nan) for kernel in kernels])
+        positions = np.arange(width)[None]
+        read = [kernel.view(positions).ravel() for kernel in kernels if kernel.is_linear]
+        sources = np.concatenate([positions[0, :0], *read])
+        self.linear_coef_ = np.zeros((len(slopes), width))
+        np.add.at(self.linear_coef_.T, sources, slopes.T[: len(sources)])

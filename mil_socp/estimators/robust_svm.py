@@ -1,20 +1,19 @@
 """The robust SVM as a scikit-learn classifier."""
 
-from typing import Any
+from dataclasses import dataclass
 
 from mil_socp.builders.emil import robust_svm
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import means_by_segment
-from mil_socp.data.targets import Targets
-from mil_socp.estimators.emil import emil_models
-from mil_socp.estimators.hyperplane_classifier import HyperplaneClassifier
+from mil_socp.estimators.base import Classifier
+from mil_socp.estimators.emil import EllipsoidEstimator
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.one_solve import OneSolve
-from mil_socp.models.emil import EMIL
 from mil_socp.support.types import Array
 
 
-class RobustSVMClassifier(HyperplaneClassifier):
+@dataclass(kw_only=True, repr=False, eq=False)
+class RobustSVMClassifier(Classifier, EllipsoidEstimator):
     """The SVM that keeps every whole ellipsoid on its own side of the margin (Eq. 17).
 
     It minimises Σ ω_i max(0, 1 − y_i (q_i·w + b) + ‖A_i w‖) + (λ/2)‖w‖², which is convex, and
@@ -41,38 +40,8 @@ class RobustSVMClassifier(HyperplaneClassifier):
         As for `EMILClassifier`.
     """
 
-    def __init__(
-        self,
-        *,
-        lam: float = 1.0,
-        kappa: Any = 1.0,
-        kernel: Any = "linear",
-        gamma: float | None = None,
-        degree: int = 3,
-        coef0: float = 1.0,
-        max_basis: int | None = 1000,
-        solver: Any = "auto",
-        time_limit: float | None = None,
-        class_weight: Any = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.lam = lam
-        self.kappa = kappa
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.max_basis = max_basis
-        self.solver = solver
-        self.time_limit = time_limit
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-
     def _loop(self) -> Loop:
         return OneSolve(build=robust_svm, solver=self.solver, time_limit=self.time_limit)
-
-    def _models(self, bags: Bags, targets: Targets) -> list[EMIL]:
-        return emil_models(bags, targets, self.lam, self.kappa)
 
     def _score_mapped_bags(self, bags: Bags) -> Array:
         return means_by_segment(self._score_mapped_instances(bags), bags.offsets)

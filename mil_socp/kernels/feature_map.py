@@ -1,5 +1,6 @@
 """The kernel PCA map (§4.1), which makes a kernel model of any linear one."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +26,18 @@ _STRIP_ENTRIES = 2**21
 _GRAM_COPIES = 5
 
 
-class KernelMap(TransformerMixin, BagEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+@dataclass(kw_only=True, repr=False, eq=False)
+class MapSettings:
+    """The settings of an estimator that maps instances through kernels."""
+
+    gamma: float | None = None
+    degree: int = 3
+    coef0: float = 1.0
+    max_basis: int | None = 1000
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Map each instance x to k(x, basis) V Λ^(−1/2), where VΛVᵀ is the basis's Gram matrix.
 
     Inner products of mapped instances equal the kernel wherever one of the two is in the basis.
@@ -57,22 +69,8 @@ class KernelMap(TransformerMixin, BagEstimator, auto_wrap_output_keys=None):  # 
         V Λ^(−1/2), largest eigenvalue first, without those that are lost in rounding.
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: Any = "rbf",
-        gamma: float | None = None,
-        degree: int = 3,
-        coef0: float = 1.0,
-        max_basis: int | None = 1000,
-        random_state: Any = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.max_basis = max_basis
-        self.random_state = random_state
+    kernel: Any = "rbf"
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the basis and the bandwidth from the bags `X`. Labels play no part."""

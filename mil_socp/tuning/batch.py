@@ -13,7 +13,7 @@ from mil_socp.support.types import Array
 PRECISION: Any = np.float32
 
 
-class Pooling:
+class BagMoments:
     """Eq. 5 from instance scores: a bag's score is their mean plus κ standard deviations."""
 
     def __init__(self, bags: Bags) -> None:
@@ -61,7 +61,7 @@ class EMILBatch:
         self.variances = np.maximum(column_squares(rows) / count - self.means**2, 0)
         self._rows = rows.astype(PRECISION, copy=False)
         self._columns = self._rows.T.tocsr() if sparse.issparse(rows) else self._rows.T
-        self._pooling = Pooling(bags)
+        self._moments = BagMoments(bags)
         self._y = y[:, None].astype(PRECISION)
         self._weights = (weights / weights.sum(axis=0)).astype(PRECISION)
         self._delta = delta
@@ -72,19 +72,19 @@ class EMILBatch:
 
     def scores(self, points: Array, kappas: Array) -> Array:
         """Return f_i of shape (n_bags, k), for the bags that have no weight too."""
-        return self._pooling(self._rows @ points[:-1], kappas) + self.intercepts(points)
+        return self._moments(self._rows @ points[:-1], kappas) + self.intercepts(points)
 
     def smoothed(self, points: Array, kappas: Array, ridge: float) -> tuple[Array, Array]:
         """Return the k values and their gradients. `ridge` is λ over the total weight."""
-        w, pooling = points[:-1], self._pooling
-        means, radii, slopes = pooling.moments(self._rows @ w)
+        w, bags = points[:-1], self._moments
+        means, radii, slopes = bags.moments(self._rows @ w)
         shortfalls = 1 - self._y * (means + kappas * radii + self.intercepts(points))
         rounded = np.clip(shortfalls, 0, self._delta)
         rates = rounded * self._weights / self._delta
         pulls = -self._y * rates
         # Where a radius is zero its deviations are too, which gives the zero subgradient.
-        slopes *= pooling.spread(pulls * kappas / (pooling.freedom * np.maximum(radii, 1e-20)))
-        slopes += pooling.spread(pulls / pooling.counts)
+        slopes *= bags.spread(pulls * kappas / (bags.freedom * np.maximum(radii, 1e-20)))
+        slopes += bags.spread(pulls / bags.counts)
         gradients = points * ridge
         gradients[-1] = pulls.sum(axis=0)
         gradients[:-1] += self._columns @ slopes

@@ -89,7 +89,7 @@ class Representation:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Plan:
     """A representation before it is fitted. `sharpness` multiplies the kernel's default gamma."""
 
     scaling: str

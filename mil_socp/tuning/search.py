@@ -16,11 +16,11 @@ from mil_socp.exceptions import BandwidthWarning
 from mil_socp.support.jobs import return_as
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array
-from mil_socp.tuning import recipe
+from mil_socp.tuning import defaults
 from mil_socp.tuning.batch import PRECISION, EMILBatch
 from mil_socp.tuning.folds import Split
 from mil_socp.tuning.path import follow_path
-from mil_socp.tuning.representation import Candidate, Representation
+from mil_socp.tuning.representation import Representation, Plan
 
 # Five folds and the fit on all bags share each pass over the data. More would only cost memory.
 _FOLDS_TOGETHER = 6
@@ -56,18 +56,18 @@ class Search:
     n_jobs: int | None
     progress: bool
 
-    def run(self, bags: Bags, candidates: Mapping[str, Candidate]) -> dict[str, Paths | Exception]:
-        """Return each candidate's paths, or the error that stopped it."""
+    def run(self, bags: Bags, plans: Mapping[str, Plan]) -> dict[str, Paths | Exception]:
+        """Return each plan's paths, or the error that stopped it."""
         everything = np.arange(len(bags))
         splits = [*self.splits, (everything, everything[:0])]
         batches = [
             splits[at : at + _FOLDS_TOGETHER] for at in range(0, len(splits), _FOLDS_TOGETHER)
         ]
         jobs = list(product(self.targets.signs, batches))
-        total = len(candidates) * (1 + len(jobs))
+        total = len(plans) * (1 + len(jobs))
         with tqdm(total=total, desc="Search", unit=" tasks", disable=not self.progress) as bar:
-            tasks = [(candidate, bags, self.map_settings) for candidate in candidates.values()]
-            found = dict(zip(candidates, self._each(_represent, tasks, bar), strict=True))
+            tasks = [(plan, bags, self.map_settings) for plan in plans.values()]
+            found = dict(zip(plans, self._each(_represent, tasks, bar), strict=True))
             mapped = {name: one for name, one in found.items() if not isinstance(one, Exception)}
             bar.update(len(jobs) * (len(found) - len(mapped)))
             grid = (self.targets.weights, self.kappas, self.ridges)
@@ -97,13 +97,13 @@ def _attempt(work: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _represent(
-    candidate: Candidate, bags: Bags, map_settings: Mapping[str, Any]
+    plan: Plan, bags: Bags, map_settings: Mapping[str, Any]
 ) -> tuple[Representation, Bags]:
     with warnings.catch_warnings():
-        if not callable(candidate.kernel):
+        if not callable(plan.kernel):
             # The search chose this bandwidth, and its score will tell.
             warnings.simplefilter("ignore", BandwidthWarning)
-        representation, mapped = candidate.fit(bags, **map_settings)
+        representation, mapped = plan.fit(bags, **map_settings)
     return representation, Bags(mapped.instances.astype(PRECISION), mapped.offsets)
 
 
@@ -112,10 +112,10 @@ def _follow(
 ) -> tuple[list[Array], Array]:
     """Return each split's held-out scores, and the planes of the last split."""
     masks = np.column_stack([np.bincount(train, minlength=len(y)) for train, _ in splits])
-    batch = EMILBatch(bags, y, np.tile(weights[:, None] * masks, len(kappas)), recipe.DELTA)
+    batch = EMILBatch(bags, y, np.tile(weights[:, None] * masks, len(kappas)), defaults.DELTA)
     columns, count = np.repeat(kappas, len(splits)), len(splits)
     scores, planes = [], []
-    for points in follow_path(batch, columns, list(ridges), recipe.STEPS):
+    for points in follow_path(batch, columns, list(ridges), defaults.STEPS):
         scores.append(batch.scores(points, columns).T)
         planes.append(np.vstack([points[:-1], batch.intercepts(points)]).T[count - 1 :: count])
     stacked = np.array(scores)

@@ -11,7 +11,7 @@ from mil_socp.data.segments import column_squares
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.named import KERNELS, takes_series
 from mil_socp.support.checks import check_choice
-from mil_socp.tuning.representation import Candidate
+from mil_socp.tuning.representation import Plan
 
 KAPPAS = (0.5, 1.0, 2.0, 3.0)
 # λ for each unit of bag weight, on features of total variance one.
@@ -25,14 +25,18 @@ _SPARSE_BELOW = 0.1
 # A few hundred basis vectors lose too much of sparse data that use more columns than this.
 _WIDEST_FOR_RBF = 1000
 _DENSE = (
-    Candidate("standard"),
-    Candidate("damped"),
-    Candidate("damped", "rbf"),
-    Candidate("centred", "rbf", 2.0),
+    Plan("standard"),
+    Plan("damped"),
+    Plan("damped", "rbf"),
+    Plan("centred", "rbf", 2.0),
 )
-_WIDE_SPARSE = (Candidate("used"), Candidate("unit"), Candidate("binary"))
-_SPARSE = (*_WIDE_SPARSE, Candidate("unit", "rbf"))
-_SERIES = tuple(Candidate("none", "gak", sharpness) for sharpness in (1.0, 4.0, 16.0))
+_WIDE_SPARSE = (
+    Plan("used"),
+    Plan("unit"),
+    Plan("binary"),
+)
+_SPARSE = (*_WIDE_SPARSE, Plan("unit", "rbf"))
+_SERIES = tuple(Plan("none", "gak", sharpness) for sharpness in (1.0, 4.0, 16.0))
 
 
 def listed_kernels(kernel: Any) -> list[Any]:
@@ -48,25 +52,25 @@ def listed_kernels(kernel: Any) -> list[Any]:
     return kernels
 
 
-def candidates_for(bags: Bags, kernel: Any) -> dict[str, Candidate]:
+def plans_for(bags: Bags, kernel: Any) -> dict[str, Plan]:
     """Return the representations to try, by name."""
-    usual = _usual_candidates(bags)
-    chosen: list[Candidate] = []
+    usual = _usual_plans(bags)
+    chosen: list[Plan] = []
     for entry in listed_kernels(kernel):
         if callable(entry):
-            chosen.append(Candidate("none", entry))
+            chosen.append(Plan("none", entry))
         else:
-            matching = [candidate for candidate in usual if entry in ("auto", candidate.kernel)]
-            chosen += matching or [Candidate(usual[0].scaling, entry)]
+            matching = [plan for plan in usual if entry in ("auto", plan.kernel)]
+            chosen += matching or [Plan(usual[0].scaling, entry)]
     named, seen = {}, Counter[str]()
-    for candidate in chosen:
-        seen[candidate.name] += 1
-        repeat = seen[candidate.name] > 1 and callable(candidate.kernel)
-        named[candidate.name + (f" ({seen[candidate.name]})" if repeat else "")] = candidate
+    for plan in chosen:
+        seen[plan.name] += 1
+        repeat = seen[plan.name] > 1 and callable(plan.kernel)
+        named[plan.name + (f" ({seen[plan.name]})" if repeat else "")] = plan
     return named
 
 
-def _usual_candidates(bags: Bags) -> tuple[Candidate, ...]:
+def _usual_plans(bags: Bags) -> tuple[Plan, ...]:
     """Judge sparsity by the values, so that how they are stored does not change the search."""
     table = bags.instances
     if table.ndim == 3:
