@@ -1,6 +1,7 @@
 """What a backend takes and gives."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Protocol, runtime_checkable
@@ -144,16 +145,19 @@ class Hints:
         The seconds that the loop has left.
     previous : Outcome or None
         This backend's answer in the round before.
-    near : Hyperplane or None
+    near : Hyperplane, KernelMachine or None
         A point thought to be near the optimum.
     to_beat : float or None
         Where given, a solution that achieves most of the possible fall from this value is enough.
+    on_step : callable or None
+        Takes each solution on the way, with its value and a lower bound on the optimum.
     """
 
     time_limit: float | None = None
     previous: Outcome | None = None
     near: Any = None
     to_beat: float | None = None
+    on_step: Callable[[Any, float, float], object] | None = None
 
 
 @runtime_checkable

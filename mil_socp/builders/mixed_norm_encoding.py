@@ -7,12 +7,11 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from mil_socp.builders.kernel_problem import kernel_factor
+from mil_socp.builders.kernel_problem import KernelProblem, kernel_factor
 from mil_socp.builders.svm_encoding import Margins, problem_of, require_room_for
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.data.segments import offsets_of, owners_of
-from mil_socp.models.ckl import CKL
-from mil_socp.models.kernel_machine import KernelMachine, best_bias, feasible_alpha
+from mil_socp.models.kernel_machine import KernelMachine
 from mil_socp.support.types import Array, Indices
 
 # A power that needs more second-order cones than this for each node gets one power cone.
@@ -22,12 +21,12 @@ _LONGEST_CHAIN = 24
 class MixedNormEncoding(Encoding):
     """One variable for each node's norm, bounded below by the norm of its children."""
 
-    def __init__(self, model: CKL) -> None:
-        hierarchy = model.hierarchy
-        self._model = model
-        self._factor, widths = _leaf_factors(model)
+    def __init__(self, program: KernelProblem) -> None:
+        self._model, self._scales = program.model, program.leaf_scales
+        hierarchy = program.model.hierarchy
+        self._factor, widths = _leaf_factors(program)
         self._owners = owners_of(offsets_of(widths))
-        self._margins = Margins(model, self._factor)
+        self._margins = Margins(program.model.risk, self._factor)
         self.blocks = list(self._margins.blocks)
 
         below = cp.Variable(hierarchy.n_leaves, name="a")
@@ -35,7 +34,7 @@ class MixedNormEncoding(Encoding):
         self._label(below, hierarchy.leaf_kernels, "kernel")
         self._euclidean("kernel norm", self._margins.w, self._owners, below)
         for level in reversed(range(hierarchy.depth)):
-            parents, power = hierarchy.parents[level], hierarchy.powers[level]
+            parents, power = hierarchy.parents[level], program.norm.powers[level]
             count = parents.max() + 1
             name = "omega" if level == 0 else "g" if hierarchy.depth == 2 else f"g{level - 1}"
             above = cp.Variable(count, name=name)
@@ -48,13 +47,13 @@ class MixedNormEncoding(Encoding):
     def decode(self) -> KernelMachine:
         """Read α from the margins' duals, and each σ as the multiple of Φᵀ(αy) nearest to w."""
         model = self._model
-        alpha = feasible_alpha(self._margins.alpha, model.y, model.caps)
+        alpha = model.risk.feasible(self._margins.alpha)
         pulls = (alpha * model.y) @ self._factor
         along = np.bincount(self._owners, pulls * self._margins.w.value).clip(min=0)
         squares = np.bincount(self._owners, pulls**2)
         sigma = np.divide(along, squares, out=np.zeros(len(squares)), where=squares > 0)
         scores = self._factor @ (sigma[self._owners] * pulls)
-        return model.machine(sigma, alpha, best_bias(scores, model.y, model.caps))
+        return model.machine(sigma * self._scales, alpha, model.risk.best_bias(scores))
 
     def _label(self, variable: Any, owners: Indices | None, unit: str) -> None:
         self._labels[variable.id] = owners, unit
@@ -92,12 +91,12 @@ class MixedNormEncoding(Encoding):
                 self._add(name, cone, above, nodes)
 
 
-def _leaf_factors(model: CKL) -> tuple[Array, Indices]:
+def _leaf_factors(program: KernelProblem) -> tuple[Array, Indices]:
     """Return the leaves' factors side by side, and their widths."""
     factors, total = [], 0
-    for m, copies in enumerate(np.bincount(model.hierarchy.leaf_kernels)):
-        factors += [kernel_factor(model.kernels.take(np.array([m])), np.ones(1))] * copies
-        total += copies * factors[-1].size
+    for m, scale in zip(program.leaf_kernels, program.leaf_scales, strict=True):
+        factors.append(kernel_factor(program.kernels.take(np.array([m])), np.array([scale])))
+        total += factors[-1].size
         require_room_for(total)
     return np.hstack(factors), np.array([factor.shape[1] for factor in factors])
 

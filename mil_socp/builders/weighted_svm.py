@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from mil_socp.builders.hinges import HingePoint, Hinges, svm_hinges
-from mil_socp.builders.kernel_problem import LOSS, SLACK, KernelProblem, gram_factor
-from mil_socp.builders.subproblem import Certificate, builder
+from mil_socp.builders.kernel_problem import LOSS, SLACK, KernelProblem, kernel_factor
+from mil_socp.builders.subproblem import builder
 from mil_socp.conic.encoding import Encoding, Line
+from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.ckl import CKL
-from mil_socp.models.kernel_machine import KernelMachine, best_bias, feasible_alpha, hinge_loss
+from mil_socp.models.kernel_machine import KernelMachine
+from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.support.checks import check_choice, check_weights
 from mil_socp.support.types import Array
 
@@ -42,6 +44,8 @@ class WeightedSVM(KernelProblem):
     form : {"primal", "dual"}
     """
 
+    norm, leaf_kernels, leaf_scales = NestedNorm((), ()), np.zeros(1, dtype=np.intp), np.ones(1)
+
     def __init__(self, model: CKL, sigma: Any, form: str) -> None:
         self.form = check_choice("form", form, ("primal", "dual"))
         super().__init__(model, f"The σ-reweighted SVM ({form})")
@@ -60,39 +64,40 @@ class WeightedSVM(KernelProblem):
         return not any(self.sigma[m] for m in self.model.kernels.grams)
 
     @cached_property
+    def kernels(self) -> KernelStack:  # type: ignore[override]
+        """The one kernel Σ σ_m K_m."""
+        return self.model.kernels.merged(self.sigma)
+
+    @property
     def gram(self) -> Array:
         """Σ σ_m K_m, of shape (n_samples, n_samples)."""
-        return self.model.kernels.combine(self.sigma)
+        return self.kernels.gram(0)
 
     @cached_property
     def factor(self) -> Array:
         """Φ with ΦΦᵀ = `gram`: the columns times sqrt(σ) if `is_linear`, else from eigenvectors."""
-        if self.is_linear:
-            rows = self.model.kernels.weighted_features(self.sigma)
-            return np.ascontiguousarray(rows.T) if len(rows) else np.zeros((rows.shape[1], 1))
-        return gram_factor(self.gram)
+        return kernel_factor(self.kernels, np.ones(1))
+
+    def solution(self, leaf_sigma: Array, alpha: Array, b: float) -> KernelMachine:
+        """Return the SVM, whose weights are fixed."""
+        return KernelMachine(sigma=self.sigma, alpha=alpha, b=b)
+
+    def leaf_sigma(self, solution: KernelMachine) -> Array:
+        """Return one, for the one kernel."""
+        return np.ones(1)
 
     def machine(self, alpha: Array) -> KernelMachine:
         """Make a solution of a solver's multipliers: feasible, and with the best b for them."""
-        y, caps = self.model.y, self.model.caps
-        alpha = feasible_alpha(alpha, y, caps)
-        b = best_bias(self._scores(alpha), y, caps)
-        return KernelMachine(sigma=self.sigma, alpha=alpha, b=b)
-
-    def certify(self, solution: KernelMachine) -> Certificate:
-        """Bound the optimum from both sides."""
-        y, caps = self.model.y, self.model.caps
-        scores = self._scores(solution.alpha)
-        value = 0.5 * (solution.alpha * y) @ scores + hinge_loss(scores + solution.b, y, caps)
-        alpha = feasible_alpha(solution.alpha, y, caps)
-        bound = alpha.sum() - 0.5 * (alpha * y) @ self._scores(alpha)
-        return Certificate(float(value), float(bound))
+        alpha = self.model.risk.feasible(alpha)
+        scores = self.kernels.products(alpha * self.model.y)[0]
+        return self.solution(self.sigma, alpha, self.model.risk.best_bias(scores))
 
     def encode(self) -> Encoding:
         """Write the problem in cvxpy."""
         from mil_socp.builders.svm_encoding import DualEncoding, PrimalEncoding
 
-        return PrimalEncoding(self) if self.form == "primal" else DualEncoding(self)
+        kind = PrimalEncoding if self.form == "primal" else DualEncoding
+        return kind(self.model.risk, self.factor, self.machine)
 
     def formulation_lines(self) -> list[Line]:
         """Return the objective and then the constraints, in symbols."""
@@ -100,19 +105,11 @@ class WeightedSVM(KernelProblem):
 
     def as_hinges(self) -> Hinges:
         """Return the SVM on `factor`."""
-        return self._hinges
+        return svm_hinges(self.factor, self.model.y, self.model.caps, lam=1.0)
 
     def from_hinge_point(self, point: HingePoint) -> KernelMachine:
         """Turn the hinges' multipliers into α."""
         return self.machine(point.a)
-
-    @cached_property
-    def _hinges(self) -> Hinges:
-        return svm_hinges(self.factor, self.model.y, self.model.caps, lam=1.0)
-
-    def _scores(self, alpha: Array) -> Array:
-        signed = alpha * self.model.y
-        return self.factor @ (signed @ self.factor) if self.is_linear else self.gram @ signed
 
 
 @builder

@@ -1,7 +1,7 @@
 """Choose a bandwidth from the data, and notice one that does not suit them."""
 
 import warnings
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -24,24 +24,33 @@ def median_squared_distance(samples: Matrix) -> float:
     return float(np.median(distinct)) if distinct.size else 1.0
 
 
-def warn_about_bandwidth(gram: Array, kernel: Any) -> None:
-    """Give a `BandwidthWarning` if the Gram matrix is nearly the identity, or nearly constant."""
+def bandwidth_fault(gram: Array, name: Hashable) -> str | None:
+    """Say so if the Gram matrix is nearly the identity, or nearly constant."""
     lengths = np.sqrt(np.maximum(gram.diagonal(), 0))
     if len(gram) < 3 or not lengths.all():
-        return
+        return None
     similarities = np.abs(gram) / lengths / lengths[:, None]
     if similarities.min() > _SAME:
         # A linear kernel on one column has cosines of ±1 too, but its entries vary.
         if gram.min() < _SAME * gram.max():
-            return
+            return None
         symptom = "constant, so all samples look alike. Raise gamma"
     elif np.mean(np.where(similarities > _SAME, 0, similarities).max(axis=1) < _ALONE) > 0.9:
         symptom = "the identity, so nothing learnt carries over to new samples. Lower gamma"
     else:
-        return
-    warnings.warn(
-        f"The Gram matrix of {kernel!r} is nearly {symptom}, or let gamma=None choose the "
-        "bandwidth.",
-        BandwidthWarning,
-        stacklevel=2,
+        return None
+    return (
+        f"The Gram matrix of {name!r} is nearly {symptom}, or let gamma=None choose the bandwidth."
     )
+
+
+def warn_about_bandwidths(faults: Iterable[str | None]) -> None:
+    """Give one `BandwidthWarning` for all that `bandwidth_fault` found."""
+    if found := [fault for fault in faults if fault]:
+        others = f" {len(found) - 1} more kernels have such a bandwidth." if found[1:] else ""
+        warnings.warn(f"{found[0]}{others}", BandwidthWarning, stacklevel=4)
+
+
+def warn_about_bandwidth(gram: Array, name: Hashable) -> None:
+    """Give a `BandwidthWarning` if this Gram matrix earns one."""
+    warn_about_bandwidths([bandwidth_fault(gram, name)])

@@ -1,14 +1,13 @@
 """From an estimator's `kernels`, `views` and `feature_groups` to named kernels and their groups."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mil_socp.exceptions import BandwidthWarning, InputError
-from mil_socp.kernels.bandwidth import warn_about_bandwidth
+from mil_socp.exceptions import InputError
+from mil_socp.kernels.bandwidth import bandwidth_fault, warn_about_bandwidths
 from mil_socp.kernels.dictionary import on_views, read_views, sweep, usual_views, view_name
 from mil_socp.kernels.functions import Linear, Polynomial
 from mil_socp.kernels.group_paths import Path, read_paths
@@ -109,14 +108,7 @@ def probe_grams(kernels: list[Kernel], table: Array) -> Iterable[tuple[Any, Arra
 
 def check_bandwidths(grams: Iterable[tuple[Any, Array]]) -> None:
     """Give one `BandwidthWarning` for all the Gram matrices that earn one."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", BandwidthWarning)
-        for name, gram in grams:
-            warn_about_bandwidth(gram, name)
-    found = [entry.message for entry in caught if entry.category is BandwidthWarning]
-    if found:
-        others = f" {len(found) - 1} more kernels have such a bandwidth." if found[1:] else ""
-        warnings.warn(f"{found[0]}{others}", BandwidthWarning, stacklevel=4)
+    warn_about_bandwidths(bandwidth_fault(gram, name) for name, gram in grams)
 
 
 def _groups_columns(groups: Any, kernels: list[Kernel], usual_columns: int) -> bool:

@@ -218,7 +218,7 @@ class KernelStack:
 
     def merged(self, sigma: Array) -> KernelStack:
         """Return the stack whose one kernel is Σ σ_m K_m."""
-        if self.grams:
+        if any(sigma[m] for m in self.grams):
             gram = StoredGram.of(self.combine_upper(sigma))
             return self._of(["merged"], self.features[:0], self.owners[:0], {0: gram})
         rows = self.weighted_features(sigma)

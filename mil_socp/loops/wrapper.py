@@ -1,7 +1,6 @@
 """The slides' alternation between an SVM and the kernel weights."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from mil_socp.backends.protocol import Backend, Outcome, relative_gap
 from mil_socp.backends.registry import resolve_backend
@@ -30,9 +29,13 @@ class _Step:
     solution: KernelMachine
     evaluation: Evaluation
 
+    def record(self, trace: Trace, best: KernelMachine, value: float, gap: float | None) -> None:
+        """Add a round that solved this SVM, and holds the best solution so far."""
+        trace.record(best, value, subproblem=self.subproblem, report=self.outcome.report, gap=gap)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Wrapper(Loop):
+class Wrapper(Loop[CKL]):
     """Solve the SVM for fixed σ, set σ in closed form from the norms ‖f_m‖, and repeat.
 
     It takes any p, q and backend. Weights shrink towards zero, and reach it only by underflow.
@@ -48,7 +51,7 @@ class Wrapper(Loop):
         As for every loop.
     """
 
-    solver: Any = "auto"
+    solver: str | Backend = "auto"
     tol: float = 1e-3
     max_iter: int = 2000
 
@@ -72,7 +75,7 @@ class Wrapper(Loop):
         if start is None:
             step = _step(model, hierarchy.sigma(), backend, trace)
             last = step.evaluation
-            _record(trace, step)
+            step.record(trace, step.solution, last.objective, last.gap)
         else:
             last = model.evaluate(start)
             recipe = weighted_svm(model, start.sigma).recipe
@@ -90,13 +93,13 @@ class Wrapper(Loop):
             fall, last = 1 - step.evaluation.objective / last.objective, step.evaluation
             accepted = last.objective <= trace.history[-1].objective
             if accepted:
-                _record(trace, step)
+                step.record(trace, step.solution, last.objective, last.gap)
             else:
                 self._certify_best(trace, step)
             lowest, misses = (
                 (last.objective, 0) if last.objective < lowest else (lowest, misses + 1)
             )
-            status = self._verdict(model, step, fall, accepted, misses, trace)
+            status = self._status_after(model, step, fall, accepted, misses, trace)
             if status:
                 return status
         return Status.OPTIMAL if self._closed(trace) else Status.ITERATION_LIMIT
@@ -105,19 +108,13 @@ class Wrapper(Loop):
         """A refused step still bounds the optimum, which may close the best round's gap."""
         best, bound = trace.history[-1], step.evaluation.bound
         if bound is not None and (gap := relative_gap(best.objective, bound)) <= self.tol:
-            trace.record(
-                best.solution,
-                best.objective,
-                subproblem=step.subproblem,
-                report=step.outcome.report,
-                gap=gap,
-            )
+            step.record(trace, best.solution, best.objective, gap)
 
     def _closed(self, trace: Trace) -> bool:
         gap = trace.history[-1].gap
         return gap is not None and gap <= self.tol
 
-    def _verdict(
+    def _status_after(
         self, model: CKL, step: _Step, fall: float, accepted: bool, misses: int, trace: Trace
     ) -> Status | None:
         """Say why the loop ends after this step, if it does."""
@@ -147,13 +144,3 @@ def _step(
     outcome = trace.solve(backend, subproblem, previous=before.outcome if before else None)
     solution = model.machine(leaf_sigma, outcome.solution.alpha, outcome.solution.b)
     return _Step(subproblem, outcome, solution, model.evaluate(solution))
-
-
-def _record(trace: Trace, step: _Step) -> None:
-    trace.record(
-        step.solution,
-        step.evaluation.objective,
-        subproblem=step.subproblem,
-        report=step.outcome.report,
-        gap=step.evaluation.gap,
-    )

@@ -8,7 +8,8 @@ import numpy as np
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.models.kernel_machine import KernelMachine, best_bias, feasible_alpha, hinge_loss
+from mil_socp.models.kernel_machine import KernelMachine, Risk
+from mil_socp.models.losses import Hinge
 from mil_socp.support.checks import (
     check_both_classes_weigh,
     check_number,
@@ -91,6 +92,7 @@ class CKL:
         self.weights = check_weights(weights, kernels.n_samples, "sample")
         check_both_classes_weigh(self.y, self.weights, "sample")
         self.caps = self.C * self.weights
+        self.risk = Risk(Hinge(), self.y, self.caps)
 
     def __repr__(self) -> str:
         return f"CKL({self.kernels!r}, {self.hierarchy!r}, C={self.C})"
@@ -120,7 +122,7 @@ class CKL:
 
     def lower_bound(self, alpha: Array) -> float:
         """Return Σα − ½ Ω*(u)², after making α feasible. The problem must be convex."""
-        alpha = feasible_alpha(alpha, self.y, self.caps)
+        alpha = self.risk.feasible(alpha)
         return self._dual(alpha, self.kernels.squares(alpha * self.y))
 
     def evaluate(self, solution: KernelMachine) -> Evaluation:
@@ -128,10 +130,10 @@ class CKL:
         leaf_sigma, alpha = self.leaf_sigma(solution), solution.alpha
         squares, scores = self.kernels.measure(alpha * self.y, solution.sigma, idle=self.is_convex)
         norms, scores = leaf_sigma * self._by_leaf(squares), scores + solution.b
-        objective = 0.5 * self.hierarchy.norm(norms) ** 2 + hinge_loss(scores, self.y, self.caps)
+        objective = 0.5 * self.hierarchy.norm(norms) ** 2 + self.risk.value(scores)
         bound = None
         if self.is_convex:
-            moved = np.abs(feasible_alpha(alpha, self.y, self.caps) - alpha).sum()
+            moved = np.abs(self.risk.feasible(alpha) - alpha).sum()
             feasible = moved <= 1e-13 * alpha.sum()
             bound = self._dual(alpha, squares) if feasible else self.lower_bound(alpha)
         return Evaluation(objective=objective, bound=bound, norms=norms, scores=scores)
@@ -147,7 +149,7 @@ class CKL:
     def constant_machine(self) -> KernelMachine:
         """Return the best solution with f = 0, under equal weights."""
         zeros = np.zeros(len(self.y))
-        return self.machine(self.hierarchy.sigma(), zeros, best_bias(zeros, self.y, self.caps))
+        return self.machine(self.hierarchy.sigma(), zeros, self.risk.best_bias(zeros))
 
     def leaf_sigma(self, solution: KernelMachine) -> Array:
         """Return the weight of each leaf, having checked that `solution` suits this model."""
@@ -172,4 +174,6 @@ class CKL:
         return np.sqrt(squares)[self.hierarchy.leaf_kernels]
 
     def _dual(self, alpha: Array, squares: Array) -> float:
-        return float(alpha.sum() - 0.5 * self.hierarchy.dual_norm(self._by_leaf(squares)) ** 2)
+        return (
+            self.risk.dual_value(alpha) - self.hierarchy.dual_norm(self._by_leaf(squares)) ** 2 / 2
+        )

@@ -146,8 +146,7 @@ class Hierarchy:
         """Return Ω*, the mixed norm with the conjugate powers. Ω must be convex."""
         if not self.is_convex:
             raise InputError(f"{self!r} is not convex, so it has no dual norm.")
-        conjugates = tuple(np.inf if power == 1 else power / (power - 1) for power in self.powers)
-        return float(NestedNorm(self.parents, conjugates).values(self._checked(norms))[0][0])
+        return float(self.nested.dual.values(self._checked(norms))[0][0])
 
     def node_norms(self, norms: Any, level: int = 0) -> Array:
         """Return the mixed norm of each node of `level`; g_l for the top groups."""

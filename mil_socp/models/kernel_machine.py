@@ -1,9 +1,11 @@
-"""The solution of MKL and CKL, and the hinge loss that it is judged by."""
+"""The solution of MKL and CKL, and the loss that it is judged by."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from mil_socp.models.losses import Loss, Terms, best_bias, terms_of
 from mil_socp.support.types import Array
 
 
@@ -26,29 +28,38 @@ class KernelMachine:
     leaf_sigma: Array | None = None
 
 
-def feasible_alpha(alpha: Array, y: Array, caps: Array) -> Array:
-    """Move rough multipliers into 0 ≤ α ≤ caps and y·α = 0, keeping zeros at zero."""
-    alpha = np.clip(alpha, 0, caps)
-    excess = y @ alpha
-    heavy = y * excess > 0
-    # Those between their bounds can give way at no first-order cost, so they go first.
-    room = np.where(heavy, np.minimum(alpha, caps - alpha), 0)
-    if room.sum() < abs(excess):
-        room = np.where(heavy, alpha, 0)
-    return alpha - room * min(abs(excess) / room.sum(), 1) if room.any() else alpha
+@dataclass(frozen=True, eq=False)
+class Risk:
+    """The loss of each sample's score, times its cap Cω, added up; and its part of the dual."""
 
+    loss: Loss
+    y: Array
+    caps: Array
 
-def hinge_loss(scores: Array, y: Array, caps: Array) -> float:
-    """Return Σ caps_i max(0, 1 − y_i scores_i)."""
-    return float(caps @ np.maximum(1 - y * scores, 0))
+    @cached_property
+    def terms(self) -> Terms:
+        """The loss as a sum of terms."""
+        return terms_of(self.loss, self.y)
 
+    def value(self, scores: Array) -> float:
+        """Return the weighted loss."""
+        return float(self.caps[self.terms.owners] @ self.loss.value(self.terms.excess(scores)))
 
-def best_bias(scores: Array, y: Array, caps: Array) -> float:
-    """Return the b with the least hinge loss for scores + b; of a whole interval, the middle."""
-    kinks = y - scores
-    order = np.argsort(kinks)
-    # The slope starts at minus the positives' total, and every kink adds its sample's cap.
-    slopes = np.cumsum(caps[order]) - caps[y > 0].sum()
-    flat = 1e-12 * caps.sum()
-    ends = np.minimum(np.searchsorted(slopes, [-flat, flat]), len(y) - 1)
-    return float(kinks[order[ends]].mean())
+    def dual_value(self, alpha: Array) -> float:
+        """Return the dual objective at a feasible α, but for the penalty's part."""
+        return float(alpha @ self.terms.levels)
+
+    def feasible(self, alpha: Array) -> Array:
+        """Move rough multipliers into 0 ≤ α ≤ caps and y·α = 0, keeping zeros at zero."""
+        alpha = np.clip(alpha, 0, self.caps)
+        excess = self.y @ alpha
+        heavy = self.y * excess > 0
+        # Those between their bounds can give way at no first-order cost, so they go first.
+        room = np.where(heavy, np.minimum(alpha, self.caps - alpha), 0)
+        if room.sum() < abs(excess):
+            room = np.where(heavy, alpha, 0)
+        return alpha - room * min(abs(excess) / room.sum(), 1) if room.any() else alpha
+
+    def best_bias(self, scores: Array) -> float:
+        """Return the b with the least loss for scores + b; of a whole interval, the middle."""
+        return best_bias(self.loss, self.terms, self.caps, scores)

@@ -25,6 +25,13 @@ class NestedNorm:
     parents: tuple[Indices, ...]
     powers: tuple[float, ...]
 
+    @property
+    def dual(self) -> NestedNorm:
+        """The same forest with the conjugate powers."""
+        return NestedNorm(
+            self.parents, tuple(p / (p - 1) if p > 1 else np.inf for p in self.powers)
+        )
+
     def values(self, leaves: Array) -> list[Array]:
         """Return the values of every tier, from the roots to `leaves`, which are not negative."""
         tiers = [leaves]

@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 import mil_socp as ms
+from mil_socp.backends.native.kernel import working_set
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Gaussian
 from tests.kernel_support import CONVEX, cvxpy_optimum, gram_model, linear_model, random_table
@@ -111,11 +113,11 @@ def test_it_closes_the_gap_where_f_is_zero_at_the_optimum():
     assert (result.status, result.objective) == ("optimal", pytest.approx(120))
 
 
-def test_a_working_set_of_stored_kernels_gives_the_whole_problems_optimum():
+def test_a_working_set_of_stored_kernels_gives_the_whole_problems_optimum(monkeypatch):
     model = linear_model(0, 1, C=0.2, n_samples=400, n_columns=600)
+    monkeypatch.setattr(working_set, "_grow", grow := Mock(wraps=working_set._grow))
     result = ms.Newton().run(model)
-    steps = [entry.report.iterations for entry in result.history[1:]]
-    assert steps != list(range(1, len(steps) + 1))
+    assert grow.called
     assert model.gap(result.solution) <= 1e-5
 
 
@@ -164,6 +166,16 @@ def test_every_round_can_be_rebuilt_and_the_result_pickles(loop):
     for entry in seen:
         assert_allclose(result.subproblem(model, entry.index).sigma, entry.subproblem.sigma)
     assert result.subproblem(model, -1).problem.solve() == pytest.approx(result.objective, rel=1e-3)
+
+
+@pytest.mark.parametrize(("p", "q"), [(0, 1), (1, 1), (1, 0.5)])
+def test_a_round_rebuilds_the_program_that_it_solved(p, q):
+    model = gram_model(p, q)
+    result = ms.Newton().run(model)
+    k = -1 if model.is_convex else 1
+    program, report = result.subproblem(model, k), result.history[k].report
+    assert program.problem.solve("CLARABEL") == pytest.approx(report.value, rel=2e-5)
+    assert program.certify(program.decode()).bound == pytest.approx(report.value, rel=1e-4)
 
 
 @pytest.mark.parametrize("order", [1, -1])

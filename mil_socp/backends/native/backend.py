@@ -4,8 +4,10 @@ import time
 
 from mil_socp.backends.native.goal import ENDINGS, Goal
 from mil_socp.backends.native.hinge.working_set import solve_hinges
+from mil_socp.backends.native.kernel.solver import solve_kernels
 from mil_socp.backends.protocol import Hints, Outcome
 from mil_socp.backends.settings import Settings
+from mil_socp.builders.kernel_problem import KernelProblem
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
 
@@ -29,28 +31,30 @@ class Native(Settings):
 
     def can_solve(self, subproblem: Subproblem) -> bool:
         """Tell whether the subproblem has a form that this backend knows."""
-        return subproblem.as_hinges() is not None
+        return isinstance(subproblem, KernelProblem) or subproblem.as_hinges() is not None
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve the subproblem, starting near the last round's solution where there is one."""
         hints = hints or Hints()
         began = time.perf_counter()
-        hinges = subproblem.as_hinges()
-        if hinges is None:
-            raise InputError(
-                f"The native backend cannot solve this problem ({subproblem.title}). "
-                "Choose a general solver, such as 'clarabel'."
-            )
-        built = time.perf_counter()
         goal = Goal(tol=self.tol, max_iter=self.max_iter or _MOST_ITERATIONS)
         if (seconds := self.seconds_allowed(hints)) is not None:
             goal.deadline = began + seconds
         if hints.to_beat is not None:
             goal.to_beat = hints.to_beat
-        point, ending = solve_hinges(hinges, goal, hints)
+        if isinstance(subproblem, KernelProblem):
+            built, point, (solution, ending) = began, None, solve_kernels(subproblem, goal, hints)
+        elif (hinges := subproblem.as_hinges()) is not None:
+            built, (point, ending) = time.perf_counter(), solve_hinges(hinges, goal, hints)
+            solution = subproblem.from_hinge_point(point)
+        else:
+            raise InputError(
+                f"The native backend cannot solve this problem ({subproblem.title}). "
+                "Choose a general solver, such as 'clarabel'."
+            )
         return Outcome.certified(
             subproblem,
-            subproblem.from_hinge_point(point),
+            solution,
             solver=self.name,
             tol=self.tol,
             native_status=ending,

@@ -10,7 +10,7 @@ from mil_socp.support.types import Array
 
 # The constraints give way by this much, relative to τ, for a unit change in their multipliers.
 # That bounds η / slack, which would otherwise drown every other term of the matrix.
-_GIVE = 1e-5
+_DUAL_REGULARISATION = 1e-5
 # A step may bend the constraints this many times more than their Hessian predicts.
 _TRUSTED_BEND = 2.0
 
@@ -70,7 +70,7 @@ class NewtonEquations:
     """
 
     def __init__(self, problem: KernelDual, point: Variables, products: Array) -> None:
-        y = problem.y
+        y = problem.risk.y
         alpha, room, slacks = parts(point.primal, len(y))
         floors, caps, eta = parts(point.dual, len(y))
         self._problem, self._point, self._products, self._eta = problem, point, products, eta
@@ -84,8 +84,8 @@ class NewtonEquations:
         levels = 0.5 * self._values[0]
         self._margins = y * (1 + floors - caps) - self._sigma @ products - point.b
         self._overrun = levels + slacks - point.tau
-        self._stiffness = 1 / (slacks / eta + _GIVE * levels.max())
-        freedom = alpha * room / problem.caps
+        self._stiffness = 1 / (slacks / eta + _DUAL_REGULARISATION * levels.max())
+        freedom = alpha * room / problem.risk.caps
         self.infeasibility = levels.max() - eta @ levels + np.abs(self._margins) @ freedom
 
         weights = [self._curvatures[0] + self._stiffness, *self._curvatures[1:]]
@@ -101,7 +101,7 @@ class NewtonEquations:
 
     def direction(self, change: Array) -> Variables:
         """Return the direction that meets the equations and moves primal × dual by `change`."""
-        y, point, eta = self._problem.y, self._point, self._eta
+        y, point, eta = self._problem.risk.y, self._point, self._eta
         alpha, _, slacks = parts(point.primal, len(y))
         up, down, _ = parts(change / point.primal, len(y))
         of_units = parts(change, len(y))[2]

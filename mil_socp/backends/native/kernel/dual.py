@@ -15,8 +15,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from mil_socp.builders.kernel_problem import KernelProblem
 from mil_socp.kernels.stack import KernelStack
-from mil_socp.models.ckl import CKL
+from mil_socp.models.kernel_machine import Risk
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
@@ -28,7 +29,7 @@ class KernelDual:
     Attributes
     ----------
     kernels : KernelStack
-    y, caps : ndarray of shape (n_samples,)
+    risk : Risk
     forest : NestedNorm
         One tree for each unit, over the squares t.
     leaf_kernels : ndarray of shape (n_leaves,)
@@ -39,8 +40,7 @@ class KernelDual:
     """
 
     kernels: KernelStack
-    y: Array
-    caps: Array
+    risk: Risk
     forest: NestedNorm
     leaf_kernels: Indices
     leaf_scales: Array
@@ -48,36 +48,26 @@ class KernelDual:
     samples: Indices
 
     @classmethod
-    def of(cls, model: CKL, norms: Array | None = None) -> KernelDual:
-        """Return the dual of `model`, or of the convex bound on it that touches it at `norms`.
-
-        Ω is concave in the units' norms g_l, so its tangent Σ c_l g_l bounds it from above.
-        That is a convex problem whose kernels are divided by c_l², without the units at zero.
-        """
-        hierarchy = model.hierarchy
-        tier = len(hierarchy.sparse_levels)
-        powers = tuple(power / (2 * power - 2) for power in hierarchy.powers[tier:])
+    def of(cls, program: KernelProblem) -> KernelDual:
+        """Return the dual of `program`, without the units and samples that have no weight."""
+        tier, risk = program.norm.powers.count(1), program.model.risk
+        powers = tuple(power / 2 for power in program.norm.dual.powers[tier:])
         whole = cls(
-            kernels=model.kernels,
-            y=model.y,
-            caps=model.caps,
-            forest=NestedNorm(hierarchy.parents[tier:], powers),
-            leaf_kernels=hierarchy.leaf_kernels,
-            leaf_scales=np.ones(hierarchy.n_leaves),
-            leaves=np.arange(hierarchy.n_leaves),
-            samples=np.arange(len(model.y)),
+            kernels=program.kernels,
+            risk=risk,
+            forest=NestedNorm(program.norm.parents[tier:], powers),
+            leaf_kernels=program.leaf_kernels,
+            leaf_scales=program.leaf_scales,
+            leaves=np.arange(len(program.leaf_scales)),
+            samples=np.arange(len(risk.y)),
         )
-        if norms is None or model.is_convex:
-            return whole.take(samples=model.caps > 0)
-        norms = norms if norms.any() else np.ones(len(norms))
-        scales = np.nan_to_num(hierarchy.gradient(norms, tier - 1) ** -2.0)
-        tangent = replace(whole, leaf_scales=whole.forest.spread(scales))
-        return tangent.take(units=scales > 0, samples=model.caps > 0)
+        units = np.bincount(whole.leaf_units, whole.leaf_scales) > 0
+        return whole.take(units=units, samples=risk.caps > 0)
 
-    @classmethod
-    def of_svm(cls, model: CKL, sigma: Array) -> KernelDual:
-        """Return the dual of the SVM with fixed weights, which has one kernel and one unit."""
-        return cls.of(CKL(model.kernels.merged(sigma), model.y, C=1.0, weights=model.caps))
+    def restrict(self, alpha: Array, leaf_shares: Array) -> tuple[Array, ...]:
+        """Return α and η from a solution of the model, or nothing where that is f = 0."""
+        eta = np.bincount(self.leaf_units, leaf_shares[self.leaves]).astype(float)
+        return (alpha[self.samples], eta) if eta.any() else ()
 
     @cached_property
     def leaf_units(self) -> Indices:
@@ -90,16 +80,13 @@ class KernelDual:
         """The number of smooth constraints."""
         return int(self.leaf_units.max()) + 1
 
-    def take(self, *, units: Mask | None = None, samples: Mask | None = None) -> KernelDual:
+    def take(self, *, units: Mask, samples: Mask) -> KernelDual:
         """Keep some units and some samples. The others have η = 0 and α = 0."""
-        units = np.ones(self.n_units, dtype=bool) if units is None else units
-        leaves = units[self.leaf_units]
-        rows = np.arange(len(self.y)) if samples is None else np.flatnonzero(samples)
+        leaves, rows = units[self.leaf_units], np.flatnonzero(samples)
         used, leaf_kernels = np.unique(self.leaf_kernels[leaves], return_inverse=True)
         return KernelDual(
             kernels=self.kernels.take(used, rows),
-            y=self.y[rows],
-            caps=self.caps[rows],
+            risk=Risk(self.risk.loss, self.risk.y[rows], self.risk.caps[rows]),
             forest=self.forest.take(units),
             leaf_kernels=leaf_kernels,
             leaf_scales=self.leaf_scales[leaves],

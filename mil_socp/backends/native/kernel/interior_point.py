@@ -8,7 +8,6 @@ import numpy as np
 
 from mil_socp.backends.native.kernel.directions import NewtonEquations, Variables, parts
 from mil_socp.backends.native.kernel.dual import KernelDual
-from mil_socp.models.kernel_machine import feasible_alpha
 from mil_socp.support.types import Array
 
 _TO_BOUNDARY = 0.99
@@ -17,7 +16,7 @@ _CENTRALITY_CORRECTORS = 2
 # How much of the central point goes into a warm start, which would otherwise lie on the boundary.
 _WARM_BLEND = 0.05
 # Keeping a doubtful support vector costs nothing, but dropping one reopens the gap.
-_CLEARLY = 1e-3
+_SUPPORT_THRESHOLD = 1e-3
 # The updated K_mβ carry the rounding errors of their largest past values.
 _REFRESH_AFTER_FALL = 1e-6
 
@@ -43,10 +42,10 @@ class KernelInteriorPoint:
     ) -> None:
         self._problem = problem
         self._sharpness = 2.0
-        y, caps = problem.y, problem.caps
+        y, caps = problem.risk.y, problem.risk.caps
         totals = np.where(y > 0, caps[y > 0].sum(), caps[y < 0].sum())
         centre = 0.5 * caps * totals.min() / totals
-        alpha = None if alpha is None else feasible_alpha(alpha, y, caps)
+        alpha = None if alpha is None else problem.risk.feasible(alpha)
         if alpha is None or eta is None or not (alpha.any() and eta.any()):
             self.point = self._cold_start(centre)
         else:
@@ -56,12 +55,12 @@ class KernelInteriorPoint:
     @property
     def alpha(self) -> Array:
         """The multipliers of the margins."""
-        return parts(self.point.primal, len(self._problem.y))[0]
+        return parts(self.point.primal, len(self._problem.risk.y))[0]
 
     @property
     def eta(self) -> Array:
         """The units' weights."""
-        return parts(self.point.dual, len(self._problem.y))[2]
+        return parts(self.point.dual, len(self._problem.risk.y))[2]
 
     @property
     def complementarity(self) -> float:
@@ -70,15 +69,17 @@ class KernelInteriorPoint:
 
     def live_units(self) -> Array:
         """Return η, with zero wherever it is below the unit's slack relative to τ."""
-        slacks = parts(self.point.primal, len(self._problem.y))[2]
+        slacks = parts(self.point.primal, len(self._problem.risk.y))[2]
         live = self.eta * self._levels(self.alpha).max() >= slacks
         live[self.eta.argmax()] = True
         return np.where(live, self.eta, 0.0)
 
     def live_samples(self) -> Array:
         """Return α, with zero wherever it is small beside the room in the sample's margin."""
-        room = parts(self.point.dual, len(self._problem.y))[0]
-        return np.where(self.alpha >= _CLEARLY * room * self.alpha.mean(), self.alpha, 0.0)
+        room = parts(self.point.dual, len(self._problem.risk.y))[0]
+        return np.where(
+            self.alpha >= _SUPPORT_THRESHOLD * room * self.alpha.mean(), self.alpha, 0.0
+        )
 
     def step(self) -> bool:
         """Take one step. False means that none could be taken."""
@@ -126,7 +127,7 @@ class KernelInteriorPoint:
     def _advance(self, equations: NewtonEquations, direction: Variables) -> bool:
         if not np.isfinite(direction.dual).all():
             return False
-        beta = self._problem.y * parts(direction.primal, len(self._problem.y))[0]
+        beta = self._problem.risk.y * parts(direction.primal, len(self._problem.risk.y))[0]
         changes = self._problem.kernels.products(beta)
         slopes, bends = self.products @ beta, changes @ beta
         length = min(_TO_BOUNDARY * self.point.reach(direction), 1.0)
@@ -147,7 +148,7 @@ class KernelInteriorPoint:
         target = max(np.abs(excess).mean(), 0.1) * alpha.mean()
         tau = levels.max() + target * count
         slacks = levels.max() - levels + target * count
-        primal = np.concatenate([alpha, self._problem.caps - alpha, slacks])
+        primal = np.concatenate([alpha, self._problem.risk.caps - alpha, slacks])
         dual = target / primal + np.concatenate([excess, -excess, np.zeros(count)]).clip(min=0)
         dual[-count:] /= dual[-count:].sum()
         return Variables(primal, dual, tau, b)
@@ -161,7 +162,7 @@ class KernelInteriorPoint:
         levels, b, excess = self._survey(alpha, eta)
         target, tau = _WARM_BLEND * alpha.mean(), float(levels.max())
         slacks = np.maximum(tau - levels, target / eta)
-        primal = np.concatenate([alpha, self._problem.caps - alpha, slacks])
+        primal = np.concatenate([alpha, self._problem.risk.caps - alpha, slacks])
         dual = target / primal + np.concatenate([excess, -excess, 0 * eta]).clip(min=0)
         dual[-len(eta) :] = eta
         return Variables(primal, dual, tau, b)
@@ -169,15 +170,15 @@ class KernelInteriorPoint:
     def _survey(self, alpha: Array, eta: Array) -> tuple[Array, float, Array]:
         """Return h, a value for b, and by how much each margin exceeds one."""
         problem = self._problem.softened(self._sharpness)
-        values = problem.values(self.products @ (alpha * problem.y))
+        values = problem.values(self.products @ (alpha * problem.risk.y))
         scores = problem.by_kernel(problem.leaf_sigma(values, eta)) @ self.products
-        b = float(np.average(problem.y - scores, weights=alpha * (problem.caps - alpha)))
-        return 0.5 * values[0], b, problem.y * (scores + b) - 1
+        b = float(np.average(problem.risk.y - scores, weights=alpha * (problem.risk.caps - alpha)))
+        return 0.5 * values[0], b, problem.risk.y * (scores + b) - 1
 
     def _measure(self, alpha: Array) -> None:
-        self.products = self._problem.kernels.products(alpha * self._problem.y)
+        self.products = self._problem.kernels.products(alpha * self._problem.risk.y)
         self._measured_at = self._levels(alpha).max()
 
     def _levels(self, alpha: Array) -> Array:
         """Return h for each unit."""
-        return 0.5 * self._problem.values(self.products @ (alpha * self._problem.y))[0]
+        return 0.5 * self._problem.values(self.products @ (alpha * self._problem.risk.y))[0]

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.linalg import blas, cho_solve, lapack
+from scipy.linalg import blas, cho_solve
 
+from mil_socp.backends.native.cholesky import cholesky
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.support.types import Array, Matrix
 
@@ -16,7 +17,6 @@ _NARROW = 0.6
 _HIGH_LEVERAGE = 1e4
 # No more samples than features lie on the margin, unless ties put them there.
 _SPARE_HELD = 300
-_SHIFTS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
 
 
 def factorise(
@@ -94,12 +94,4 @@ def _through_rows(diagonal: Array, rows: Array) -> Solver:
 
 
 def _cholesky(assemble: Callable[[], Array]) -> Solver:
-    """Factorise in place. Where rounding makes that fail, raise the diagonal a little."""
-    for shift in _SHIFTS:
-        factor = assemble()
-        factor[np.diag_indices_from(factor)] *= 1 + shift
-        factor, failed = lapack.dpotrf(factor, overwrite_a=True, clean=False)
-        if not failed:
-            return partial(cho_solve, (factor, False), check_finite=False)
-        del factor
-    raise np.linalg.LinAlgError("The Newton matrix is not positive definite.")
+    return partial(cho_solve, (cholesky(assemble), False), check_finite=False)

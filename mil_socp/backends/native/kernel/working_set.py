@@ -5,15 +5,15 @@ lets the Gram matrices of the rest be stored where all of them would not fit in 
 answer is judged on all the exact kernels, and whatever it violates joins the set.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
-from mil_socp.backends.native.kernel.candidates import Candidate, candidates, judge
+from mil_socp.backends.native.goal import Goal
 from mil_socp.backends.native.kernel.dual import KernelDual
-from mil_socp.models.kernel_machine import feasible_alpha
+from mil_socp.backends.native.kernel.iterates import Iterate, iterates, judge
 from mil_socp.support.types import Array, Mask
 
 # With every Gram matrix stored, the whole problem runs until its gap is this small. Units whose
@@ -39,40 +39,31 @@ _PASSES_THAT_DROP = 4
 
 
 def solutions(
-    problem: KernelDual,
-    tol: float,
-    out_of_time: Callable[[], bool],
-    alpha: Array | None = None,
-    eta: Array | None = None,
-) -> Iterator[Candidate]:
-    """Yield ever better candidates: one an iteration at first, and then one a working set."""
+    problem: KernelDual, goal: Goal, alpha: Array | None = None, eta: Array | None = None
+) -> Iterator[Iterate]:
+    """Yield ever better iterates: one a step at first, and then one a working set."""
     if problem.kernels.on_demand:
         start = None if alpha is None or eta is None else _judge_whole(problem, alpha, eta)
-        chosen = _promising(start or _pilot(problem, out_of_time))
-        yield from _grow(problem, *chosen, start, tol, out_of_time)
+        chosen = _promising(start or _pilot(problem, goal))
+        yield from _grow(problem, *chosen, start, goal)
         return
-    for guess in candidates(problem, tol, alpha, eta):
+    for guess in iterates(problem, goal.tol, alpha, eta):
         yield guess
-        if _SCREEN_UNTIL * tol < guess.gap < _SCREEN_FROM:
+        if _SCREEN_UNTIL * goal.tol < guess.gap < _SCREEN_FROM:
             units = guess.levels >= _NEAR_TOP * guess.levels.max()
             samples = guess.margins < _NEAR_MARGIN + _DRIFT * guess.gap
             if _saves_time(problem, units, samples):
-                yield from _grow(problem, units, samples, guess, tol, out_of_time)
+                yield from _grow(problem, units, samples, guess, goal)
                 return
 
 
 def _grow(
-    problem: KernelDual,
-    units: Mask,
-    samples: Mask,
-    guess: Candidate | None,
-    tol: float,
-    out_of_time: Callable[[], bool],
-) -> Iterator[Candidate]:
+    problem: KernelDual, units: Mask, samples: Mask, guess: Iterate | None, goal: Goal
+) -> Iterator[Iterate]:
     """Solve on the working set, and renew it, until nothing outside it has a claim."""
     for passes in count(1):
-        guess = _solve_part(problem, units, samples, guess, tol, out_of_time)
-        yield replace(guess, finished=guess.gap <= tol)
+        guess = _solve_part(problem, units, samples, guess, goal)
+        yield replace(guess, finished=guess.gap <= goal.tol)
         more_units, more_samples = _promising(guess)
         if not ((more_units & ~units).any() or (more_samples & ~samples).any()):
             return
@@ -80,14 +71,9 @@ def _grow(
         units, samples = more_units | (keep & units), more_samples | (keep & samples)
 
 
-def finish(stream: Iterable[Candidate], out_of_time: Callable[[], bool]) -> Candidate:
-    """Return the first finished candidate, or else the one with the least gap."""
-    seen = []
-    for candidate in stream:
-        seen.append(candidate)
-        if candidate.finished or out_of_time():
-            break
-    return min(seen, key=lambda candidate: (not candidate.finished, candidate.gap))
+def best_of(seen: list[Iterate]) -> Iterate:
+    """Return the iterate with the least gap, of those that are finished if any is."""
+    return min(seen, key=lambda iterate: (not iterate.finished, iterate.gap))
 
 
 def _pilot_samples(problem: KernelDual) -> Mask:
@@ -95,15 +81,15 @@ def _pilot_samples(problem: KernelDual) -> Mask:
     size = _PILOT_SAMPLES
     while size > _FEWEST_PILOT_SAMPLES and not problem.kernels.fits(size):
         size = int(0.8 * size)
-    chosen = np.zeros(len(problem.y), dtype=bool)
+    chosen = np.zeros(len(problem.risk.y), dtype=bool)
     for sign in (-1, 1):
-        members = np.flatnonzero(problem.y == sign)
+        members = np.flatnonzero(problem.risk.y == sign)
         share = int(np.ceil(size * len(members) / len(chosen)))
         chosen[members[np.linspace(0, len(members) - 1, share).astype(int)]] = True
     return chosen
 
 
-def _promising(guess: Candidate) -> tuple[Mask, Mask]:
+def _promising(guess: Iterate) -> tuple[Mask, Mask]:
     """Return the units and samples in use, with those that have the best claim to join them."""
     units = guess.eta > 0
     outside = np.flatnonzero(~units)
@@ -127,36 +113,39 @@ def _saves_time(problem: KernelDual, units: Mask, samples: Mask) -> bool:
     return work(units, rows) < _WORTH_SCREENING * work(units | True, len(samples))
 
 
-def _pilot(problem: KernelDual, out_of_time: Callable[[], bool]) -> Candidate:
+def _pilot(problem: KernelDual, goal: Goal) -> Iterate:
     """Solve on a subsample, which resembles the whole problem once its loss is weighted up."""
     units, samples = np.ones(problem.n_units, dtype=bool), _pilot_samples(problem)
-    caps = problem.caps * problem.caps.sum() / problem.caps[samples].sum()
-    return _solve_part(replace(problem, caps=caps), units, samples, None, _PILOT_TOL, out_of_time)
+    caps = problem.risk.caps
+    weighted = replace(
+        problem, risk=replace(problem.risk, caps=caps * caps.sum() / caps[samples].sum())
+    )
+    return _solve_part(weighted, units, samples, None, replace(goal, tol=_PILOT_TOL))
 
 
 def _solve_part(
-    problem: KernelDual,
-    units: Mask,
-    samples: Mask,
-    near: Candidate | None,
-    tol: float,
-    out_of_time: Callable[[], bool],
-) -> Candidate:
+    problem: KernelDual, units: Mask, samples: Mask, near: Iterate | None, goal: Goal
+) -> Iterate:
     # Stored Gram matrices would have to be copied, and a problem needs both classes.
     copies = problem.kernels.grams and not problem.kernels.on_demand
-    samples = samples | bool(copies or len(np.unique(problem.y[samples])) < 2)
+    samples = samples | bool(copies or len(np.unique(problem.risk.y[samples])) < 2)
     part = problem.take(units=units, samples=samples)
     part = replace(part, kernels=part.kernels.within_budget())
     start = (near.alpha[samples], near.eta[units]) if near else ()
-    found = finish(candidates(part, tol, *start), out_of_time)
+    seen = []
+    for step in iterates(part, goal.tol, *start):
+        seen.append(step)
+        if step.finished or goal.out_of_time:
+            break
+    found = best_of(seen)
     alpha, eta = np.zeros(len(samples)), np.zeros(len(units))
     alpha[samples], eta[units] = found.alpha, found.eta
-    return replace(_judge_whole(problem, alpha, eta), iterations=found.iterations)
+    return _judge_whole(problem, alpha, eta)
 
 
-def _judge_whole(problem: KernelDual, alpha: Array, eta: Array) -> Candidate:
-    alpha, eta = feasible_alpha(alpha, problem.y, problem.caps), eta / eta.sum()
-    beta = alpha * problem.y
+def _judge_whole(problem: KernelDual, alpha: Array, eta: Array) -> Iterate:
+    alpha, eta = problem.risk.feasible(alpha), eta / eta.sum()
+    beta = alpha * problem.risk.y
     squares = problem.kernels.squares(beta)
     leaf_sigma = problem.leaf_sigma(problem.values(squares), eta)
     _, scores = problem.kernels.measure(beta, problem.by_kernel(leaf_sigma), idle=False)
