@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Sequence
 
 from mil_socp.cli import console
-from mil_socp.cli.flags import UsageError
+from mil_socp.cli.flags import UsageError, as_flag
 from mil_socp.cli.parser import make_parser
-from mil_socp.exceptions import MilSocpError
+from mil_socp.exceptions import MilSocpError, reworded
 
 __all__ = ["main"]
 
@@ -59,10 +59,8 @@ def _run(argv: list[str]) -> int:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, UsageError):
-        return str(error)
     if isinstance(error, MilSocpError):
-        return console.with_flags(str(error))
+        return reworded(error, as_flag)
     if isinstance(error, OSError) and error.strerror:
         if error.filename is None:
             # The fault may lie in standard output, which Python flushes again on its way out.

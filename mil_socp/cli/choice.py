@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer_names
 
 import mil_socp as ms
@@ -13,6 +14,7 @@ from mil_socp.cli.flags import MODELS, SETTINGS, UsageError, flag_name, given, r
 from mil_socp.exceptions import InputError
 from mil_socp.io.group_files import read_groups
 from mil_socp.kernels.named import KERNELS
+from mil_socp.loops.loop import Loop
 from mil_socp.support.catalogue import Listing
 from mil_socp.support.checks import check_choice
 
@@ -40,13 +42,19 @@ class Choice:
     def of(cls, args: Namespace, *, own: Collection[str] = ()) -> "Choice":
         """Check the flags before any data is read. The command acts on its `own` ones itself."""
         blank = cls(args.model or "emil", {})
+        if blank.model.searches and args.command in ("compare", "inspect"):
+            raise UsageError(
+                f"{args.command} looks at one problem, and --model {blank.name} tries many."
+            )
         flags = given(args, [name for name in SETTINGS if name not in own])
         if args.series is not None:
             if "kernel" not in blank._parameters():
                 refuse(["series"], f"is not used by --model {blank.name}")
             flags.setdefault("kernel", ["gak"])
-        for name in flags:
-            blank.require(name)
+        for name in (*flags, *given(args, ("method", "solver"))):
+            if not blank.takes(name):
+                users = ", ".join(other for other in MODELS if cls(other, {}).takes(name))
+                refuse([name], f"is not used by --model {blank.name}. It is for {users}")
         blank._check_kernel_flags(flags)
         settings = {blank._keyword(name): blank._value(name, flags[name]) for name in flags}
         choice = cls(blank.name, settings, args.encoding)
@@ -81,13 +89,7 @@ class Choice:
         """Tell whether the model acts on this setting."""
         return self._keyword(setting) in self._parameters() and setting not in self.model.unused
 
-    def require(self, setting: str) -> None:
-        """Refuse a flag that the model does not use, and name those that do."""
-        if not self.takes(setting):
-            others = [name for name in MODELS if Choice(name, {}).takes(setting)]
-            refuse([setting], f"is not used by --model {self.name}. It is for {', '.join(others)}")
-
-    def estimator(self, names: list[str] | None = None, **more: Any) -> Any:
+    def estimator(self, names: list[str] | None = None, **more: Any) -> BaseEstimator:
         """Make the estimator for columns with these names, and with those of `more` it takes."""
         settings = dict(self.settings)
         for name, word in _FILE_FLAGS.items():
@@ -98,15 +100,15 @@ class Choice:
         taken = {name: v for name, v in offered.items() if self.takes(name) and v is not None}
         return getattr(ms, self.model.estimator)(**(taken | settings))
 
-    def loop(self, **more: Any) -> Any:
+    def loop(self, **more: Any) -> Loop:
         """Return the loop that the estimator would run, having checked its settings."""
         estimator = self.estimator(**more)
         try:
             return estimator._loop()
         except InputError as error:
-            raise UsageError(str(error)) from None
+            raise UsageError(error.template) from None
 
-    def check_loops(self, loops: list[Any]) -> None:
+    def check_loops(self, loops: list[Loop]) -> None:
         """Refuse a loop's flag that none of these loops has."""
         known = {field.name for loop in loops for field in fields(loop)}
         unused = [name for name in _LOOP_FLAGS if name in self.settings and name not in known]
@@ -119,10 +121,6 @@ class Choice:
             for name, value in self.settings.items()
         }
         return " ".join([self.name, *(f"{flag_name(name)} {values[name]}" for name in values)])
-
-    def facts(self) -> dict[str, Any]:
-        """Return the model's name and the settings that were given."""
-        return {"model": self.name, "settings": self.settings}
 
     def _parameters(self) -> Collection[str]:
         return inspect.signature(getattr(ms, self.model.estimator)).parameters
@@ -151,7 +149,7 @@ class Choice:
             for kernel in kernels:
                 check_choice("--kernel", kernel, [*KERNELS, *extra * (len(kernels) == 1)])
         except InputError as error:
-            raise UsageError(str(error)) from None
+            raise UsageError(error.template) from None
         for name, users in _KERNELS_USING.items():
             if name in flags and not {*users, "auto"} & set(kernels):
                 refuse([name], f"needs --kernel {' or '.join(k for k in users if k in KERNELS)}")

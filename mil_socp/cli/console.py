@@ -3,27 +3,15 @@
 import json
 import math
 import os
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TextIO
 
-from mil_socp.cli.flags import READING, SETTINGS, flag_name
-
-_PHRASES = {
-    "label=False": "--no-label",
-    "header=True": "--header",
-    "header=False": "--no-header",
-    "instance_labels=True": "--instance-labels",
-    "with stream_bags": "by fit and predict with --stream",
-    "Use read_bags": "Drop --stream",
-}
-# Single letters are left alone, since they also stand in formulae.
-_KEYWORDS = "|".join(name for name in (*READING, *SETTINGS, "directory") if len(name) > 1)
-_KEYWORD = re.compile(rf"(?<![\w'\"/(-])({_KEYWORDS})=(['\w-]?)")
+from mil_socp.cli.flags import as_flag
+from mil_socp.exceptions import reworded
 
 
 @dataclass(frozen=True)
@@ -31,7 +19,10 @@ class Answer:
     """A command's result: `facts` for --json, and otherwise `paragraphs`."""
 
     facts: dict[str, Any]
-    paragraphs: list[Any]
+    paragraphs: list[object] = field(default_factory=list)
+
+    def __add__(self, other: "Answer") -> "Answer":
+        return Answer(self.facts | other.facts, self.paragraphs + other.paragraphs)
 
     def show(self, *, as_json: bool) -> None:
         """Print one form or the other."""
@@ -94,14 +85,6 @@ def warning_printer() -> Callable[..., None]:
     def show(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in seen:
             seen.add(str(message))
-            complain(f"warning: {with_flags(str(message))}")
+            complain(f"warning: {reworded(message, as_flag)}")
 
     return show
-
-
-def with_flags(message: str) -> str:
-    """Turn the Python keywords that a message names into their flags."""
-    for phrase, flags in _PHRASES.items():
-        message = message.replace(phrase, flags)
-    message = re.sub(r"\((\w+)=\)", lambda found: f"({flag_name(found[1])})", message)
-    return _KEYWORD.sub(lambda found: f"{flag_name(found[1])} {found[2]}".rstrip(), message)

@@ -1,6 +1,7 @@
 """Read a file as the bags, series or samples that an estimator takes."""
 
 from argparse import Namespace
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -32,11 +33,12 @@ class Data:
     y : ndarray or None
     ids : list of str
         The bags' or samples' own, or else the samples' positions from 0.
-    unit : {"bag", "sample"}
-    rows : Rows
-        The instances or samples, before they were sorted into bags.
+    names : list of str or None
+        The features' names, where the file has any.
     reading : dict
         The settings that read it, with the columns that were found for the bag and the label.
+    counts : dict
+        How many features there are, and how many samples, or bags and instances.
     instances : list of list, or None
         For each bag, the line (or, for series of many rows, the name) of each instance.
     """
@@ -44,46 +46,42 @@ class Data:
     X: Any
     y: Any
     ids: list[str]
-    unit: str
-    rows: Rows
+    names: list[str] | None
     reading: dict[str, Any]
+    counts: dict[str, int]
     instances: list[list[Any]] | None = None
 
+    @classmethod
+    def of_rows(cls, rows: Rows, source: Source, reading: dict[str, Any]) -> "Data":
+        """Take each row as it is, and note the format and the columns that the reader chose."""
+        ids = [str(name) for name in (range(len(rows.lines)) if rows.ids is None else rows.ids)]
+        roles = {"id" if source.samples and k == "bag" else k: v for k, v in rows.roles.items()}
+        reading = reading | roles | {"format": source.format}
+        counts = {"samples" if source.samples else "bags": len(ids), "features": rows.X.shape[1]}
+        return cls(rows.X, rows.labels, ids, rows.feature_names, reading, counts)
+
     @property
-    def names(self) -> list[str] | None:
-        """The names of the features, where the file has any."""
-        return self.rows.feature_names
+    def unit(self) -> str:
+        """What carries a label."""
+        return "sample" if "samples" in self.counts else "bag"
 
     @property
     def is_sparse(self) -> bool:
-        """Whether the features are held as a sparse matrix."""
-        return bool(sparse.issparse(self.rows.X))
+        """Whether the features are held as sparse matrices."""
+        return bool(sparse.issparse(self.X[0] if isinstance(self.X, list) else self.X))
 
     def facts(self) -> dict[str, Any]:
-        """Count what was read."""
-        counts = {f"{self.unit}s": len(self.ids)}
-        if self.instances is not None:
-            counts["instances"] = sum(map(len, self.instances))
-        return count_facts(counts | {"features": self.rows.X.shape[1]}, self.y)
+        """Return the counts, and the size of each class."""
+        if self.y is None:
+            return self.counts
+        return self.counts | {"classes": dict(sorted(Counter(self.y.tolist()).items()))}
 
-    def take(self, which: Any) -> Any:
-        """Return the bags or samples at these positions."""
-        return self.X[which] if self.unit == "sample" else [self.X[at] for at in which]
-
-
-def count_facts(counts: dict[str, Any], y: Any) -> dict[str, Any]:
-    """Add the size of each class to other counts."""
-    if y is None:
-        return counts
-    classes, sizes = np.unique(y, return_counts=True)
-    return counts | {"classes": dict(zip(classes.tolist(), sizes.tolist(), strict=True))}
-
-
-def describe_counts(facts: dict[str, Any]) -> str:
-    """Put `Data.facts` into words."""
-    counts = ", ".join(f"{count:,} {name}" for name, count in facts.items() if name != "classes")
-    classes = ", ".join(f"{name} ({size:,})" for name, size in facts.get("classes", {}).items())
-    return f"{counts}; classes {classes}" if classes else counts
+    def describe(self) -> str:
+        """Put `facts` into words."""
+        counts = ", ".join(f"{count:,} {name}" for name, count in self.counts.items())
+        sizes = self.facts().get("classes", {})
+        classes = ", ".join(f"{name} ({size:,})" for name, size in sizes.items())
+        return f"{counts}; classes {classes}" if classes else counts
 
 
 def reading_flags(args: Namespace, unit: str, *, series: bool) -> dict[str, Any]:
@@ -107,9 +105,9 @@ def read_training(args: Namespace, unit: str, *, series: bool) -> Data:
     try:
         data = read_data(args.data, unit, reading_flags(args, unit, series=series))
     except FileFormatError as error:
-        if args.model or "no column says which bag" not in str(error):
+        if args.model or error.cause != "no_bag_column":
             raise
-        raise FileFormatError(f"{error} For a table of samples, use --model mkl or ckl.") from None
+        raise InputError(f"{error.template} For samples, use --model mkl or ckl.") from None
     require_labels(data.y, args.data)
     return densified(data) if series else data
 
@@ -133,47 +131,40 @@ def read_data(path: str, unit: str, reading: dict[str, Any]) -> Data:
     settings = {key: reading[key] for key in reading.keys() - {"id", "series", "instance_labels"}}
     if unit == "sample":
         source = Source.at(path, bag=reading.get("id"), samples=True, **settings)
-        rows = read_table(source)
-        ids = [str(name) for name in (range(len(rows.lines)) if rows.ids is None else rows.ids)]
-        return Data(rows.X, rows.labels, ids, unit, rows, as_read(reading, rows, source))
+        return Data.of_rows(read_table(source), source, reading)
     if "series" in reading:
         settings["ignore"] = [*as_list(settings.get("ignore")), reading["series"]]
     source = Source.at(path, **settings)
     rows, _ = read_rows(source)
-    bags = gather(rows, source, instance_labels=reading.get("instance_labels", False))
-    by_bag = make_bags(rows.lines[:, None], rows.ids).bags
-    lines = [part.ravel().astype(int).tolist() for part in by_bag]
-    used = as_read(reading, rows, source)
-    data = Data(bags.bags, bags.y, bags.bag_ids.tolist(), unit, rows, used, lines)
-    return _as_series(data, source) if "series" in reading else data
-
-
-def as_read(reading: dict[str, Any], rows: Rows, source: Source) -> dict[str, Any]:
-    """Return the settings, with the format and the columns that the reader settled on."""
-    roles = {"id" if source.samples and key == "bag" else key: v for key, v in rows.roles.items()}
-    return reading | roles | {"format": source.format}
+    found = gather(rows, source, instance_labels=reading.get("instance_labels", False))
+    lines = [at[:, 0].astype(int).tolist() for at in make_bags(rows.lines[:, None], rows.ids).bags]
+    ids = found.bag_ids.tolist()
+    counts = {"bags": len(ids), "instances": len(rows.lines), "features": rows.X.shape[1]}
+    reading = reading | rows.roles | {"format": source.format}
+    data = Data(found.bags, found.y, ids, rows.feature_names, reading, counts, lines)
+    return _as_series(data, source, rows.roles) if "series" in reading else data
 
 
 def densified(data: Data) -> Data:
     """Return sparse bags as dense ones, for a model that centres or aligns them."""
     if not data.is_sparse:
         return data
-    size = 16.0 * np.prod(data.rows.X.shape, dtype=float)
+    size = 16.0 * data.counts["instances"] * data.counts["features"]
     require_memory(size, "Making the bags dense, as this model needs", "Split the file.")
-    rows = replace(data.rows, X=data.rows.X.toarray())
-    return replace(data, X=[bag.toarray() for bag in data.X], rows=rows)
+    return replace(data, X=[bag.toarray() for bag in data.X])
 
 
-def _as_series(data: Data, source: Source) -> Data:
+def _as_series(data: Data, source: Source, roles: dict[str, Any]) -> Data:
     """Join each bag's rows into series, whose channels are the features."""
-    if "bag" not in data.rows.roles:
+    if "bag" not in roles:
         raise source.error("--series needs a long table, with one row for each step.")
     # The reader keeps a bag's column as text, so the series' column is read in that role.
-    others = [*as_list(data.reading.get("ignore")), *data.rows.roles.values()]
+    others = [*as_list(data.reading.get("ignore")), *roles.values()]
     named = read_table(replace(source, bag=data.reading["series"], label=False, ignore=others))
     names = dict(zip(named.lines.tolist(), np.asarray(named.ids).tolist(), strict=True))
     pairs = zip(data.X, data.instances or (), strict=True)
     parts = [make_bags(bag, [names[line] for line in lines]) for bag, lines in pairs]
     bags, instances = [part.bags for part in parts], [part.bag_ids.tolist() for part in parts]
     reading = data.reading | {"series": named.roles["bag"]}
-    return replace(data, X=bags, instances=instances, reading=reading)
+    counts = data.counts | {"instances": sum(map(len, bags))}
+    return replace(data, X=bags, instances=instances, reading=reading, counts=counts)

@@ -8,10 +8,11 @@ from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Iterable
 from typing import Any
 
+from mil_socp.exceptions import InputError
 from mil_socp.support.catalogue import CATALOGUE
 
 
-class UsageError(Exception):
+class UsageError(InputError):
     """The flags are wrong, or do not go together."""
 
 
@@ -64,77 +65,82 @@ def _separator(text: str) -> str:
     return "\t" if text in ("tab", "\\t") else text
 
 
-def _flag(kind: Any, metavar: str, help: str, **more: Any) -> dict[str, Any]:
+def flag(kind: Any, metavar: str, help: str, **more: Any) -> dict[str, Any]:
+    """Describe a flag that takes a value. `also` is a second spelling."""
     return {"type": kind, "metavar": metavar, "help": help, **more}
+
+
+def switch(help: str) -> dict[str, Any]:
+    """Describe a flag that takes none, and is None unless it is given."""
+    return {"action": "store_const", "const": True, "help": help}
 
 
 # The keywords of read_bags, with `id` for a table of samples and `series` for time series.
 READING: dict[str, dict[str, Any]] = {
-    "label": _flag(column, "COLUMN", "the labels (default: a column named label, class, ...)"),
-    "bag": _flag(column, "COLUMN", "the bag of each row (default: a column named bag, ...)"),
-    "id": _flag(column, "COLUMN", "the name of each sample, for mkl and ckl"),
-    "series": _flag(column, "COLUMN", "each row is one step of the time series named here"),
-    "features": _flag(columns, "A,B", "read these features only", action="extend"),
-    "ignore": _flag(columns, "A,B", "leave these columns out", action="extend"),
-    "instance_labels": {
-        "action": "store_const",
-        "const": True,
-        "help": "the labels are the instances', and a bag takes the largest",
-    },
-    "format": _flag(str, "NAME", "csv, tsv, xlsx, parquet, arff, c45, sparse, matlab or npz"),
+    "label": flag(column, "COLUMN", "the labels (default: a column named label, class, ...)"),
+    "bag": flag(column, "COLUMN", "the bag of each row (default: a column named bag, ...)"),
+    "id": flag(column, "COLUMN", "the name of each sample, for mkl and ckl"),
+    "series": flag(column, "COLUMN", "each row is one step of the time series named here"),
+    "features": flag(columns, "A,B", "read these features only", action="extend"),
+    "ignore": flag(columns, "A,B", "leave these columns out", action="extend"),
+    "instance_labels": switch("the labels are the instances', and a bag takes the largest"),
+    "format": flag(str, "NAME", "csv, tsv, xlsx, parquet, arff, c45, sparse, matlab or npz"),
     "header": {"action": BooleanOptionalAction, "help": "whether there is a row of names"},
-    "separator": _flag(_separator, "MARK", "between cells, such as ';' or tab"),
-    "decimal": _flag(str, "MARK", "'.' or ','"),
-    "sheet": _flag(column, "SHEET", "the sheet of a workbook"),
-    "encoding": _flag(str, "NAME", "of a text file (default: UTF-8)"),
-    "n_features": _flag(int, "N", "the width of sparse text"),
-    "size_limit": _flag(float, "BYTES", "the largest file to read whole (default: 2e9)"),
+    "separator": flag(_separator, "MARK", "between cells, such as ';' or tab"),
+    "decimal": flag(str, "MARK", "'.' or ','"),
+    "sheet": flag(column, "SHEET", "the sheet of a workbook"),
+    "encoding": flag(str, "NAME", "of a text file (default: UTF-8)"),
+    "n_features": flag(int, "N", "the width of sparse text"),
+    "size_limit": flag(float, "BYTES", "the largest file to read whole (default: 2e9)"),
 }
 # The estimators' settings. Where one is not given, the estimator's own default holds.
 SETTINGS: dict[str, dict[str, Any]] = {
-    "lam": _flag(float, "X", "λ, for models of bags; larger regularises more (default: 1)"),
-    "kappa": _flag(str, "X", "an ellipsoid's reach: a number, gaussian:ALPHA or chebyshev:ALPHA"),
-    "C": _flag(float, "X", "for mkl and ckl; larger regularises less (default: 1)"),
-    "p": _flag(exponents, "X[,X]", "the exponent of the groups; one for each level of a tree"),
-    "q": _flag(float, "X", "the exponent of the kernels"),
-    "norm": _flag(float, "X", "mkl's norm on the weights; 1 selects kernels"),
-    "kernel": _flag(words, "NAME", "linear, rbf, poly or gak; some models take a list, or usual"),
-    "gamma": _flag(float, "X", "the kernel's bandwidth (default: from the data)"),
-    "degree": _flag(int, "N", "of poly"),
-    "coef0": _flag(float, "X", "of poly"),
-    "max_basis": _flag(int, "N", "the most instances in a kernel map"),
-    "feature_groups": _flag(str, "FILE", "groups, as JSON or CSV; or the word views"),
-    "views": _flag(str, "FILE", "sets of columns that each get every kernel; or the word columns"),
+    "lam": flag(float, "X", "λ, for models of bags; larger regularises more (default: 1)"),
+    "kappa": flag(str, "X", "an ellipsoid's reach: a number, gaussian:ALPHA or chebyshev:ALPHA"),
+    "C": flag(float, "X", "for mkl and ckl; larger regularises less (default: 1)", also="-C"),
+    "p": flag(exponents, "X[,X]", "the exponent of the groups; one for each level of a tree"),
+    "q": flag(float, "X", "the exponent of the kernels"),
+    "norm": flag(float, "X", "mkl's norm on the weights; 1 selects kernels"),
+    "kernel": flag(words, "NAME", "linear, rbf, poly, gak, usual or a list", also="--kernels"),
+    "gamma": flag(float, "X", "the kernel's bandwidth (default: from the data)"),
+    "degree": flag(int, "N", "of poly"),
+    "coef0": flag(float, "X", "of poly"),
+    "max_basis": flag(int, "N", "the most instances in a kernel map"),
+    "feature_groups": flag(str, "FILE", "as JSON or CSV; or the word views", also="--groups"),
+    "views": flag(str, "FILE", "sets of columns that each get every kernel; or the word columns"),
     "kernel_scaling": {"choices": ("variance", "trace", "none"), "help": "default: variance"},
-    "memory_gb": _flag(float, "X", "a budget for Gram matrices"),
+    "memory_gb": flag(float, "X", "a budget for Gram matrices"),
     "class_weight": {"choices": ("balanced",), "help": "give each class the same total weight"},
-    "lams": _flag(numbers, "X,X", "the λ that emil-cv tries"),
-    "kappas": _flag(numbers, "X,X", "the κ that emil-cv tries"),
-    "n_best": _flag(int, "N", "how many settings emil-cv averages"),
-    "cv": _flag(int, "N", "the folds within emil-cv"),
-    "scoring": _flag(str, "NAME", "what emil-cv maximises, such as roc_auc"),
-    "method": _flag(words, "NAME", "the outer loop; `mil-socp solvers` lists them"),
-    "solver": _flag(words, "NAME", "for every subproblem; `mil-socp solvers` lists them"),
+    "lams": flag(numbers, "X,X", "the λ that emil-cv tries"),
+    "kappas": flag(numbers, "X,X", "the κ that emil-cv tries"),
+    "n_best": flag(int, "N", "how many settings emil-cv averages"),
+    "cv": flag(int, "N", "the folds within emil-cv"),
+    "scoring": flag(str, "NAME", "what emil-cv maximises, such as roc_auc"),
+    "method": flag(words, "NAME", "the outer loop; `mil-socp solvers` lists them"),
+    "solver": flag(words, "NAME", "for every subproblem; `mil-socp solvers` lists them"),
     "step": {"choices": ("tight", "paper"), "help": "CCCP's bound; paper is Algorithm 1"},
-    "tol": _flag(float, "X", "the relative fall, or gap, at which the loop stops"),
-    "max_iter": _flag(int, "N", "the most rounds"),
-    "time_limit": _flag(float, "SECONDS", "for each binary problem"),
-    "restarts": _flag(int, "N", "further descents, from perturbed starts"),
-    "random_state": _flag(seed, "N", "seeds the folds, restarts and searches (default: 0)"),
-    "n_jobs": _flag(jobs, "N", "processes for folds, restarts and searches; -1 is all cores"),
+    "tol": flag(float, "X", "the relative fall, or gap, at which the loop stops"),
+    "max_iter": flag(int, "N", "the most rounds"),
+    "time_limit": flag(float, "SECONDS", "for each binary problem"),
+    "restarts": flag(int, "N", "further descents, from perturbed starts"),
+    "random_state": flag(seed, "N", "for folds, restarts and searches (default: 0)", also="--seed"),
+    "n_jobs": flag(jobs, "N", "processes for the same; -1 is all cores", also="--jobs"),
 }
-ALIASES = {
-    "kernel": "--kernels",
-    "feature_groups": "--groups",
-    "random_state": "--seed",
-    "n_jobs": "--jobs",
-    "C": "-C",
-}
+_COMMANDS_FOR = {"stream_bags": "--stream", "read_bags": "the same command without --stream"}
 
 
 def flag_name(setting: str) -> str:
     """Return the flag of a Python keyword."""
     return f"--{setting.replace('_', '-')}"
+
+
+def as_flag(name: str, value: str | None) -> str:
+    """Spell a Python name that a message mentions, with the text after its "=" if it has one."""
+    if name not in (*READING, *SETTINGS, "directory"):
+        return _COMMANDS_FOR.get(name, name if value is None else f"{name}={value}")
+    if value in ("True", "False"):
+        return flag_name(name if value == "True" else f"no_{name}")
+    return f"{flag_name(name)} {value or ''}".rstrip()
 
 
 def given(args: Namespace, names: Iterable[str]) -> dict[str, Any]:

@@ -12,13 +12,14 @@ from tqdm import tqdm
 
 import mil_socp as ms
 from mil_socp.cli.console import shows_progress
-from mil_socp.cli.data import as_read
+from mil_socp.cli.data import Data
 from mil_socp.cli.flags import given, refuse
 from mil_socp.exceptions import InputError
 from mil_socp.io.streamed import StreamedBags, gather_stream
 from mil_socp.io.table_files import read_table_chunks
 from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import Source
+from mil_socp.support.types import Matrix
 
 
 def on_cluster(args: Namespace) -> AbstractContextManager[Any]:
@@ -38,28 +39,28 @@ def check_stream_flags(args: Namespace) -> None:
 
 
 def chunks(
-    args: Namespace, reading: dict[str, Any], task: str
+    args: Namespace, reading: dict[str, Any], task: str = ""
 ) -> Generator[tuple[Rows, Source], None, None]:
-    """Yield a long table a chunk at a time, and count its rows on a terminal."""
+    """Yield a long table a chunk at a time, and count the rows of a `task` on a terminal."""
     settings = {key: reading[key] for key in reading.keys() - {"instance_labels", "size_limit"}}
     source = Source.at(args.data, format=settings.get("format"), size_limit=None)
-    with tqdm(desc=task, unit=" rows", unit_scale=True, disable=not shows_progress(args)) as bar:
+    hidden = not (task and shows_progress(args))
+    with tqdm(desc=task, unit=" rows", unit_scale=True, disable=hidden) as bar:
         for rows in read_table_chunks(args.data, **settings):
             bar.update(len(rows.lines))
             yield rows, source
 
 
-def first_chunk(args: Namespace, reading: dict[str, Any]) -> tuple[Rows, dict[str, Any]]:
-    """Return the top of a long table, and the settings as the reader settled them."""
-    with closing(chunks(Namespace(**vars(args) | {"quiet": True}), reading, "")) as stream:
-        rows, source = next(stream)
-    return rows, as_read(reading, rows, source)
+def first_chunk(args: Namespace, reading: dict[str, Any]) -> Data:
+    """Return the top of a long table, with the settings as the reader settled them."""
+    with closing(chunks(args, reading)) as stream:
+        return Data.of_rows(*next(stream), reading)
 
 
 @contextmanager
 def streamed(
-    args: Namespace, reading: dict[str, Any], kappa: Any, scale: Callable[[Any], Any]
-) -> Iterator[StreamedBags]:
+    args: Namespace, top: Data, kappa: Any, scale: Callable[[Matrix], Matrix]
+) -> Iterator[tuple[StreamedBags, Data]]:
     """Give the ellipsoids of the scaled table. Under --directory they are on disk meanwhile."""
     if args.directory is not None and not Path(args.directory).is_dir():
         raise InputError(f"--directory must be a folder that exists, not {args.directory}.")
@@ -67,6 +68,8 @@ def streamed(
         prefix="mil-socp-", dir=args.directory, ignore_cleanup_errors=True
     )
     with folder or nullcontext() as directory:
-        stream = chunks(args, reading, "Ellipsoids")
+        stream = chunks(args, top.reading, "Ellipsoids")
         scaled = ((replace(rows, X=scale(rows.X)), source) for rows, source in stream)
-        yield gather_stream(scaled, kappa, directory, reading.get("instance_labels", False))
+        bags = gather_stream(scaled, kappa, directory, top.reading.get("instance_labels", False))
+        counts = {"bags": len(bags.bag_ids), "features": top.counts["features"]}
+        yield bags, replace(top, X=None, y=bags.y, ids=bags.bag_ids.tolist(), counts=counts)

@@ -1,11 +1,10 @@
 """Check where the results will go, before any time is spent on them."""
 
-import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from mil_socp.cli.flags import UsageError
-from mil_socp.exceptions import InputError
+from mil_socp.support.atomic import check_writable
 
 
 def check_output(
@@ -20,13 +19,7 @@ def check_output(
             raise UsageError(f"{path} is an input, and would be overwritten. Choose another name.")
     if extensions and target.suffix.lower() not in extensions:
         raise UsageError(f"Cannot write {path}: its name must end in {', '.join(extensions)}.")
-    if target.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
-    folder = target.resolve().parent
-    if not folder.is_dir():
-        raise InputError(f"Cannot write {path}: the folder {target.parent} does not exist.")
-    if not os.access(target if target.exists() else folder, os.W_OK):
-        raise InputError(f"Cannot write {path}: permission is denied.")
+    check_writable(path)
 
 
 def same_file(first: Path, second: Path) -> bool:

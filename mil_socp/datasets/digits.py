@@ -2,16 +2,7 @@
 
 import numpy as np
 
-from mil_socp.datasets.simulated import (
-    Seed,
-    SimulatedBags,
-    Size,
-    as_generator,
-    draw_labels,
-    draw_sizes,
-    draw_witnesses,
-    numbered_ids,
-)
+from mil_socp.datasets.simulated import Draw, Seed, SimulatedBags, Size
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_choice
 
@@ -56,19 +47,17 @@ def make_digit_bags(
     half = ("train", "test").index(check_choice("subset", subset, ("train", "test")))
     if digit not in range(10):
         raise InputError(f"digit must be a whole number from 0 to 9, not {digit!r}.")
-    rng = as_generator(random_state)
-    y = draw_labels(n_bags, positive_fraction, rng)
-    sizes = draw_sizes("bag_size", bag_size, n_bags, rng)
-    truth = draw_witnesses(y, sizes, n_witnesses, rng)
+    draw = Draw(n_bags, positive_fraction, bag_size, random_state)
+    truth = draw.witnesses(n_witnesses)
 
     digits = load_digits()
     pool = np.array_split(np.arange(len(digits.target)), 2)[half]
     is_witness = np.concatenate(truth) > 0
     chosen = np.empty(len(is_witness), dtype=np.intp)
     for wanted in (True, False):
-        images = rng.permutation(pool[(digits.target[pool] == digit) == wanted])
+        images = draw.rng.permutation(pool[(digits.target[pool] == digit) == wanted])
         places = np.flatnonzero(is_witness == wanted)
         chosen[places] = np.resize(images, len(places))
-    bags = np.split(digits.data[chosen] / 16, np.cumsum(sizes)[:-1])
+    bags = np.split(digits.data[chosen] / 16, np.cumsum(draw.sizes)[:-1])
     names = list(digits.feature_names)
-    return SimulatedBags(bags, y, numbered_ids(n_bags), names, CREDIT, instance_labels=truth)
+    return SimulatedBags(bags, draw.y, draw.ids, names, CREDIT, instance_labels=truth)

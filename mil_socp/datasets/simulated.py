@@ -6,9 +6,9 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mil_socp.data.bag_data import BagData
-from mil_socp.data.segments import offsets_of
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.memory import require_memory
@@ -64,16 +64,14 @@ def make_witness_bags(
     SimulatedBags
         With labels of ±1, in random order.
     """
-    rng = as_generator(random_state)
     columns = _shifted_columns(shifted_features, check_count("n_features", n_features))
-    y = draw_labels(n_bags, positive_fraction, rng)
-    sizes = draw_sizes("bag_size", bag_size, n_bags, rng)
-    truth = draw_witnesses(y, sizes, n_witnesses, rng)
+    draw = Draw(n_bags, positive_fraction, bag_size, random_state)
+    truth = draw.witnesses(n_witnesses)
     check_number("The size of shift", abs(shift), allow_zero=True)
-    bags = _normal_bags(sizes, n_features, rng)
+    bags = draw.normal_bags(n_features)
     for bag, labels in zip(bags, truth, strict=True):
         bag[np.ix_(labels > 0, columns)] += shift
-    return SimulatedBags(bags, y, numbered_ids(n_bags), instance_labels=truth)
+    return SimulatedBags(bags, draw.y, draw.ids, instance_labels=truth)
 
 
 def make_spread_bags(
@@ -103,57 +101,53 @@ def make_spread_bags(
     BagData
         With labels of ±1, in random order.
     """
-    rng = as_generator(random_state)
     spread = check_number("spread", spread)
-    y = draw_labels(n_bags, positive_fraction, rng)
-    sizes = draw_sizes("bag_size", bag_size, n_bags, rng, least=2)
-    bags = _normal_bags(sizes, check_count("n_features", n_features), rng)
-    for bag, label in zip(bags, y, strict=True):
+    draw = Draw(n_bags, positive_fraction, bag_size, random_state, least=2)
+    bags = draw.normal_bags(check_count("n_features", n_features))
+    for bag, label in zip(bags, draw.y, strict=True):
         bag -= bag.mean(axis=0)
         bag *= spread if label > 0 else 1.0
-    return BagData(bags, y, numbered_ids(n_bags))
+    return BagData(bags, draw.y, draw.ids)
 
 
-def as_generator(random_state: Seed) -> np.random.Generator:
-    """Return a generator for a seed in NumPy's or scikit-learn's manner."""
-    if isinstance(random_state, np.random.RandomState):
-        return np.random.default_rng(random_state.randint(2**31))
-    return np.random.default_rng(random_state)
+class Draw:
+    """What every generator starts from: labels of ±1 in random order, and each bag's size."""
 
+    rng: np.random.Generator
+    ids: NDArray[np.str_]
+    y: Indices
+    sizes: Indices
 
-def numbered_ids(n_bags: int) -> Any:
-    """Return the ids "0", "1", ..., which are text like those read from a file."""
-    return np.array([str(index) for index in range(n_bags)])
+    def __init__(self, n_bags: int, share: float, size: Size, seed: Seed, least: int = 1) -> None:
+        if not (isinstance(share, Real) and 0 <= share <= 1):
+            raise InputError(f"positive_fraction must be from 0 to 1, not {share!r}.")
+        seed = seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed
+        self.rng = np.random.default_rng(seed)
+        numbers = np.arange(check_count("n_bags", n_bags))
+        # Text, like the ids that are read from a file.
+        self.ids = numbers.astype(str)
+        self.y = self.rng.permutation(np.where(numbers < round(n_bags * share), 1, -1))
+        self.sizes = self.counts("bag_size", size, n_bags, least)
 
+    def counts(self, name: str, size: Any, how_many: int, least: int) -> Indices:
+        """Draw from a setting that is one count, or the least and the most."""
+        low, high = size if np.shape(size) == (2,) else (size, size)
+        low = check_count(name, low, least=least)
+        high = check_count(f"The upper end of {name}", high, least=low)
+        return self.rng.integers(low, high, size=how_many, endpoint=True)
 
-def draw_labels(n_bags: int, positive_fraction: float, rng: np.random.Generator) -> Indices:
-    """Return labels of ±1 in random order, with that share of them positive."""
-    check_count("n_bags", n_bags)
-    if not (isinstance(positive_fraction, Real) and 0 <= positive_fraction <= 1):
-        raise InputError(f"positive_fraction must be from 0 to 1, not {positive_fraction!r}.")
-    return rng.permutation(np.where(np.arange(n_bags) < round(n_bags * positive_fraction), 1, -1))
+    def witnesses(self, count: int) -> list[Indices]:
+        """Return each bag's instance labels, with the witnesses at random places."""
+        if check_count("n_witnesses", count) > self.sizes.min():
+            raise InputError(f"n_witnesses is {count}, but a bag has {self.sizes.min()} instances.")
+        pairs = zip(self.sizes, self.y, strict=True)
+        return [np.where(self.rng.permutation(size) < count, label, -1) for size, label in pairs]
 
-
-def draw_sizes(
-    name: str, size: Any, count: int, rng: np.random.Generator, *, least: int = 1
-) -> Indices:
-    """Return `count` sizes from a setting that is one size, or the least and the most."""
-    low, high = size if np.shape(size) == (2,) else (size, size)
-    low = check_count(name, low, least=least)
-    high = check_count(f"The upper end of {name}", high, least=low)
-    return rng.integers(low, high, size=count, endpoint=True)
-
-
-def draw_witnesses(
-    y: Indices, sizes: Indices, n_witnesses: int, rng: np.random.Generator
-) -> list[Indices]:
-    """Return each bag's instance labels, with the witnesses at random places."""
-    if check_count("n_witnesses", n_witnesses) > sizes.min():
-        raise InputError(f"n_witnesses is {n_witnesses}, but a bag has {sizes.min()} instances.")
-    return [
-        np.where(rng.permutation(size) < n_witnesses, label, -1)
-        for size, label in zip(sizes, y, strict=True)
-    ]
+    def normal_bags(self, n_features: int) -> list[Array]:
+        """Return bags of standard normal instances."""
+        ends, advice = np.cumsum(self.sizes), "Simulate them a batch at a time."
+        require_memory(8.0 * ends[-1] * n_features, "The simulated bags", advice)
+        return np.split(self.rng.standard_normal((ends[-1], n_features)), ends[:-1])
 
 
 def _shifted_columns(features: Any, n_features: int) -> Indices:
@@ -167,11 +161,3 @@ def _shifted_columns(features: Any, n_features: int) -> Indices:
             f"not {features!r}."
         )
     return np.unique(columns)
-
-
-def _normal_bags(sizes: Indices, n_features: int, rng: np.random.Generator) -> list[Array]:
-    offsets = offsets_of(sizes)
-    require_memory(
-        8.0 * offsets[-1] * n_features, "The simulated bags", "Simulate them a batch at a time."
-    )
-    return np.split(rng.standard_normal((offsets[-1], n_features)), offsets[1:-1])

@@ -2,16 +2,7 @@
 
 import numpy as np
 
-from mil_socp.datasets.simulated import (
-    Seed,
-    SimulatedBags,
-    Size,
-    as_generator,
-    draw_labels,
-    draw_sizes,
-    draw_witnesses,
-    numbered_ids,
-)
+from mil_socp.datasets.simulated import Draw, Seed, SimulatedBags, Size
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.types import Array
 
@@ -54,24 +45,17 @@ def make_wheel_bags(
     SimulatedBags
         Each bag is a list of `n_sensors` arrays of shape (length,). Defective wheels are +1.
     """
-    rng = as_generator(random_state)
     defect = check_number("defect", defect, allow_zero=True)
     noise = check_number("noise", noise, allow_zero=True)
-    y = draw_labels(n_bags, positive_fraction, rng)
-    truth = draw_witnesses(y, np.full(n_bags, check_count("n_sensors", n_sensors)), 1, rng)
-    bags = []
-    for label, struck in zip(y, truth, strict=True):
+    draw = Draw(n_bags, positive_fraction, check_count("n_sensors", n_sensors), random_state)
+    rng, truth, bags = draw.rng, draw.witnesses(1), []
+    for label, struck in zip(draw.y, truth, strict=True):
         if label > 0 and n_sensors > 1 and rng.random() < _SECOND_STRIKE:
             struck[rng.choice(np.flatnonzero(struck < 0))] = 1
         load = rng.uniform(0.9, 1.1)
-        lengths = draw_sizes("length", length, n_sensors, rng, least=8)
-        bags.append(
-            [
-                _force(samples, load, defect if hit > 0 else 0.0, noise, rng)
-                for samples, hit in zip(lengths, struck, strict=True)
-            ]
-        )
-    return SimulatedBags(bags, y, numbered_ids(n_bags), instance_labels=truth)
+        series = zip(draw.counts("length", length, n_sensors, 8), struck > 0, strict=True)
+        bags.append([_force(samples, load, defect * hit, noise, rng) for samples, hit in series])
+    return SimulatedBags(bags, draw.y, draw.ids, instance_labels=truth)
 
 
 def _force(

@@ -1,8 +1,6 @@
 """Bags as ellipses, with the hyperplane that separates them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,21 +11,10 @@ from mil_socp.estimators.robust_svm import RobustSVMClassifier
 from mil_socp.exceptions import InputError
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
-from mil_socp.plot.canvas import (
-    BLUE,
-    INK,
-    VERMILION,
-    legend_above,
-    load,
-    many_axes,
-    one_axes,
-    plain,
-)
+from mil_socp.plot import canvas
+from mil_socp.plot.canvas import BLUE, INK, VERMILION, Axes, load, one_axes, plain
 from mil_socp.plot.plane import choose_plane
 from mil_socp.support.types import Array, Mask
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _TURN = np.linspace(0, 2 * np.pi, 97)
 _CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
@@ -74,35 +61,31 @@ def ellipsoids(
     classes, positive = _two_classes(y, len(shapes), solution)
     found = None if solution is None else _hyperplane(solution, shapes.n_features)
     names = None if stacked is None else stacked.feature_names
-    plane = choose_plane(shapes, None if found is None else found.w, names)
-    flat = Ellipsoids(
-        shapes.centres @ plane.basis,
-        Factors(shapes.factors.rows @ plane.basis, shapes.factors.offsets),
-    )
+    basis, titles = choose_plane(shapes, None if found is None else found.w, names)
+    factors = Factors(shapes.factors.rows @ basis, shapes.factors.offsets)
+    flat = Ellipsoids(shapes.centres @ basis, factors)
 
-    ax = one_axes(ax, (6, 5))
+    ax = one_axes(ax, (6, 5), boxed=True)
     for label, members, tint, marker in zip(
         classes[::-1], (positive, ~positive), (VERMILION, BLUE), "^o", strict=True
     ):
         name = plain(label) if isinstance(label, str) else f"class {label}"
         _draw_class(ax, flat.take(members), tint, marker, name)
         if instances and stacked is not None:
-            points = (stacked.instances @ plane.basis)[np.repeat(members, stacked.sizes)]
-            ax.scatter(
-                points[:, 0], points[:, 1], s=9, color=tint, marker=marker, alpha=0.45, linewidths=0
-            )
-    if found is not None and _is_flat(flat, found.w @ plane.basis):
+            across, up = (stacked.instances @ basis)[np.repeat(members, stacked.sizes)].T
+            ax.scatter(across, up, s=9, color=tint, marker=marker, alpha=0.45, linewidths=0)
+    if found is not None and _is_flat(flat, found.w @ basis):
         note = "w ≈ 0, so there is no hyperplane"
         ax.annotate(note, (0.5, 0.03), xycoords="axes fraction", ha="center", backgroundcolor="w")
     elif found is not None:
         robust = isinstance(solution, RobustSVMClassifier) if robust is None else robust
-        normal = found.w @ plane.basis
+        normal = found.w @ basis
         _draw_witnesses(ax, flat, normal, positive if robust else None)
         _draw_hyperplane(ax, normal, found.b, flat.centres.mean(axis=0))
-    ax.set(xlabel=plain(plane.labels[0]), ylabel=plain(plane.labels[1]))
+    ax.set(xlabel=plain(titles[0]), ylabel=plain(titles[1]))
     ax.set_aspect("equal", adjustable="datalim")
     if legend:
-        legend_above(ax, *ax.get_legend_handles_labels(), across=3)
+        canvas.legend_above(ax, *ax.get_legend_handles_labels(), across=3)
     return ax
 
 
@@ -131,7 +114,7 @@ def emil_and_robust_svm(
         "eMIL": EMILClassifier(lam=lam, kappa=kappa).fit(bags, y),
         "Robust SVM": RobustSVMClassifier(lam=lam, kappa=kappa).fit(bags, y),
     }
-    panels = many_axes(ax, 2, (4.8, 4.4))
+    panels = canvas.many_axes(ax, 2, (4.8, 4.4))
     for panel, (title, fit) in zip(panels.flat, fits.items(), strict=True):
         ellipsoids(bags, y, fit, ax=panel)
         panel.set_title(title, pad=38, fontweight="bold")
@@ -176,11 +159,8 @@ def _draw_class(ax: Axes, flat: Ellipsoids, tint: str, marker: str, label: str) 
     x, y = flat.centres.T
     # The more ellipses there are, the fainter each must be for any to be seen.
     opacity = min(0.16, 1 / max(len(flat), 1))
-    ax.add_collection(
-        load("collections").PolyCollection(
-            outlines, facecolors=[(tint, opacity)], edgecolors=[(tint, 0.2 + 4 * opacity)]
-        )
-    )
+    style = {"facecolors": [(tint, opacity)], "edgecolors": [(tint, 0.2 + 4 * opacity)]}
+    ax.add_collection(load("collections").PolyCollection(outlines, **style))
     ax.scatter(x, y, s=34, c=tint, marker=marker, ec="white", lw=0.5, zorder=2, label=label)
 
 

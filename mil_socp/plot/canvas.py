@@ -1,7 +1,5 @@
 """What the plots share: their axes and their colours."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +10,10 @@ from mil_socp.support.extras import import_extra
 from mil_socp.support.types import Array
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
+else:
+    # Annotations name it, and matplotlib is imported only to draw.
+    Axes = Any
 
 # Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
 BLUE, VERMILION = "#0072B2", "#D55E00"
@@ -30,9 +31,12 @@ def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
-def one_axes(ax: Any, size: tuple[float, float]) -> Axes:
+def one_axes(ax: Any, size: tuple[float, float], *, boxed: bool = False) -> Axes:
     """Return `ax`, or the axes of a new figure of this size in inches."""
-    return many_axes(ax, 1, size).item()
+    axes = many_axes(ax, 1, size).item()
+    if not boxed:
+        axes.spines[["top", "right"]].set_visible(False)
+    return axes
 
 
 def many_axes(ax: Any, count: int, size: tuple[float, float], across: int = 7) -> Any:
@@ -51,24 +55,10 @@ def many_axes(ax: Any, count: int, size: tuple[float, float], across: int = 7) -
     return given
 
 
-def open_frame(ax: Axes) -> None:
-    """Leave out the top and right edges."""
-    ax.spines[["top", "right"]].set_visible(False)
-
-
 def legend_above(ax: Axes, keys: list[Any], labels: list[str], across: int) -> None:
     """Put the legend over the axes, where it hides nothing."""
-    ax.legend(
-        keys,
-        labels,
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        ncols=across,
-        frameon=False,
-        fontsize="small",
-        borderaxespad=0.1,
-        columnspacing=1.2,
-    )
+    style = {"frameon": False, "fontsize": "small", "borderaxespad": 0.1, "columnspacing": 1.2}
+    ax.legend(keys, labels, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=across, **style)
 
 
 def legend_beside(ax: Axes, keys: list[Any], labels: list[str]) -> None:

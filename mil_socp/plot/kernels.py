@@ -1,31 +1,18 @@
 """Which kernels, and which groups of kernels, a fit kept."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mil_socp.estimators.kernel_path import RegularisationPath
 from mil_socp.exceptions import InputError
-from mil_socp.plot.canvas import (
-    BLUE,
-    GREY,
-    INK,
-    PALETTE,
-    legend_beside,
-    log_ticks,
-    one_axes,
-    open_frame,
-    plain,
-    size_in_points,
-)
-from mil_socp.plot.tree import Tree, read_tree
+from mil_socp.models.ckl import CKL
+from mil_socp.models.composite import CompositeEMIL
+from mil_socp.plot import canvas
+from mil_socp.plot.canvas import BLUE, GREY, INK, PALETTE, Axes, one_axes, plain
+from mil_socp.plot.tree import Fit, Tree, read_tree
 from mil_socp.support.checks import check_count
 from mil_socp.support.types import Array
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # The room that a line, and a character, of a small label takes, in points.
 _LINE, _CHARACTER = 10, 5.5
@@ -36,7 +23,11 @@ _MARKERS = "os^DvP"
 
 
 def kernel_weights(
-    fit: Any, *, model: Any = None, positive: Any = None, ax: Axes | None = None
+    fit: Fit,
+    *,
+    model: CKL | CompositeEMIL | None = None,
+    positive: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw each kernel's weight σ as a bar, group by group.
 
@@ -74,16 +65,15 @@ def kernel_weights(
     ax.set(xlim=(-0.7, len(places) - 0.3), xlabel=caption, ylabel="kernel weight σ")
     middles = np.bincount(groups, places) / sizes
     _name_groups(ax, middles, totals[drawn], [plain(names[group]) for group in drawn])
-    open_frame(ax)
     return ax
 
 
 def relevance(
-    fit: Any,
+    fit: Fit,
     *,
     level: int | None = None,
     most: int = 20,
-    model: Any = None,
+    model: CKL | CompositeEMIL | None = None,
     positive: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -108,7 +98,7 @@ def relevance(
     _draw_strips(ax, tree)
     ax.set(xlim=(0, 1), ylim=(tree.hierarchy.depth - 0.5, -0.5), xlabel="share of the relevance")
     ax.tick_params(axis="y", length=0)
-    ax.spines[["top", "right", "left"]].set_visible(False)
+    ax.spines["left"].set_visible(False)
     return ax
 
 
@@ -138,16 +128,16 @@ def regularisation_path(
     ranked = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
     named, rest = ranked[: len(PALETTE)], ranked[len(PALETTE) :]
 
-    ax = one_axes(ax, (7, 4))
+    ax = one_axes(ax, (7, 4), boxed=True)
     grey = ax.plot(Cs, shares[:, rest], color=GREY, linewidth=0.7, alpha=0.6)
     lines = [
         ax.plot(Cs, shares[:, node], color=tint, marker=marker, markersize=4)[0]
         for node, tint, marker in zip(named, PALETTE, _MARKERS, strict=False)
     ]
     labels = [plain(names[node]) for node in named] + [f"{len(rest)} more"] * bool(grey)
-    legend_beside(ax, lines + grey[:1], labels)
+    canvas.legend_beside(ax, lines + grey[:1], labels)
     ax.set(xscale="log", xlabel="C", ylabel="share of the relevance")
-    log_ticks(ax.xaxis, Cs)
+    canvas.log_ticks(ax.xaxis, Cs)
     top, step = ax.secondary_xaxis("top"), 1 + len(Cs) // 13
     top.set_xticks(Cs[::step], np.count_nonzero(shares[::step], axis=1).astype(str))
     top.minorticks_off()
@@ -161,7 +151,7 @@ def _kept(values: Array) -> str:
 
 def _name_groups(ax: Axes, places: Array, weights: Array, names: list[str]) -> None:
     """Name the groups from the heaviest down, as far as there is room."""
-    points = places * size_in_points(ax)[0] / np.ptp(ax.get_xlim())
+    points = places * canvas.size_in_points(ax)[0] / np.ptp(ax.get_xlim())
     room = np.diff(np.sort(points)).min(initial=np.inf)
     chosen: list[int] = []
     for group in np.argsort(-weights, kind="stable"):
@@ -185,7 +175,6 @@ def _ranked(shares: Array, names: list[Any], most: int, ax: Axes | None) -> Axes
     cut = f"; the first {most} are shown" if np.count_nonzero(shares) > most else ""
     ax.set(ylim=(len(shown) - 0.4, -0.6), xlim=(0, None))
     ax.set_xlabel(f"share of the relevance ({_kept(shares)} kept{cut})")
-    open_frame(ax)
     return ax
 
 
@@ -203,7 +192,9 @@ def _draw_strips(ax: Axes, tree: Tree) -> None:
         lefts = np.cumsum(widths) - widths
         ax.barh(level, widths, 0.9, lefts, color=tints, edgecolor="white", linewidth=0.5)
         for node, middle, width in zip(kept, lefts + widths / 2, widths, strict=True):
-            _label_node(ax, names[node], (middle, level), size_in_points(ax) * [width, 0.9 / depth])
+            _label_node(
+                ax, names[node], (middle, level), canvas.size_in_points(ax) * [width, 0.9 / depth]
+            )
         labels.append(f"{'kernels' if level == depth - 1 else f'level {level}'}\n{_kept(shares)}")
     ax.set_yticks(range(depth), labels)
 

@@ -1,18 +1,14 @@
 """Where a subproblem's non-zeros lie."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mil_socp.conic.inspectable import Inspectable
 from mil_socp.conic.standard_form import StandardForm
 from mil_socp.exceptions import InputError
-from mil_socp.plot.canvas import GREY, colour, legend_beside, load, one_axes, plain
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from mil_socp.plot import canvas
+from mil_socp.plot.canvas import GREY, Axes, load, one_axes, plain
 
 # Fewer cells than the axes have pixels, so that no lone entry is lost in the drawing.
 _MOST_CELLS = 250
@@ -34,11 +30,11 @@ def sparsity(subproblem: Inspectable | StandardForm, *, ax: Axes | None = None) 
         raise InputError(
             f"sparsity takes a subproblem, such as emil_socp gives, not a {type(form).__name__}."
         )
-    ax = one_axes(ax, (6.4, 4.8))
+    ax = one_axes(ax, (6.4, 4.8), boxed=True)
     roles = list(dict.fromkeys(block.name for block in form.blocks))
     # The two roles that nearly every problem has keep their colours from one to the next.
     roles.sort(key=lambda role: (role != "margin", role != "slack"))
-    tints = [colour(k) for k in range(len(roles))]
+    tints = [canvas.colour(k) for k in range(len(roles))]
     height, width = form.A.shape
     ax.imshow(
         _cells(form, roles),
@@ -55,7 +51,7 @@ def sparsity(subproblem: Inspectable | StandardForm, *, ax: Axes | None = None) 
     _name_variables(ax, form)
     ax.set(xlabel=f"column of A ({height:,} × {width:,}, {form.A.nnz:,} non-zeros)", ylabel="row")
     keys = [load("patches").Patch(color=tint) for tint in tints]
-    legend_beside(ax, keys, [plain(role) for role in roles])
+    canvas.legend_beside(ax, keys, [plain(role) for role in roles])
     return ax
 
 

@@ -1,6 +1,6 @@
 """A flat view of ellipsoids in any number of dimensions."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,30 +10,21 @@ from mil_socp.support.types import Array
 _POWER_STEPS = 30
 
 
-@dataclass(frozen=True, eq=False)
-class Plane:
-    """Two orthonormal directions, as the columns of `basis`, and a label for each."""
-
-    basis: Array
-    labels: tuple[str, str]
-
-
-def choose_plane(shapes: Ellipsoids, w: Array | None, names: tuple[str, ...] | None) -> Plane:
+def choose_plane(shapes: Ellipsoids, w: Array | None, names: Any) -> tuple[Array, list[str]]:
     """Return the columns themselves if there are at most two, and otherwise a plane through `w`.
 
+    They come as an orthonormal basis of shape (n_features, 2), with a label for each direction.
     In a plane through w every distance to the hyperplane is true, as it is in no other.
     """
     width = shapes.n_features
     if width <= 2:
-        first, second = (*(names or [f"feature {j}" for j in range(width)]), "")[:2]
-        return Plane(np.eye(width, 2), (first, second))
+        return np.eye(width, 2), [*(names or [f"feature {j}" for j in range(width)]), ""]
     if w is None or not w.any():
         along = _widest(shapes, np.zeros(width))
-        labels = ("first principal direction", "second principal direction")
+        labels = ["first principal direction", "second principal direction"]
     else:
-        along = w / np.linalg.norm(w)
-        labels = ("along w", "widest direction across w")
-    return Plane(np.column_stack([along, _widest(shapes, along)]), labels)
+        along, labels = w / np.linalg.norm(w), ["along w", "widest direction across w"]
+    return np.column_stack([along, _widest(shapes, along)]), labels
 
 
 def _widest(shapes: Ellipsoids, across: Array) -> Array:

@@ -1,19 +1,14 @@
 """The objective along one run or several."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mil_socp.exceptions import InputError
 from mil_socp.loops.result import Result
-from mil_socp.plot.canvas import colour, legend_above, load, log_ticks, one_axes, open_frame, plain
+from mil_socp.plot import canvas
+from mil_socp.plot.canvas import Axes, load, one_axes, plain
 from mil_socp.support.checks import check_choice
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MARKERS = "os^Dv"
 _MOST_MARKERS = 40
@@ -44,7 +39,7 @@ def objective(
             [entry.objective for entry in result.history],
             # Until a round ends, the objective is still that of the round before.
             drawstyle="steps-post" if by_time else "default",
-            color=colour(k),
+            color=canvas.colour(k),
             marker=_MARKERS[k % len(_MARKERS)],
             markersize=4,
             markevery=None if result.rounds < _MOST_MARKERS else [0, -1],
@@ -53,8 +48,7 @@ def objective(
     ends = [float(np.max(line.get_xdata())) for line in lines]
     _scale_axes(ax, ends, np.concatenate([line.get_ydata() for line in lines]), by_time)
     ax.set(xlabel="seconds" if by_time else "round", ylabel="objective")
-    legend_above(ax, lines, labels, across=2)
-    open_frame(ax)
+    canvas.legend_above(ax, lines, labels, across=2)
     return ax
 
 
@@ -69,4 +63,4 @@ def _scale_axes(ax: Axes, ends: list[float], values: np.ndarray, by_time: bool) 
         ax.xaxis.set_major_locator(load("ticker").MaxNLocator("auto", integer=True))
     if 0 < _WIDE * values.min() < values.max():
         ax.set_yscale("log")
-        log_ticks(ax.yaxis, values)
+        canvas.log_ticks(ax.yaxis, values)

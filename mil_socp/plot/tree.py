@@ -1,15 +1,19 @@
 """What a fit learnt about its tree of kernels, from an estimator or from a loop."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from mil_socp.exceptions import InputError
+from mil_socp.loops.result import Result
 from mil_socp.models.ckl import CKL
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.support.types import Array, Indices
+
+Fit: TypeAlias = BaseEstimator | Result
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,30 +41,23 @@ class Tree:
         return np.lexsort([self.hierarchy.leaf_nodes(level) for level in levels])
 
 
-def read_tree(fit: Any, model: Any, positive: Any) -> Tree:
+def read_tree(fit: Fit, model: CKL | CompositeEMIL | None, positive: Any) -> Tree:
     """Read a fitted estimator, or a Result or solution together with its model."""
+    found: Any = getattr(fit, "solution", fit)
     if isinstance(model, CKL):
-        solution = getattr(fit, "solution", fit)
-        return Tree(model.hierarchy, model.norms(solution), solution.sigma, model.kernels.names)
+        return Tree(model.hierarchy, model.norms(found), found.sigma, model.kernels.names)
     if isinstance(model, CompositeEMIL):
-        plane = getattr(fit, "solution", fit)
         names = list(range(model.hierarchy.n_kernels))
-        return Tree(model.hierarchy, model.norms(plane.w, plane.split), plane.sigma, names)
+        return Tree(model.hierarchy, model.norms(found.w, found.split), found.sigma, names)
     if model is not None or not hasattr(fit, "leaf_norms_"):
         raise InputError(
             f"This {type(fit).__name__} has no kernel weights to draw. Give a fitted estimator "
             "that learns them, such as CKLClassifier, or a Result and model=, the CKL it ran on."
         )
-    problem, hierarchy = _problem_of(fit.classes_.tolist(), positive), fit.hierarchy_
-    names = fit.kernel_names_
-    return Tree(hierarchy, fit.leaf_norms_[problem], fit.sigma_[problem], list(names))
-
-
-def _problem_of(classes: list[Any], positive: Any) -> int:
-    if len(classes) == 2 and (positive is None or positive in classes):
-        return 0
-    if positive not in classes:
+    classes = found.classes_.tolist()
+    if positive not in (classes if len(classes) > 2 else [None, *classes]):
         raise InputError(
             f"Each class has its own weights: positive must be one of {classes}, not {positive!r}."
         )
-    return classes.index(positive)
+    k = classes.index(positive) if len(classes) > 2 else 0
+    return Tree(found.hierarchy_, found.leaf_norms_[k], found.sigma_[k], list(found.kernel_names_))

@@ -1,1 +1,99 @@
-"""One module a command. Each has ``run(args)``, which returns an `Answer` or None."""
+"""One row and one module for each command. Its ``run(args)`` returns an `Answer` or None."""
+
+from typing import Any, NamedTuple
+
+from mil_socp.cli.flags import flag, switch
+
+
+class Command(NamedTuple):
+    """A command's help, and its own `arguments`. One whose `usage` starts with DATA fits."""
+
+    summary: str
+    usage: str
+    arguments: dict[str, dict[str, Any]]
+    examples: str
+    more: str = ""
+
+
+_FILE, _TABLE = "a file of bags or samples", "to a .csv, .tsv, .xlsx or .parquet file"
+_POSITIVE = flag(str, "CLASS", "past two classes, the one to set against the rest")
+_STREAM = {
+    "--stream": switch("keep only the ellipsoids, for a table too large for memory (linear emil)"),
+    "--directory": flag(str, "FOLDER", "keep those on disk there meanwhile"),
+}
+COMMANDS = {
+    "fit": Command(
+        "fit a model to a file, and save it",
+        "DATA -o MODEL",
+        {
+            "data": flag(str, "DATA", f"{_FILE}, or a folder of shards"),
+            "-o --output": flag(str, "MODEL", "the model file", required=True),
+            "--scheduler": flag(str, "ADDRESS", "a Dask cluster for searches, restarts or shards"),
+            **_STREAM,
+        },
+        """mil-socp fit musk1.arff -o musk.model
+mil-socp fit long.csv --bag molecule --label active --model emil-cv -o tuned.model
+mil-socp fit samples.csv --model ckl --groups groups.json --p 1 --q 1 -o ckl.model
+mil-socp fit huge.parquet --stream --method lbfgs -o huge.model""",
+    ),
+    "predict": Command(
+        "score a file with a saved model",
+        "MODEL DATA",
+        {
+            "model_file": flag(str, "MODEL", "from `mil-socp fit` or mil_socp.save"),
+            "data": flag(str, "DATA", "with or without labels"),
+            "-o --output": flag(str, "FILE", f"write {_TABLE} (default: CSV on standard output)"),
+            "--instance-scores": flag(str, "FILE", f"write those too, {_TABLE}"),
+            **_STREAM,
+        },
+        """mil-socp predict musk.model new.arff
+mil-socp predict musk.model new.csv -o scores.xlsx --instance-scores instances.csv""",
+    ),
+    "cv": Command(
+        "measure a model by stratified cross-validation",
+        "DATA",
+        {
+            "data": flag(str, "DATA", _FILE),
+            "--folds": flag(int, "N", "default: 10, or the size of the smallest class"),
+            "--repeats": flag(int, "N", "each with new folds", default=1),
+            "--scheduler": flag(str, "ADDRESS", "run the folds on this Dask cluster"),
+        },
+        """mil-socp cv musk1.arff
+mil-socp cv musk1.arff --kernel rbf --lam 0.1 --repeats 5 --jobs 4
+mil-socp cv samples.csv --model mkl --kernel usual --kernel-scaling trace --C 100""",
+    ),
+    "compare": Command(
+        "run several loops or solvers from one start",
+        "DATA",
+        {"data": flag(str, "DATA", _FILE), "--positive": _POSITIVE},
+        """mil-socp compare musk1.arff
+mil-socp compare musk1.arff --method cccp --solver native,clarabel,scs
+mil-socp compare samples.csv --model mkl""",
+        " Here --method and --solver take lists.\n"
+        "By default every loop that suits the model runs, or every solver if it has one loop.",
+    ),
+    "inspect": Command(
+        "show or export a subproblem, or describe a model file",
+        "DATA",
+        {
+            "data": flag(str, "DATA", f"{_FILE}, or a model file"),
+            "--positive": _POSITIVE,
+            "--round": flag(int, "K", "0 is the start (default: the last that solved one)"),
+            "--form": {"choices": ("quadratic", "epigraph"), "help": "epigraph is Eq. 22 exactly"},
+            "--one-shot": switch("all of convex mkl or ckl as one program"),
+            "--latex": switch("give the formulation in LaTeX"),
+            "-o --output --write": flag(str, "FILE", "write it as .cbf, or Clarabel's .json"),
+        },
+        """mil-socp inspect musk1.arff
+mil-socp inspect musk1.arff --step paper --form epigraph --round 1 -o eq22.cbf
+mil-socp inspect samples.csv --model mkl --one-shot
+mil-socp inspect musk.model""",
+    ),
+    "solvers": Command("list the solvers and loops on this machine", "", {}, "mil-socp solvers"),
+    "demo": Command(
+        "a short tour on bundled data, with no download",
+        "",
+        {"--solver": flag(str, "NAME", "set only this one beside native")},
+        "mil-socp demo",
+    ),
+}

@@ -4,32 +4,29 @@ from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
-from typing import Any
 
 import mil_socp as ms
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, shows_progress
-from mil_socp.cli.flags import UsageError, given
-from mil_socp.cli.problem import check_single, read_problem
+from mil_socp.cli.flags import UsageError
+from mil_socp.cli.training import Training
 from mil_socp.exceptions import InputError
 from mil_socp.loops.comparison import Comparison
+from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import loop_names
 
 
 def run(args: Namespace) -> Answer:
     """Run each loop, on each solver, from the same start."""
     choice = Choice.of(args, own=("method", "solver"))
-    check_single(choice, "compare")
-    for name in given(args, ("method", "solver")):
-        choice.require(name)
     loops = _loops(args, choice)
     choice.check_loops(list(loops.values()))
-    problem = read_problem(args, choice)
+    model, heading = Training.of(args, choice).problem()
     results, refusals, start = {}, {}, None
     for name, loop in loops.items():
         try:
-            start = loop.initial(problem.model) if start is None else start
-            results[name] = replace(loop, progress=shows_progress(args)).run(problem.model, start)
+            start = loop.initial(model) if start is None else start
+            results[name] = replace(loop, progress=shows_progress(args)).run(model, start)
         except InputError as error:
             # A loop that nobody asked for may simply not suit the model.
             if args.method or args.solver:
@@ -39,11 +36,10 @@ def run(args: Namespace) -> Answer:
         raise next(iter(refusals.values()))
     table = Comparison(results)
     notes = "\n".join(f"{name} is left out: {error}" for name, error in refusals.items())
-    facts = problem.facts | {"runs": table.rows, "left_out": refusals}
-    return Answer(facts, [problem.heading, table, notes])
+    return heading + Answer({"runs": table.rows, "left_out": refusals}, [table, notes])
 
 
-def _loops(args: Namespace, choice: Choice) -> dict[str, Any]:
+def _loops(args: Namespace, choice: Choice) -> dict[str, Loop]:
     methods = args.method or _methods(choice)
     if len(methods) < 2 and not args.method:
         return {name: choice.loop(solver=name) for name in args.solver or ms.available_solvers()}

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import RepeatedStratifiedKFold
+from sklearn.utils import _safe_indexing
 from tqdm import tqdm
 
 from mil_socp.cli.choice import Choice
-from mil_socp.cli.console import Answer, aligned, shows_progress
-from mil_socp.cli.data import describe_counts, read_training
+from mil_socp.cli.console import Answer, shows_progress
 from mil_socp.cli.flags import UsageError
 from mil_socp.cli.large import on_cluster
-from mil_socp.cli.scaling import Scaling
+from mil_socp.cli.training import Training
 from mil_socp.data.targets import predict_classes
 from mil_socp.exceptions import InputError
 from mil_socp.support.tables import format_table
@@ -37,15 +37,12 @@ def run(args: Namespace) -> Answer:
     seed = args.random_state or 0
     if args.repeats < 1:
         raise UsageError(f"--repeats must be 1 or more, not {args.repeats}.")
-    data = read_training(args, choice.model.unit, series=choice.series)
-    scaling = Scaling.of(args, choice, is_sparse=data.is_sparse)
-    model = scaling.before(choice.estimator(data.names, random_state=seed), data.unit)
+    training = Training.of(args, choice)
+    data, y = training.data, training.data.y
+    model = training.pipeline(choice.estimator(data.names, random_state=seed))
     folds = _count_folds(args.folds, data.y, data.unit)
     splitter = RepeatedStratifiedKFold(n_splits=folds, n_repeats=args.repeats, random_state=seed)
-    tasks = (
-        delayed(_fold)(model, data.take(train), data.y[train], data.take(test), data.y[test])
-        for train, test in splitter.split(data.y, data.y)
-    )
+    tasks = (delayed(_fold)(model, data.X, y, *rows) for rows in splitter.split(y, y))
     with on_cluster(args):
         # Dask's backend gives its results only once they are all there.
         runs = Parallel(args.n_jobs, return_as="list" if args.scheduler else "generator")(tasks)
@@ -55,16 +52,11 @@ def run(args: Namespace) -> Answer:
         for message in caught:
             warnings.warn(message, stacklevel=1)
     scores = {name: _spread([fold[name] for fold, _ in outcomes]) for name in _TITLES}
-    lines = {
-        "data": f"{args.data}: {describe_counts(data.facts())}",
-        "model": choice.describe(),
-        "scaling": scaling.describe(", within each fold"),
-        "folds": f"{args.repeats} × {folds}, stratified, with seed {seed}",
-    }
+    how = f"{args.repeats} × {folds}, stratified, with seed {seed}"
     rows = [(_TITLES[key], f"{s['mean']:.3f}", f"{s['std']:.3f}") for key, s in scores.items()]
     protocol = {"folds": folds, "repeats": args.repeats, "seed": seed}
-    facts = choice.facts() | {"data": data.facts(), "scaling": scaling.words} | protocol | scores
-    return Answer(facts, [aligned(lines), format_table(("", "mean", "sd over folds"), rows)])
+    table = format_table(("", "mean", "sd over folds"), rows)
+    return training.heading(", within each fold", folds=how) + Answer(protocol | scores, [table])
 
 
 def _count_folds(asked: int | None, y: Any, unit: str) -> int:
@@ -81,22 +73,22 @@ def _count_folds(asked: int | None, y: Any, unit: str) -> int:
 
 
 def _fold(
-    model: Any, X: Any, y: Any, X_test: Any, y_test: Any
-) -> tuple[dict[str, float], list[str]]:
+    model: BaseEstimator, X: Any, y: Any, train: Any, test: Any
+) -> tuple[dict[str, float], list[Warning | str]]:
     """Return one fold's scores and its warnings, which another process could not show well."""
     with warnings.catch_warnings(record=True) as caught:
         began = time.perf_counter()
-        fitted = clone(model).fit(X, y)
+        fitted = clone(model).fit(_safe_indexing(X, train), y[train])
         seconds = time.perf_counter() - began
-    scores, classes = fitted.decision_function(X_test), fitted.classes_
+    scores, classes = fitted.decision_function(_safe_indexing(X, test)), fitted.classes_
     predictions, by_class = predict_classes(classes, scores), scores.reshape(len(scores), -1).T
     problems = zip(classes[-len(by_class) :], by_class, strict=True)
     return {
-        "accuracy": float(np.mean(predictions == y_test)),
-        "balanced_accuracy": balanced_accuracy_score(y_test, predictions),
-        "auc": float(np.mean([roc_auc_score(y_test == name, own) for name, own in problems])),
+        "accuracy": float(np.mean(predictions == y[test])),
+        "balanced_accuracy": balanced_accuracy_score(y[test], predictions),
+        "auc": float(np.mean([roc_auc_score(y[test] == name, own) for name, own in problems])),
         "fit_seconds": seconds,
-    }, [str(entry.message) for entry in caught]
+    }, [entry.message for entry in caught]
 
 
 def _spread(values: list[float]) -> dict[str, Any]:

@@ -9,8 +9,10 @@ from sklearn.datasets import load_digits
 
 import mil_socp as ms
 from mil_socp.backends.registry import resolve_backend
+from mil_socp.builders.subproblem import Subproblem
 from mil_socp.cli.console import Answer
-from mil_socp.cli.summary import weights_table
+from mil_socp.cli.fit_report import weights_table
+from mil_socp.datasets.simulated import SimulatedBags
 from mil_socp.support.tables import format_table
 
 _SOLVERS = ("native", "clarabel", "ecos", "scs")
@@ -29,7 +31,7 @@ def run(args: Namespace) -> Answer | None:
         if not args.json:
             print(end="\n" * (number > 0))
             part.show(as_json=False)
-    return Answer(facts, []) if args.json else None
+    return Answer(facts) if args.json else None
 
 
 def _title(text: str) -> str:
@@ -57,7 +59,7 @@ def _tour(solvers: list[str]) -> Iterator[Answer]:
     yield _ckl()
 
 
-def _backends(socp: Any, solvers: list[str]) -> Answer:
+def _backends(socp: Subproblem, solvers: list[str]) -> Answer:
     reports = [ms.backends.solve(socp, solver).report for solver in solvers]
     formats = {"solver": "", "status": "", "value": ".6f", "gap": ".1e", "iterations": "d"}
     formats["solve_seconds"] = ".3f"
@@ -67,10 +69,10 @@ def _backends(socp: Any, solvers: list[str]) -> Answer:
     return Answer({"backends": facts}, [f"That cone program, on each backend:\n{table}"])
 
 
-def _held_out(classifier: Any, test: Any) -> Answer:
+def _held_out(classifier: ms.EMILClassifier, test: SimulatedBags) -> Answer:
     accuracy = classifier.score(test.bags, test.y)
-    bags = zip(classifier.instance_scores(test.bags), test.instance_labels, test.y, strict=True)
-    found = np.mean([truth[scores.argmax()] > 0 for scores, truth, label in bags if label > 0])
+    bags = zip(classifier.instance_scores(test.bags), test.instance_labels, strict=True)
+    found = np.mean([truth[scores.argmax()] > 0 for scores, truth in bags if truth.max() > 0])
     words = (
         f"Test accuracy on {_BAGS} bags of other images: {accuracy:.3f}.\n"
         f"In {found:.0%} of the positive ones, the image with the top score is the {_DIGIT}."

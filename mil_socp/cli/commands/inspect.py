@@ -7,16 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import mil_socp as ms
+from mil_socp.builders.subproblem import Subproblem
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, aligned, shows_progress
+from mil_socp.cli.fit_report import describe_fit
 from mil_socp.cli.flags import READING, SETTINGS, UsageError, given, refuse
 from mil_socp.cli.outputs import check_output
-from mil_socp.cli.problem import check_single, read_problem
-from mil_socp.cli.recall import Recall
-from mil_socp.cli.scaling import last_step
-from mil_socp.cli.summary import describe_fit
+from mil_socp.cli.pipelines import last_step
+from mil_socp.cli.training import Training
+from mil_socp.cli.training_file import TrainingFile
 from mil_socp.exceptions import ScalingWarning
 from mil_socp.io.model_files.archive import is_model_file, read_model_file
+from mil_socp.loops.loop import Loop
 
 _OWN_FLAGS = ("model", "standardise", "positive", "round", "form", "one_shot", "latex", "output")
 
@@ -26,18 +28,19 @@ def run(args: Namespace) -> Answer:
     if Path(args.data).suffix == ".model" or is_model_file(args.data):
         return _describe_model_file(args)
     choice = Choice.of(args)
-    check_single(choice, "inspect")
     check_output(args.output, (args.data, args.feature_groups, args.views), (".cbf", ".json"))
     loop = _loop(args, choice)
-    problem = read_problem(args, choice)
-    if args.one_shot:
-        subproblem, place = ms.mixed_norm_svm(problem.model), {"round": None}
+    training = Training.of(args, choice)
+    model, heading = training.problem()
+    place: dict[str, object] = {"round": None}
+    if args.one_shot and isinstance(model, ms.CKL):
+        subproblem: Subproblem = ms.mixed_norm_svm(model)
         where = "The whole problem, in one shot."
     else:
-        result = loop.run(problem.model)
+        result = loop.run(model)
         solved = [entry.index for entry in result.history if entry.recipe is not None]
         k = max(solved, default=0) if args.round is None else args.round
-        subproblem = result.subproblem(problem.model, k)
+        subproblem = result.subproblem(model, k)
         place = {"round": result.history[k].index, "rounds": result.rounds, "status": result.status}
         where = (
             f"Round {place['round']} of {type(loop).__name__}, which ended after {result.rounds} "
@@ -45,14 +48,13 @@ def run(args: Namespace) -> Answer:
         )
     if args.output:
         subproblem.write(args.output)
-    ids = problem.data.ids if subproblem.unit == problem.data.unit else None
+    ids = training.data.ids if subproblem.unit == training.data.unit else None
     shown = _describe(subproblem, choice.settings.get("solver", "auto"), ids, latex=args.latex)
-    written = args.output and f"Wrote {args.output}."
-    facts = problem.facts | place | shown.facts | given(args, ["output"])
-    return Answer(facts, [problem.heading, where, *shown.paragraphs, written])
+    written = Answer(given(args, ["output"]), [args.output and f"Wrote {args.output}."])
+    return heading + Answer(place, [where]) + shown + written
 
 
-def _loop(args: Namespace, choice: Choice) -> Any:
+def _loop(args: Namespace, choice: Choice) -> Loop:
     loop = choice.loop(verbose=shows_progress(args))
     if args.one_shot:
         if choice.model.unit != "sample":
@@ -63,16 +65,16 @@ def _loop(args: Namespace, choice: Choice) -> Any:
         return loop
     if not hasattr(loop, "form"):
         raise UsageError(f"--form is not used by the loop {type(loop).__name__}.")
-    return replace(loop, form=args.form)
+    return replace(loop, **given(args, ["form"]))
 
 
-def _describe(subproblem: Any, solver: Any, ids: list[str] | None, *, latex: bool) -> Answer:
+def _describe(subproblem: Subproblem, solver: str, ids: list[str] | None, *, latex: bool) -> Answer:
     outcome = ms.backends.solve(subproblem, solver)
     report, formulation = outcome.report, subproblem.formulation()
     with warnings.catch_warnings():
         # The range prints its own warning.
         warnings.simplefilter("ignore", ScalingWarning)
-        parts = {
+        parts: dict[str, Any] = {
             "summary": subproblem.summary(),
             "range": subproblem.coefficient_range(),
             "residuals": subproblem.residuals(outcome),
@@ -92,7 +94,7 @@ def _describe(subproblem: Any, solver: Any, ids: list[str] | None, *, latex: boo
 def _describe_model_file(args: Namespace) -> Answer:
     refuse(given(args, (*_OWN_FLAGS, *SETTINGS, *READING)), "is for a file of data, not a model")
     stored = read_model_file(args.data)
-    estimator, recall = last_step(stored.estimator), Recall.of(stored, series=False)
+    estimator, trained = last_step(stored.estimator), TrainingFile.of(stored, series=False)
     steps = [step for _, step in getattr(stored.estimator, "steps", [("", estimator)])]
     classes = getattr(estimator, "classes_", None)
     facts: dict[str, Any] = {
@@ -100,16 +102,15 @@ def _describe_model_file(args: Namespace) -> Answer:
         "written_by": stored.written_by,
         "steps": [" ".join(repr(step).split()) for step in steps],
         "classes": classes,
-        "features": recall.width,
-        "feature_names": recall.names,
-        "reading": recall.reading,
+        "features": trained.width,
+        "feature_names": trained.names,
+        "reading": trained.reading,
     }
-    names = recall.names or ["unnamed"]
+    names = trained.names or ["unnamed"]
     lines = {
         "file": f"{args.data}: format {stored.format_version}, by mil_socp {stored.written_by}",
         "model": ", then ".join(facts["steps"]),
         "classes": "none" if classes is None else ", ".join(map(str, classes.tolist())),
-        "features": f"{recall.width} ({', '.join(names[:8])}{', …' if names[8:] else ''})",
+        "features": f"{trained.width} ({', '.join(names[:8])}{', …' if names[8:] else ''})",
     }
-    found = describe_fit(estimator)
-    return Answer(facts | found.facts, [aligned(lines), *found.paragraphs])
+    return Answer(facts, [aligned(lines)]) + describe_fit(estimator)

@@ -4,12 +4,12 @@ import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
+from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
 import mil_socp as ms
@@ -18,28 +18,17 @@ from mil_socp.cli.console import Answer, remark
 from mil_socp.cli.data import Data, densified, read_data, reading_flags
 from mil_socp.cli.flags import UsageError, given, refuse
 from mil_socp.cli.outputs import check_output, same_file
-from mil_socp.cli.recall import Recall
-from mil_socp.cli.scaling import last_step, transformed
+from mil_socp.cli.pipelines import first_step, last_step, transformed
+from mil_socp.cli.training_file import TrainingFile
 from mil_socp.data.bag_estimator import BagEstimator
 from mil_socp.data.targets import predict_classes, squeeze_scores
 from mil_socp.exceptions import InputError
 from mil_socp.io.model_files.archive import read_model_file
-from mil_socp.io.tables.rows import Rows, id_text
+from mil_socp.io.tables.rows import id_text
 from mil_socp.io.tables.writer import write_delimited, write_table
 from mil_socp.support.types import Array
 
 _EXTENSIONS = (".csv", ".tsv", ".xlsx", ".parquet")
-
-
-@dataclass(frozen=True, eq=False)
-class _Scored:
-    """The scores of a file, with its ids, its labels and its features' names, if it has any."""
-
-    ids: list[str]
-    y: Any
-    names: list[str] | None
-    scores: Array
-    instances: tuple[list[str], Iterator[list[Any]]] | None = None
 
 
 def run(args: Namespace) -> Answer | None:
@@ -50,19 +39,20 @@ def run(args: Namespace) -> Answer | None:
     model, estimator = stored.estimator, last_step(stored.estimator)
     unit = _unit_of(estimator, args)
     series = unit == "bag" and estimator._takes_series()
-    recall = Recall.of(stored, series=series)
+    trained = TrainingFile.of(stored, series=series)
     flags = reading_flags(args, unit, series=series)
+    if args.stream and (not isinstance(estimator, ms.EMILClassifier) or estimator.kernel_map_):
+        raise UsageError("--stream keeps no instances, so it is for emil with no kernel.")
+    whole, top = partial(read_data, args.data, unit), partial(large.first_chunk, args)
+    data = trained.read(args.data, flags, top if args.stream else whole)
     with warnings.catch_warnings():
         # The columns are matched by name as they are read, and then go on as plain arrays.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        if args.stream:
-            scored = _score_stream(args, model, recall, flags)
-        else:
-            scored = _score(args, model, _read(args, unit, recall, flags))
-    if not (recall.names and scored.names):
-        unnamed = "file" if recall.names else "model"
+        data, scores = (_score_stream if args.stream else _score)(args, model, data)
+    if not (trained.names and data.names):
+        unnamed = "file" if trained.names else "model"
         remark(args, f"The {unnamed} has no column names, so columns are matched by position.")
-    return _deliver(args, scored, estimator.classes_, unit)
+    return _deliver(args, data, scores, estimator.classes_)
 
 
 def _check_outputs(args: Namespace) -> None:
@@ -74,7 +64,7 @@ def _check_outputs(args: Namespace) -> None:
         raise UsageError("--output and --instance-scores must be two files.")
 
 
-def _unit_of(estimator: Any, args: Namespace) -> str:
+def _unit_of(estimator: BaseEstimator, args: Namespace) -> str:
     if not hasattr(estimator, "classes_"):
         raise InputError(f"{args.model_file} holds a transformer, which cannot predict.")
     if isinstance(estimator, BagEstimator):
@@ -88,29 +78,17 @@ def _unit_of(estimator: Any, args: Namespace) -> str:
     return "sample"
 
 
-def _read(args: Namespace, unit: str, recall: Recall, flags: dict[str, Any]) -> Data:
-    def reader(reading: dict[str, Any]) -> tuple[Rows, Data]:
-        data = read_data(args.data, unit, reading)
-        return data.rows, data
-
-    return recall.read(args.data, flags, reader)
-
-
-def _score(args: Namespace, model: Any, data: Data) -> _Scored:
-    estimator = last_step(model)
-    data = data if _takes_sparse(model) else densified(data)
-    X = transformed(model, data.X)
-    instances = None
+def _score(args: Namespace, model: BaseEstimator, data: Data) -> tuple[Data, Array]:
+    first, estimator = first_step(model), last_step(model)
+    takes_sparse = first == "passthrough" or get_tags(first).input_tags.sparse
+    X = transformed(model, (data if takes_sparse else densified(data)).X)
+    scores = estimator.decision_function(X)
     if args.instance_scores:
         place = "series" if "series" in data.reading else "line"
         header = ["bag", "instance", place, *_score_titles(estimator.classes_)]
-        instances = header, _instance_rows(data, estimator.instance_scores(X))
-    return _Scored(data.ids, data.y, data.names, estimator.decision_function(X), instances)
-
-
-def _takes_sparse(model: Any) -> bool:
-    first = model[0] if isinstance(model, Pipeline) else model
-    return first == "passthrough" or get_tags(first).input_tags.sparse
+        rows = _instance_rows(data, estimator.instance_scores(X))
+        write_table(args.instance_scores, header, rows)
+    return data, scores
 
 
 def _instance_rows(data: Data, scores: list[Array]) -> Iterator[list[Any]]:
@@ -119,36 +97,31 @@ def _instance_rows(data: Data, scores: list[Array]) -> Iterator[list[Any]]:
             yield [name, at, place, *row.tolist()]
 
 
-def _score_stream(args: Namespace, model: Any, recall: Recall, flags: dict[str, Any]) -> _Scored:
+def _score_stream(args: Namespace, model: BaseEstimator, top: Data) -> tuple[Data, Array]:
     estimator = last_step(model)
-    if not isinstance(estimator, ms.EMILClassifier) or estimator.kernel_map_ is not None:
-        raise UsageError("--stream keeps no instances, so it is for emil with no kernel.")
-    reading = recall.read(args.data, flags, lambda reading: large.first_chunk(args, reading))
-    with large.streamed(args, reading, estimator.kappa, lambda X: transformed(model, X)) as bags:
+    with large.streamed(args, top, estimator.kappa, partial(transformed, model)) as (bags, data):
         planes = zip(estimator.coef_, estimator.intercept_, strict=True)
         scores = np.column_stack([bags.ellipsoids.scores(w, b) for w, b in planes])
-    return _Scored(bags.bag_ids.tolist(), bags.y, bags.feature_names, squeeze_scores(scores))
+    return data, squeeze_scores(scores)
 
 
 def _score_titles(classes: Any) -> list[str]:
     return [f"score_{name}" for name in classes.tolist()] if len(classes) > 2 else ["score"]
 
 
-def _deliver(args: Namespace, scored: _Scored, classes: Any, unit: str) -> Answer | None:
-    predictions = predict_classes(classes, scored.scores).tolist()
-    by_class = scored.scores.reshape(len(scored.ids), -1).T.tolist()
-    columns: dict[str, list[Any]] = {"bag" if unit == "bag" else "id": scored.ids}
+def _deliver(args: Namespace, data: Data, scores: Array, classes: Any) -> Answer | None:
+    predictions = predict_classes(classes, scores).tolist()
+    by_class = scores.reshape(len(data.ids), -1).T.tolist()
+    columns: dict[str, list[Any]] = {"bag" if data.unit == "bag" else "id": data.ids}
     columns |= dict(zip(_score_titles(classes), by_class, strict=True))
     columns["prediction"] = predictions
-    facts: dict[str, Any] = {f"{unit}s": len(scored.ids), "classes": classes}
-    words = f"Scored {len(scored.ids):,} {unit}s."
-    if scored.y is not None:
-        columns["label"] = scored.y.tolist()
-        facts["accuracy"], verdict = _judge(predictions, columns["label"], classes)
-        words += verdict
+    facts: dict[str, Any] = {f"{data.unit}s": len(data.ids), "classes": classes}
+    words = f"Scored {len(data.ids):,} {data.unit}s."
+    if data.y is not None:
+        columns["label"] = data.y.tolist()
+        facts["accuracy"], judgement = _judge(predictions, columns["label"], classes)
+        words += judgement
     rows = list(zip(*columns.values(), strict=True))
-    if scored.instances:
-        write_table(args.instance_scores, *scored.instances)
     if args.output:
         write_table(args.output, list(columns), rows)
     written = given(args, ("output", "instance_scores"))

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from mil_socp.cli.console import Answer, aligned
 from mil_socp.loops.comparison import Comparison
@@ -11,7 +12,7 @@ from mil_socp.support.tables import format_table
 _MOST_SHOWN = 12
 
 
-def describe_fit(estimator: Any) -> Answer:
+def describe_fit(estimator: BaseEstimator) -> Answer:
     """Report whichever of a search, runs, groups and kernel weights the estimator has."""
     facts: dict[str, Any] = {}
     paragraphs: list[Any] = []

@@ -3,20 +3,19 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from mil_socp.cli.data import Data
 from mil_socp.exceptions import FileFormatError
 from mil_socp.io.model_files.archive import ModelFile
 from mil_socp.io.table_files import TABLE_READERS
-from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import FORMATS, format_of
 
 _ROLES = ("bag", "id", "label", "series")
-_Read = TypeVar("_Read")
 
 
 @dataclass(frozen=True)
-class Recall:
+class TrainingFile:
     """What a model knows of its training file: how it was read, and its columns."""
 
     reading: dict[str, Any]
@@ -24,7 +23,7 @@ class Recall:
     width: int | None
 
     @classmethod
-    def of(cls, stored: ModelFile, *, series: bool) -> "Recall":
+    def of(cls, stored: ModelFile, *, series: bool) -> "TrainingFile":
         """Take it from the notes that `fit` left, or else from the estimator."""
         if notes := stored.notes:
             return cls(notes["reading"], notes["columns"], notes["width"])
@@ -32,12 +31,7 @@ class Recall:
         width = None if series else getattr(stored.estimator, "n_features_in_", None)
         return cls({}, None if names is None else [str(name) for name in names], width)
 
-    def read(
-        self,
-        path: str,
-        flags: dict[str, Any],
-        reader: Callable[[dict[str, Any]], tuple[Rows, _Read]],
-    ) -> _Read:
+    def read(self, path: str, flags: dict[str, Any], reader: Callable[..., Data]) -> Data:
         """Return the first reading that gives the model's columns. `flags` always hold."""
         errors, tried = [], []
         for reading in self._attempts(path, flags):
@@ -45,23 +39,19 @@ class Recall:
                 continue
             tried.append(reading)
             try:
-                rows, found = reader(reading)
-                self._check_columns(rows, path, by_position="features" in flags)
+                return self._checked(reader(reading), path, by_position="features" in flags)
             except FileFormatError as error:
                 errors.append(error)
-            else:
-                return found
         # Scoring needs no labels, so a fault in them is never the cause.
         causes = [e for e, read in zip(errors, tried, strict=True) if read.get("label") is False]
-        named = [error for error in causes or errors if "have no names, so feat" not in str(error)]
-        cause = str((named or errors)[0])
-        if "features" not in flags:
-            cause = cause.replace(" (features=)", ", which the model needs")
-        raise FileFormatError(cause)
+        cause = min(causes or errors, key=lambda error: error.cause == "no_names")
+        if cause.cause == "no_such_column" and cause.setting not in (*flags, *_ROLES, "ignore"):
+            raise _lacks(path, cause.value)
+        raise cause
 
     def _attempts(self, path: str, flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """Yield the training file's settings, then none; each with labels, and then without."""
-        unknown = "format" not in flags and not _has_known_extension(path)
+        unknown = "format" not in flags and Path(path).suffix.lower() not in FORMATS
         stated = self.reading.get("format") if unknown else flags.get("format")
         format = format_of(Path(path), stated)
         always: dict[str, Any] = {"format": format}
@@ -87,17 +77,18 @@ class Recall:
         named = {role: name for role, name in roles.items() if isinstance(name, str)}
         return named | dict.fromkeys(self.reading.keys() & {"instance_labels"}, True)
 
-    def _check_columns(self, rows: Rows, path: str, *, by_position: bool) -> None:
-        if self.width is not None and rows.X.shape[1] != self.width:
-            advice = "Say which columns are which with --bag, --label, --no-label and --ignore."
+    def _checked(self, data: Data, path: str, *, by_position: bool) -> Data:
+        if self.width not in (None, width := data.counts["features"]):
             raise FileFormatError(
-                f"{path} has {rows.X.shape[1]} features, but the model takes {self.width}. {advice}"
+                f"{path} has {width} features, but the model takes {self.width}. Say which columns "
+                "are which with --bag, --label, --no-label and --ignore."
             )
-        if self.names and rows.feature_names and not by_position:
-            for own, found in zip(self.names, rows.feature_names, strict=True):
+        if self.names and data.names and not by_position:
+            for own, found in zip(self.names, data.names, strict=True):
                 if own.casefold() != found.casefold():
-                    raise FileFormatError(f"{path} has no column {own!r}, which the model needs.")
+                    raise _lacks(path, own)
+        return data
 
 
-def _has_known_extension(path: str) -> bool:
-    return Path(path).suffix.lower() in FORMATS
+def _lacks(path: str, column: object) -> FileFormatError:
+    return FileFormatError(f"{path}: no column is named {column!r}, which the model needs.")
