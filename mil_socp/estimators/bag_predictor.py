@@ -3,10 +3,15 @@
 from abc import abstractmethod
 from typing import Any
 
+import numpy as np
+
 from mil_socp.data.bag_estimator import BagEstimator
 from mil_socp.data.bags import Bags
 from mil_socp.data.targets import squeeze_scores
 from mil_socp.estimators.base import Estimator
+from mil_socp.exceptions import InputError
+from mil_socp.models.ellipsoids import Ellipsoids
+from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array
 
 
@@ -37,3 +42,25 @@ class BagPredictor(BagEstimator, Estimator):
 
     def _scores(self, X: Any) -> Array:
         return self._score_bags(self._test_bags(X))
+
+
+def check_estimator_kappa(kappa: Any) -> Any:
+    """Return `kappa` if it applies to new bags: a number, or a function of the bag."""
+    if not callable(kappa) and np.ndim(kappa) > 0:
+        raise InputError(
+            "An estimator's kappa is a number or a function of the bag, so that it applies to new "
+            "bags. Ellipsoids.from_bags takes one a bag."
+        )
+    return kappa if callable(kappa) else check_number("kappa", kappa, allow_zero=True)
+
+
+def ellipsoids_of(rows: Array, bags: Bags, kappa: Any) -> Ellipsoids:
+    """Make the ellipsoids of `rows`, one for each instance, with κ taken from `bags` themselves."""
+    kappas = [kappa(bag) for bag in bags] if callable(check_estimator_kappa(kappa)) else kappa
+    return Ellipsoids.from_bags(Bags(rows, bags.offsets), kappa=kappas)
+
+
+def pool_scores(scores: Array, bags: Bags, kappa: Any) -> Array:
+    """Return each bag's mean plus κ deviations, for each column of its instances' scores."""
+    shapes = ellipsoids_of(scores, bags, kappa)
+    return np.column_stack([shapes.scores(axis, 0.0) for axis in np.eye(shapes.n_features)])

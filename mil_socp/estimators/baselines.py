@@ -31,8 +31,8 @@ class _Baseline(Classifier, HyperplaneEstimator[InstanceModel]):
         signs, weights = training.targets.signs, training.targets.weights
         return [self._model(training.bags, y, lam=self.lam, weights=weights) for y in signs]
 
-    def _score_mapped_bags(self, bags: Bags) -> Array:
-        return np.maximum.reduceat(self._score_mapped_instances(bags), bags.offsets[:-1])
+    def _pool(self, scores: Array, bags: Bags) -> Array:
+        return np.maximum.reduceat(scores, bags.offsets[:-1])
 
 
 class MISVMClassifier(_Baseline):

@@ -9,11 +9,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import scale_columns
-from mil_socp.estimators.bag_predictor import BagPredictor
+from mil_socp.estimators.bag_predictor import (
+    BagPredictor,
+    check_estimator_kappa,
+    ellipsoids_of,
+    pool_scores,
+)
 from mil_socp.estimators.base import Classifier
-from mil_socp.estimators.composite_features import BlockFeatures, block_features, instance_view
-from mil_socp.estimators.composite_input import flatten_channels
-from mil_socp.estimators.emil import check_estimator_kappa
+from mil_socp.estimators.composite_features import (
+    BlockFeatures,
+    block_features,
+    flatten_channels,
+    instance_view,
+)
 from mil_socp.estimators.minimiser import LocalSearchSettings, Training
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.exceptions import InputError
@@ -131,13 +139,9 @@ class CompositeEMILClassifier(
         scales = linear_scales(
             features.instances, self.kernel_scaling, owners=blocks, weights=counts
         )
-        shapes = self._ellipsoids(bags, scale_columns(features.instances, np.sqrt(scales)[blocks]))
+        scaled = scale_columns(features.instances, np.sqrt(scales)[blocks])
+        shapes = ellipsoids_of(scaled, bags, self.kappa)
         return _Training(targets, shapes, hierarchy, kernels, features, scales)
-
-    def _ellipsoids(self, bags: Bags, features: Any) -> Ellipsoids:
-        """Make the ellipsoids of the bags' features, with κ taken from the bags themselves."""
-        kappa = [self.kappa(bag) for bag in bags] if callable(self.kappa) else self.kappa
-        return Ellipsoids.from_bags(Bags(features, bags.offsets), kappa=kappa)
 
     def _models(self, training: _Training) -> list[CompositeEMIL]:
         return training.models(self.lam)
@@ -196,6 +200,4 @@ class CompositeEMILClassifier(
         return scores
 
     def _score_bags(self, bags: Bags) -> Array:
-        # A bag's score depends on its instances' scores alone: their mean plus κ deviations.
-        shapes = self._ellipsoids(bags, self._score_instances(bags))
-        return np.column_stack([shapes.scores(axis, 0.0) for axis in np.eye(shapes.n_features)])
+        return pool_scores(self._score_instances(bags), bags, self.kappa)

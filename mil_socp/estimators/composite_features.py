@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +14,7 @@ from mil_socp.kernels.feature_map import KernelMap
 from mil_socp.kernels.kernel import Kernel
 from mil_socp.kernels.named import takes_series
 from mil_socp.support.memory import require_memory
-from mil_socp.support.types import Indices, Matrix
+from mil_socp.support.types import Array, Indices, Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,25 @@ def block_features(bags: Bags, kernels: list[Kernel], max_basis: int | None) -> 
         require_memory(3 * size, what, "Lower max_basis, or use fewer kernels.")
     blocks = np.repeat(list(widths), list(widths.values()))
     return BlockFeatures(_side_by_side(parts), blocks, maps)
+
+
+def flatten_channels(X: Any, shape: tuple[int, ...] | None) -> tuple[list[Array], tuple[int, ...]]:
+    """Return bags of (instances, channels, frames) as tables, and the shape of one instance."""
+    tables = []
+    for number, bag in enumerate(X):
+        try:
+            epochs = np.asarray(bag, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Bag {number} is not an array of numbers: {error}") from None
+        shape = shape or epochs.shape[1:]
+        if epochs.ndim != 3 or epochs.shape[1:] != shape:
+            wanted = f"{shape[0]}, {shape[1]}" if len(shape) == 2 else "channels, frames"
+            raise InputError(
+                f'With "channels", every bag must have shape (instances, {wanted}), but bag '
+                f"{number} has shape {epochs.shape}."
+            )
+        tables.append(epochs.reshape(len(epochs), shape[0] * shape[1]))
+    return tables, shape or ()
 
 
 def instance_view(kernel: Kernel, instances: Matrix) -> Matrix:

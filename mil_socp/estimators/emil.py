@@ -3,18 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from mil_socp.data.bags import Bags
+from mil_socp.estimators.bag_predictor import ellipsoids_of, pool_scores
 from mil_socp.estimators.base import Classifier
 from mil_socp.estimators.hyperplane import HyperplaneEstimator, MappedTraining
 from mil_socp.estimators.minimiser import LocalSearchSettings
-from mil_socp.exceptions import InputError
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import make_loop
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
-from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array
 
 
@@ -25,7 +22,7 @@ class EllipsoidEstimator(HyperplaneEstimator[EMIL]):
     kappa: Any = 1.0
 
     def _summarise(self, bags: Bags) -> Ellipsoids:
-        return Ellipsoids.from_bags(bags, kappa=check_estimator_kappa(self.kappa))
+        return ellipsoids_of(bags.instances, bags, self.kappa)
 
     def _models(self, training: MappedTraining) -> list[EMIL]:
         signs, weights = training.targets.signs, training.targets.weights
@@ -95,17 +92,5 @@ class EMILClassifier(LocalSearchSettings, Classifier, EllipsoidEstimator):
     def _loop(self) -> Loop:
         return make_loop(self.method, "bags", **self._loop_settings())
 
-    def _score_mapped_bags(self, bags: Bags) -> Array:
-        ellipsoids = self._summarise(bags)
-        planes = zip(self.coef_, self.intercept_, strict=True)
-        return np.column_stack([ellipsoids.scores(w, b) for w, b in planes])
-
-
-def check_estimator_kappa(kappa: Any) -> Any:
-    """Return `kappa` if it applies to new bags: a number, or a function of the bag."""
-    if not callable(kappa) and np.ndim(kappa) > 0:
-        raise InputError(
-            "An estimator's kappa is a number or a function of the bag, so that it applies to new "
-            "bags. Ellipsoids.from_bags takes one a bag."
-        )
-    return kappa if callable(kappa) else check_number("kappa", kappa, allow_zero=True)
+    def _pool(self, scores: Array, bags: Bags) -> Array:
+        return pool_scores(scores, bags, self.kappa)

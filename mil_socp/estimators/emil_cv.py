@@ -1,6 +1,6 @@
 """eMIL that tunes itself."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,8 +17,8 @@ from mil_socp.support.jobs import check_seed
 from mil_socp.support.types import Array
 from mil_socp.tuning import defaults
 from mil_socp.tuning.batch import BagMoments
-from mil_socp.tuning.folds import make_judge, make_splits
-from mil_socp.tuning.results import tabulate
+from mil_socp.tuning.folds import Folds
+from mil_socp.tuning.results import Trial, tabulate
 from mil_socp.tuning.search import Search
 
 
@@ -114,38 +114,30 @@ class EMILClassifierCV(Classifier, BagPredictor):
         self.fitted_on_series_ = guess or any(map(takes_series, kernels))
         bags = self._training_bags(X)
         targets = self._targets(y, len(bags), "bag", sample_weight)
-        judge, total = make_judge(self.scoring, targets), targets.weights.sum()
-        lams = total * np.array(defaults.RIDGES) if self.lams is None else _grid("lams", self.lams)
+        folds = Folds(targets, self.cv, groups, self.scoring, seed)
+        usual = targets.weights.sum() * np.array(defaults.RIDGES)
         search = Search(
-            targets=targets,
-            splits=make_splits(self.cv, targets, groups, seed),
+            folds=folds,
+            lams=usual if self.lams is None else _grid("lams", self.lams),
             kappas=kappas[::-1],
-            ridges=lams / total,
             map_settings={"max_basis": self.max_basis, "random_state": seed},
-            n_jobs=self.n_jobs,
-            progress=bool(self.verbose),
         )
-        found = search.run(bags, defaults.plans_for(bags, kernels))
-        self.cv_results_ = tabulate(search, found, lams, judge)
-        self._keep_best(found, n_best, (len(found), len(lams), len(kappas)))
-        self.n_splits_ = len(search.splits)
+        trials = search.run(
+            bags, defaults.plans_for(bags, kernels), self.n_jobs, bool(self.verbose)
+        )
+        self.cv_results_, self.n_splits_ = tabulate(folds, trials), len(folds.splits)
+        self._keep_best(trials, n_best)
 
-    def _keep_best(self, found: Mapping[str, Any], count: int, grid: tuple[int, ...]) -> None:
-        results = self.cv_results_
-        ranked = np.argsort(results["rank_test_score"])
-        best = [int(row) for row in ranked if not np.isnan(results["mean_test_score"][row])][:count]
-        if not best:
-            raise InputError("No setting has a defined score on every split. Use another score.")
+    def _keep_best(self, trials: list[Trial], count: int) -> None:
+        means, ranked = self.cv_results_["mean_test_score"], self.cv_results_["rank_test_score"]
+        best = [int(row) for row in np.argsort(ranked) if not np.isnan(means[row])][:count]
         self.models_, self.representations_ = [], {}
         for row in best:
-            params = results["params"][row]
-            paths = found[params["representation"]]
-            plane = paths.planes[np.unravel_index(row, grid)[1:]].astype(float)
+            params = trials[row].params
+            self.representations_[params["representation"]], plane = trials[row].fit
             self.models_.append(TunedModel(**params, coef=plane[:-1].T.copy(), intercept=plane[-1]))
-            self.representations_[params["representation"]] = paths.representation
-        self.best_index_ = best[0]
-        self.best_params_ = dict(results["params"][best[0]])
-        self.best_score_ = float(results["mean_test_score"][best[0]])
+        self.best_index_, self.best_score_ = best[0], float(means[best[0]])
+        self.best_params_ = dict(trials[best[0]].params)
 
     def _takes_series(self) -> bool:
         return getattr(self, "fitted_on_series_", False)

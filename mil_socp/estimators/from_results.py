@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mil_socp.estimators.emil import EMILClassifier, check_estimator_kappa
+from mil_socp.estimators.bag_predictor import check_estimator_kappa
+from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.exceptions import InputError
 from mil_socp.loops.result import Result
 from mil_socp.models.emil import EMIL

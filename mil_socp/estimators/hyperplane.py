@@ -32,8 +32,8 @@ class HyperplaneEstimator(MapSettings, BagPredictor, Minimiser[MappedTraining, M
     kernel: Any = "linear"
 
     @abstractmethod
-    def _score_mapped_bags(self, bags: Bags) -> Array:
-        """Return scores of shape (n_bags, n_problems)."""
+    def _pool(self, scores: Array, bags: Bags) -> Array:
+        """Turn the instance scores of mapped bags into shape (n_bags, n_problems)."""
 
     def _summarise(self, bags: Bags) -> Any:
         """Return what the models keep of the mapped bags."""
@@ -75,10 +75,8 @@ class HyperplaneEstimator(MapSettings, BagPredictor, Minimiser[MappedTraining, M
         return Bags(self.kernel_map_.features(bags.instances), bags.offsets)
 
     def _score_bags(self, bags: Bags) -> Array:
-        return self._score_mapped_bags(self._mapped(bags))
+        mapped = self._mapped(bags)
+        return self._pool(mapped.instances @ self.coef_.T + self.intercept_, mapped)
 
     def _score_instances(self, bags: Bags) -> Array:
-        return self._score_mapped_instances(self._mapped(bags))
-
-    def _score_mapped_instances(self, bags: Bags) -> Array:
-        return bags.instances @ self.coef_.T + self.intercept_
+        return self._mapped(bags).instances @ self.coef_.T + self.intercept_

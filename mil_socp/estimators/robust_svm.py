@@ -43,5 +43,5 @@ class RobustSVMClassifier(Classifier, EllipsoidEstimator):
     def _loop(self) -> Loop:
         return OneSolve(build=robust_svm, solver=self.solver, time_limit=self.time_limit)
 
-    def _score_mapped_bags(self, bags: Bags) -> Array:
-        return means_by_segment(self._score_mapped_instances(bags), bags.offsets)
+    def _pool(self, scores: Array, bags: Bags) -> Array:
+        return means_by_segment(scores, bags.offsets)

@@ -52,11 +52,11 @@ def listed_kernels(kernel: Any) -> list[Any]:
     return kernels
 
 
-def plans_for(bags: Bags, kernel: Any) -> dict[str, Plan]:
+def plans_for(bags: Bags, kernels: list[Any]) -> dict[str, Plan]:
     """Return the representations to try, by name."""
     usual = _usual_plans(bags)
     chosen: list[Plan] = []
-    for entry in listed_kernels(kernel):
+    for entry in kernels:
         if callable(entry):
             chosen.append(Plan("none", entry))
         else:

@@ -20,6 +20,30 @@ from mil_socp.support.types import Array, Indices
 Split = tuple[Indices, Indices]
 
 
+class Folds:
+    """The splits of a search, and the judge of the scores that they hold out.
+
+    `held` lists the held-out rows of each split in turn, and held-out scores follow that order.
+    """
+
+    def __init__(self, targets: Targets, cv: Any, groups: Any, scoring: Any, seed: int) -> None:
+        self.targets, self._judge = targets, _make_judge(scoring, targets)
+        self.splits = make_splits(cv, targets, groups, seed)
+        self.held = np.concatenate([test for _, test in self.splits])
+
+    def scores(self, held_out: Array) -> list[float]:
+        """Return the score of each split."""
+        parts = np.split(
+            held_out, np.cumsum([len(test) for _, test in self.splits[:-1]], dtype=int)
+        )
+        return [self._judge(part, test) for part, (_, test) in zip(parts, self.splits, strict=True)]
+
+    def loss(self, held_out: Array) -> float:
+        """Return the mean hinge."""
+        hinges = np.maximum(1 - self.targets.signs.T[self.held] * held_out, 0)
+        return float(np.average(hinges.mean(axis=1), weights=self.targets.weights[self.held]))
+
+
 def make_splits(cv: Any, targets: Targets, groups: Any, seed: int) -> list[Split]:
     """Return the training and the held-out bags of each split."""
     codes = _codes(targets.signs.T)
@@ -74,7 +98,7 @@ class _Scored(ClassifierMixin, BaseEstimator):
         return predict_classes(self.classes_, squeeze_scores(X))
 
 
-def make_judge(scoring: Any, targets: Targets) -> Callable[[Array, Indices], float]:
+def _make_judge(scoring: Any, targets: Targets) -> Callable[[Array, Indices], float]:
     """Return ``judge(scores, which)``, for scores of shape (len(which), n_problems)."""
     codes, weights = _codes(targets.signs.T), targets.weights
     if scoring is None:

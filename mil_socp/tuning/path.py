@@ -18,9 +18,7 @@ _CURVATURE = 0.3
 _NUDGE = 1e-4
 
 
-def follow_path(
-    batch: EMILBatch, kappas: Array, ridges: Sequence[float], steps: int
-) -> Iterator[Array]:
+def follow_path(batch: EMILBatch, kappas: Array, ridges: Array, steps: int) -> Iterator[Array]:
     """Yield a batch of points for each of the falling `ridges`, each started from the last.
 
     The first starts from the SVM on the centres (Eq. 18). Each takes `steps` evaluations.
