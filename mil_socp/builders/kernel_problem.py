@@ -5,11 +5,11 @@ import numpy as np
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.encoding import Line
 from mil_socp.conic.residuals import Certificate, Residuals
-from mil_socp.exceptions import InputError
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import KernelMachine
 from mil_socp.models.nested_norm import NestedNorm
+from mil_socp.models.protocols import require
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices
 
@@ -34,7 +34,7 @@ class KernelProblem(Subproblem):
     leaf_scales: Array
 
     def __init__(self, model: CKL, title: str) -> None:
-        self.model = check_ckl(model, title)
+        self.model = require(model, CKL, title, "a CKL model")
         self.title = title
 
     def multipliers(self, solution: KernelMachine) -> Array:
@@ -70,7 +70,14 @@ class KernelProblem(Subproblem):
         imbalance = abs(float(self.model.y @ alpha))
         worst = f"margin of sample {outside.argmax()}" if outside.max() > imbalance else "b"
         breach = max(imbalance, float(outside.max()))
-        return Residuals(0.0, breach, found.value, found.bound, "", worst if breach else "")
+        return Residuals(
+            primal=0.0,
+            dual=breach,
+            value=found.value,
+            dual_value=found.bound,
+            worst_primal="",
+            worst_dual=worst if breach else "",
+        )
 
     def _measure(self, solution: KernelMachine, *, idle: bool) -> tuple[list[Array], Array, Array]:
         """Return every tier of the norm, each kernel's βᵀKβ, and the scores without b."""
@@ -79,13 +86,6 @@ class KernelProblem(Subproblem):
         squares, scores = self.kernels.measure(solution.alpha * self.model.y, sigma, idle=idle)
         norms = weights * np.sqrt(squares[self.leaf_kernels] / np.where(scales > 0, scales, np.inf))
         return self.norm.values(norms), squares, scores
-
-
-def check_ckl(model: object, user: str) -> CKL:
-    """Return `model` if it is a `CKL`, which `user` needs."""
-    if not isinstance(model, CKL):
-        raise InputError(f"{user} needs a CKL model, not {type(model).__name__}.")
-    return model
 
 
 def kernel_factor(kernels: KernelStack, sigma: Array) -> Array:

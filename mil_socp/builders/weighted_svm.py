@@ -61,7 +61,7 @@ class WeightedSVM(KernelProblem):
     @property
     def is_linear(self) -> bool:
         """Whether every kernel with a weight is kept as columns."""
-        return not any(self.sigma[m] for m in self.model.kernels.grams)
+        return not self.kernels.grams
 
     @cached_property
     def kernels(self) -> KernelStack:  # type: ignore[override]

@@ -6,15 +6,15 @@ import numpy as np
 
 from mil_socp.backends.native.backend import Native
 from mil_socp.backends.protocol import Hints, Report, SolveStatus, relative_gap
-from mil_socp.builders.kernel_problem import check_ckl
 from mil_socp.builders.mixed_norm_svm import mixed_norm_svm
-from mil_socp.builders.weighted_svm import weighted_svm
 from mil_socp.exceptions import InputError
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Status
 from mil_socp.loops.trace import Trace
+from mil_socp.loops.wrapper import svm_step
 from mil_socp.models.ckl import CKL, Evaluation
 from mil_socp.models.kernel_machine import KernelMachine
+from mil_socp.models.protocols import require
 from mil_socp.support.threads import blas_threads_for
 
 # Where J is not convex, a tangent at equal weights drops good groups along with the noise, and
@@ -117,7 +117,7 @@ class Newton(Loop[CKL]):
 
 
 def _checked(model: CKL) -> CKL:
-    if check_ckl(model, "Newton").hierarchy.powers[-1] < 1:
+    if require(model, CKL, "Newton", "a CKL model").hierarchy.powers[-1] < 1:
         raise InputError(f"Newton needs q ≤ 1, not q={model.hierarchy.exponents[-1]}. Use Wrapper.")
     return model
 
@@ -125,10 +125,8 @@ def _checked(model: CKL) -> CKL:
 def _start(model: CKL, trace: Trace) -> KernelMachine:
     solution = model.constant_machine()
     for _ in range(0 if model.is_convex else _START_STEPS):
-        leaf_sigma = model.hierarchy.sigma(model.norms(solution))
-        svm = weighted_svm(model, model.hierarchy.sum_by_kernel(leaf_sigma))
-        found = trace.solve(Native(tol=_START_TOL), svm, near=solution).solution
-        solution = model.machine(leaf_sigma, found.alpha, found.b)
+        sigma = model.hierarchy.sigma(model.norms(solution))
+        solution = svm_step(model, sigma, Native(tol=_START_TOL), trace, near=solution).solution
         if trace.out_of_time:
             break
     return solution

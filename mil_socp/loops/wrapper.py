@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from mil_socp.backends.protocol import Backend, Outcome, relative_gap
 from mil_socp.backends.registry import resolve_backend
-from mil_socp.builders.kernel_problem import check_ckl
 from mil_socp.builders.weighted_svm import WeightedSVM, weighted_svm
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Status
 from mil_socp.loops.trace import Trace
-from mil_socp.models.ckl import CKL, Evaluation
+from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import KernelMachine
+from mil_socp.models.protocols import require
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array
 
@@ -21,13 +21,12 @@ _PATIENCE = 10
 
 
 @dataclass(frozen=True, eq=False)
-class _Step:
+class SVMStep:
     """One solved SVM, as the whole problem sees it."""
 
     subproblem: WeightedSVM
     outcome: Outcome
     solution: KernelMachine
-    evaluation: Evaluation
 
     def record(self, trace: Trace, best: KernelMachine, value: float, gap: float | None) -> None:
         """Add a round that solved this SVM, and holds the best solution so far."""
@@ -61,20 +60,20 @@ class Wrapper(Loop[CKL]):
 
     def initial(self, model: CKL) -> KernelMachine:
         """Return the SVM on equal weights."""
-        sigma = check_ckl(model, "Wrapper").hierarchy.sigma()
-        return _step(model, sigma, resolve_backend(self.solver), Trace(None)).solution
+        sigma = require(model, CKL, "Wrapper", "a CKL model").hierarchy.sigma()
+        return svm_step(model, sigma, resolve_backend(self.solver), Trace(None)).solution
 
     def iterate(self, model: CKL, start: KernelMachine | None, trace: Trace) -> Status:
         """Alternate until the gap closes or J stops falling."""
-        with blas_threads_for(len(check_ckl(model, "Wrapper").y) ** 3):
+        with blas_threads_for(len(require(model, CKL, "Wrapper", "a CKL model").y) ** 3):
             return self._alternate(model, start, trace)
 
     def _alternate(self, model: CKL, start: KernelMachine | None, trace: Trace) -> Status:
         backend, hierarchy = resolve_backend(self.solver), model.hierarchy
         step = None
         if start is None:
-            step = _step(model, hierarchy.sigma(), backend, trace)
-            last = step.evaluation
+            step = svm_step(model, hierarchy.sigma(), backend, trace)
+            last = model.evaluate(step.solution)
             step.record(trace, step.solution, last.objective, last.gap)
         else:
             last = model.evaluate(start)
@@ -89,13 +88,14 @@ class Wrapper(Loop[CKL]):
             sigma = hierarchy.sigma(last.norms)
             if step is None and model.is_convex:
                 sigma = (1 - _REVIVAL) * sigma + _REVIVAL * hierarchy.sigma()
-            step = _step(model, sigma, backend, trace, step)
-            fall, last = 1 - step.evaluation.objective / last.objective, step.evaluation
-            accepted = last.objective <= trace.history[-1].objective
-            if accepted:
+            step = svm_step(model, sigma, backend, trace, previous=step and step.outcome)
+            before, last = last.objective, model.evaluate(step.solution)
+            best, fall = trace.history[-1], 1 - last.objective / before
+            if accepted := last.objective <= best.objective:
                 step.record(trace, step.solution, last.objective, last.gap)
-            else:
-                self._certify_best(trace, step)
+            elif last.bound and (gap := relative_gap(best.objective, last.bound)) <= self.tol:
+                # A refused step still bounds the optimum, which may close the best round's gap.
+                step.record(trace, best.solution, best.objective, gap)
             lowest, misses = (
                 (last.objective, 0) if last.objective < lowest else (lowest, misses + 1)
             )
@@ -104,18 +104,12 @@ class Wrapper(Loop[CKL]):
                 return status
         return Status.OPTIMAL if self._closed(trace) else Status.ITERATION_LIMIT
 
-    def _certify_best(self, trace: Trace, step: _Step) -> None:
-        """A refused step still bounds the optimum, which may close the best round's gap."""
-        best, bound = trace.history[-1], step.evaluation.bound
-        if bound is not None and (gap := relative_gap(best.objective, bound)) <= self.tol:
-            step.record(trace, best.solution, best.objective, gap)
-
     def _closed(self, trace: Trace) -> bool:
         gap = trace.history[-1].gap
         return gap is not None and gap <= self.tol
 
     def _status_after(
-        self, model: CKL, step: _Step, fall: float, accepted: bool, misses: int, trace: Trace
+        self, model: CKL, step: SVMStep, fall: float, accepted: bool, misses: int, trace: Trace
     ) -> Status | None:
         """Say why the loop ends after this step, if it does."""
         report = step.outcome.report
@@ -137,10 +131,11 @@ class Wrapper(Loop[CKL]):
         return Status.CONVERGED
 
 
-def _step(
-    model: CKL, leaf_sigma: Array, backend: Backend, trace: Trace, before: _Step | None = None
-) -> _Step:
+def svm_step(
+    model: CKL, leaf_sigma: Array, backend: Backend, trace: Trace, **hints: object
+) -> SVMStep:
+    """Solve the SVM that has these weights on the leaves."""
     subproblem = weighted_svm(model, model.hierarchy.sum_by_kernel(leaf_sigma))
-    outcome = trace.solve(backend, subproblem, previous=before.outcome if before else None)
+    outcome = trace.solve(backend, subproblem, **hints)
     solution = model.machine(leaf_sigma, outcome.solution.alpha, outcome.solution.b)
-    return _Step(subproblem, outcome, solution, model.evaluate(solution))
+    return SVMStep(subproblem, outcome, solution)

@@ -188,7 +188,7 @@ def test_compare_takes_both_loops(order):
 def test_bad_requests_are_refused():
     with pytest.raises(InputError, match=r"q ≤ 1.*Wrapper"):
         ms.Newton().run(linear_model(0, 2))
-    with pytest.raises(InputError, match="needs a CKL model"):
+    with pytest.raises(InputError, match="takes a CKL model"):
         ms.Newton().run("model")
     with pytest.raises(InputError, match="6 kernels and 40 samples"):
         ms.Newton().run(linear_model(0, 1), gram_model(0, 1).constant_machine())
