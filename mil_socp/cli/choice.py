@@ -12,7 +12,7 @@ from sklearn.metrics import get_scorer_names
 import mil_socp as ms
 from mil_socp.cli.flags import MODELS, SETTINGS, UsageError, flag_name, given, refuse
 from mil_socp.exceptions import InputError
-from mil_socp.io.group_files import read_groups
+from mil_socp.io.tables.groups import read_groups
 from mil_socp.kernels.named import KERNELS
 from mil_socp.loops.loop import Loop
 from mil_socp.support.catalogue import Listing

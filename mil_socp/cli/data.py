@@ -12,10 +12,10 @@ from scipy import sparse
 from mil_socp.cli.flags import READING, UsageError, given, refuse
 from mil_socp.data.bag_data import make_bags
 from mil_socp.exceptions import FileFormatError, InputError
-from mil_socp.io.bag_files import read_rows
-from mil_socp.io.table_files import read_table
+from mil_socp.io.formats.readers import read_rows
 from mil_socp.io.tables.columns import as_list
-from mil_socp.io.tables.rows import Rows, gather
+from mil_socp.io.tables.gathering import gather
+from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import Source, format_of
 from mil_socp.support.memory import require_memory
 
@@ -52,9 +52,10 @@ class Data:
     instances: list[list[Any]] | None = None
 
     @classmethod
-    def of_rows(cls, rows: Rows, source: Source, reading: dict[str, Any]) -> "Data":
+    def of_rows(cls, rows: Rows, reading: dict[str, Any]) -> "Data":
         """Take each row as it is, and note the format and the columns that the reader chose."""
         ids = [str(name) for name in (range(len(rows.lines)) if rows.ids is None else rows.ids)]
+        source = rows.source
         roles = {"id" if source.samples and k == "bag" else k: v for k, v in rows.roles.items()}
         reading = reading | roles | {"format": source.format}
         counts = {"samples" if source.samples else "bags": len(ids), "features": rows.X.shape[1]}
@@ -131,12 +132,12 @@ def read_data(path: str, unit: str, reading: dict[str, Any]) -> Data:
     settings = {key: reading[key] for key in reading.keys() - {"id", "series", "instance_labels"}}
     if unit == "sample":
         source = Source.at(path, bag=reading.get("id"), samples=True, **settings)
-        return Data.of_rows(read_table(source), source, reading)
+        return Data.of_rows(read_rows(source), reading)
     if "series" in reading:
         settings["ignore"] = [*as_list(settings.get("ignore")), reading["series"]]
     source = Source.at(path, **settings)
-    rows, _ = read_rows(source)
-    found = gather(rows, source, instance_labels=reading.get("instance_labels", False))
+    rows = read_rows(source)
+    found = gather(rows, instance_labels=reading.get("instance_labels", False))
     lines = [at[:, 0].astype(int).tolist() for at in make_bags(rows.lines[:, None], rows.ids).bags]
     ids = found.bag_ids.tolist()
     counts = {"bags": len(ids), "instances": len(rows.lines), "features": rows.X.shape[1]}
@@ -160,7 +161,7 @@ def _as_series(data: Data, source: Source, roles: dict[str, Any]) -> Data:
         raise source.error("--series needs a long table, with one row for each step.")
     # The reader keeps a bag's column as text, so the series' column is read in that role.
     others = [*as_list(data.reading.get("ignore")), *roles.values()]
-    named = read_table(replace(source, bag=data.reading["series"], label=False, ignore=others))
+    named = read_rows(replace(source, bag=data.reading["series"], label=False, ignore=others))
     names = dict(zip(named.lines.tolist(), np.asarray(named.ids).tolist(), strict=True))
     pairs = zip(data.X, data.instances or (), strict=True)
     parts = [make_bags(bag, [names[line] for line in lines]) for bag, lines in pairs]

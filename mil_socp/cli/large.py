@@ -15,10 +15,9 @@ from mil_socp.cli.console import shows_progress
 from mil_socp.cli.data import Data
 from mil_socp.cli.flags import given, refuse
 from mil_socp.exceptions import InputError
+from mil_socp.io.formats.readers import read_table_chunks
 from mil_socp.io.streamed import StreamedBags, gather_stream
-from mil_socp.io.table_files import read_table_chunks
 from mil_socp.io.tables.rows import Rows
-from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Matrix
 
 
@@ -38,23 +37,20 @@ def check_stream_flags(args: Namespace) -> None:
         refuse(given(args, ["directory"]), "needs --stream")
 
 
-def chunks(
-    args: Namespace, reading: dict[str, Any], task: str = ""
-) -> Generator[tuple[Rows, Source], None, None]:
+def chunks(args: Namespace, reading: dict[str, Any], task: str = "") -> Generator[Rows, None, None]:
     """Yield a long table a chunk at a time, and count the rows of a `task` on a terminal."""
     settings = {key: reading[key] for key in reading.keys() - {"instance_labels", "size_limit"}}
-    source = Source.at(args.data, format=settings.get("format"), size_limit=None)
     hidden = not (task and shows_progress(args))
     with tqdm(desc=task, unit=" rows", unit_scale=True, disable=hidden) as bar:
         for rows in read_table_chunks(args.data, **settings):
             bar.update(len(rows.lines))
-            yield rows, source
+            yield rows
 
 
 def first_chunk(args: Namespace, reading: dict[str, Any]) -> Data:
     """Return the top of a long table, with the settings as the reader settled them."""
     with closing(chunks(args, reading)) as stream:
-        return Data.of_rows(*next(stream), reading)
+        return Data.of_rows(next(stream), reading)
 
 
 @contextmanager
@@ -69,7 +65,7 @@ def streamed(
     )
     with folder or nullcontext() as directory:
         stream = chunks(args, top.reading, "Ellipsoids")
-        scaled = ((replace(rows, X=scale(rows.X)), source) for rows, source in stream)
+        scaled = (replace(rows, X=scale(rows.X)) for rows in stream)
         bags = gather_stream(scaled, kappa, directory, top.reading.get("instance_labels", False))
         counts = {"bags": len(bags.bag_ids), "features": top.counts["features"]}
         yield bags, replace(top, X=None, y=bags.y, ids=bags.bag_ids.tolist(), counts=counts)

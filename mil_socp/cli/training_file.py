@@ -7,8 +7,8 @@ from typing import Any
 
 from mil_socp.cli.data import Data
 from mil_socp.exceptions import FileFormatError
+from mil_socp.io.formats.readers import TABLE_READERS
 from mil_socp.io.model_files.archive import ModelFile
-from mil_socp.io.table_files import TABLE_READERS
 from mil_socp.io.tables.source import FORMATS, format_of
 
 _ROLES = ("bag", "id", "label", "series")

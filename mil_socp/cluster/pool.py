@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from mil_socp.cluster.connection import (
@@ -13,7 +14,7 @@ from mil_socp.cluster.connection import (
     require_running,
     require_workers,
 )
-from mil_socp.cluster.shard import Shard, Summary
+from mil_socp.cluster.shard import Shard, ShardSummary
 from mil_socp.exceptions import FileFormatError, MilSocpError
 from mil_socp.support.threads import blas_threads_for
 
@@ -41,7 +42,7 @@ class ShardPool:
         self._checksums: dict[str, int] = {}
         self._closed = False
 
-    def summarise(self) -> list[Summary]:
+    def summarise(self) -> list[ShardSummary]:
         """Read the files, and remember them, so that a rebuilt shard can be checked."""
         summaries = self.map(Shard.summary)
         self._checksums = {summary.path: summary.checksum for summary in summaries}
@@ -58,10 +59,10 @@ class ShardPool:
         distributed, count = import_distributed(), len(self._homes)
         with self._connected() as client, client.as_current():
             self._groups = self._groups or [self._read(client, group) for group in range(count)]
-            # One object, so that Dask does not search the arguments for names of other tasks.
-            call = _Call(method, arguments, self._checksums)
+            # Bound, so that Dask does not search the arguments for names of other tasks.
+            call = partial(_call_on_group, method, arguments, self._checksums)
             try:
-                futures = client.map(_call_on_group, self._groups, call=call, pure=False)
+                futures = client.map(call, self._groups, pure=False)
                 by_group = self._gather(client, futures)
             except (CancelledError, distributed.core.CommClosedError) as error:
                 raise ClusterError(f"The Dask scheduler at {self._address} was lost.") from error
@@ -114,15 +115,6 @@ class ShardPool:
             yield self._client
 
 
-class _Call:
-    """A method of `Shard` with its arguments, and the checksum that each shard must have."""
-
-    def __init__(
-        self, method: Callable[..., Any], arguments: tuple[Any, ...], checksums: dict[str, int]
-    ) -> None:
-        self.method, self.arguments, self.checksums = method, arguments, checksums
-
-
 def _in_a_task() -> bool:
     try:
         import_distributed().get_worker()
@@ -142,14 +134,19 @@ def _read_group(
         return error.with_traceback(None)
 
 
-def _call_on_group(group: list[Shard] | MilSocpError, call: _Call) -> list[Any] | MilSocpError:
+def _call_on_group(
+    method: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    checksums: dict[str, int],
+    group: list[Shard] | MilSocpError,
+) -> list[Any] | MilSocpError:
     if isinstance(group, MilSocpError):
         return group
     for shard in group:
-        if call.checksums.get(shard.path, shard.checksum) != shard.checksum:
+        if checksums.get(shard.path, shard.checksum) != shard.checksum:
             return FileFormatError(
                 f"{shard.path} has changed since the model was made, so its lost shard cannot be "
                 "rebuilt. Make the model again."
             )
     with blas_threads_for(0):
-        return [call.method(shard, *call.arguments) for shard in group]
+        return [method(shard, *arguments) for shard in group]

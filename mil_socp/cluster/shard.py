@@ -20,7 +20,7 @@ Coding = dict[Any, tuple[float, float]]
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
+class ShardSummary:
     """What the client needs to know of a shard."""
 
     path: str
@@ -62,11 +62,11 @@ class Shard:
         matrices = (self.ellipsoids.centres, self.ellipsoids.factors.rows)
         return sum((16 if sparse.issparse(matrix) else 8) * matrix.size for matrix in matrices)
 
-    def summary(self) -> Summary:
+    def summary(self) -> ShardSummary:
         """Count the bags of each class, and measure the columns."""
         counts = dict(zip(self.labels, np.bincount(self.codes).tolist(), strict=True))
         columns = column_moments(self.ellipsoids)
-        return Summary(self.path, counts, columns, self.feature_names, self.checksum)
+        return ShardSummary(self.path, counts, columns, self.feature_names, self.checksum)
 
     def loss(self, coding: Coding, w: Array, b: float) -> float:
         """Return this shard's part of the hinge loss."""

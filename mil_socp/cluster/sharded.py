@@ -1,9 +1,9 @@
 """eMIL over files of bags that stay on a cluster's workers."""
 
+import copy
 import os
 from collections import Counter
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from mil_socp.cluster.connection import TIMEOUT, open_client
 from mil_socp.cluster.pool import ShardPool
-from mil_socp.cluster.shard import Coding, Shard, Summary
-from mil_socp.cluster.start import descend_on_centres, leave_flat_start
+from mil_socp.cluster.shard import Coding, Shard, ShardSummary
+from mil_socp.cluster.start import descend_roughly, leave_flat_start
 from mil_socp.data.targets import encode_targets
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.from_results import check_estimator_kappa, fill_classifier
@@ -72,7 +72,7 @@ class ShardedEMIL:
     ) -> None:
         self.lam = check_number("lam", lam)
         self.kappa, self.class_weight = check_estimator_kappa(kappa), class_weight
-        self.paths = _shard_paths(shards)
+        self.paths, self._centres_only = _shard_paths(shards), False
         with ExitStack() as stack:
             client = open_client(stack, cluster, None, timeout)
             self._pool = ShardPool(client, self.paths, self.kappa, settings, timeout)
@@ -112,11 +112,15 @@ class ShardedEMIL:
     def smoothed(self, w: Any, b: float, delta: float) -> Slope:
         """Return F with the hinge's corner rounded over a width `delta`, and its gradient."""
         w, delta = check_normal(w, self.n_features), check_number("delta", delta)
-        return self._slope(w, b, delta, centres_only=False)
+        parts = self._pool.map(Shard.slope, self._coding, w, b, delta, self._centres_only)
+        value, bias = sum(part.value for part in parts), sum(part.b for part in parts)
+        return Slope(value, np.sum([part.w for part in parts], 0), bias).with_ridge(self.lam, w)
 
     def initial_hyperplane(self) -> Hyperplane:
         """Return the SVM on the centres (Eq. 18), found by descent."""
-        return descend_on_centres(self, partial(self._slope, centres_only=True))
+        svm = copy.copy(self)
+        svm._centres_only = True
+        return descend_roughly(svm)
 
     def leave_origin(self, point: Hyperplane) -> Hyperplane:
         """Return `point`, or a lower one where it sits at the stationary w = 0."""
@@ -136,12 +140,7 @@ class ShardedEMIL:
         names = self.feature_names
         return fill_classifier(unfitted, [result], self.classes, self.n_features, names)
 
-    def _slope(self, w: Any, b: float, delta: float, *, centres_only: bool) -> Slope:
-        parts = self._pool.map(Shard.slope, self._coding, w, b, delta, centres_only)
-        value, bias = sum(part.value for part in parts), sum(part.b for part in parts)
-        return Slope(value, np.sum([part.w for part in parts], 0), bias).with_ridge(self.lam, w)
-
-    def _code_labels(self, summaries: list[Summary]) -> None:
+    def _code_labels(self, summaries: list[ShardSummary]) -> None:
         counts: Counter[Any] = Counter()
         for summary in summaries:
             counts.update(summary.counts)
@@ -179,7 +178,7 @@ def _shard_paths(shards: Any) -> list[str]:
     return paths
 
 
-def _shared_names(summaries: list[Summary]) -> list[str] | None:
+def _shared_names(summaries: list[ShardSummary]) -> list[str] | None:
     """Return the features' names, and refuse shards whose columns differ."""
     first = next((summary for summary in summaries if summary.feature_names), summaries[0])
     for summary in summaries:
@@ -197,7 +196,7 @@ def _shared_names(summaries: list[Summary]) -> list[str] | None:
     return first.feature_names
 
 
-def _pooled_columns(summaries: list[Summary]) -> ColumnMoments:
+def _pooled_columns(summaries: list[ShardSummary]) -> ColumnMoments:
     sizes = np.array([sum(summary.counts.values()) for summary in summaries])
     shares = sizes / sizes.sum()
     own_means = np.array([summary.columns.means for summary in summaries])

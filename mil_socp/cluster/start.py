@@ -1,8 +1,6 @@
 """Where a sharded fit starts: the SVM on the centres, or beside it where that is w = 0."""
 
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.origin import leave_origin, widest_direction
+from mil_socp.models.protocols import SmoothModel
 from mil_socp.support.types import Array
 
 # Each iteration is a round trip to the workers, and the descent that follows moves far from here.
@@ -24,17 +23,18 @@ _TOLERANCE = 1e-3
 _FLAT = 0.03
 
 
-def descend_on_centres(model: Any, smoothed: Any) -> Hyperplane:
-    """Solve Eq. 18 roughly, given its smoothed objective as a function of (w, b, delta)."""
-    shared = {name: getattr(model, name) for name in ("columns", "lam", "weights", "n_features")}
-    descent = Descent(SimpleNamespace(smoothed=smoothed, **shared))
+def descend_roughly(model: SmoothModel) -> Hyperplane:
+    """Return a point near the least of a convex model."""
+    descent = Descent(model)
     point = Hyperplane(np.zeros(model.n_features), 0.0)
     for delta in _DELTAS:
         point = descent.run(point, delta, tol=_TOLERANCE, max_iter=_ITERATIONS_A_STAGE)
     return point
 
 
-def leave_flat_start(model: Any, pool: ShardPool, coding: Coding, point: Hyperplane) -> Hyperplane:
+def leave_flat_start(
+    model: SmoothModel, pool: ShardPool, coding: Coding, point: Hyperplane
+) -> Hyperplane:
     """Return `point` or, if its scores are flat, a lower one along the widest direction.
 
     Along one direction the model has one feature, so the search for the length and for b runs on
@@ -54,7 +54,7 @@ def leave_flat_start(model: Any, pool: ShardPool, coding: Coding, point: Hyperpl
     return point if found is origin else replace(found, w=found.w[0] * direction)
 
 
-def _wider_when_positive(model: Any, pool: ShardPool, coding: Coding) -> Array | None:
+def _wider_when_positive(model: SmoothModel, pool: ShardPool, coding: Coding) -> Array | None:
     shares = {
         label: (sign, weight / model.weights[int(sign > 0)])
         for label, (sign, weight) in coding.items()

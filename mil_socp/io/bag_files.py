@@ -14,18 +14,17 @@ from mil_socp.data.bag_data import BagData, make_bags
 from mil_socp.data.bags import as_bags
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.formats.arff import write_arff
-from mil_socp.io.formats.matlab import read_matlab
-from mil_socp.io.formats.npz import read_npz, write_npz
-from mil_socp.io.formats.sparse_text import read_sparse_text, write_sparse_text
-from mil_socp.io.table_files import read_table
+from mil_socp.io.formats.npz import write_npz
+from mil_socp.io.formats.readers import read_rows
+from mil_socp.io.formats.sparse_text import write_sparse_text
 from mil_socp.io.tables.cells import tidy, to_labels
 from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, simplify
-from mil_socp.io.tables.rows import Rows, gather, id_text, with_settings
+from mil_socp.io.tables.gathering import gather
+from mil_socp.io.tables.rows import id_text
 from mil_socp.io.tables.source import SIZE_LIMIT, Column, FilePath, Source, format_of
 from mil_socp.io.tables.writer import TABLE_FORMATS, write_table
 from mil_socp.support.atomic import atomic_path
 
-_READERS = {"matlab": read_matlab, "sparse": read_sparse_text}
 _WRITERS = {"npz": write_npz, "arff": write_arff, "sparse": write_sparse_text}
 
 
@@ -105,18 +104,7 @@ def read_bags(
         n_features=n_features,
         size_limit=size_limit,
     )
-    rows, credit = read_rows(source)
-    return replace(gather(rows, source, instance_labels=instance_labels), credit=credit)
-
-
-def read_rows(source: Source) -> tuple[Rows, str]:
-    """Return a file's instances, and its credit."""
-    if source.format == "npz":
-        rows, credit = read_npz(source)
-        return with_settings(rows, source), credit
-    if source.format in _READERS:
-        return with_settings(_READERS[source.format](source), source), ""
-    return read_table(source), ""
+    return gather(read_rows(source), instance_labels=instance_labels)
 
 
 def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None = None) -> None:

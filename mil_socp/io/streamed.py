@@ -2,35 +2,26 @@
 
 import json
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mil_socp.exceptions import InputError
-from mil_socp.io.table_files import read_table_chunks
-from mil_socp.io.tables.memory_chunks import memory_chunks
+from mil_socp.io.formats.readers import alike, read_table_chunks
+from mil_socp.io.tables.frames import memory_chunks
+from mil_socp.io.tables.gathering import BagIndex
 from mil_socp.io.tables.rows import Rows
-from mil_socp.io.tables.source import Column, Source
+from mil_socp.io.tables.source import Column
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
 from mil_socp.models.kappa import ChebyshevKappa, GaussianKappa
 from mil_socp.streaming.parts import BagParts
-from mil_socp.streaming.store import (
-    Directory,
-    FactorStore,
-    new_store_folder,
-    reading_store,
-    store_path,
-)
+from mil_socp.streaming.store import Directory, FactorStore, build_store, reading_store, store_path
 from mil_socp.streaming.streams import StreamKappa
-from mil_socp.support.atomic import atomic_path
-from mil_socp.support.staging import writing
-from mil_socp.support.types import Indices
 
 if TYPE_CHECKING:
     from mil_socp.estimators.emil import EMILClassifier
@@ -175,104 +166,42 @@ def stream_bags(
         If there is no `directory`, and the factors outgrow the memory.
     """
     columns = {"label": label, "bag": bag, "features": features, "ignore": ignore}
-    return gather_stream(_chunks(path, columns, settings), kappa, directory, instance_labels)
+    if isinstance(path, str | os.PathLike):
+        chunks = read_table_chunks(path, **columns | settings)
+    elif settings:
+        raise InputError(f"{next(iter(settings))}= applies to a file, not to chunks in memory.")
+    else:
+        chunks = alike(memory_chunks(path, **columns), "The chunks (which are read once only)")
+    return gather_stream(chunks, kappa, directory, instance_labels)
 
 
 def gather_stream(
-    stream: Generator[tuple[Rows, Source], None, None],
+    chunks: Generator[Rows, None, None],
     kappa: Any,
     directory: Directory | None,
     instance_labels: bool,
 ) -> StreamedBags:
-    """Do the work of `stream_bags`, given checked chunks that each come with their source."""
-    rule, index = StreamKappa(kappa), _BagIndex(instance_labels)
-    kept_kappa = kappa if callable(kappa) else float(kappa) if np.ndim(kappa) == 0 else None
-    with (
-        closing(stream) as chunks,
-        new_store_folder(directory) as folder,
-        FactorStore(folder) as store,
-    ):
-        with BagParts(rule, folder and folder / "parts") as parts:
-            for rows, source in chunks:
-                parts.add(rows.X, index.number(rows, source))
-                names = rows.feature_names
-            if not index.numbers:
-                raise InputError("There are no rows. A generator that was read before is empty.")
+    """Do the work of `stream_bags`, given checked chunks."""
+    rule, index = StreamKappa(kappa), BagIndex(instance_labels)
+    kept: dict[str, Any] = {
+        "kappa": kappa if callable(kappa) else float(kappa) if np.ndim(kappa) == 0 else None
+    }
+
+    def fill(store: FactorStore) -> None:
+        with closing(chunks), BagParts(rule, store.folder and store.folder / "parts") as parts:
+            for rows in chunks:
+                parts.add(rows.X, index.number(rows))
             parts.finish(store)
-        ids, y = np.array(list(index.numbers)), index.labels
-        if folder:
-            _write_record(folder, y, ids, names, kept_kappa)
-            store.commit()
-        else:
-            ellipsoids = Ellipsoids(*store.read())
-    if directory is not None:
-        ellipsoids = Ellipsoids.open(directory)
-    return StreamedBags(ellipsoids, y, ids, names, kept_kappa)
+        kept.update(feature_names=rows.feature_names, bag_ids=index.ids, y=index.labels)
+        if store.folder:
+            store.note(_RECORD, json.dumps(kept, default=_plain))
 
-
-def _chunks(path: Any, columns: dict[str, Any], settings: dict[str, Any]) -> Any:
-    if isinstance(path, str | os.PathLike):
-        return _file_chunks(path, columns | settings)
-    if settings:
-        raise InputError(f"{next(iter(settings))}= applies to a file, not to chunks in memory.")
-    return memory_chunks(path, **columns)
-
-
-def _file_chunks(path: Any, settings: dict[str, Any]) -> Iterator[tuple[Rows, Source]]:
-    source = Source.at(path, format=settings.get("format"), size_limit=None)
-    for rows in read_table_chunks(path, **settings):
-        yield rows, source
-
-
-class _BagIndex:
-    """Numbers the bags in order of first appearance, and keeps one label for each."""
-
-    def __init__(self, instance_labels: bool) -> None:
-        self._instance_labels = instance_labels
-        self._classes: set[Any] = set()
-        self.numbers: dict[str, int] = {}
-        self.labels: NDArray[Any] | None = None
-
-    def number(self, rows: Rows, source: Source) -> Indices:
-        """Return the number of each row's bag."""
-        assert rows.ids is not None
-        known, numbers = len(self.numbers), self.numbers
-        owners = np.array([numbers.setdefault(name, len(numbers)) for name in rows.ids.tolist()])
-        if rows.labels is None:
-            return owners
-        present, first_rows = np.unique(owners, return_index=True)
-        new = rows.labels[first_rows[present >= known]]
-        self.labels = new if self.labels is None else np.concatenate([self.labels, new])
-        if self._instance_labels:
-            self._classes.update(np.unique(rows.labels).tolist())
-            if rows.labels.dtype.kind not in "biuf" or len(self._classes) > 2:
-                raise source.error(
-                    "`instance_labels=True` needs two classes, as numbers or booleans. "
-                    f"The labels include {sorted(self._classes)[:5]}."
-                )
-            np.maximum.at(self.labels, owners, rows.labels)
-        elif (conflicts := np.flatnonzero(rows.labels != self.labels[owners])).size:
-            row = conflicts[0]
-            raise source.error(
-                f"bag {str(rows.ids[row])!r} has conflicting labels: {rows.labels[row]} here and "
-                f"{self.labels[owners[row]]} before. A bag takes one label. If these label the "
-                "instances, pass `instance_labels=True`.",
-                rows.lines[row],
-            )
-        return owners
-
-
-def _write_record(
-    folder: Path, y: NDArray[Any] | None, ids: NDArray[Any], names: list[str] | None, kappa: Any
-) -> None:
-    if callable(kappa):
-        is_known = type(kappa) in _RULES.values()
-        kappa = {"rule": type(kappa).__name__, **asdict(kappa)} if is_known else None
-    record = {"kappa": kappa, "feature_names": names, "bag_ids": ids, "y": y}
-    with writing(folder), atomic_path(folder / _RECORD) as temporary:
-        temporary.write_text(json.dumps(record, default=_plain))
+    return StreamedBags(Ellipsoids(*build_store(fill, directory)), **kept)
 
 
 def _plain(value: Any) -> Any:
-    """Turn NumPy's arrays and numbers into Python's, and a label such as a date into text."""
+    """Turn arrays and κ rules into JSON's values, and a label such as a date into text."""
+    if callable(value):
+        is_known = type(value) in _RULES.values()
+        return {"rule": type(value).__name__, **asdict(value)} if is_known else None
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

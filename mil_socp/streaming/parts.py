@@ -88,10 +88,7 @@ class BagParts:
 
     def _new_store(self) -> FactorStore:
         self._generation += 1
-        if self._scratch is None:
-            return FactorStore(None)
-        (self._scratch / str(self._generation)).mkdir(parents=True)
-        return FactorStore(self._scratch / str(self._generation))
+        return FactorStore(self._scratch and self._scratch / str(self._generation))
 
     def _append(self, owners: Indices, counts: Indices, centres: Matrix, factors: Factors) -> None:
         self._store.append(centres, factors)

@@ -7,7 +7,7 @@ and ``manifest.json`` with the format version and the sizes.
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -41,6 +41,24 @@ def store_path(directory: Directory) -> Path:
     return Path(directory).expanduser() / _FOLDER
 
 
+def build_store(
+    fill: Callable[["FactorStore"], None], directory: Directory | None
+) -> tuple[Matrix, Factors]:
+    """Return the centres and factors that `fill` gives a new store: the route of every stream.
+
+    In a `directory`, the store appears only if `fill` succeeds, and is then mapped.
+    """
+    if directory is None:
+        with FactorStore(None) as store:
+            fill(store)
+            return store.read()
+    way_out = "Open it with Ellipsoids.open or StreamedBags.open, delete it, or choose another."
+    with staging_folder(directory, _FOLDER, way_out) as new, FactorStore(new / _FOLDER) as store:
+        fill(store)
+        store.commit()
+    return open_store(directory)
+
+
 @contextmanager
 def new_store_folder(directory: Directory | None) -> Iterator[Path | None]:
     """Yield where to build a store, which appears in `directory` only if the block succeeds."""
@@ -49,7 +67,6 @@ def new_store_folder(directory: Directory | None) -> Iterator[Path | None]:
         return
     way_out = "Open it with Ellipsoids.open or StreamedBags.open, delete it, or choose another."
     with staging_folder(directory, _FOLDER, way_out) as staging:
-        (staging / _FOLDER).mkdir()
         yield staging / _FOLDER
 
 
@@ -59,7 +76,7 @@ class FactorStore:
     Parameters
     ----------
     folder : Path or None
-        An empty folder, or None to stay in memory.
+        A folder to make, or None to stay in memory.
 
     Attributes
     ----------
@@ -70,10 +87,13 @@ class FactorStore:
     """
 
     def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+        self.folder = folder
         self._sinks: dict[str, BinaryIO] = {}
         self._width, self._sparse = 0, False
         self.count = self.size = 0
+        if folder:
+            with writing(folder):
+                folder.mkdir(parents=True)
 
     def __enter__(self) -> Self:
         return self
@@ -90,14 +110,14 @@ class FactorStore:
         parts |= self._parts("centres", centres) | self._parts("factors", factors.rows)
         self.count += len(factors)
         self.size += 8 * sum(part.size for part in parts.values())
-        if self._folder is None:
+        if self.folder is None:
             # What is held counts against what is free, which leaves a fit as much again.
             require_memory(
                 self.size,
                 f"The factors of the stream so far ({self.count:,} bags or parts of bags)",
                 "Pass `directory=` to keep them on disk.",
             )
-        with writing(self._folder):
+        with writing(self.folder):
             for name, part in parts.items():
                 self._sink(name).write(np.ascontiguousarray(part, _dtype(name)).data)
 
@@ -108,18 +128,22 @@ class FactorStore:
             if isinstance(sink, io.BytesIO):
                 arrays[name] = np.frombuffer(sink.getbuffer(), _dtype(name))
             else:
-                with writing(self._folder):
+                with writing(self.folder):
                     sink.flush()
                 arrays[name] = _mapped(Path(sink.name))
         return _assemble(arrays, self._width)
 
+    def note(self, name: str, text: str) -> None:
+        """Keep a file of text beside the arrays."""
+        with writing(self.folder):
+            self._sink(name).write(text.encode())
+
     def commit(self) -> None:
         """Make the files durable, and describe them so that `open_store` can map them."""
-        assert self._folder is not None
-        sizes = {name: sink.tell() for name, sink in self._sinks.items()}
+        sizes = {name: sink.tell() for name, sink in self._sinks.items() if ".json" not in name}
         manifest = {"format_version": FORMAT_VERSION, "n_features": self._width, "bytes": sizes}
-        with writing(self._folder):
-            self._sink(_MANIFEST).write(json.dumps(manifest, indent=1).encode())
+        self.note(_MANIFEST, json.dumps(manifest, indent=1))
+        with writing(self.folder):
             for sink in self._sinks.values():
                 sink.flush()
                 os.fsync(sink.fileno())
@@ -136,7 +160,7 @@ class FactorStore:
     def _sink(self, name: str) -> BinaryIO:
         if name not in self._sinks:
             # BytesIO grows in place, where joining a list of batches would double the memory.
-            self._sinks[name] = (self._folder / name).open("wb") if self._folder else io.BytesIO()
+            self._sinks[name] = (self.folder / name).open("wb") if self.folder else io.BytesIO()
         return self._sinks[name]
 
     def _parts(self, name: str, matrix: Matrix) -> dict[str, NDArray[Any]]:
@@ -164,8 +188,8 @@ class FactorStore:
         for which in filter(len, batches):
             self.append(centres[which], factors.take(which))
         del centres, factors
-        for name in dense if self._folder else ():
-            Path(self._folder or "", name).unlink()
+        for name in dense if self.folder else ():
+            Path(self.folder or "", name).unlink()
 
 
 def open_store(directory: Directory) -> tuple[Matrix, Factors]:

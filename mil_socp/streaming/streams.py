@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mil_socp.data.bags import Bags, as_bags, is_flat
-from mil_socp.data.factors import covariance_factors
+from mil_socp.data.factors import Factors, covariance_factors
 from mil_socp.data.segments import means_by_segment, offsets_of, stack_rows
 from mil_socp.exceptions import InputError
-from mil_socp.streaming.store import FactorStore, batch_bytes
+from mil_socp.streaming.store import Directory, FactorStore, batch_bytes, build_store
 from mil_socp.support.checks import check_number, check_weights
 from mil_socp.support.types import Matrix
 
@@ -75,8 +76,13 @@ def checked_bags(stream: Any) -> Iterator[Bags]:
         raise InputError("There are no bags. A generator that was read before is empty.")
 
 
+def factor_stream(stream: Any, kappa: Any, directory: Directory | None) -> tuple[Matrix, Factors]:
+    """Return the centres and factors of whole bags, which are taken a few megabytes at a time."""
+    return build_store(partial(store_bags, stream, StreamKappa(kappa)), directory)
+
+
 def store_bags(stream: Any, kappa: StreamKappa, store: FactorStore) -> None:
-    """Factor the bags into `store`, a few megabytes at a time."""
+    """Factor the bags into `store`."""
     limit, held = batch_bytes(), 0
     batch: list[Matrix] = []
     scales: list[float] = []

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 import mil_socp as ms
 from mil_socp.cli.flags import MODELS
-from mil_socp.io.table_files import read_table_chunks
+from mil_socp.io.formats.readers import read_table_chunks
 from tests.support import sparse_bags
 
 

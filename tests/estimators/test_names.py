@@ -8,7 +8,7 @@ import pytest
 
 import mil_socp as ms
 from mil_socp.exceptions import FileFormatError, InputError
-from mil_socp.io.table_files import read_samples
+from mil_socp.io.formats.readers import read_samples
 from tests.support import random_bags
 
 

@@ -127,10 +127,13 @@ def test_labels_must_agree_across_chunks_unless_they_label_instances(tmp_path):
     ("bad", "message"),
     [
         (SORTED[:3].assign(b=[0, np.nan, 0]), "Chunk 1, row 2, column 'b': the cell is missing"),
-        (SORTED[:3].assign(b="tall"), "Chunk 1, column 'b': .* not hold real numbers"),
-        (SORTED[:3].assign(bag=[0, 0, None]), "Chunk 1, row 3: the bag id is missing"),
+        (SORTED[:3].assign(b="tall"), "Chunk 1, row 1, column 'b': 'tall' is not a"),
+        (
+            SORTED[:3].assign(bag=[0, 0, None]),
+            "Chunk 1, row 3, column 'bag': the bag id is missing",
+        ),
         (SORTED[:3].assign(label=[1, pd.NA, 1]), "Chunk 1, row 2: the label is missing"),
-        (SORTED[:3].assign(label="yes"), "Chunk 1: the labels are text"),
+        (SORTED[:3].assign(label="yes"), "Chunk 1, row 1: labels .* are text"),
         (SORTED[:3].drop(columns="c"), r"Chunk 1: .* differ in the columns \['c'\]"),
         ((np.ones((2, 3)), [0, 0], [1, 1]), "Chunk 1: there are 3 features"),
         ((np.ones((2, 4)), [0], [1, 1]), "Chunk 1: X has 2 rows, but bag_ids"),

@@ -5,7 +5,7 @@ import pytest
 
 from mil_socp.exceptions import FileFormatError, InputError, MemoryLimitError
 from mil_socp.io.bag_files import read_bags
-from mil_socp.io.table_files import read_samples, read_table_chunks
+from mil_socp.io.formats.readers import read_samples, read_table_chunks
 
 CLEAN = "bag,label,a,b\n007,1,1.5,-2\n7,0,0.25,3\n007,1,4,1250.5\n"
 ROWS = CLEAN.partition("\n")[2]

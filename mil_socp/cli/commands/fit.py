@@ -62,7 +62,7 @@ def _fit_stream(args: Namespace, choice: Choice) -> tuple[BaseEstimator, Trainin
         require_labels(None, args.data)
     training = Training.of(args, choice, top)
     if scaler := training.scaler:
-        for rows, _ in large.chunks(args, top.reading, "Scaling"):
+        for rows in large.chunks(args, top.reading, "Scaling"):
             scaler.partial_fit(rows.X)
     settings = choice.estimator(verbose=shows_progress(args)).get_params(deep=False)
     scale = scaler.transform if scaler else lambda X: X

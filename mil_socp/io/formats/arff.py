@@ -163,6 +163,7 @@ def _relational_rows(rows: list[Row], attributes: list[_Attribute], source: Sour
         None if labels is None else np.repeat(labels, sizes),
         [inner[j].name for j in chosen],
         np.repeat(lines, sizes),
+        source,
     )
 
 

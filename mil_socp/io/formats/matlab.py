@@ -1,6 +1,7 @@
 """MATLAB files, in the three layouts that multiple-instance data comes in."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from mil_socp.data.segments import stack_rows
-from mil_socp.io.tables.cells import to_labels
-from mil_socp.io.tables.rows import Rows, as_features, as_ids, dense_if_full, id_text
+from mil_socp.io.tables.rows import Rows, dense_if_full, id_text, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Matrix
 
@@ -32,15 +32,10 @@ def read_matlab(source: Source) -> Rows:
             contents = loadmat(file)
         variables = {name: value for name, value in contents.items() if not name.startswith("__")}
         X, ids, labels = _unpack(variables, source)
-        X = dense_if_full(as_features(X, source), source)
-    for what, values in (("bag ids", ids), ("labels", labels)):
-        if values is not None and len(values) != X.shape[0]:
-            raise source.error(f"there are {len(values)} {what} for {X.shape[0]} instances.")
-    lines = np.arange(X.shape[0]) + 1
-    y = None
-    if labels is not None and source.label is not False:
-        y = to_labels(np.array(labels, dtype=object), lines, source)
-    return Rows(X, as_ids(ids, lines, None, source), y, None, lines)
+        rows = stored_rows(
+            X, ids, None if labels is None else np.array(labels, object), None, source
+        )
+    return replace(rows, X=dense_if_full(rows.X, source))
 
 
 def _unpack(

@@ -1,5 +1,6 @@
 """NumPy archives: the format that keeps everything, exactly, with no pickle."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy import sparse
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.data.segments import stack_rows
-from mil_socp.io.tables.rows import Rows, as_features, as_ids, id_text
+from mil_socp.io.tables.rows import Rows, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Matrix
 
@@ -17,8 +18,8 @@ FORMAT_VERSION = 1
 _CSR_KEYS = ("data", "indices", "indptr", "shape")
 
 
-def read_npz(source: Source) -> tuple[Rows, str]:
-    """Return the instances and the credit. An archive with no version is the plain layout."""
+def read_npz(source: Source) -> Rows:
+    """Read the instances. An archive with no version is the plain layout."""
     with source.parsing("an .npz archive of bags"):
         source.check_unpacked_size()
         with np.load(source.path, allow_pickle=False) as archive:
@@ -32,24 +33,16 @@ def read_npz(source: Source) -> tuple[Rows, str]:
             raise source.error(
                 f"expected the arrays bag and X (or {', '.join(_CSR_KEYS)}), not {list(arrays)}."
             )
-        return _rows(arrays, source), str(arrays.get("credit", ""))
-
-
-def _rows(arrays: dict[str, Any], source: Source) -> Rows:
-    X = as_features(arrays["X"] if "X" in arrays else _csr(arrays), source)
-    bag = arrays["bag"]
-    if bag.shape != X.shape[:1]:
-        raise source.error(f"bag has shape {bag.shape}, but there are {X.shape[0]} instances.")
-    lines = np.arange(len(bag)) + 1
-    named = _by_row(arrays["bag_ids"], "bag_ids", bag, source) if "bag_ids" in arrays else bag
-    ids = as_ids([id_text(name) for name in named.tolist()], lines, None, source)
-    labels = _by_row(arrays["y"], "y", bag, source) if "y" in arrays else None
-    if labels is not None and labels.dtype.kind == "f" and np.isnan(labels).any():
-        raise source.error("the label is missing (NaN).", lines[np.isnan(labels)][0])
-    names = arrays["feature_names"].tolist() if "feature_names" in arrays else None
-    if names is not None and len(names) != X.shape[1]:
-        raise source.error(f"there are {len(names)} feature_names for {X.shape[1]} features.")
-    return Rows(X, ids, labels, names, lines)
+        X, bag = arrays["X"] if "X" in arrays else _csr(arrays), arrays["bag"]
+        if bag.shape != X.shape[:1]:
+            raise source.error(f"bag has shape {bag.shape}, but there are {X.shape[0]} instances.")
+        ids = _by_row(arrays["bag_ids"], "bag_ids", bag, source) if "bag_ids" in arrays else bag
+        labels = _by_row(arrays["y"], "y", bag, source) if "y" in arrays else None
+        if labels is not None and labels.dtype.kind == "f" and np.isnan(labels).any():
+            raise source.error("the label is missing (NaN).", int(np.isnan(labels).argmax()) + 1)
+        names = arrays["feature_names"].tolist() if "feature_names" in arrays else None
+        rows = stored_rows(X, ids.tolist(), labels, names, source)
+        return replace(rows, credit=str(arrays.get("credit", "")))
 
 
 def _csr(arrays: dict[str, Any]) -> Matrix:

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.data.bag_data import BagData
-from mil_socp.io.tables.cells import to_labels, to_numbers
-from mil_socp.io.tables.rows import Rows, as_ids, dense_if_full
+from mil_socp.io.tables.cells import to_numbers
+from mil_socp.io.tables.rows import Rows, dense_if_full, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.checks import check_count
 from mil_socp.support.types import Array, Matrix
@@ -42,14 +42,9 @@ def read_sparse_text(source: Source) -> Rows:
         raise source.error("the file has no rows of data.")
     X = _matrix(indices, values, lines, source.n_features or note.get("n_features"), source)
     names = note.get("feature_names")
-    labels = np.array([label for _, label in keys], dtype=object)
-    return Rows(
-        dense_if_full(X, source),
-        as_ids([bag for bag, _ in keys], lines, None, source),
-        None if source.label is False else to_labels(labels, lines, source),
-        names if names and len(names) == X.shape[1] else None,
-        np.array(lines),
-    )
+    names = names if names and len(names) == X.shape[1] else None
+    ids, labels = np.array(keys, dtype=object).T
+    return stored_rows(dense_if_full(X, source), ids, labels, names, source, np.array(lines))
 
 
 def _read_note(text: str, line: int, source: Source) -> dict[str, Any]:

@@ -77,6 +77,7 @@ def assemble(
         None if labels is None else np.array(clean(labels), dtype=object),
         layout.feature_names,
         np.array(lines, dtype=np.intp),
+        source,
         layout.roles.by_name(layout.names),
     )
 

@@ -1,4 +1,4 @@
-"""Checked rows of a file, and how they become bags."""
+"""Checked rows of a file."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from mil_socp.data.bag_data import BagData, sort_into_bags
 from mil_socp.io.tables.columns import select_features
 from mil_socp.io.tables.source import Column, Source
 from mil_socp.support.types import Indices, Matrix
@@ -28,8 +27,10 @@ class Rows:
     feature_names : list of str or None
     lines : ndarray of shape (n_rows,)
         Where each row stands in the file, from 1.
+    source : Source
     roles : dict
         The columns that a table's "bag" and "label" came from: by name, where they have one.
+    credit : str
     """
 
     X: Matrix
@@ -37,7 +38,9 @@ class Rows:
     labels: NDArray[Any] | None
     feature_names: list[str] | None
     lines: Indices
+    source: Source
     roles: dict[str, Column] = field(default_factory=dict)
+    credit: str = ""
 
 
 def join_rows(chunks: Iterable[Rows], source: Source) -> Rows:
@@ -87,7 +90,7 @@ def id_text(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def as_features(X: Any, source: Source) -> Matrix:
+def as_features(X: Any, source: Source, lines: Indices, names: list[str] | None) -> Matrix:
     """Return a stored matrix in float64, or name its first entry that is not finite."""
     if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
         raise source.error(
@@ -97,14 +100,12 @@ def as_features(X: Any, source: Source) -> Matrix:
     if not np.isfinite(X.data if sparse.issparse(X) else X).all():
         entries = sparse.coo_array(X)
         at = np.argmin(np.isfinite(entries.data))
-        raise not_finite(entries.data[at], entries.row[at] + 1, int(entries.col[at]), source)
+        value, j = entries.data[at], int(entries.col[at])
+        cause = (
+            "the cell is missing (NaN)" if np.isnan(value) else f"{value} is not a finite number"
+        )
+        raise source.error(f"{cause}.", lines[entries.row[at]], names[j] if names else j)
     return X
-
-
-def not_finite(value: float, line: int, column: Any, source: Source) -> Exception:
-    """Return the error for a stored NaN or infinity."""
-    cause = "the cell is missing (NaN)." if np.isnan(value) else f"{value} is not a finite number."
-    return source.error(cause, line, column)
 
 
 def dense_if_full(X: Matrix, source: Source) -> Matrix:
@@ -115,49 +116,28 @@ def dense_if_full(X: Matrix, source: Source) -> Matrix:
     return X.toarray()
 
 
-def with_settings(rows: Rows, source: Source) -> Rows:
-    """Apply the settings that mean something where the format fixes the bag and the label."""
+def stored_rows(
+    X: Any,
+    ids: Any,
+    labels: NDArray[Any] | None,
+    names: list[str] | None,
+    source: Source,
+    lines: Indices | None = None,
+) -> Rows:
+    """Check the arrays of a format that fixes the bag and the label, and apply the settings."""
     if source.bag is not None or not (source.label is None or source.label is False):
         raise source.error(
             "this format says where the bag and the label are: drop `bag=` and `label=`."
         )
-    if source.label is False:
-        rows = replace(rows, labels=None)
-    if source.features is None and source.ignore is None:
-        return rows
-    names = rows.feature_names
-    chosen = select_features(names, rows.X.shape[1], source)
-    return replace(rows, X=rows.X[:, chosen], feature_names=names and [names[j] for j in chosen])
-
-
-def gather(rows: Rows, source: Source, *, instance_labels: bool = False) -> BagData:
-    """Sort rows into bags. With `instance_labels`, a bag takes its largest label."""
-    assert rows.ids is not None
-    labels = rows.labels
-    if labels is not None:
-        _, first_rows, owners = np.unique(rows.ids, return_index=True, return_inverse=True)
-        if instance_labels:
-            labels = _largest_by_bag(labels, first_rows, owners, source)
-        elif (conflicts := np.flatnonzero(labels != labels[first_rows[owners]])).size:
-            row = conflicts[0]
-            first = first_rows[owners[row]]
-            raise source.error(
-                f"bag {str(rows.ids[row])!r} has conflicting labels: {labels[row]} here and "
-                f"{labels[first]} on {source.place(rows.lines[first])}. A bag takes one label. "
-                "If these label the instances, pass `instance_labels=True`.",
-                rows.lines[row],
-            )
-    return sort_into_bags(rows.X, rows.ids, labels, rows.feature_names, copy=False)
-
-
-def _largest_by_bag(
-    labels: NDArray[Any], first_rows: Indices, owners: Indices, source: Source
-) -> NDArray[Any]:
-    if labels.dtype.kind not in "biuf" or len(np.unique(labels)) > 2:
-        raise source.error(
-            "`instance_labels=True` needs two classes, as numbers or booleans, of which the larger "
-            f"is the positive one. The labels here include {np.unique(labels)[:5].tolist()}."
-        )
-    largest = labels[first_rows]
-    np.maximum.at(largest, owners, labels)
-    return largest[owners]
+    for what, values in (("bag ids", ids), ("labels", labels)):
+        if values is not None and len(values) != X.shape[0]:
+            raise source.error(f"there are {len(values)} {what} for {X.shape[0]} instances.")
+    if names is not None and len(names) != X.shape[-1]:
+        raise source.error(f"there are {len(names)} feature_names for {X.shape[-1]} features.")
+    lines = np.arange(len(ids)) + 1 if lines is None else lines
+    X = as_features(X, source, lines, names)
+    if source.features is not None or source.ignore is not None:
+        chosen = select_features(names, X.shape[1], source)
+        X, names = X[:, chosen], names and [names[j] for j in chosen]
+    ids = as_ids(list(map(id_text, ids)), lines, None, source)
+    return Rows(X, ids, None if source.label is False else labels, names, lines, source)

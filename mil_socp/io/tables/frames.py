@@ -1,0 +1,111 @@
+"""Tables whose columns have types of their own: Parquet files, and chunks in memory."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from mil_socp.data.bags import column_names
+from mil_socp.exceptions import InputError
+from mil_socp.io.tables.cells import to_numbers
+from mil_socp.io.tables.columns import Roles, assign_roles
+from mil_socp.io.tables.delimited import CHUNK_BYTES
+from mil_socp.io.tables.rows import Rows, as_features, as_ids, id_text, stored_rows
+from mil_socp.io.tables.source import Source
+from mil_socp.support.extras import import_extra
+from mil_socp.support.types import Array, Indices
+
+
+def parquet_chunks(source: Source, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Rows]:
+    """Yield checked chunks, each with about `chunk_bytes` of numbers."""
+    parquet = import_extra("pyarrow.parquet", extra="parquet", purpose="Reading Parquet")
+    with (
+        source.parsing("a Parquet file"),
+        source.path.open("rb") as handle,
+        parquet.ParquetFile(handle, buffer_size=2**16, pre_buffer=False) as file,
+    ):
+        names, done = file.schema_arrow.names, 0
+        roles = assign_roles(names, len(names), source)
+        source.check_size(8 * file.metadata.num_rows * len(roles.features))
+        for batch in file.iter_batches(batch_size=1 + chunk_bytes // (8 * len(names))):
+            yield _table_rows(batch.to_pandas(ignore_metadata=True), roles, source, done)
+            done += batch.num_rows
+
+
+def memory_chunks(chunks: Any, **columns: Any) -> Iterator[Rows]:
+    """Yield the rows of each table or tuple (X, bag_ids, y), with a source that names the chunk.
+
+    `columns` holds `label`, `bag`, `features` and `ignore`, as for `read_bags`.
+    """
+    if getattr(chunks, "ndim", None) == 2:
+        chunks = [chunks]
+    if isinstance(chunks, Mapping) or not isinstance(chunks, Iterable):
+        raise InputError(f"Expected a path or an iterable of tables, not {type(chunks).__name__}.")
+    for index, chunk in enumerate(chunks):
+        # Like Parquet, a table in memory has rows rather than lines, and types of its own.
+        source = Source(path=Path(f"Chunk {index}"), format="parquet", size_limit=None, **columns)
+        if isinstance(chunk, tuple):
+            yield from _tuple_rows(chunk, source)
+        elif len(frame := _as_frame(chunk, source)):
+            roles = assign_roles(column_names(frame), frame.shape[1], source)
+            yield _table_rows(frame, roles, source)
+
+
+def _table_rows(frame: Any, roles: Roles, source: Source, before: int = 0) -> Rows:
+    lines, names = np.arange(len(frame)) + 1 + before, column_names(frame)
+    features = [names[j] for j in roles.features] if names else None
+    X = as_features(_numbers(frame.iloc[:, roles.features], lines, source), source, lines, features)
+    ids = labels = None
+    if roles.bag is not None:
+        texts = _cells(frame.iloc[:, roles.bag], id_text).tolist()
+        ids = as_ids(texts, lines, frame.columns[roles.bag], source)
+    if roles.label is not None:
+        labels = _cells(frame.iloc[:, roles.label])
+    return Rows(X, ids, labels, features, lines, source, roles.by_name(names))
+
+
+def _tuple_rows(chunk: tuple[Any, ...], source: Source) -> Iterator[Rows]:
+    if len(chunk) not in (2, 3):
+        raise source.error("a tuple must be (X, bag_ids, y) or (X, bag_ids).")
+    X, ids, labels = chunk[0], chunk[1], chunk[2] if len(chunk) == 3 else None
+    X = X if sparse.issparse(X) else _as_frame(X, source)
+    for name, values in (("bag_ids", ids), ("y", labels)):
+        if np.shape(values) != X.shape[:1] and (name == "bag_ids" or values is not None):
+            raise source.error(f"X has {X.shape[0]} rows, but {name} has shape {np.shape(values)}.")
+    if X.shape[0]:
+        names = list(column_names(X) or ()) or None
+        X = X if sparse.issparse(X) else _numbers(X, np.arange(len(X)) + 1, source)
+        yield stored_rows(X, _cells(ids), None if labels is None else _cells(labels), names, source)
+
+
+def _as_frame(table: Any, source: Source) -> Any:
+    import pandas as pd
+
+    if sparse.issparse(table) or getattr(table, "ndim", None) != 2:
+        raise source.error(
+            f"expected a DataFrame, a 2-D array or a tuple (X, bag_ids, y), not "
+            f"{type(table).__name__}. A sparse X goes in a tuple."
+        )
+    return pd.DataFrame(table, copy=False)
+
+
+def _cells(column: Any, convert: Any = lambda value: value) -> NDArray[Any]:
+    """Return a column as objects, with None for what is missing. Each is converted only once."""
+    import pandas as pd
+
+    codes, distinct = pd.factorize(pd.Series(column))
+    return np.array([*map(convert, [*distinct.tolist(), None])], dtype=object)[codes]
+
+
+def _numbers(frame: Any, lines: Indices, source: Source) -> Array:
+    if all(dtype.kind in "biuf" for dtype in frame.dtypes):
+        return np.array(frame.to_numpy(dtype=float, na_value=np.nan), order="C")
+    if frame.shape[1] > 1:
+        return np.hstack(
+            [_numbers(frame.iloc[:, [j]], lines, source) for j in range(frame.shape[1])]
+        )
+    cells = [["" if value is None else str(value)] for value in _cells(frame.iloc[:, 0])]
+    return to_numbers(cells, lines.tolist(), frame.columns.tolist(), source.decimal or ".", source)

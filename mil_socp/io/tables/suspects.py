@@ -1,0 +1,34 @@
+"""Rows and columns that read well, but are unlikely to be what they pass for."""
+
+import numpy as np
+
+from mil_socp.io.tables.rows import Rows
+
+
+def refuse_totals(rows: Rows) -> None:
+    """Refuse a last row of totals, which would pass for one more bag or sample."""
+    source = rows.source
+    if source.format not in ("csv", "tsv", "xlsx") or len(rows.lines) < 3 or not rows.X[-1].any():
+        return
+    is_named = rows.ids is not None and "total" in rows.ids[-1].lower()
+    # In a short or narrow table, a row may be the sum of the others by chance.
+    is_telling = len(rows.lines) >= 10 and np.count_nonzero(rows.X[-1]) >= 3
+    if (is_named or is_telling) and np.allclose(rows.X[:-1].sum(axis=0), rows.X[-1], 1e-4, 0):
+        raise source.error("the row holds the totals of those above it. Remove it.", rows.lines[-1])
+
+
+def refuse_hidden_label(rows: Rows) -> None:
+    """Ask about a column that looks like a label, which must not pass for a feature unnoticed."""
+    _, first_rows, owners = np.unique(np.asarray(rows.ids), return_index=True, return_inverse=True)
+    by_bag = rows.X[first_rows]
+    if len(by_bag) == len(owners):
+        return
+    low, high = by_bag.min(axis=0), by_bag.max(axis=0)
+    for j in np.flatnonzero((low < high) & ((by_bag == low) | (by_bag == high)).all(axis=0)):
+        if np.array_equal(rows.X[:, j], by_bag[owners, j]):
+            name = (rows.feature_names or [])[j]
+            raise rows.source.error(
+                "this looks like the label: it has two values, and is the same throughout each "
+                f"bag. Pass `label={name!r}`, or `label=False` if it is a feature.",
+                column=name,
+            )
