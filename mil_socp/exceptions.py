@@ -58,6 +58,11 @@ class MilSocpError(Exception):
         What the setting held, where the cause is about that.
     """
 
+    # OSError's constructor calls no other, so a class with both bases may never set these.
+    setting: str | None = None
+    cause: str | None = None
+    value: object = None
+
     def __init__(
         self,
         *args: Any,

@@ -15,6 +15,7 @@ KINDS = [getattr(ms.exceptions, name) for name in ms.exceptions.__all__]
 )
 def test_every_error_can_be_rebuilt_in_another_process(kind):
     assert type(kind.__new__(kind, "why")) is kind
+    assert not issubclass(kind, ms.exceptions.MilSocpError) or kind("why").cause is None
     assert str(pickle.loads(pickle.dumps(kind("why")))) == "why"
 
 

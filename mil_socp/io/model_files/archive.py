@@ -109,17 +109,13 @@ def is_model_file(path: FilePath) -> bool:
     """Tell whether a file starts as a model file does, even if it stops short."""
     with existing_file(path).open("rb") as file:
         start = file.read(_NAME_OFFSET + len(_DOCUMENT))
-    has_mark = bool(start) and _ZIP_MARK.startswith(start[: len(_ZIP_MARK)])
+    has_mark = _ZIP_MARK.startswith(start[: len(_ZIP_MARK)])
     return has_mark and _DOCUMENT.encode().startswith(start[_NAME_OFFSET:])
 
 
 def read_model_file(path: FilePath) -> ModelFile:
     """Do the work of `load`, and give the notes too."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path must be the name of a file, not a {type(path).__name__}.")
     file = existing_file(path)
-    if not file.stat().st_size:
-        raise FileFormatError(f"{file}: the file is empty.")
     if not zipfile.is_zipfile(file):
         if not is_model_file(file):
             raise _another_kind(file)

@@ -41,11 +41,18 @@ class _NoSuchFileError(FileNotFoundError, FileFormatError):
 
 
 def existing_file(path: FilePath) -> Path:
-    """Return the path, if a file is there."""
+    """Return the path, if a file is there and is not empty."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"path must be the name of a file, not a {type(path).__name__}. "
+            "For a table in memory, use make_bags."
+        )
     file = Path(path).expanduser()
     if not file.is_file():
         cause = "this is a folder, not a file" if file.is_dir() else "there is no such file"
         raise _NoSuchFileError(f"{file}: {cause}.")
+    if not file.stat().st_size:
+        raise FileFormatError(f"{file}: the file is empty.")
     return file
 
 
@@ -93,15 +100,8 @@ class Source:
     @classmethod
     def at(cls, path: FilePath, *, format: str | None = None, **settings: Any) -> "Source":
         """Check that the file is there, is not empty and is within the size limit."""
-        if not isinstance(path, str | os.PathLike):
-            raise InputError(
-                f"path must be the name of a file, not a {type(path).__name__}. "
-                "For a table in memory, use make_bags."
-            )
         file = existing_file(path)
         source = cls(path=file, format=format_of(file, format), **settings)
-        if not file.stat().st_size:
-            raise source.error("the file is empty.")
         source.check_size(file.stat().st_size)
         return source
 
