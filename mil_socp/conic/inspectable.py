@@ -14,12 +14,11 @@ from mil_socp.conic.duals import Duals, tabulate_duals
 from mil_socp.conic.encoding import Encoding, Line
 from mil_socp.conic.export import format_for
 from mil_socp.conic.formulation import Formulation, formulate
-from mil_socp.conic.residuals import Certificate, Residuals, conic_residuals, machine_residuals
+from mil_socp.conic.residuals import Certificate, Residuals, conic_residuals
 from mil_socp.conic.scaling import CoefficientRange, measure_coefficients
 from mil_socp.conic.standard_form import StandardForm
 from mil_socp.conic.summary import Summary, summarise
 from mil_socp.exceptions import InputError, ScalingWarning
-from mil_socp.models.ckl import CKL
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.support.types import Array
 
@@ -169,14 +168,10 @@ class Inspectable(ABC):
 
     def dual_residuals(self, solution: Any) -> Residuals:
         """Measure a solution that cannot be put back into the cvxpy variables."""
-        model = getattr(self, "model", None)
-        if not isinstance(model, CKL):
-            raise InputError(
-                f"{self!r} cannot put a solution back into its variables. Call problem.solve() "
-                "and then residuals(), or certify(solution) for the gap alone."
-            )
-        certificate = self.certify(solution)
-        return machine_residuals(model, solution, certificate.value, certificate.bound)
+        raise InputError(
+            f"{self!r} cannot put a solution back into its variables. Call problem.solve() "
+            "and then residuals(), or certify(solution) for the gap alone."
+        )
 
     def _repr_html_(self) -> str:
         return f"{self.summary()._repr_html_()}<pre>{escape(self.formulation().text)}</pre>"

@@ -14,8 +14,6 @@ from mil_socp.conic.standard_form import (
     StandardForm,
 )
 from mil_socp.exceptions import InputError
-from mil_socp.models.ckl import CKL
-from mil_socp.models.kernel_machine import KernelMachine
 from mil_socp.support.tables import format_table
 from mil_socp.support.types import Array
 
@@ -85,25 +83,6 @@ def conic_residuals(form: StandardForm, x: Array, z: Array) -> Residuals:
         dual_value=sign * float(-x @ curvature / 2 - form.b @ z + form.offset),
         worst_primal=str(form.source_of(row)) if primal else "",
         worst_dual=worst_dual if slope or outside else "",
-    )
-
-
-def machine_residuals(model: CKL, machine: KernelMachine, value: float, bound: float) -> Residuals:
-    """Measure a kernel machine, given its certificate.
-
-    Its functions, slacks and norms all follow from α and σ, so only α's own conditions can fail.
-    """
-    alpha = machine.alpha
-    outside, sample = _worst(np.maximum(-alpha, alpha - model.caps))
-    imbalance = abs(float(model.y @ alpha))
-    worst = f"margin of sample {sample}" if outside > imbalance else "b"
-    return Residuals(
-        primal=0.0,
-        dual=max(outside, imbalance),
-        value=value,
-        dual_value=bound,
-        worst_primal="",
-        worst_dual=worst if outside or imbalance else "",
     )
 
 

@@ -15,8 +15,8 @@ from mil_socp.exceptions import InputError
 from mil_socp.models.hyperplane import check_normal
 from mil_socp.models.moments import as_finite_matrix, factor_covariance
 from mil_socp.models.scores import Score
-from mil_socp.streaming.store import FactorStore, new_store_folder, open_store
-from mil_socp.streaming.streams import StreamKappa, store_bags
+from mil_socp.streaming.store import open_store
+from mil_socp.streaming.streams import factor_stream
 from mil_socp.support.checks import check_number, check_weights
 from mil_socp.support.types import Array, Matrix
 
@@ -118,13 +118,7 @@ class Ellipsoids(Score):
         MemoryLimitError
             If there is no `directory`, and the factors outgrow the memory.
         """
-        scales = StreamKappa(kappa)
-        with new_store_folder(directory) as folder, FactorStore(folder) as store:
-            store_bags(bags, scales, store)
-            if directory is None:
-                return cls(*store.read())
-            store.commit()
-        return cls.open(directory)
+        return cls(*factor_stream(bags, kappa, directory))
 
     @classmethod
     def open(cls, directory: str | PathLike[str]) -> "Ellipsoids":

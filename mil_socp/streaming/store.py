@@ -59,17 +59,6 @@ def build_store(
     return open_store(directory)
 
 
-@contextmanager
-def new_store_folder(directory: Directory | None) -> Iterator[Path | None]:
-    """Yield where to build a store, which appears in `directory` only if the block succeeds."""
-    if directory is None:
-        yield None
-        return
-    way_out = "Open it with Ellipsoids.open or StreamedBags.open, delete it, or choose another."
-    with staging_folder(directory, _FOLDER, way_out) as staging:
-        yield staging / _FOLDER
-
-
 class FactorStore:
     """Takes batches of ellipsoids. Like `from_bags`, it is sparse if any batch is.
 
