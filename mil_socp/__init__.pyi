@@ -58,5 +58,8 @@ from .models.hierarchy import Hierarchy as Hierarchy
 from .models.hyperplane import Hyperplane as Hyperplane
 from .models.kappa import ChebyshevKappa as ChebyshevKappa
 from .models.kappa import GaussianKappa as GaussianKappa
+from .models.pooled_bags import PooledBags as PooledBags
+from .models.poolings import SoftMax as SoftMax
+from .models.poolings import TopK as TopK
 
 __version__: str

@@ -1,4 +1,4 @@
-"""The parts from which to make a loop or a model of your own. Backends are in `backends`."""
+"""The parts from which to make a pooling, a loss, a loop or a model. Backends are in `backends`."""
 
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import Hinges, svm_hinges
@@ -9,6 +9,8 @@ from mil_socp.loops.local_search import LocalSearch
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import register_loop
 from mil_socp.loops.trace import Trace
+from mil_socp.models.losses import Loss
+from mil_socp.models.scores import Pooling
 
 __all__ = [
     "HingeProblem",
@@ -16,6 +18,8 @@ __all__ = [
     "Line",
     "LocalSearch",
     "Loop",
+    "Loss",
+    "Pooling",
     "Steps",
     "Subproblem",
     "Trace",

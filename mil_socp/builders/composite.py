@@ -42,7 +42,13 @@ class CompositeStep(HingeProblem):
         )
         title = f"{whole.title}, on {len(self.columns)} columns scaled by sqrt(σ)"
         super().__init__(
-            scaled, title, whole._margins, whole.form, whole._linear_term, moving=whole.moving
+            scaled,
+            title,
+            whole._margins,
+            whole.form,
+            whole._linear_term,
+            moving=whole.moving,
+            bags=whole.bags,
         )
 
     def restore(self, solution: HingePoint | Hyperplane) -> Hyperplane:
@@ -58,9 +64,7 @@ class CompositeStep(HingeProblem):
     def dual_parts(self, solution: HingePoint) -> tuple[float, Array]:
         """Return the dual objective's linear part, and the loss's slope along every column."""
         hinges = self.unscaled
-        a, u = hinges.feasible_duals(solution.a, solution.u)
-        slope = hinges.linear + a @ hinges.slopes + u @ hinges.factors.rows
-        return float(hinges.constant + a @ hinges.levels), slope
+        return hinges.dual_parts(*hinges.feasible_duals(solution.a, solution.u))
 
     def _scaled(self, matrix: Matrix) -> Matrix:
         if len(self.columns) < matrix.shape[1]:

@@ -8,6 +8,8 @@ from scipy import sparse
 
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.conic.encoding import Block, Encoding
+from mil_socp.exceptions import InputError
+from mil_socp.models.losses import has_corner
 from mil_socp.models.penalties import Ridge
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices
@@ -43,10 +45,18 @@ class HingeEncoding(Encoding):
         self._b = cp.Variable(name="b")
         self._xi = cp.Variable(len(bags), name="xi")
         self._margins: list[tuple[Indices, Any]] = []
+        self._images: list[tuple[Indices, Any]] = []
         self._bound: Any = None
         self.blocks = []
 
-        loss = hinges.weights @ self._xi
+        cornered = has_corner(hinges.loss)
+        loss = hinges.weights @ (self._xi if cornered else hinges.loss.expression(self._xi))
+        if not loss.is_convex():
+            raise InputError(
+                f"The expression of the `loss` {hinges.loss!r} is not convex in cvxpy."
+            )
+        if hinges.own:
+            loss += hinges.own.expression(self._w, self._b)
         if hinges.linear_bias or hinges.linear.any():
             loss += hinges.linear @ self._w + hinges.linear_bias * self._b
         if form == "epigraph":
@@ -56,7 +66,10 @@ class HingeEncoding(Encoding):
         for height in np.unique(hinges.factors.heights):
             self._add_margin(np.flatnonzero(hinges.factors.heights == height))
         self._floor = self._xi >= 0
-        self.blocks.append(Block("slack", self._floor, bags, "bag"))
+        if cornered:
+            self.blocks.append(Block("slack", self._floor, bags, "bag"))
+        for constraint in hinges.own.conditions(self._w, self._b) if hinges.own else ():
+            self.blocks.append(Block("own constraint", constraint))
         self.problem = cp.Problem(
             cp.Minimize(objective), [block.constraint for block in self.blocks]
         )
@@ -73,11 +86,16 @@ class HingeEncoding(Encoding):
                 a[terms] = np.ravel(duals[0])
                 # cvxpy's multiplier enters the Lagrangian with a minus sign, and ours with a plus.
                 u[factors.row_indices(terms)] = -np.ravel(duals[1], order="F")
+        for terms, constraint in self._images:
+            if constraint.dual_value is not None:
+                u[factors.row_indices(terms)] = np.ravel(constraint.dual_value)
         return HingePoint(np.array(self._w.value, dtype=float), float(self._b.value), a, u)
 
     def place(self, solution: HingePoint) -> bool:
         """Set w, b and the margins' duals, and all else as the optimality conditions ask."""
         hinges, a = self._hinges, solution.a
+        if not hinges.is_plain:
+            return False
         self._w.value, self._b.value = solution.w, solution.b
         self._xi.value = np.maximum(hinges.violations(solution.w, solution.b), 0)
         self._floor.save_dual_value(hinges.weights - a)
@@ -94,6 +112,10 @@ class HingeEncoding(Encoding):
 
     def _epigraph(self, loss: Any) -> Any:
         theta = cp.Variable(name="theta")
+        if not loss.is_affine():
+            bound = cp.Variable(name="loss")
+            self.blocks.append(Block("loss", loss <= bound))
+            loss = bound
         gamma = (1 + loss - theta) / 2
         tail = cp.hstack([gamma, self._ridge.root(self._w)])
         self._bound = cp.SOC(1 - gamma, tail)
@@ -108,8 +130,25 @@ class HingeEncoding(Encoding):
         if height := int(hinges.factors.heights[terms[0]]):
             # A sparse constant keeps the zeros of triangular factors out of the solver's matrix.
             rows = sparse.csr_array(hinges.factors.take(terms).rows)
-            constraint = cp.SOC(room, cp.reshape(rows @ self._w, (height, len(terms)), order="F"))
+            constraint = self._reach_within(room, rows @ self._w, terms, height)
         else:
             constraint = room >= 0
         self._margins.append((terms, constraint))
         self.blocks.append(Block("margin", constraint, self._bags[terms], "bag"))
+
+    def _reach_within(self, room: Any, images: Any, terms: Indices, height: int) -> Any:
+        """Bound each term's norm, or its pooled scores, by its `room`."""
+        if (pooling := self._hinges.pooling) is None:
+            return cp.SOC(room, cp.reshape(images, (height, len(terms)), order="F"))
+        # The multipliers of this equation are the instances' shares, whatever the pooling.
+        z = cp.Variable(images.size, name="z")
+        self._images.append((terms, images == z))
+        owners = np.repeat(self._bags[terms], height)
+        self.blocks.append(Block("instance score", self._images[-1][1], owners, "bag"))
+        values = pooling.expression(cp.reshape(z, (len(terms), height), order="C"))
+        if getattr(values, "shape", None) != terms.shape or not values.is_convex():
+            raise InputError(
+                f"The expression of the `pooling` {pooling!r} must be convex by cvxpy's rules, "
+                "with one value for each row of z."
+            )
+        return values <= room

@@ -7,11 +7,21 @@ import numpy as np
 
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.builders.subproblem import Certificate, Subproblem
+from mil_socp.conic.display import latex_text
 from mil_socp.conic.encoding import Encoding, Line
+from mil_socp.conic.residuals import Residuals
+from mil_socp.models.losses import Epsilon, Hinge, Logistic, Squared, has_corner
+from mil_socp.models.poolings import SoftMax, TopK
 from mil_socp.support.checks import check_choice
 from mil_socp.support.types import Array, Indices, Mask
 
 FORMS = ("epigraph", "quadratic")
+_LOSSES: dict[type, Line] = {
+    Hinge: Line("ξ_i", r"\xi_i"),
+    Epsilon: Line("ξ_i", r"\xi_i"),
+    Logistic: Line("log(1 + exp(ξ_i))", r"\log(1 + e^{\xi_i})"),
+    Squared: Line("max(0, ξ_i)²/2", r"\max(0, \xi_i)^2 / 2"),
+}
 
 
 class HingeProblem(Subproblem):
@@ -62,8 +72,20 @@ class HingeProblem(Subproblem):
 
     @property
     def needs_cones(self) -> bool:
-        """False where no term has a norm and the objective is quadratic."""
-        return self.form == "epigraph" or bool(self.hinges.factors.offsets[-1])
+        """False where this is known to be a quadratic program."""
+        hinges = self.hinges
+        curved = bool(hinges.factors.offsets[-1]) and not isinstance(hinges.pooling, TopK)
+        return (
+            self.form == "epigraph"
+            or curved
+            or bool(hinges.own_part)
+            or self.needs_exponential_cones
+        )
+
+    @property
+    def needs_exponential_cones(self) -> bool:
+        """Whether the loss is logistic, or the pooling a soft maximum."""
+        return isinstance(self.hinges.loss, Logistic) or isinstance(self.hinges.pooling, SoftMax)
 
     def encode(self) -> Encoding:
         """Write the problem in cvxpy, on the data as they are."""
@@ -72,14 +94,42 @@ class HingeProblem(Subproblem):
         return HingeEncoding(self.hinges, self.form, self.bags)
 
     def encode_for_reuse(self) -> Encoding:
-        """Write it without idle columns, and with placeholders for what changes between rounds."""
+        """Write it for a backend: conditioned and refillable, or checkable in the standard form."""
         from mil_socp.builders.reusable_encoding import ReusableEncoding
+        from mil_socp.builders.standard_encoding import StandardEncoding
 
+        if self.hinges.own_part:
+            return StandardEncoding(self.encode(), self.offset)
         return ReusableEncoding(self)
 
-    def as_hinges(self) -> Hinges:
-        """Return the arrays."""
-        return self.hinges
+    def as_hinges(self) -> Hinges | None:
+        """Return the arrays, unless a part is the user's own."""
+        return None if self.hinges.own_part else self.hinges
+
+    def dual_residuals(self, solution: HingePoint) -> Residuals:
+        """Return the standard form's residuals if they were kept, and else the multipliers'."""
+        if solution.residuals or self.hinges.own_part:
+            return solution.residuals or super().dual_residuals(solution)
+        a, u = self.hinges.feasible_duals(solution.a, solution.u)
+        moved, certificate = np.abs(a - solution.a), self.certify(solution)
+        np.maximum.at(moved, self.hinges.factors.owners, np.abs(u - solution.u))
+        return Residuals(
+            primal=0.0,
+            dual=float(moved.max()),
+            value=certificate.value,
+            dual_value=certificate.bound,
+            worst_primal="",
+            worst_dual=f"margin of bag {self.bags[moved.argmax()]}" if moved.any() else "",
+        )
+
+    @property
+    def has_own_terms(self) -> bool:
+        """Whether the user added a penalty or constraints."""
+        return self.hinges.own is not None
+
+    def admits(self, solution: HingePoint) -> bool:
+        """Tell whether `solution` meets the user's constraints."""
+        return self.hinges.own is None or self.hinges.own.admits(solution.w, solution.b)
 
     def certify(self, solution: HingePoint) -> Certificate:
         """Bound the optimum from both sides."""
@@ -87,12 +137,16 @@ class HingeProblem(Subproblem):
 
     def multipliers(self, solution: Any) -> Array:
         """Return each bag's dual value, between 0 and its weight for each of its terms."""
-        return np.bincount(self.bags, np.clip(solution.a, 0, self.hinges.weights)).astype(float)
+        return np.bincount(self.bags, np.clip(solution.a, 0, self.hinges.caps)).astype(float)
 
     def formulation_lines(self) -> list[Line]:
         """Return the objective and then the constraints, in symbols."""
-        text = f"Σ ω_i ξ_i{self._linear_term.text}"
-        latex = rf"\sum_i \omega_i \xi_i{self._linear_term.latex}"
+        hinges = self.hinges
+        loss = _LOSSES.get(type(hinges.loss), Line("ρ(ξ_i)", r"\rho(\xi_i)"))
+        text, latex = f"Σ ω_i {loss.text}", rf"\sum_i \omega_i {loss.latex}"
+        if hinges.own and hinges.own.penalty:
+            text, latex = f"{text} + penalty(w, b)", rf"{latex} + \text{{penalty}}(w, b)"
+        text, latex = text + self._linear_term.text, latex + self._linear_term.latex
         if self.form == "quadratic":
             head = [Line(f"(λ/2)‖w‖² + {text}", rf"\frac{{\lambda}}{{2}} \|w\|^2 + {latex}")]
         else:
@@ -104,4 +158,8 @@ class HingeProblem(Subproblem):
                 ),
                 Line(f"γ = ½ [1 + {text} − θ]", rf"\gamma = \tfrac12 [1 + {latex} - \theta]"),
             ]
-        return [*head, *self._margins, Line("ξ ≥ 0", r"\xi \ge 0")]
+        tail = [Line("ξ ≥ 0", r"\xi \ge 0")] if has_corner(hinges.loss) else []
+        if hinges.own and hinges.own.constraints:
+            written = (b.constraint for b in self.encoding.blocks if b.name == "own constraint")
+            tail += [Line(str(entry), latex_text(entry)) for entry in written]
+        return [*head, *self._margins, *tail]

@@ -1,5 +1,6 @@
 """The convex problems of the copied-label SVM, MI-SVM and mi-SVM. Each is a plain SVM."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def _labelled_svm(model: InstanceModel, chosen: Labelling, title: str, form: str
 def _svm(
     model: InstanceModel, points: Matrix, labels: Array, bags: Indices, title: str, form: str
 ) -> HingeProblem:
-    hinges = svm_hinges(points, labels, model.weights[bags], model.lam)
+    hinges = replace(svm_hinges(points, labels, model.weights[bags], model.lam), own=model.own)
     # Only the negative bags' terms stay the same from round to round.
     return HingeProblem(hinges, title, [_MARGIN], form, moving=model.y[bags] > 0, bags=bags)
 

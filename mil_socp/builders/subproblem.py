@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from mil_socp.builders.hinges import HingePoint, Hinges
@@ -25,6 +28,11 @@ class Recipe:
 
     def build(self, model: Model) -> Subproblem:
         """Call the builder on `model`."""
+        if self.builder not in _BUILDERS:
+            # A Result that was loaded may be the first to need the built-in builders.
+            for module in pkgutil.iter_modules([str(Path(__file__).parent)], f"{__package__}."):
+                if not module.name.endswith("encoding"):
+                    importlib.import_module(module.name)
         if self.builder not in _BUILDERS:
             raise InputError(f"The builder {self.builder!r} is unknown: import its module first.")
         return _BUILDERS[self.builder](model, **self.arguments)
@@ -47,6 +55,20 @@ class Subproblem(Inspectable):
     @property
     def needs_cones(self) -> bool:
         """False where this is a quadratic program, which solvers without cones can take."""
+        return True
+
+    @property
+    def needs_exponential_cones(self) -> bool:
+        """True where it is known to have them."""
+        return False
+
+    @property
+    def has_own_terms(self) -> bool:
+        """Whether the user added a penalty or constraints, which may leave it with no optimum."""
+        return False
+
+    def admits(self, solution: Any) -> bool:
+        """Tell whether `solution` meets the constraints that the user added, if there are any."""
         return True
 
     def decode(self) -> Any:

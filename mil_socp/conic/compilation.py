@@ -9,6 +9,7 @@ from scipy.sparse.linalg import spsolve
 
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.conic.standard_form import (
+    EXPONENTIAL,
     NONNEGATIVE,
     POWER,
     SECOND_ORDER,
@@ -21,7 +22,13 @@ from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array
 
 AUXILIARY = "auxiliary"
-_KINDS = {cp.Zero: ZERO, cp.NonNeg: NONNEGATIVE, cp.SOC: SECOND_ORDER, cp.PowCone3D: POWER}
+_KINDS = {
+    cp.Zero: ZERO,
+    cp.NonNeg: NONNEGATIVE,
+    cp.SOC: SECOND_ORDER,
+    cp.PowCone3D: POWER,
+    cp.ExpCone: EXPONENTIAL,
+}
 
 
 class Compilation:
@@ -51,6 +58,7 @@ class Compilation:
         program = data[cp.settings.PARAM_PROB]
         self._variables = {variable.id: variable for variable in problem.variables()}
         self._constraints = {constraint.id: constraint for constraint in problem.constraints}
+        self._blocks = encoding.blocks
         self._columns = self._lay_out_columns(program)
         self._rows = _lay_out_rows(program.constraints, encoding.blocks)
         negated, width = isinstance(problem.objective, cp.Maximize), len(data["c"])
@@ -71,9 +79,17 @@ class Compilation:
         for key, variable in self._variables.items():
             x[self._columns[key].columns] = np.ravel(variable.value, order="F")
         for key, constraint in self._constraints.items():
-            z[self._rows[key].rows] = _multipliers(constraint, self._rows[key])
+            z[self._rows[key].rows] = cone_multipliers(constraint, self._rows[key])
         self._fill_auxiliaries(x, z)
         return x, z
+
+    def assign(self, x: Array, z: Array) -> None:
+        """Undo `point`: give the variables, and the constraints that have owners, their values."""
+        for key, variable in self._variables.items():
+            variable.save_value(x[self._columns[key].columns].reshape(variable.shape, order="F"))
+        for block in self._blocks:
+            if block.owners is not None:
+                block.constraint.save_dual_value(z[self._rows[block.constraint.id].rows])
 
     def _lay_out_columns(self, program: Any) -> dict[int, Columns]:
         starts, columns = program.var_id_to_col, {}
@@ -92,7 +108,8 @@ class Compilation:
         if len(rows) != len(columns) or any(block.kind != ZERO for block in added):
             raise InputError(
                 "Residuals need every cone to be one of the problem's own constraints, but cvxpy "
-                "added some, and keeps no values for them."
+                "added some, and keeps no values for them.",
+                cause="added_cones",
             )
         x[columns], z[rows] = 0, 0
         square = form.A[:, columns][rows]
@@ -122,7 +139,7 @@ def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, Cone
     return laid
 
 
-def _multipliers(constraint: Any, block: ConeBlock) -> Array:
+def cone_multipliers(constraint: Any, block: ConeBlock) -> Array:
     """Return a constraint's dual values, cone by cone."""
     parts = [variable.value for variable in constraint.dual_variables]
     if any(part is None for part in parts):

@@ -40,11 +40,20 @@ def latex_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Lay out cells as a LaTeX tabular, with the first column to the left."""
 
     def line(cells: Sequence[object]) -> str:
-        words = (" ".join(str(cell).split()).translate(_LATEX_ESCAPES) for cell in cells)
+        words = map(_escaped, cells)
         return " & ".join(words) + r" \\"
 
     opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
     return "\n".join([opening, line(header), r"\hline", *map(line, rows), r"\end{tabular}"])
+
+
+def latex_text(text: object) -> str:
+    """Set text, as it is, within a formula."""
+    return rf"\text{{{_escaped(text)}}}"
+
+
+def _escaped(text: object) -> str:
+    return " ".join(str(text).split()).translate(_LATEX_ESCAPES)
 
 
 def check_names(names: Any, count: int, unit: str) -> list[str]:

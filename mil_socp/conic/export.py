@@ -9,18 +9,27 @@ from typing import Any, TextIO
 import numpy as np
 from scipy import sparse
 
-from mil_socp.conic.standard_form import NONNEGATIVE, POWER, SECOND_ORDER, ZERO, StandardForm
+from mil_socp.conic.standard_form import (
+    EXPONENTIAL,
+    NONNEGATIVE,
+    POWER,
+    SECOND_ORDER,
+    ZERO,
+    Cone,
+    StandardForm,
+)
 from mil_socp.exceptions import InputError
 from mil_socp.support.atomic import atomic_path
 from mil_socp.support.checks import check_choice
 from mil_socp.support.types import Matrix
 
-_CBF_CONES = {ZERO: "L=", NONNEGATIVE: "L+", SECOND_ORDER: "Q", POWER: "POW"}
+_CBF_CONES = {ZERO: "L=", NONNEGATIVE: "L+", SECOND_ORDER: "Q", POWER: "POW", EXPONENTIAL: "EXP"}
 _CLARABEL_CONES = {
     ZERO: "ZeroConeT",
     NONNEGATIVE: "NonnegativeConeT",
     SECOND_ORDER: "SecondOrderConeT",
     POWER: "PowerConeT",
+    EXPONENTIAL: "ExponentialConeT",
 }
 _LINES_AT_ONCE = 2**16
 
@@ -78,8 +87,13 @@ def _dump_cbf(form: StandardForm, file: TextIO) -> None:
     file.writelines(_cbf_comments(form))
     cones, width, sign = form.cones, len(form.c), -1 if form.negated else 1
     exponents = sorted({cone.exponent for cone in cones if cone.exponent is not None})
-    # More programs read the first version, which has no power cones.
-    section("VER", 3 if exponents else 1)
+    order = np.arange(len(form.b))
+    for block in form.blocks:
+        if block.kind == EXPONENTIAL:
+            # CBF lists this cone's three entries the other way round.
+            order[block.rows] = order[block.rows].reshape(-1, 3)[:, ::-1].ravel()
+    # More programs read the first version, which has neither power nor exponential cones.
+    section("VER", 3 if exponents or any(cone.kind == EXPONENTIAL for cone in cones) else 1)
     if exponents:
         table = (f"2\n{alpha!r}\n{1 - alpha!r}\n" for alpha in exponents)
         section("POWCONES", f"{len(exponents)} {2 * len(exponents)}", table)
@@ -93,8 +107,8 @@ def _dump_cbf(form: StandardForm, file: TextIO) -> None:
     if form.offset:
         section("OBJBCOORD", sign * form.offset)
     # CBF puts Ax + b in the cone, where the standard form has b − Ax.
-    coordinates("ACOORD", -form.A)
-    coordinates("BCOORD", form.b)
+    coordinates("ACOORD", -form.A[order])
+    coordinates("BCOORD", form.b[order])
 
 
 def _cbf_comments(form: StandardForm) -> Iterator[str]:
@@ -117,13 +131,18 @@ def _dump_clarabel(form: StandardForm, file: TextIO) -> None:
         "q": form.c.tolist(),
         "A": _compressed(form.A),
         "b": form.b.tolist(),
-        "cones": [{_CLARABEL_CONES[cone.kind]: cone.exponent or cone.size} for cone in form.cones],
+        "cones": [_clarabel_cone(cone) for cone in form.cones],
         "settings": {},
         # Clarabel has no place for these two, and passes over them.
         "offset": form.offset,
         "negated": form.negated,
     }
     file.write(json.dumps(problem, separators=(",", ":")) + "\n")
+
+
+def _clarabel_cone(cone: Cone) -> dict[str, Any]:
+    size: object = [] if cone.kind == EXPONENTIAL else cone.exponent or cone.size
+    return {_CLARABEL_CONES[cone.kind]: size}
 
 
 def _compressed(matrix: Matrix) -> dict[str, Any]:

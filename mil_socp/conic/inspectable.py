@@ -99,7 +99,12 @@ class Inspectable(ABC):
             if not encoding.place(solution):
                 return self.dual_residuals(solution)
         compiled = self._compile(encoding)
-        return conic_residuals(compiled.form, *compiled.point())
+        try:
+            return conic_residuals(compiled.form, *compiled.point())
+        except InputError as error:
+            if error.cause != "added_cones":
+                raise
+        return self.dual_residuals(encoding.decode())
 
     def duals(self, solution: Any = None, *, names: Any = None, tol: float = 1e-4) -> Duals:
         """Return the dual value of each bag or sample, and the support.

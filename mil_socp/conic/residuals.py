@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mil_socp.conic.standard_form import (
+    EXPONENTIAL,
     NONNEGATIVE,
     POWER,
     SECOND_ORDER,
@@ -20,10 +21,17 @@ from mil_socp.support.types import Array
 
 @dataclass(frozen=True)
 class Certificate:
-    """Two bounds on a subproblem's optimum, recomputed from its data. Both include the offset."""
+    """Two bounds on a subproblem's optimum, recomputed from its data. Both include the offset.
+
+    With parts of the user's own, the bound is the standard form's, and holds to within its two
+    residuals. `feasible` is False where the solution breaks the user's constraints.
+    """
 
     value: float
     bound: float
+    primal_residual: float | None = None
+    dual_residual: float | None = None
+    feasible: bool = True
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -113,6 +121,13 @@ def _breach(block: ConeBlock, points: Array, dual: bool) -> Array:
         bases = points[:, :2] / powers if dual else points[:, :2]
         mean = np.prod(bases.clip(min=0) ** powers, axis=1)
         return np.maximum(np.abs(points[:, 2]) - mean, -points[:, :2].min(axis=1))
+    if block.kind == EXPONENTIAL:
+        # (u, v, w) is in the dual cone where (u − v, −u, w) is in the cone.
+        x, y, z = (points[:, 0] - points[:, 1], -points[:, 0], points[:, 2]) if dual else points.T
+        y_inside, z_inside = np.maximum(y, 1e-300), np.maximum(z, 1e-300)
+        along_z = y_inside * np.exp(np.minimum(x, 700 * y_inside) / y_inside) - z
+        along_x = x - y_inside * (np.log(z_inside) - np.log(y_inside))
+        return np.maximum(np.minimum(along_x, along_z), -np.minimum(y, z))
     raise InputError(
         f"The {block.name} constraint is of the kind {block.kind}: it has no residual."
     )

@@ -10,6 +10,7 @@ from mil_socp.support.checks import check_choice, check_count
 from mil_socp.support.types import Array, Indices, Matrix
 
 ZERO, NONNEGATIVE, SECOND_ORDER, POWER = "zero", "nonnegative", "second-order", "power"
+EXPONENTIAL = "exponential"
 LINEAR = (ZERO, NONNEGATIVE)
 
 
@@ -20,7 +21,8 @@ class Cone:
     Attributes
     ----------
     kind : str
-        "zero", "nonnegative", "second-order" (s₀ ≥ ‖s₁…‖) or "power" (s₀^α s₁^(1−α) ≥ |s₂|).
+        "zero", "nonnegative", "second-order" (s₀ ≥ ‖s₁…‖), "power" (s₀^α s₁^(1−α) ≥ |s₂|) or
+        "exponential" (s₁ exp(s₀/s₁) ≤ s₂).
     size : int
     exponent : float or None
         The α of a power cone.

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 
+from mil_socp.backends.protocol import relative_gap
 from mil_socp.backends.registry import resolve_backend
-from mil_socp.builders.emil import STEPS
+from mil_socp.builders.emil import STEPS, check_step
 from mil_socp.builders.hinge_problem import FORMS
 from mil_socp.builders.steps import steps_for
-from mil_socp.loops.local_search import LocalSearch, leave_stationary_start
+from mil_socp.loops.local_search import LocalSearch, is_convex
 from mil_socp.loops.result import Status
+from mil_socp.loops.starts import leave_stationary_start
 from mil_socp.loops.stopping import final_status
 from mil_socp.loops.trace import Trace
+from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.protocols import BagModel
 from mil_socp.support.checks import check_choice
@@ -61,28 +64,40 @@ class CCCP(LocalSearch):
         check_choice("form", self.form, FORMS)
 
     def check_model(self, model: BagModel) -> None:
-        """Refuse a model that has no registered steps."""
+        """Refuse a model that has no registered steps, or no step of this kind."""
         steps_for(model)
+        if isinstance(model, EMIL):
+            check_step(self.step, model.loss)
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Take steps until the objective stops falling."""
         steps, backend = steps_for(model), resolve_backend(self.solver)
         last, outcome = trace.history[-1], None
+        convex = is_convex(model)
+        loose = self.loose and self.step == "tight" and not convex
         for _ in range(self.max_iter):
+            if last.gap is not None and last.gap <= self.tol:
+                return Status.OPTIMAL
             if trace.out_of_time:
                 return Status.TIME_LIMIT
             before = last.objective
             anchor = leave_stationary_start(model, last.solution, before)
             subproblem = steps.bound(model, anchor, step=self.step, form=self.form)
             # A step that cannot gain tol is the last, and is therefore solved in full.
-            to_beat = (1 - self.tol) * before if self.loose and self.step == "tight" else None
+            to_beat = before - self.tol * abs(before) if loose else None
             outcome = trace.solve(
                 backend, subproblem, previous=outcome, near=anchor, to_beat=to_beat
             )
             point = Hyperplane(outcome.solution.w, outcome.solution.b)
             after = model.objective(point.w, point.b)
-            if after <= before:
-                last = trace.record(point, after, subproblem=subproblem, report=outcome.report)
-            if before - after <= self.tol * before:
-                return final_status(trace, outcome.report, before, after, self.tol)
+            report = outcome.report
+            gap = relative_gap(min(before, after), report.bound) if convex else None
+            closed = gap is not None and gap <= self.tol
+            if after <= before or closed:
+                best = (point, after) if after <= before else (last.solution, before)
+                last = trace.record(*best, subproblem=subproblem, report=report, gap=gap)
+            if closed:
+                return Status.OPTIMAL
+            if before - after <= self.tol * abs(before):
+                return final_status(trace, report, before, after, self.tol)
         return Status.ITERATION_LIMIT

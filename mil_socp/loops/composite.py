@@ -1,6 +1,7 @@
 """Composite eMIL's alternation between a CCCP step and the weights σ."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,13 @@ import numpy as np
 from mil_socp.backends.protocol import Outcome, relative_gap
 from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.composite import CompositeStep, composite_socp, composite_start
+from mil_socp.builders.emil import check_step
 from mil_socp.loops.cccp import CCCP
 from mil_socp.loops.composite_weights import WeightSearch
 from mil_socp.loops.result import Status
 from mil_socp.loops.stopping import final_status
 from mil_socp.loops.trace import Trace
 from mil_socp.models.composite import CompositeEMIL, CompositePlane, check_composite
-from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
 from mil_socp.models.origin import leave_origin
 from mil_socp.models.protocols import BagModel
@@ -67,7 +68,7 @@ class CompositeCCCP(CCCP):
 
     def check_model(self, model: BagModel) -> None:
         """Refuse any model but a `CompositeEMIL`."""
-        check_composite(model, "CompositeCCCP")
+        check_step(self.step, check_composite(model, "CompositeCCCP").plain.loss)
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Alternate until the objective stops falling, or the gap closes."""
@@ -112,6 +113,7 @@ class CompositeCCCP(CCCP):
         return Status.ITERATION_LIMIT
 
     def _record_start(self, model: BagModel, start: Any, trace: Trace) -> None:
+        self.check_model(model)
         model = check_composite(model, "CompositeCCCP")
         subproblem = report = None
         split = getattr(getattr(start, "solution", start), "split", None)
@@ -165,11 +167,9 @@ class CompositeCCCP(CCCP):
 
 
 def _leave_origin(model: CompositeEMIL, plane: CompositePlane, objective: float) -> CompositePlane:
-    """Return `plane`, or a lower point under equal weights if it sits at the stationary w = 0."""
-    plain, hierarchy = model.plain, model.hierarchy
-    scales = model.column_scales(hierarchy.sum_by_kernel(hierarchy.sigma()))
-    ellipsoids = plain.ellipsoids.take_columns(slice(None), scales)
-    here = Hyperplane(plane.w / scales, plane.b)
-    scaled = EMIL(ellipsoids, plain.y, lam=plain.lam, weights=plain.weights)
-    moved = leave_origin(scaled, here, objective)
-    return plane if moved is here else model.plane(scales * moved.w, moved.b, hierarchy.sigma())
+    """Return `plane`, or a lower point if it sits at the stationary w = 0."""
+    hierarchy = model.hierarchy
+    moved = leave_origin(
+        model.plain, plane, objective, partial(model.penalty, split=hierarchy.sigma())
+    )
+    return plane if moved is plane else model.plane(moved.w, moved.b, hierarchy.sigma())

@@ -8,8 +8,9 @@ import numpy as np
 
 from mil_socp.exceptions import InputError
 from mil_socp.loops.descent import Descent
-from mil_socp.loops.local_search import LocalSearch, leave_stationary_start
+from mil_socp.loops.local_search import LocalSearch, own_terms_of
 from mil_socp.loops.result import Status
+from mil_socp.loops.starts import leave_stationary_start
 from mil_socp.loops.trace import Trace
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.protocols import BagModel, SmoothModel
@@ -56,6 +57,11 @@ class LBFGS(LocalSearch):
         """Refuse a model that has no smoothed objective."""
         if not isinstance(model, SmoothModel):
             raise InputError(f"LBFGS needs a smooth objective, which {type(model).__name__} lacks.")
+        if own_terms_of(model):
+            raise InputError(
+                "L-BFGS cannot hold `constraints`, or descend on a `penalty` of your own: they "
+                "need a cone solver. Use CCCP (`method='cccp'`)."
+            )
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Run the stages."""

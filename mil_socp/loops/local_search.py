@@ -5,16 +5,20 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
+from mil_socp.backends.protocol import Report
 from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.steps import steps_for
+from mil_socp.builders.subproblem import Subproblem
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.restarts import perturbed_starts, run_restarts
 from mil_socp.loops.result import Status
+from mil_socp.loops.starts import pooled_start
 from mil_socp.loops.trace import Trace
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
-from mil_socp.models.origin import leave_origin
-from mil_socp.models.protocols import BagModel, LeavesOrigin, SelfStarting
+from mil_socp.models.own_terms import OwnTerms
+from mil_socp.models.protocols import BagModel, SelfStarting
+from mil_socp.models.supervised import SupervisedBags
 from mil_socp.support.checks import check_count
 from mil_socp.support.threads import blas_threads_for
 
@@ -67,10 +71,20 @@ class LocalSearch(Loop[BagModel]):
             start = model.initial_hyperplane()
         elif start is None or not isinstance(model, BagModel):
             subproblem = steps_for(model).first(model)
-            outcome = trace.solve(resolve_backend(self.solver), subproblem)
-            start, report = (outcome.solution.w, outcome.solution.b), outcome.report
+            start, report = self._solve(subproblem, trace)
+            if (better := pooled_start(model, start)) is not None:
+                start, subproblem, report = better, None, None
         point = as_hyperplane(start, model.n_features)
-        trace.record(point, model.objective(point.w, point.b), subproblem=subproblem, report=report)
+        if report is None and (own := own_terms_of(model)) and not own.admits(point.w, point.b):
+            subproblem = steps_for(model).bound(model, point, step="tight", form="quadratic")
+            point, report = self._solve(subproblem, trace)
+        gap = report.gap if report and is_convex(model) else None
+        objective = model.objective(point.w, point.b)
+        trace.record(point, objective, subproblem=subproblem, report=report, gap=gap)
+
+    def _solve(self, subproblem: Subproblem, trace: Trace) -> tuple[Hyperplane, Report]:
+        outcome = trace.solve(resolve_backend(self.solver), subproblem)
+        return Hyperplane(outcome.solution.w, outcome.solution.b), outcome.report
 
     def _restart(self, model: BagModel, trace: Trace, status: Status) -> Status:
         single = replace(self, restarts=0, callback=None, progress=False, warn=False)
@@ -78,8 +92,11 @@ class LocalSearch(Loop[BagModel]):
         return run_restarts(single, model, starts, trace, status, self.n_jobs)
 
 
-def leave_stationary_start(model: BagModel, point: Hyperplane, objective: float) -> Hyperplane:
-    """Return `point`, or a lower one where it sits at eMIL's stationary w = 0."""
-    if isinstance(model, EMIL):
-        return leave_origin(model, point, objective)
-    return model.leave_origin(point) if isinstance(model, LeavesOrigin) else point
+def own_terms_of(model: BagModel) -> OwnTerms | None:
+    """Return the user's penalty and constraints, if the model has any."""
+    return model.own if isinstance(model, SupervisedBags) else None
+
+
+def is_convex(model: BagModel) -> bool:
+    """Tell whether each of the model's steps is the whole problem."""
+    return isinstance(model, EMIL) and model.is_convex

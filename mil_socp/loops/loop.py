@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from mil_socp.exceptions import InputError
+from mil_socp.exceptions import InputError, Message
 from mil_socp.loops.result import Result, Round, Status
 from mil_socp.loops.trace import Trace
 from mil_socp.models.protocols import Model
@@ -88,11 +88,12 @@ class Loop(ABC, Generic[ModelT]):
                 if trace.history:
                     vars(interrupt)["result"] = trace.result(Status.INTERRUPTED)
                 raise
-        result = trace.result(status, trace.message or self._advice(status))
+        cause = trace.message or self._advice(status)
+        result = trace.result(status, cause)
         if self.warn and not result.converged:
             from sklearn.exceptions import ConvergenceWarning
 
-            text = f"{type(self).__name__} stopped with status {status!r}. {result.message}"
+            text = Message(f"{type(self).__name__} stopped with status {status!r}. {cause}")
             warnings.warn(text, ConvergenceWarning, stacklevel=2)
         return result
 

@@ -10,7 +10,7 @@ _RESOLUTION = 1e-7
 
 def final_status(trace: Trace, report: Report, before: float, after: float, tol: float) -> Status:
     """Tell convergence from a solver that fell short, and write the cause in `trace`."""
-    negligible = 2 * tol * before + _RESOLUTION * max(before, 1.0)
+    negligible = 2 * tol * abs(before) + _RESOLUTION * max(abs(before), 1.0)
     finished = not report.status.cut_short
     if before - report.bound <= negligible or (finished and after - before <= negligible):
         return Status.CONVERGED

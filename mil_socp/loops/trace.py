@@ -7,7 +7,7 @@ from typing import Any
 
 from mil_socp.backends.protocol import Backend, Hints, Outcome, Report
 from mil_socp.builders.subproblem import Recipe, Subproblem
-from mil_socp.exceptions import InputError, SolverError
+from mil_socp.exceptions import InputError, Message, SolverError
 from mil_socp.loops.result import Result, Round, Status
 
 
@@ -82,7 +82,11 @@ class Trace:
     def solve(self, backend: Backend, subproblem: Subproblem, **hints: Any) -> Outcome:
         """Solve within the time left. A failure names the round and carries the run so far."""
         try:
-            return backend.solve(subproblem, Hints(time_limit=self.seconds_left, **hints))
+            outcome = backend.solve(subproblem, Hints(time_limit=self.seconds_left, **hints))
+            if not subproblem.admits(outcome.solution):
+                native = f"{outcome.report.native_status}, at a point that breaks the constraints"
+                raise SolverError(native, native_status=native)
+            return outcome
         except (InputError, MemoryError):
             raise
         except Exception as error:
@@ -102,7 +106,7 @@ class Trace:
             objective=best.objective,
             gap=best.gap,
             status=status,
-            message=message or self.message,
+            message=str.__str__(Message(message or self.message)),
             seconds=self.seconds,
             history=tuple(self.history),
         )

@@ -29,5 +29,5 @@ def column_moments(score: Score) -> ColumnMoments:
         between = np.maximum(column_squares(centres) - count * means**2, 0)
     else:
         between = column_squares(centres - means)
-    variances = (between + column_squares(score.factors.rows)) / count
+    variances = (between + score.variances_within()) / count
     return ColumnMoments(means, np.where(variances > (_ROUNDING * means) ** 2, variances, 0.0))

@@ -7,11 +7,12 @@ import numpy as np
 
 from mil_socp.exceptions import InputError
 from mil_socp.models.columns import ColumnMoments
-from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.hyperplane import Hyperplane, check_normal
+from mil_socp.models.losses import LossLike
 from mil_socp.models.protocols import require
+from mil_socp.models.scores import Score
 from mil_socp.support.checks import check_weights
 from mil_socp.support.types import Array, Indices
 
@@ -33,14 +34,14 @@ class CompositePlane(Hyperplane):
 
 
 class CompositeEMIL:
-    """F(w, b) = Σ ω_i max(0, 1 − y_i f_i) + (λ/2) Ω(‖w_1‖, …, ‖w_M‖)², with f_i as in `EMIL`.
+    """F(w, b) = Σ ω_i loss(f_i, y_i) + (λ/2) Ω(‖w_1‖, …, ‖w_M‖)², with f_i as in `EMIL`.
 
     The blocks w_m are what a `Hierarchy` calls kernels. A block in several groups is split among
     them, and the split is minimised over too. `CompositeCCCP` runs this model.
 
     Parameters
     ----------
-    ellipsoids : Ellipsoids
+    ellipsoids : Ellipsoids or PooledBags
     y : array of shape (n_bags,)
         +1 or −1.
     hierarchy : Hierarchy, optional
@@ -51,6 +52,8 @@ class CompositeEMIL:
         ω, zero or more. One by default.
     blocks : array of int of shape (n_features,), optional
         The block of each column, numbered from 0. By default each column is a block.
+    loss : str or Loss
+        As for `EMIL`.
 
     Attributes
     ----------
@@ -60,15 +63,16 @@ class CompositeEMIL:
 
     def __init__(
         self,
-        ellipsoids: Ellipsoids,
+        ellipsoids: Score,
         y: Any,
         hierarchy: Hierarchy | None = None,
         *,
         lam: float = 1.0,
         weights: Any = None,
         blocks: Any = None,
+        loss: LossLike = "hinge",
     ) -> None:
-        self.plain = EMIL(ellipsoids, y, lam=lam, weights=weights)
+        self.plain = EMIL(ellipsoids, y, lam=lam, weights=weights, loss=loss)
         self.lam, self.n_features = self.plain.lam, self.plain.n_features
         self.largest_product = self.plain.largest_product
         self.blocks = _check_blocks(blocks, self.n_features)
@@ -89,7 +93,8 @@ class CompositeEMIL:
     def is_convex(self) -> bool:
         """Whether F is convex: Ω is a norm, and every positive bag is a single point."""
         plain = self.plain
-        return self.hierarchy.is_convex and not plain.ellipsoids.factors.heights[plain.y > 0].any()
+        falling = plain.terms.owners[plain.terms.signs < 0]
+        return self.hierarchy.is_convex and not plain.score.factors.heights[falling].any()
 
     def scores(self, w: Any, b: float) -> Array:
         """Return f_i, of shape (n_bags,). Its sign is the prediction."""
@@ -97,8 +102,11 @@ class CompositeEMIL:
 
     def objective(self, w: Any, b: float, split: Any = None) -> float:
         """Return F. Where groups overlap, pass a solution's `split`: None is an even one."""
-        penalty = 0.5 * self.lam * self.hierarchy.norm(self.norms(w, split)) ** 2
-        return self.plain.total_loss(w, b) + penalty
+        return self.plain.total_loss(w, b) + self.penalty(w, b, split)
+
+    def penalty(self, w: Any, b: float, split: Any = None) -> float:
+        """Return (λ/2) Ω²."""
+        return 0.5 * self.lam * self.hierarchy.norm(self.norms(w, split)) ** 2
 
     def norms(self, w: Any, split: Any = None) -> Array:
         """Return the norm of each leaf's part of `w`, of shape (n_leaves,)."""

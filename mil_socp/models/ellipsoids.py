@@ -10,7 +10,13 @@ from scipy import sparse
 
 from mil_socp.data.bags import as_bags
 from mil_socp.data.factors import Factors, covariance_factors
-from mil_socp.data.segments import means_by_segment, offsets_of, scale_columns, stack_rows
+from mil_socp.data.segments import (
+    column_squares,
+    means_by_segment,
+    offsets_of,
+    scale_columns,
+    stack_rows,
+)
 from mil_socp.exceptions import InputError
 from mil_socp.models.hyperplane import check_normal
 from mil_socp.models.moments import as_finite_matrix, factor_covariance
@@ -139,6 +145,14 @@ class Ellipsoids(Score):
     def radii(self, w: Any) -> Array:
         """Return ‖A_i w‖, of shape (n_bags,)."""
         return self.factors.norms(self.factors.rows @ check_normal(w, self.n_features))
+
+    def variances_within(self) -> Array:
+        """Return each column's squared reach, summed over the ellipsoids."""
+        return column_squares(self.factors.rows)
+
+    def scatter_times(self, weights: Array, vector: Array) -> Array:
+        """Return Σ weights_i A_iᵀA_i times `vector`."""
+        return (weights[self.factors.owners] * (self.factors.rows @ vector)) @ self.factors.rows
 
     def take(self, which: Any) -> "Ellipsoids":
         """Return the ellipsoids at these positions, or under this mask."""

@@ -12,7 +12,9 @@ from mil_socp.exceptions import InputError
 from mil_socp.models.columns import ColumnMoments, column_moments
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hyperplane import Slope, check_normal
-from mil_socp.models.losses import terms_of
+from mil_socp.models.losses import LossLike, as_loss
+from mil_socp.models.own_terms import ConstraintFunction, PenaltyFunction
+from mil_socp.models.scores import Score
 from mil_socp.models.smoothing import smoothed_loss
 from mil_socp.models.supervised import SupervisedBags
 from mil_socp.support.checks import (
@@ -23,41 +25,72 @@ from mil_socp.support.types import Array, Matrix
 
 
 class EMIL(SupervisedBags):
-    """F(w, b) = Σ ω_i max(0, 1 − y_i f_i) + (λ/2)‖w‖², with f_i = ‖A_i w‖ + q_i·w + b (Eq. 6).
+    """F(w, b) = Σ ω_i loss(f_i, y_i) + (λ/2)‖w‖², with your own penalty and constraints if any.
+
+    With ellipsoids and the hinge, f_i = ‖A_i w‖ + q_i·w + b and F is Eq. 6.
 
     Parameters
     ----------
-    ellipsoids : Ellipsoids
+    ellipsoids : Ellipsoids or PooledBags
+        The bags, and how they are scored.
     y : array of shape (n_bags,)
-        +1 or −1.
+        +1 or −1; or any numbers, under a loss for regression.
     lam : float
         λ, above zero.
     weights : array of shape (n_bags,), optional
         ω, zero or more. One by default.
+    loss : {"hinge", "logistic", "squared", "epsilon"} or Loss
+    constraints : function of cvxpy's (w, b), optional
+        Returns a list of convex constraints, which every subproblem then has.
+    penalty : function of cvxpy's (w, b), optional
+        Returns a convex expression, which is added to the objective. With one, `lam` may be zero.
+
+    Attributes
+    ----------
+    score : Ellipsoids or PooledBags
     """
 
     def __init__(
         self,
-        ellipsoids: Ellipsoids,
+        ellipsoids: Score,
         y: Any,
         *,
         lam: float = 1.0,
         weights: ArrayLike | None = None,
+        loss: LossLike = "hinge",
+        constraints: ConstraintFunction | None = None,
+        penalty: PenaltyFunction | None = None,
     ) -> None:
-        if not isinstance(ellipsoids, Ellipsoids):
-            raise InputError("EMIL takes Ellipsoids: pass Ellipsoids.from_bags(bags).")
-        super().__init__((len(ellipsoids), ellipsoids.n_features), y, lam, weights)
-        self.ellipsoids, self.terms = ellipsoids, terms_of(self.loss, self.y)
+        if not isinstance(ellipsoids, Score):
+            raise InputError(
+                "EMIL takes Ellipsoids: pass Ellipsoids.from_bags(bags), or "
+                "PooledBags(bags, pooling)."
+            )
+        shape, loss = (len(ellipsoids), ellipsoids.n_features), as_loss(loss, regression=None)
+        super().__init__(shape, y, lam, weights, loss, constraints, penalty)
+        self.score = ellipsoids
+
+    @property
+    def ellipsoids(self) -> Ellipsoids:
+        """The ellipsoids, where the bags are scored as such."""
+        if not isinstance(shapes := self.score.for_steps, Ellipsoids):
+            raise AttributeError(f"These bags are pooled by {shapes.pooling!r}: see .score.")
+        return shapes
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether the pooling makes F convex, so that one solve minimises it."""
+        return self.score.is_linear
 
     @property
     def largest_product(self) -> float:
         """About how many operations the largest BLAS call of a fit takes."""
-        rows = self.ellipsoids.factors.rows
+        rows = self.score.factors.rows
         return float(rows.size * min(rows.shape))
 
     def scores(self, w: ArrayLike, b: float) -> Array:
         """Return f_i (Eq. 5), of shape (n_bags,). Its sign is the prediction."""
-        return self.ellipsoids.scores(w, b)
+        return self.score.scores(w, b)
 
     def total_loss(self, w: ArrayLike, b: float) -> float:
         """Return the objective without its penalty."""
@@ -75,11 +108,11 @@ class EMIL(SupervisedBags):
         return scores / length
 
     def witnesses(self, w: ArrayLike) -> Matrix:
-        """Return each ellipsoid's farthest point along `w`, of shape (n_bags, n_features)."""
-        return self.ellipsoids.witnesses(w)
+        """Return each f_i's slope, or farthest point along `w`, of shape (n_bags, n_features)."""
+        return self.score.witnesses(w)
 
     def smoothed(self, w: ArrayLike, b: float, delta: float) -> Slope:
-        """Return F with the hinge's corner rounded over a width `delta`, and its gradient (§3.3).
+        """Return F, less your own terms, with its corners rounded over a width `delta` (§3.3).
 
         Returns
         -------
@@ -88,23 +121,32 @@ class EMIL(SupervisedBags):
         """
         w = check_normal(w, self.n_features)
         loss = smoothed_loss(
-            self.ellipsoids, self.y, self.weights, w, b, check_number("delta", delta), self.loss
+            self.score, self.y, self.weights, w, b, check_number("delta", delta), self.loss
         )
         return loss.with_ridge(self.lam, w)
 
     @cached_property
     def columns(self) -> ColumnMoments:
         """Each feature's mean and variance."""
-        return column_moments(self.ellipsoids)
+        return column_moments(self.score)
 
     @cached_property
-    def negative_factors(self) -> Factors:
-        """The factors with the positive bags' emptied, which every tight step shares."""
-        factors = self.ellipsoids.factors
-        heights = np.where(self.y < 0, factors.heights, 0)
+    def rising_factors(self) -> Factors:
+        """A factor for each term, empty where the loss falls with f. Tight steps share them."""
+        factors, owners, rising = (
+            self.score.for_steps.factors,
+            self.terms.owners,
+            self.terms.signs > 0,
+        )
+        heights = np.where(rising, factors.heights[owners], 0)
         require_memory(
             8 * factors.rows.size * heights.sum() / max(factors.offsets[-1], 1),
             "A CCCP step",
             "Use LBFGS, which reads the factors in place.",
         )
-        return Factors(factors.take(np.flatnonzero(self.y < 0)).rows, offsets_of(heights))
+        return Factors(factors.take(owners[rising]).rows, offsets_of(heights))
+
+    @property
+    def negative_factors(self) -> Factors:
+        """The factors with the positive bags' emptied."""
+        return self.rising_factors

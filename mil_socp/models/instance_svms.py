@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 from mil_socp.data.bags import as_bags
 from mil_socp.data.segments import argmax_by_segment, owners_of
 from mil_socp.models.hyperplane import check_normal
+from mil_socp.models.losses import Hinge
+from mil_socp.models.own_terms import ConstraintFunction, PenaltyFunction
 from mil_socp.models.supervised import SupervisedBags
 from mil_socp.support.types import Array, Indices
 
@@ -37,11 +39,24 @@ class InstanceModel(SupervisedBags):
     lam : float
         λ, which is 1/C.
     weights : array of shape (n_bags,), optional
+    constraints, penalty : function of cvxpy's (w, b), optional
+        As for `EMIL`.
     """
 
-    def __init__(self, bags: Any, y: Any, *, lam: float = 1.0, weights: Any = None) -> None:
+    def __init__(
+        self,
+        bags: Any,
+        y: Any,
+        *,
+        lam: float = 1.0,
+        weights: Any = None,
+        constraints: ConstraintFunction | None = None,
+        penalty: PenaltyFunction | None = None,
+    ) -> None:
         self.bags = as_bags(bags)
-        super().__init__((len(self.bags), self.bags.n_features), y, lam, weights)
+        super().__init__(
+            (len(self.bags), self.bags.n_features), y, lam, weights, Hinge(), constraints, penalty
+        )
 
     @abstractmethod
     def _labelling(self, scores: Array) -> Labelling:

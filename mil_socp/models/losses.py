@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import entr, expit
 
+from mil_socp.exceptions import InputError
+from mil_socp.support.checks import (
+    check_both_classes_weigh,
+    check_choice,
+    check_number,
+    check_signs,
+)
 from mil_socp.support.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -46,12 +55,9 @@ class Loss(Protocol):
         """Return ρ in cvxpy."""
 
 
-@dataclass(frozen=True)
-class Hinge:
-    """max(0, 1 − y f)."""
+class _Ramp:
+    """ρ(m) = max(0, m)."""
 
-    level: ClassVar[float] = 1.0
-    regression: ClassVar[bool] = False
     steepest: ClassVar[float] = 1.0
 
     def value(self, excess: Array) -> Array:
@@ -73,6 +79,116 @@ class Hinge:
         import cvxpy as cp
 
         return cp.pos(excess)
+
+
+@dataclass(frozen=True)
+class Hinge(_Ramp):
+    """max(0, 1 − y f)."""
+
+    level: ClassVar[float] = 1.0
+    regression: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class Epsilon(_Ramp):
+    """max(0, |y − f| − ε)."""
+
+    epsilon: float = 0.1
+    regression: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_number("epsilon", self.epsilon, allow_zero=True)
+
+    @property
+    def level(self) -> float:
+        """−ε."""
+        return -float(self.epsilon)
+
+
+@dataclass(frozen=True)
+class Logistic:
+    """log(1 + exp(−y f))."""
+
+    level: ClassVar[float] = 0.0
+    regression: ClassVar[bool] = False
+    steepest: ClassVar[float] = 1.0
+
+    def value(self, excess: Array) -> Array:
+        """Return log(1 + exp(m))."""
+        return np.logaddexp(0, excess)
+
+    def smoothed(self, excess: Array, delta: float) -> tuple[Array, Array]:
+        """Return the value, which has no corner, and its slope."""
+        return self.value(excess), expit(excess)
+
+    def conjugate(self, slopes: Array) -> Array:
+        """Return minus the binary entropy."""
+        return -entr(slopes) - entr(np.maximum(1 - slopes, 0))
+
+    def expression(self, excess: cp.Expression) -> cp.Expression:
+        """Return log(1 + exp(m)) in cvxpy, which takes exponential cones."""
+        import cvxpy as cp
+
+        return cp.logistic(excess)
+
+
+@dataclass(frozen=True)
+class Squared:
+    """(y − f)²/2."""
+
+    level: ClassVar[float] = 0.0
+    regression: ClassVar[bool] = True
+    steepest: ClassVar[float] = np.inf
+
+    def value(self, excess: Array) -> Array:
+        """Return max(0, m)²/2."""
+        return 0.5 * np.square(np.maximum(excess, 0))
+
+    def smoothed(self, excess: Array, delta: float) -> tuple[Array, Array]:
+        """Return the value, which has no corner, and its slope."""
+        return self.value(excess), np.maximum(excess, 0)
+
+    def conjugate(self, slopes: Array) -> Array:
+        """Return a²/2."""
+        return 0.5 * np.square(slopes)
+
+    def expression(self, excess: cp.Expression) -> cp.Expression:
+        """Return max(0, m)²/2 in cvxpy."""
+        import cvxpy as cp
+
+        return cp.square(cp.pos(excess)) / 2
+
+
+LossLike: TypeAlias = str | Loss
+LOSSES, REGRESSION_LOSSES = ("hinge", "logistic"), ("squared", "epsilon")
+
+
+def has_corner(loss: Loss) -> bool:
+    """Tell whether ρ is exactly max(0, m), as for the hinge and the ε-insensitive loss."""
+    return type(loss) in (Hinge, Epsilon)
+
+
+def is_built_in(loss: Loss) -> bool:
+    """Tell whether the native solvers know this loss."""
+    return type(loss) in (Hinge, Epsilon, Logistic, Squared)
+
+
+def as_loss(loss: LossLike, *, regression: bool | None = False, epsilon: float = 0.1) -> Loss:
+    """Return the loss that a name or an object means. `regression=None` takes either kind."""
+    names = {False: LOSSES, True: REGRESSION_LOSSES, None: LOSSES + REGRESSION_LOSSES}[regression]
+    if isinstance(loss, str):
+        if check_choice("loss", loss, names) == "epsilon":
+            return Epsilon(epsilon)
+        return {"hinge": Hinge(), "logistic": Logistic(), "squared": Squared()}[loss]  # type: ignore[return-value]
+    if isinstance(loss, type) or not isinstance(loss, Loss):
+        raise InputError(
+            f"`loss` must be one of {names}, or an object with level, regression, steepest, value, "
+            f"smoothed, conjugate and expression, not {loss!r}."
+        )
+    if regression not in (None, loss.regression):
+        kind = "numeric targets" if loss.regression else "class labels"
+        raise InputError(f"The `loss` {loss!r} is for {kind}. Here it may be one of {names}.")
+    return loss
 
 
 class Terms(NamedTuple):
@@ -102,9 +218,41 @@ def best_bias(loss: Loss, terms: Terms, weights: Array, scores: Array) -> float:
     `weights` and `scores` have one entry for each target.
     """
     weights, corners = weights[terms.owners], -terms.signs * terms.excess(scores)
+    if not has_corner(loss):
+        return _balancing_bias(loss, terms.signs, corners, weights)
     order = np.argsort(corners)
     # The slope starts at minus the falling terms' total, and every corner adds its own weight.
     slopes = np.cumsum(weights[order]) - weights[terms.signs < 0].sum()
     flat = 1e-12 * weights.sum()
     ends = np.minimum(np.searchsorted(slopes, [-flat, flat]), len(order) - 1)
     return float(corners[order[ends]].mean())
+
+
+def _balancing_bias(loss: Loss, signs: Array, corners: Array, weights: Array) -> float:
+    from scipy.optimize import brentq
+
+    def slope(b: float) -> float:
+        return float((weights * signs) @ loss.smoothed(signs * (b - corners), 1e-9)[1])
+
+    middle, width = float(np.average(corners, weights=weights)), 1.0
+    if type(loss) is Squared:
+        return middle
+    while width < 1e15 and (slope(middle - width) > 0 or slope(middle + width) < 0):
+        width *= 8
+    return float(brentq(slope, middle - width, middle + width, disp=False))
+
+
+def check_targets(loss: Loss, y: ArrayLike, weights: Array, unit: str) -> Array:
+    """Return a copy of `y`: finite numbers for regression, or ±1 with weight on both."""
+    if not loss.regression:
+        signs = check_signs(y, len(weights), unit)
+        check_both_classes_weigh(signs, weights, unit)
+        return signs
+    values = np.asarray(y)
+    if values.shape != weights.shape or values.dtype.kind not in "biuf":
+        raise InputError(f"y must hold one number for each of the {len(weights)} {unit}s.")
+    if not np.isfinite(values).all():
+        raise InputError(f"y is NaN or infinite for {unit} {np.isfinite(values).argmin()}.")
+    if not weights.any():
+        raise InputError(f"Every {unit} has a weight of zero.")
+    return values.astype(float)

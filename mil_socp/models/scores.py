@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from mil_socp.data.factors import Factors
 from mil_socp.models.hyperplane import check_normal
-from mil_socp.support.types import Array, Indices, Matrix
+from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -34,9 +34,14 @@ class Pooling(Protocol):
         """Pool each row of `z`, of shape (n_bags, size), in cvxpy."""
 
 
+def images_of(rows: Matrix, vector: Array) -> Array:
+    """Return rows @ vector. Rows in single precision are read as they are, with no copy."""
+    return (rows @ vector.astype(rows.dtype, copy=False)).astype(float, copy=False)
+
+
 def pooled(pooling: Pooling | None, factors: Factors, w: Array) -> tuple[Array, Array]:
     """Return pool(A_i w) for each factor, and its slopes. None is the Euclidean norm."""
-    images = factors.rows @ w
+    images = images_of(factors.rows, w)
     if pooling is None:
         norms = factors.norms(images)
         return norms, factors.directions(images, norms)
@@ -68,6 +73,24 @@ class Score(ABC):
         """The rows g, of shape (n_bags, n_features)."""
 
     @property
+    def is_linear(self) -> bool:
+        """Whether the pooling makes the score linear in w."""
+        return False
+
+    @property
+    def for_steps(self) -> Score:
+        """The same scores in the form that a convex step takes."""
+        return self
+
+    @abstractmethod
+    def variances_within(self) -> Array:
+        """Return each column's variance within a bag, summed over the bags."""
+
+    @abstractmethod
+    def scatter_times(self, weights: Array, vector: Array) -> Array:
+        """Return Σ weights_i Cov_i times `vector`."""
+
+    @property
     def n_features(self) -> int:
         """The dimension d."""
         return int(self.centres.shape[1])
@@ -90,3 +113,17 @@ class Score(ABC):
         """
         shares = pooled(self.pooling, self.factors, check_normal(w, self.n_features))[1]
         return self.linear + self.factors.combine(shares)
+
+    def tangents(self, w: Array, chosen: Mask) -> tuple[Matrix, Array]:
+        """Return p and c with f_i(v) ≥ p_i·v + c_i + b, equal at `w`, for the chosen bags.
+
+        Each other bag has its row g and zero.
+        """
+        values, shares = pooled(self.pooling, self.factors, w)
+        reach = self.factors.combine(shares * chosen[self.factors.owners])
+        if self.pooling is None:
+            return self.linear + reach, np.zeros(len(self))
+        constants = np.where(chosen, values - reach @ w, 0)
+        # A homogeneous pooling has none, and rounding must not make one round differ from the next.
+        constants[np.abs(constants) <= 1e-10 * (abs(reach) @ np.abs(w))] = 0
+        return self.linear + reach, constants

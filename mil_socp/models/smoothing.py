@@ -4,7 +4,7 @@ import numpy as np
 
 from mil_socp.models.hyperplane import Slope
 from mil_socp.models.losses import Hinge, Loss, terms_of
-from mil_socp.models.scores import Score, pooled
+from mil_socp.models.scores import Score, images_of, pooled
 from mil_socp.support.types import Array
 
 
@@ -25,5 +25,5 @@ def smoothed_loss(
     reach, shares = pooled(score.pooling, factors, w)
     values, slopes = loss.smoothed(terms.excess(score.linear @ w + reach + b), delta)
     pulls = weights * np.bincount(terms.owners, terms.signs * slopes)
-    gradient = pulls @ score.linear + (shares * pulls[factors.owners]) @ factors.rows
+    gradient = pulls @ score.linear + images_of(factors.rows.T, shares * pulls[factors.owners])
     return Slope(float(weights[terms.owners] @ values), gradient, float(pulls.sum()))

@@ -1,32 +1,44 @@
 """What every model of labelled bags holds: targets, weights, a loss and a penalty."""
 
+import copy
 from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from mil_socp.models.hyperplane import check_normal
-from mil_socp.models.losses import Hinge, Loss
-from mil_socp.models.penalties import Ridge
+from mil_socp.models.losses import Loss, best_bias, check_targets, terms_of
+from mil_socp.models.own_terms import ConstraintFunction, OwnTerms, PenaltyFunction
+from mil_socp.models.penalties import Penalty, Ridge
 from mil_socp.support.checks import (
-    check_both_classes_weigh,
     check_number,
-    check_signs,
     check_weights,
 )
+from mil_socp.support.types import Array
 
 
 class SupervisedBags(ABC):
     """A weighted loss plus a penalty. A subclass says what the loss is taken of."""
 
     def __init__(
-        self, shape: tuple[int, int], y: ArrayLike, lam: float, weights: ArrayLike | None
+        self,
+        shape: tuple[int, int],
+        y: ArrayLike,
+        lam: float,
+        weights: ArrayLike | None,
+        loss: Loss,
+        constraints: ConstraintFunction | None,
+        penalty: PenaltyFunction | None,
     ) -> None:
         count, self.n_features = shape
-        self.loss: Loss = Hinge()
-        self.y = check_signs(y, count, "bag")
-        self.lam = check_number("lam", lam)
+        self.loss = loss
+        self.lam = check_number("lam", lam, allow_zero=penalty is not None)
         self.weights = check_weights(weights, count, "bag")
-        check_both_classes_weigh(self.y, self.weights, "bag")
+        self.y = check_targets(loss, y, self.weights, "bag")
+        self.terms = terms_of(loss, self.y)
+        self.own = OwnTerms.of(penalty, constraints, self.n_features)
 
     @abstractmethod
     def total_loss(self, w: ArrayLike, b: float) -> float:
@@ -35,8 +47,25 @@ class SupervisedBags(ABC):
     def objective(self, w: ArrayLike, b: float) -> float:
         """Return the objective at (w, b): for eMIL, F (Eq. 6)."""
         w = check_normal(w, self.n_features)
-        return self.total_loss(w, b) + Ridge(self.lam).value(w, b)
+        return self.total_loss(w, b) + self.total_penalty(w, b)
 
-    def __repr__(self) -> str:
-        sizes = f"{len(self.y)} bags, {self.n_features} features"
-        return f"{type(self).__name__}({sizes}, lam={self.lam:g})"
+    def total_penalty(self, w: Array, b: float) -> float:
+        """Return the objective without its loss."""
+        penalties: list[Penalty] = [Ridge(self.lam), *([self.own] if self.own else [])]
+        return sum(penalty.value(w, b) for penalty in penalties)
+
+    @cached_property
+    def constant_objective(self) -> float:
+        """The least objective at w = 0, which a fit that has learnt anything is below."""
+        return self.objective(np.zeros(self.n_features), self.constant_bias())
+
+    def constant_bias(self) -> float:
+        """Return the b with the least loss at w = 0."""
+        return best_bias(self.loss, self.terms, self.weights, np.zeros(len(self.y)))
+
+    def changed(self, **attributes: object) -> Self:
+        """Return the same model with other values of these attributes, which are not checked."""
+        other = copy.copy(self)
+        vars(other).pop("constant_objective", None)
+        vars(other).update(attributes)
+        return other

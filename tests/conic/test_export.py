@@ -83,12 +83,12 @@ def test_power_cones_follow_version_3(subproblem, optimum, tmp_path):
 def test_a_cone_that_is_not_written_is_refused_by_name(eq22, tmp_path, name):
     encoding = eq22.encode()
     b = encoding.problem.var_dict["b"]
-    encoding.blocks.append(Block("entropy", cp.ExpCone(b, 1, 5)))
+    encoding.blocks.append(Block("spectrum", b * np.eye(2) + np.ones((2, 2)) >> 0))
     encoding.problem = cp.Problem(
         encoding.problem.objective, [block.constraint for block in encoding.blocks]
     )
     eq22.encode = lambda: encoding
-    with pytest.raises(InputError, match="the entropy constraint is of the kind ExpCone"):
+    with pytest.raises(InputError, match=r"constraint is of the kind (Svec)?PSD"):
         eq22.write(tmp_path / name)
     assert not list(tmp_path.iterdir())
 

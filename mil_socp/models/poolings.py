@@ -1,0 +1,226 @@
+"""The built-in poolings, from a bag's instance scores to its own."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from mil_socp.data.segments import argmax_by_segment, owners_of
+from mil_socp.exceptions import InputError
+from mil_socp.models.scores import Pooling
+from mil_socp.support.checks import check_choice
+from mil_socp.support.types import Array, Indices
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+PoolingLike: TypeAlias = str | Pooling
+POOLINGS = ("ellipsoid", "mean", "max")
+# Up to this k, finding the highest score k times is quicker than a sort.
+_MOST_PASSES = 12
+
+
+def _sums(values: Array, offsets: Indices) -> Array:
+    return np.add.reduceat(values, offsets[:-1])
+
+
+def _to_instances(values: Array, offsets: Indices) -> Array:
+    return np.repeat(values, offsets[1:] - offsets[:-1])
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The mean of a bag's scores, which makes the whole problem convex."""
+
+    def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
+        """Return each bag's value, and each instance's share."""
+        sizes = np.diff(offsets)
+        return _sums(z, offsets) / sizes, np.repeat(1 / sizes, sizes)
+
+    def expression(self, z: cp.Expression) -> cp.Expression:
+        """Pool each row in cvxpy."""
+        return z @ np.full(z.shape[1], 1 / z.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """The mean plus κ standard deviations: the ellipsoid's score, from the instances' own.
+
+    `kappa` is a number, or one for each bag.
+    """
+
+    kappa: float | Array = 1.0
+
+    def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
+        """Return each bag's value, and each instance's share, which may be negative."""
+        sizes = np.diff(offsets)
+        # Measuring from the first instance makes equal scores deviate by exactly zero.
+        firsts = z[offsets[:-1]]
+        deviations = z - np.repeat(firsts, sizes)
+        means = _sums(deviations, offsets) / sizes
+        deviations -= np.repeat(means, sizes)
+        freedom = np.maximum(sizes - 1, 1)
+        spreads = np.sqrt(_sums(deviations * deviations, offsets) / freedom)
+        deviations *= np.repeat(self.kappa / (freedom * np.where(spreads > 0, spreads, 1)), sizes)
+        return firsts + means + self.kappa * spreads, deviations + np.repeat(1 / sizes, sizes)
+
+    def expression(self, z: cp.Expression) -> cp.Expression:
+        """Pool each row in cvxpy."""
+        import cvxpy as cp
+
+        size = z.shape[1]
+        spreads = cp.norm(z @ (np.eye(size) - 1 / size), axis=1) / math.sqrt(max(size - 1, 1))
+        return Mean().expression(z) + cp.multiply(self.kappa, spreads)
+
+
+@dataclass(frozen=True)
+class TopK:
+    """The mean of a bag's `k` highest instance scores. Pass it as `pooling=`.
+
+    Parameters
+    ----------
+    k : float
+        One or more; 1 is "max". A fraction takes that part of the next score. A bag with fewer
+        than `k` instances gives its mean.
+    """
+
+    k: float
+
+    def __post_init__(self) -> None:
+        if isinstance(self.k, bool) or not (isinstance(self.k, Real) and 1 <= self.k < math.inf):
+            raise InputError(
+                f"TopK's k counts instances, so it must be a number of 1 or more, not {self.k!r}. "
+                "TopK(1) is the maximum.",
+                setting="pooling",
+            )
+
+    def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
+        """Return each bag's value, and each instance's share."""
+        counts, shares = np.minimum(self.k, np.diff(offsets)), np.zeros(len(z))
+        if self.k <= _MOST_PASSES:
+            left = z.copy()
+            for rank in range(math.ceil(self.k)):
+                highest = argmax_by_segment(left, offsets)
+                shares[highest] += np.clip(counts - rank, 0, 1) / counts
+                left[highest] = -np.inf
+        else:
+            owners = owners_of(offsets)
+            ranks = np.arange(len(z)) - offsets[owners]
+            shares[np.lexsort((-z, owners))] = np.clip(self.k - ranks, 0, 1) / counts[owners]
+        return _sums(shares * z, offsets), shares
+
+    def expression(self, z: cp.Expression) -> cp.Expression:
+        """Pool each row in cvxpy: the least of t + Σ(z − t)₊/k over a new variable t."""
+        import cvxpy as cp
+
+        if self.k >= z.shape[1]:
+            return Mean().expression(z)
+        if self.k == 1:
+            return cp.max(z, axis=1)
+        cut = cp.Variable((z.shape[0], 1), name="t")
+        return cut[:, 0] + cp.sum(cp.pos(z - cut @ np.ones((1, z.shape[1]))), axis=1) / self.k
+
+    def feasible_shares(self, shares: Array, offsets: Indices) -> Array:
+        """Move rough shares to between 0 and 1/k, with a sum of one in each bag."""
+        caps = _to_instances(1 / np.minimum(self.k, np.diff(offsets)), offsets)
+        shares = np.clip(shares, 0, caps)
+        shares /= _to_instances(np.maximum(_sums(shares, offsets), 1), offsets)
+        room = caps - shares
+        lacking, spare = 1 - _sums(shares, offsets), _sums(room, offsets)
+        return shares + room * _to_instances(lacking / np.maximum(spare, 1e-300), offsets).clip(
+            0, 1
+        )
+
+
+@dataclass(frozen=True)
+class SoftMax:
+    """τ log mean exp(z/τ) of a bag's instance scores z. Pass it as `pooling=`.
+
+    Parameters
+    ----------
+    tau : float
+        Above zero, in units of the margin. Small values approach the maximum, and large ones
+        the mean.
+    """
+
+    tau: float
+
+    def __post_init__(self) -> None:
+        if isinstance(self.tau, bool) or not (
+            isinstance(self.tau, Real) and 0 < self.tau < math.inf
+        ):
+            raise InputError(
+                f"SoftMax's tau must be a finite number above zero, not {self.tau!r}. "
+                "For the limit at zero use `pooling='max'`.",
+            )
+
+    def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
+        """Return each bag's value, and each instance's share."""
+        sizes, highest = np.diff(offsets), np.maximum.reduceat(z, offsets[:-1])
+        # Terms that would be subnormal count for nothing, and slow every later product.
+        powers = np.exp(np.maximum((z - np.repeat(highest, sizes)) / self.tau, -60))
+        totals = _sums(powers, offsets)
+        return highest + self.tau * np.log(totals / sizes), powers / np.repeat(totals, sizes)
+
+    def expression(self, z: cp.Expression) -> cp.Expression:
+        """Pool each row in cvxpy, which takes exponential cones."""
+        import cvxpy as cp
+
+        return self.tau * (cp.log_sum_exp(z / self.tau, axis=1) - math.log(z.shape[1]))
+
+    def feasible_shares(self, shares: Array, offsets: Indices) -> Array:
+        """Move rough shares to above zero, with a sum of one in each bag."""
+        shares = np.maximum(shares, 1e-300)
+        return shares / _to_instances(_sums(shares, offsets), offsets)
+
+    def conjugate(self, shares: Array, offsets: Indices) -> Array:
+        """Return by how much shares·z can exceed each bag's value: τ Σ s log(n s)."""
+        relative = np.maximum(shares, 1e-300) * _to_instances(np.diff(offsets), offsets)
+        return self.tau * _sums(shares * np.log(relative), offsets)
+
+
+def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
+    """Return the pooling that a name or an object means. `kappa` is the ellipsoid's alone."""
+    if isinstance(pooling, str):
+        if check_choice("pooling", pooling, POOLINGS) == "ellipsoid":
+            return Spread(kappa)
+        pooling = Mean() if pooling == "mean" else TopK(1)
+    elif isinstance(pooling, type) or not isinstance(pooling, Pooling):
+        raise InputError(
+            f"`pooling` must be one of {POOLINGS}, TopK(k), SoftMax(tau), or an object with the "
+            f"methods __call__(z, offsets) and expression(z), not {pooling!r}."
+        )
+    elif type(pooling) not in (Mean, Spread, TopK, SoftMax):
+        _check_own(pooling)
+    if callable(kappa) or np.any(np.not_equal(kappa, 1)):
+        raise InputError(
+            f"`kappa` sizes the ellipsoid, and means nothing to {pooling!r}. Leave it at 1, or use "
+            "`pooling='ellipsoid'`."
+        )
+    return pooling
+
+
+def _check_own(pooling: Pooling) -> None:
+    """Try a user's pooling on a few scores: its tangents must lie below it, as CCCP assumes."""
+    offsets, name = np.array([0, 1, 4, 9]), type(pooling).__name__
+    trials = np.random.default_rng(0).normal(size=(4, 9)) * [[3], [3], [1e-3], [1e-3]]
+    trials[2:] += trials[0]
+    try:
+        answers = [[np.asarray(part, float) for part in pooling(z.copy(), offsets)] for z in trials]
+    except Exception as error:
+        raise InputError(f"The `pooling` {name} failed on trial scores: {error!r}") from error
+    if [part.shape for part in answers[0]] != [(3,), (9,)]:
+        raise InputError(
+            f"The `pooling` {name} must return a pair: one value a bag, and one share an instance."
+        )
+    for z, (values, shares) in zip(trials, answers, strict=True):
+        for other, (reached, _) in zip(trials, answers, strict=True):
+            if not (values + _sums(shares * (other - z), offsets) <= reached + 1e-7).all():
+                raise InputError(
+                    f"The `pooling` {name} falls below its own tangent. It must be convex, and its "
+                    "shares must be its slopes."
+                )
