@@ -7,4 +7,5 @@ from .p300 import fetch_p300 as fetch_p300
 from .simulated import SimulatedBags as SimulatedBags
 from .simulated import make_spread_bags as make_spread_bags
 from .simulated import make_witness_bags as make_witness_bags
+from .slides import make_slide_bags as make_slide_bags
 from .wheels import make_wheel_bags as make_wheel_bags
