@@ -6,12 +6,16 @@ from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.losses import best_bias
 from mil_socp.models.origin import leave_origin
 from mil_socp.models.pooled_bags import PooledBags
-from mil_socp.models.poolings import Spread
+from mil_socp.models.poolings import SoftMax, Spread, TopK
 from mil_socp.models.protocols import BagModel, LeavesOrigin
+from mil_socp.models.scores import Pooling
+from mil_socp.support.types import Array
 
 # A wide ellipsoid feels every instance, and so finds the direction in which rare witnesses lie.
 _KAPPA = 3.0
-_DELTA, _TOL, _ITERATIONS = 1.0, 1e-2, 30
+# The maximum is approached through soft maxima, whose slopes reach more than one instance.
+_TAUS = (0.5, 0.1)
+_TOL, _ITERATIONS = 1e-2, 30
 
 
 def leave_stationary_start(model: BagModel, point: Hyperplane, objective: float) -> Hyperplane:
@@ -24,13 +28,35 @@ def leave_stationary_start(model: BagModel, point: Hyperplane, objective: float)
 def pooled_start(model: BagModel, centres: Hyperplane) -> Hyperplane | None:
     """Return a start for pooled bags, whose tangents would lock on to the wrong instances.
 
-    It is a short descent on their ellipsoids, from the fit on the `centres`. Other models get None.
+    Two short descents race: one from the fit on the `centres`, and one by way of wide ellipsoids.
+    Other models get None.
     """
     if not (isinstance(model, EMIL) and isinstance(score := model.score, PooledBags)):
         return None
     if score.is_linear or isinstance(score.pooling, Spread) or model.lam == 0:
         return None
-    rough = model.changed(score=score.repooled(Spread(_KAPPA)), columns=model.columns, own=None)
-    point = leave_origin(rough, centres, rough.objective(centres.w, centres.b))
-    w = Descent(rough).run(point, _DELTA, tol=_TOL, max_iter=_ITERATIONS).w
+
+    def pooled_by(pooling: Pooling) -> EMIL:
+        return model.changed(score=score.repooled(pooling), columns=model.columns, own=None)
+
+    wide = pooled_by(Spread(_KAPPA))
+    starts = [
+        centres,
+        _descend(wide, leave_origin(wide, centres, wide.objective(centres.w, centres.b)), 1.0),
+    ]
+    stages = [SoftMax(tau) for tau in _TAUS] if score.pooling == TopK(1) else [score.pooling]
+    first = pooled_by(stages[0])
+    ends = [_descend(first, start, 0.5) for start in starts]
+    point = min(ends, key=lambda end: first.objective(end.w, end.b))
+    for pooling in stages[1:]:
+        point = _descend(pooled_by(pooling), point, 0.1)
+    return _with_best_bias(model, point.w)
+
+
+def _descend(model: EMIL, start: Hyperplane, delta: float) -> Hyperplane:
+    start = _with_best_bias(model, start.w)
+    return Descent(model).run(start, delta, tol=_TOL, max_iter=_ITERATIONS)
+
+
+def _with_best_bias(model: EMIL, w: Array) -> Hyperplane:
     return Hyperplane(w, best_bias(model.loss, model.terms, model.weights, model.scores(w, 0.0)))
