@@ -6,12 +6,14 @@ from typing import cast
 
 import numpy as np
 
-from mil_socp.exceptions import InputError
+from mil_socp.exceptions import InputError, Message
 from mil_socp.loops.descent import Descent
 from mil_socp.loops.local_search import LocalSearch, own_terms_of
 from mil_socp.loops.result import Status
 from mil_socp.loops.starts import leave_stationary_start
 from mil_socp.loops.trace import Trace
+from mil_socp.models.columns import huge_value
+from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.protocols import BagModel, SmoothModel
 from mil_socp.support.checks import check_number
@@ -88,4 +90,17 @@ class LBFGS(LocalSearch):
             record(point)
             if descent.iterations >= self.max_iter:
                 return Status.ITERATION_LIMIT
-        return Status.TIME_LIMIT if trace.out_of_time else Status.CONVERGED
+        return Status.TIME_LIMIT if trace.out_of_time else _end(model, trace)
+
+
+def _end(model: BagModel, trace: Trace) -> Status:
+    """Say "converged", unless one huge value has flattened the column that it lies in."""
+    if isinstance(model, EMIL):
+        found = huge_value(model.score.centres, 0.1 * np.sqrt(model.lam / model.weights.sum()))
+        if found:
+            trace.message = Message(
+                f"Bag {found[0]} is far out of scale in column {found[1]}, which may have stopped "
+                "the descent early. Correct or clip that value, or use `method='cccp'`."
+            )
+            return Status.STALLED
+    return Status.CONVERGED

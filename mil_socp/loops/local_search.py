@@ -9,18 +9,22 @@ from mil_socp.backends.protocol import Report
 from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.steps import steps_for
 from mil_socp.builders.subproblem import Subproblem
+from mil_socp.exceptions import SolverError
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.restarts import perturbed_starts, run_restarts
-from mil_socp.loops.result import Status
+from mil_socp.loops.result import Result, Status
 from mil_socp.loops.starts import pooled_start
 from mil_socp.loops.trace import Trace
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
 from mil_socp.models.own_terms import OwnTerms
-from mil_socp.models.protocols import BagModel, SelfStarting
+from mil_socp.models.protocols import BagModel, Reweighable, SelfStarting
 from mil_socp.models.supervised import SupervisedBags
 from mil_socp.support.checks import check_count
 from mil_socp.support.threads import blas_threads_for
+
+# A descent that gains less than this share over w = 0 may be stuck beside it.
+_BARELY = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +64,8 @@ class LocalSearch(Loop[BagModel]):
         with blas_threads_for(getattr(model, "largest_product", math.inf)):
             self._record_start(model, start, trace)
             status = self.descend(model, trace)
+            if isinstance(model, Reweighable):
+                status = self._escape(model, trace, status)
         if self.restarts and status != Status.TIME_LIMIT:
             status = self._restart(model, trace, status)
         return status
@@ -85,6 +91,36 @@ class LocalSearch(Loop[BagModel]):
     def _solve(self, subproblem: Subproblem, trace: Trace) -> tuple[Hyperplane, Report]:
         outcome = trace.solve(resolve_backend(self.solver), subproblem)
         return Hyperplane(outcome.solution.w, outcome.solution.b), outcome.report
+
+    def _escape(self, model: Reweighable, trace: Trace, status: Status) -> Status:
+        """Where the descent has learnt next to nothing, descend again from class-balanced fits.
+
+        With a rare class, w = 0 is a local minimum. Only the rounds that do better are recorded.
+        """
+        barely = model.constant_objective - _BARELY * abs(model.constant_objective)
+        if status not in (Status.CONVERGED, Status.STALLED) or trace.best.objective < barely:
+            return status
+        for balanced in model.balanced():
+            try:
+                start = self._aside(balanced, None, trace).solution
+                result = self._aside(model, start, trace)
+            except SolverError as error:
+                error.result = trace.result(Status.FAILED, str(error))
+                raise
+            if result.objective < trace.best.objective - self.tol * abs(trace.best.objective):
+                status, trace.message = result.status, result.message
+                for entry in result.history:
+                    if entry.objective <= trace.best.objective:
+                        trace.add(replace(entry, index=len(trace.history), seconds=trace.seconds))
+            if result.status == Status.TIME_LIMIT:
+                return result.status
+        return status
+
+    def _aside(self, model: BagModel, start: Hyperplane | None, trace: Trace) -> Result:
+        """Run one descent in the time that `trace` has left, without recording it there."""
+        aside = Trace(trace.seconds_left)
+        self._record_start(model, start, aside)
+        return aside.result(self.descend(model, aside))
 
     def _restart(self, model: BagModel, trace: Trace, status: Status) -> Status:
         single = replace(self, restarts=0, callback=None, progress=False, warn=False)

@@ -88,7 +88,7 @@ class Loop(ABC, Generic[ModelT]):
                 if trace.history:
                     vars(interrupt)["result"] = trace.result(Status.INTERRUPTED)
                 raise
-        cause = trace.message or self._advice(status)
+        cause = Message(trace.message or self._advice(status)).template
         result = trace.result(status, cause)
         if self.warn and not result.converged:
             from sklearn.exceptions import ConvergenceWarning

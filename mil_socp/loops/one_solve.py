@@ -9,6 +9,7 @@ from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Status
+from mil_socp.loops.stopping import final_status
 from mil_socp.loops.trace import Trace
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
 from mil_socp.models.protocols import BagModel
@@ -17,7 +18,6 @@ _STATUSES = {
     SolveStatus.OPTIMAL: Status.OPTIMAL,
     SolveStatus.ITERATION_LIMIT: Status.ITERATION_LIMIT,
     SolveStatus.TIME_LIMIT: Status.TIME_LIMIT,
-    SolveStatus.STALLED: Status.STALLED,
 }
 
 
@@ -39,6 +39,8 @@ class OneSolve(Loop[BagModel]):
         outcome = trace.solve(backend, subproblem, near=near)
         point, report = Hyperplane(outcome.solution.w, outcome.solution.b), outcome.report
         trace.record(point, report.value, subproblem=subproblem, report=report, gap=report.gap)
-        if report.status.cut_short:
-            trace.message = f"{report.solver} stopped at a relative gap of {report.gap:.1e}."
-        return _STATUSES.get(report.status, Status.CONVERGED)
+        if report.status in _STATUSES:
+            if report.status.cut_short:
+                trace.message = f"{report.solver} stopped at a relative gap of {report.gap:.1e}."
+            return _STATUSES[report.status]
+        return final_status(trace, report, report.value, report.value, self.tol)

@@ -1,7 +1,8 @@
 """Composite eMIL: eMIL's loss under the mixed norm of a hierarchy."""
 
+import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -95,6 +96,19 @@ class CompositeEMIL:
         plain = self.plain
         falling = plain.terms.owners[plain.terms.signs < 0]
         return self.hierarchy.is_convex and not plain.score.factors.heights[falling].any()
+
+    @property
+    def constant_objective(self) -> float:
+        """The least objective at w = 0."""
+        return self.plain.constant_objective
+
+    def balanced(self) -> list[Self]:
+        """Return the model with equal weight on both classes, unless it has that already."""
+        models = []
+        for plain in self.plain.balanced():
+            models.append(copy.copy(self))
+            models[-1].plain = plain
+        return models
 
     def scores(self, w: Any, b: float) -> Array:
         """Return f_i, of shape (n_bags,). Its sign is the prediction."""

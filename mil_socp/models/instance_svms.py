@@ -82,6 +82,10 @@ class InstanceModel(SupervisedBags):
         losses = self.loss.value(self.loss.level - chosen.labels * scores[chosen.rows])
         return float(self.weights[self.owners[chosen.rows]] @ losses)
 
+    def constant_bias(self) -> float:
+        """Return the b with the least loss at w = 0, which is at a corner of the hinges."""
+        return min(-1.0, 1.0, key=lambda b: self.total_loss(np.zeros(self.n_features), b))
+
     def _scores(self, w: ArrayLike, b: float) -> Array:
         return self.bags.instances @ check_normal(w, self.n_features) + b
 

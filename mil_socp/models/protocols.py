@@ -1,7 +1,7 @@
 """What loops need of a model. A loop names one of these, and `require` holds the model to it."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, Self, TypeVar, runtime_checkable
 
 from numpy.typing import ArrayLike
 
@@ -62,6 +62,18 @@ class LeavesOrigin(Protocol):
 
     def leave_origin(self, point: Hyperplane) -> Hyperplane:
         """Return `point`, or a lower one where it sits at w = 0."""
+
+
+@runtime_checkable
+class Reweighable(BagModel, Protocol):
+    """A model that knows what learning nothing costs, and can give its classes equal weight."""
+
+    @property
+    def constant_objective(self) -> float:
+        """The least objective at w = 0."""
+
+    def balanced(self) -> list[Self]:
+        """Return each different way of giving the two classes equal weight."""
 
 
 def require(model: object, kind: Callable[..., _Needed], user: str, needs: str) -> _Needed:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mil_socp.models.hyperplane import check_normal
-from mil_socp.models.losses import Loss, best_bias, check_targets, terms_of
+from mil_socp.models.losses import Loss, best_bias, check_targets, has_corner, terms_of
 from mil_socp.models.own_terms import ConstraintFunction, OwnTerms, PenaltyFunction
 from mil_socp.models.penalties import Penalty, Ridge
 from mil_socp.support.checks import (
@@ -69,3 +69,23 @@ class SupervisedBags(ABC):
         vars(other).pop("constant_objective", None)
         vars(other).update(attributes)
         return other
+
+    def balanced(self) -> list[Self]:
+        """Return the model with equal weight on both classes' bags, and on their losses.
+
+        The two differ where a bag may have several losses. One that changes nothing is left out.
+        """
+        if self.loss.regression:
+            return []
+        positive, zeros = self.y > 0, np.zeros(self.n_features)
+        missed, mistaken = self.total_loss(zeros, -1.0), self.total_loss(zeros, 1.0)
+        shares = [self.weights[positive].sum() / self.weights.sum()]
+        if has_corner(self.loss) and not np.isclose(
+            by_loss := missed / (missed + mistaken), shares[0]
+        ):
+            shares.append(by_loss)
+        return [
+            self.changed(weights=self.weights / np.where(positive, 2 * share, 2 - 2 * share))
+            for share in shares
+            if not np.isclose(share, 0.5)
+        ]
