@@ -13,6 +13,7 @@ from mil_socp.builders.emil import check_step
 from mil_socp.loops.cccp import CCCP
 from mil_socp.loops.composite_weights import WeightSearch
 from mil_socp.loops.result import Status
+from mil_socp.loops.starts import pooled_start
 from mil_socp.loops.stopping import final_status
 from mil_socp.loops.trace import Trace
 from mil_socp.models.composite import CompositeEMIL, CompositePlane, check_composite
@@ -115,12 +116,17 @@ class CompositeCCCP(CCCP):
     def _record_start(self, model: BagModel, start: Any, trace: Trace) -> None:
         self.check_model(model)
         model = check_composite(model, "CompositeCCCP")
-        subproblem = report = None
+        subproblem: CompositeStep | None = None
+        report = None
         split = getattr(getattr(start, "solution", start), "split", None)
         if start is None:
             subproblem = composite_start(model)
             outcome = trace.solve(resolve_backend(self.solver), subproblem)
             start, report = subproblem.restore(outcome.solution), outcome.report
+            # Under equal weights the mixed norm is nearly a ridge, of this strength.
+            plain = model.plain.changed(lam=model.lam / np.mean(subproblem.scales**2))
+            if (better := pooled_start(plain, start)) is not None:
+                start, subproblem, report = better, None, None
         point = as_hyperplane(start, model.n_features)
         suits = split is not None and len(split) == model.hierarchy.n_leaves
         plane = model.plane(point.w, point.b, split if suits else None)

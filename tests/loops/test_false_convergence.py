@@ -38,7 +38,7 @@ def test_rare_positives_do_not_stay_at_zero(loop):
 
 def test_nor_do_they_under_a_mixed_norm():
     model = ms.CompositeEMIL(ms.Ellipsoids.from_bags(RARE), RARE_Y, lam=0.1)
-    assert ms.CompositeCCCP().run(model).objective < 29.5
+    assert ms.CompositeCCCP().run(model).objective < 0.99 * model.constant_objective
 
 
 def test_mi_svm_leaves_zero_on_raw_mutagenesis(data_dir):
