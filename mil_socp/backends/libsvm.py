@@ -1,29 +1,32 @@
 """libsvm, through scikit-learn, for the SVM step of the wrapper."""
 
 import time
-import warnings
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from sklearn import config_context
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.svm import SVC
+from scipy import sparse
+
+# SVC and SVR change the process's warning filters as they check their input, which is not safe
+# among threads. This is the routine that they both call.
+from sklearn.svm import _libsvm
 
 from mil_socp.backends.protocol import Hints, Outcome, SolveStatus
 from mil_socp.backends.settings import Settings
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.builders.weighted_svm import WeightedSVM
 from mil_socp.exceptions import InputError
+from mil_socp.models.losses import Squared
 
 # libsvm has no clock and cannot be interrupted, so it never runs without a limit.
 _MOST_ITERATIONS = 10**7
 # With this many samples a column, its own linear kernel beats forming the Gram matrix.
 _TALL = 20
+_CLASSIFICATION, _REGRESSION = 0, 3
 
 
 class LibSVM(Settings):
-    """Sequential minimal optimisation. It solves `weighted_svm`, and no cone program.
+    """Sequential minimal optimisation. It solves `weighted_svm`, but not under the logistic loss.
 
     Parameters
     ----------
@@ -54,33 +57,52 @@ class LibSVM(Settings):
                 f"libsvm solves only the SVM step of Wrapper, not {subproblem.title!r}. "
                 "Choose 'native' or 'clarabel'."
             )
-        began = time.perf_counter()
-        model = subproblem.model
-        kept = np.flatnonzero(model.weights)
-        if subproblem.is_linear and _TALL * subproblem.factor.shape[1] < len(kept):
+        model, began = subproblem.model, time.perf_counter()
+        if subproblem.needs_cones:
+            raise InputError(
+                f"libsvm cannot minimise {model.loss!r}. Choose 'native' or 'clarabel'."
+            )
+        kept, squared = np.flatnonzero(model.weights), type(model.loss) is Squared
+        y, caps = model.y[kept], model.caps[kept]
+        features = subproblem.kernels.features
+        tall = subproblem.is_linear and 0 < _TALL * features.shape[0] < len(kept)
+        if tall and not (squared or sparse.issparse(features)):
             # Centring changes only b, and libsvm holds kernel values in single precision.
-            kernel, data = "linear", subproblem.factor[kept] - subproblem.factor.mean(axis=0)
+            kernel, data = "linear", subproblem.factor[kept] - subproblem.factor[kept].mean(axis=0)
         else:
             kernel, data = "precomputed", subproblem.gram
             data = data if len(kept) == len(data) else data[np.ix_(kept, kept)]
-        limit = self.max_iter or _MOST_ITERATIONS
-        svc = SVC(C=model.C, kernel=kernel, gamma=1.0, tol=self.tol, max_iter=limit, **self.options)
+        if model.loss.regression:
+            y = y - np.average(y, weights=caps)
+        if squared:
+            # Ridge regression is SVR with ε = 0, a raised diagonal, and bounds that α never meets.
+            data[np.diag_indices_from(data)] += 1 / caps
+            caps = 2 * np.sqrt(caps * (caps @ y**2)) + caps
         built = time.perf_counter()
-        with warnings.catch_warnings(), config_context(assume_finite=True):
-            # The report says so.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            svc.fit(data, model.y[kept], sample_weight=model.weights[kept])
+        _libsvm.set_verbosity_wrap(int(self.options.get("verbose", 0)))
+        support, _, _, coefficients, *_, cut_short, iterations = _libsvm.fit(
+            np.ascontiguousarray(data),
+            y if model.loss.regression else (y > 0).astype(float),
+            svm_type=_REGRESSION if model.loss.regression else _CLASSIFICATION,
+            kernel=kernel,
+            sample_weight=caps,
+            epsilon=max(-model.loss.level, 0.0),
+            tol=self.tol * model.risk.unit,
+            max_iter=self.max_iter or _MOST_ITERATIONS,
+            shrinking=int(self.options.get("shrinking", True)),
+            cache_size=self.options.get("cache_size", 200),
+        )
         solved = time.perf_counter()
         alpha = np.zeros(len(model.y))
-        alpha[kept[svc.support_]] = np.abs(svc.dual_coef_[0])
+        alpha[kept[support]] = coefficients[0] if model.loss.regression else np.abs(coefficients[0])
         return Outcome.certified(
             subproblem,
             subproblem.machine(alpha),
             solver=self.name,
             tol=self.tol,
-            native_status="iteration limit" if svc.fit_status_ else "solved",
-            stopped=SolveStatus.ITERATION_LIMIT if svc.fit_status_ else SolveStatus.INACCURATE,
-            iterations=int(svc.n_iter_[0]),
+            native_status="iteration limit" if cut_short else "solved",
+            stopped=SolveStatus.ITERATION_LIMIT if cut_short else SolveStatus.INACCURATE,
+            iterations=int(iterations[0]),
             build_seconds=built - began,
             solve_seconds=solved - built,
         )

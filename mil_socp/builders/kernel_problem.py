@@ -1,9 +1,9 @@
 """What the subproblems of MKL and CKL share."""
 
 import numpy as np
+from scipy import sparse
 
 from mil_socp.builders.subproblem import Subproblem
-from mil_socp.conic.encoding import Line
 from mil_socp.conic.residuals import Certificate, Residuals
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.ckl import CKL
@@ -11,13 +11,10 @@ from mil_socp.models.kernel_machine import KernelMachine
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.models.protocols import require
 from mil_socp.support.memory import require_memory
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array, Indices, Matrix
 
 # Eigenvalues below this part of the largest are rounding error.
 _NEGLIGIBLE = 1e-13
-
-LOSS = Line("C Σ ω_i ξ_i", r"C \sum_i \omega_i \xi_i")
-SLACK = Line("ξ ≥ 0", r"\xi \ge 0")
 
 
 class KernelProblem(Subproblem):
@@ -38,8 +35,8 @@ class KernelProblem(Subproblem):
         self.title = title
 
     def multipliers(self, solution: KernelMachine) -> Array:
-        """Return α."""
-        return solution.alpha
+        """Return |α|."""
+        return np.abs(solution.alpha)
 
     def solution(self, leaf_sigma: Array, alpha: Array, b: float) -> KernelMachine:
         """Return the model's solution that has these weights on this problem's leaves."""
@@ -58,7 +55,7 @@ class KernelProblem(Subproblem):
         risk, (norms, squares, scores) = self.model.risk, self._measure(solution, idle=True)
         alpha = risk.feasible(solution.alpha)
         if np.abs(alpha - solution.alpha).sum() > _NEGLIGIBLE * np.abs(alpha).sum():
-            squares = self.kernels.squares(alpha * risk.y)
+            squares = self.kernels.squares(alpha * risk.signs)
         pulls = self.norm.dual.values(np.sqrt(squares[self.leaf_kernels] * self.leaf_scales))
         value = norms[0][0] ** 2 / 2 + risk.value(scores + solution.b)
         return Certificate(float(value), float(risk.dual_value(alpha) - pulls[0][0] ** 2 / 2))
@@ -66,8 +63,8 @@ class KernelProblem(Subproblem):
     def dual_residuals(self, solution: KernelMachine) -> Residuals:
         """Measure α's own conditions. The functions, slacks and norms all follow from α and σ."""
         alpha, found = solution.alpha, self.certify(solution)
-        outside = np.maximum(-alpha, alpha - self.model.caps)
-        imbalance = abs(float(self.model.y @ alpha))
+        outside = np.abs(alpha - self.model.risk.clip(alpha))
+        imbalance = abs(float(self.model.risk.signs @ alpha))
         worst = f"margin of sample {outside.argmax()}" if outside.max() > imbalance else "b"
         breach = max(imbalance, float(outside.max()))
         return Residuals(
@@ -83,12 +80,14 @@ class KernelProblem(Subproblem):
         """Return every tier of the norm, each kernel's βᵀKβ, and the scores without b."""
         weights, scales = self.leaf_sigma(solution), self.leaf_scales
         sigma = np.bincount(self.leaf_kernels, weights).astype(float)
-        squares, scores = self.kernels.measure(solution.alpha * self.model.y, sigma, idle=idle)
+        squares, scores = self.kernels.measure(
+            solution.alpha * self.model.risk.signs, sigma, idle=idle
+        )
         norms = weights * np.sqrt(squares[self.leaf_kernels] / np.where(scales > 0, scales, np.inf))
         return self.norm.values(norms), squares, scores
 
 
-def kernel_factor(kernels: KernelStack, sigma: Array) -> Array:
+def kernel_factor(kernels: KernelStack, sigma: Array) -> Matrix:
     """Return Φ with ΦΦᵀ = Σ σ_m K_m, and at least one column. Linear kernels keep their own."""
     if any(sigma[m] for m in kernels.grams):
         order = kernels.n_samples
@@ -97,5 +96,6 @@ def kernel_factor(kernels: KernelStack, sigma: Array) -> Array:
         kept = eigenvalues > _NEGLIGIBLE * max(eigenvalues[-1], 0)
         factor = vectors[:, kept] * np.sqrt(eigenvalues[kept])
     else:
-        factor = np.ascontiguousarray(kernels.weighted_features(sigma).T)
-    return factor if factor.size else np.zeros((kernels.n_samples, 1))
+        factor = kernels.weighted_features(sigma).T
+        factor = factor.tocsr() if sparse.issparse(factor) else np.ascontiguousarray(factor)
+    return factor if factor.shape[1] else np.zeros((kernels.n_samples, 1))

@@ -10,9 +10,9 @@ from scipy import sparse
 from mil_socp.builders.kernel_problem import KernelProblem, kernel_factor
 from mil_socp.builders.svm_encoding import Margins, problem_of, require_room_for
 from mil_socp.conic.encoding import Block, Encoding
-from mil_socp.data.segments import offsets_of, owners_of
+from mil_socp.data.segments import offsets_of, owners_of, stack_rows
 from mil_socp.models.kernel_machine import KernelMachine
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Indices, Matrix
 
 # A power that needs more second-order cones than this for each node gets one power cone.
 _LONGEST_CHAIN = 24
@@ -48,7 +48,7 @@ class MixedNormEncoding(Encoding):
         """Read α from the margins' duals, and each σ as the multiple of Φᵀ(αy) nearest to w."""
         model = self._model
         alpha = model.risk.feasible(self._margins.alpha)
-        pulls = (alpha * model.y) @ self._factor
+        pulls = (alpha * model.risk.signs) @ self._factor
         along = np.bincount(self._owners, pulls * self._margins.w.value).clip(min=0)
         squares = np.bincount(self._owners, pulls**2)
         sigma = np.divide(along, squares, out=np.zeros(len(squares)), where=squares > 0)
@@ -91,14 +91,16 @@ class MixedNormEncoding(Encoding):
                 self._add(name, cone, above, nodes)
 
 
-def _leaf_factors(program: KernelProblem) -> tuple[Array, Indices]:
+def _leaf_factors(program: KernelProblem) -> tuple[Matrix, Indices]:
     """Return the leaves' factors side by side, and their widths."""
     factors, total = [], 0
     for m, scale in zip(program.leaf_kernels, program.leaf_scales, strict=True):
         factors.append(kernel_factor(program.kernels.take(np.array([m])), np.array([scale])))
         total += factors[-1].size
         require_room_for(total)
-    return np.hstack(factors), np.array([factor.shape[1] for factor in factors])
+    return stack_rows([factor.T for factor in factors]).T, np.array(
+        [factor.shape[1] for factor in factors]
+    )
 
 
 def _geometric_mean_cones(x: Any, first: Any, second: Any, theta: float) -> list[Any]:

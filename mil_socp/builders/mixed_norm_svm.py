@@ -4,7 +4,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from mil_socp.builders.kernel_problem import LOSS, SLACK, KernelProblem
+from mil_socp.builders.kernel_lines import primal_lines
+from mil_socp.builders.kernel_problem import KernelProblem
 from mil_socp.builders.subproblem import builder
 from mil_socp.conic.encoding import Encoding, Line
 from mil_socp.exceptions import InputError
@@ -47,7 +48,7 @@ class MixedNormSVM(KernelProblem):
         groups = ["g"] if depth == 2 else [f"g{level}" for level in range(depth - 1)]
         symbols = [("Ω", r"\Omega"), *((g, g) for g in groups), ("a", "a")]
         norms = []
-        for level, power in enumerate(self.model.hierarchy.powers):
+        for level, power in enumerate(self.norm.powers):
             (above, above_latex), (below, below_latex) = symbols[level : level + 2]
             ratio, node = Fraction(power).limit_denominator(10**4), "_l" if level else ""
             within = "[l]" if level else ""
@@ -57,13 +58,9 @@ class MixedNormSVM(KernelProblem):
                     rf"\|{below_latex}_{{{within}}}\|_{{{ratio}}} \le {above_latex}{node}",
                 )
             )
+        score = Line("Σ_m φ_m(x_i)·w_m", r"\sum_m \phi_m(x_i)^\top w_m")
         return [
-            Line(f"½ Ω² + {LOSS.text}", rf"\tfrac12 \Omega^2 + {LOSS.latex}"),
-            Line(
-                "y_i (Σ_m φ_m(x_i)·w_m + b) ≥ 1 − ξ_i",
-                r"y_i \Big(\sum_m \phi_m(x_i)^\top w_m + b\Big) \ge 1 - \xi_i",
-            ),
-            SLACK,
+            *primal_lines(self.model.loss, Line("½ Ω²", r"\tfrac12 \Omega^2"), score),
             Line("‖w_m‖ ≤ a_m", r"\|w_m\| \le a_m"),
             *norms[::-1],
         ]

@@ -6,33 +6,22 @@ from typing import Any
 import numpy as np
 
 from mil_socp.builders.hinges import HingePoint, Hinges, svm_hinges
-from mil_socp.builders.kernel_problem import LOSS, SLACK, KernelProblem, kernel_factor
+from mil_socp.builders.kernel_lines import dual_lines, primal_lines
+from mil_socp.builders.kernel_problem import KernelProblem, kernel_factor
 from mil_socp.builders.subproblem import builder
 from mil_socp.conic.encoding import Encoding, Line
+from mil_socp.exceptions import InputError
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import KernelMachine
+from mil_socp.models.losses import Epsilon, Hinge, Squared, is_built_in
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.support.checks import check_choice, check_weights
-from mil_socp.support.types import Array
+from mil_socp.support.types import Array, Matrix
 
-_PRIMAL = [
-    Line(f"½‖w‖² + {LOSS.text}", rf"\tfrac12 \|w\|^2 + {LOSS.latex}"),
-    Line(
-        "y_i (φ_i·w + b) ≥ 1 − ξ_i, where φ_i·φ_j = Σ σ_m K_m(x_i, x_j)",
-        r"y_i (\phi_i^\top w + b) \ge 1 - \xi_i, \quad "
-        r"\phi_i^\top \phi_j = \sum_m \sigma_m K_m(x_i, x_j)",
-    ),
-    SLACK,
-]
-_DUAL = [
-    Line(
-        "½ (αy)ᵀ(Σ σ_m K_m)(αy) − Σ α_i",
-        r"\tfrac12 (\alpha y)^\top \Big(\sum_m \sigma_m K_m\Big) (\alpha y) - \sum_i \alpha_i",
-    ),
-    Line("y·α = 0", r"y^\top \alpha = 0"),
-    Line("0 ≤ α_i ≤ C ω_i", r"0 \le \alpha_i \le C \omega_i"),
-]
+_FACTOR = Line(
+    "φ_i·φ_j = Σ σ_m K_m(x_i, x_j)", r"\phi_i^\top \phi_j = \sum_m \sigma_m K_m(x_i, x_j)"
+)
 
 
 class WeightedSVM(KernelProblem):
@@ -49,14 +38,16 @@ class WeightedSVM(KernelProblem):
     def __init__(self, model: CKL, sigma: Any, form: str) -> None:
         self.form = check_choice("form", form, ("primal", "dual"))
         super().__init__(model, f"The σ-reweighted SVM ({form})")
+        if form == "dual" and not is_built_in(model.loss):
+            raise InputError("A loss of your own has no dual in cvxpy: use `form='primal'`.")
         if sigma is None:
             sigma = model.constant_machine().sigma
         self.sigma = check_weights(sigma, len(model.kernels), "kernel", name="sigma")
 
     @property
     def needs_cones(self) -> bool:
-        """False: both forms are quadratic programs."""
-        return False
+        """False where the loss makes both forms quadratic programs."""
+        return type(self.model.loss) not in (Hinge, Epsilon, Squared)
 
     @property
     def is_linear(self) -> bool:
@@ -74,7 +65,7 @@ class WeightedSVM(KernelProblem):
         return self.kernels.gram(0)
 
     @cached_property
-    def factor(self) -> Array:
+    def factor(self) -> Matrix:
         """Φ with ΦΦᵀ = `gram`: the columns times sqrt(σ) if `is_linear`, else from eigenvectors."""
         return kernel_factor(self.kernels, np.ones(1))
 
@@ -89,7 +80,7 @@ class WeightedSVM(KernelProblem):
     def machine(self, alpha: Array) -> KernelMachine:
         """Make a solution of a solver's multipliers: feasible, and with the best b for them."""
         alpha = self.model.risk.feasible(alpha)
-        scores = self.kernels.products(alpha * self.model.y)[0]
+        _, scores = self.kernels.measure(alpha * self.model.risk.signs, np.ones(1))
         return self.solution(self.sigma, alpha, self.model.risk.best_bias(scores))
 
     def encode(self) -> Encoding:
@@ -101,10 +92,19 @@ class WeightedSVM(KernelProblem):
 
     def formulation_lines(self) -> list[Line]:
         """Return the objective and then the constraints, in symbols."""
-        return list(_PRIMAL if self.form == "primal" else _DUAL)
+        if self.form == "dual":
+            return dual_lines(self.model.loss)
+        penalty, score = Line("½‖w‖²", r"\tfrac12 \|w\|^2"), Line("φ_i·w", r"\phi_i^\top w")
+        objective, margin, *slack = primal_lines(self.model.loss, penalty, score)
+        margin = Line(
+            f"{margin.text}, where {_FACTOR.text}", rf"{margin.latex}, \quad {_FACTOR.latex}"
+        )
+        return [objective, margin, *slack]
 
-    def as_hinges(self) -> Hinges:
-        """Return the SVM on `factor`."""
+    def as_hinges(self) -> Hinges | None:
+        """Return the SVM on `factor`, where the loss is the hinge."""
+        if type(self.model.loss) is not Hinge:
+            return None
         return svm_hinges(self.factor, self.model.y, self.model.caps, lam=1.0)
 
     def from_hinge_point(self, point: HingePoint) -> KernelMachine:
@@ -114,9 +114,9 @@ class WeightedSVM(KernelProblem):
 
 @builder
 def weighted_svm(model: CKL, sigma: Any = None, *, form: str = "primal") -> WeightedSVM:
-    """Build the SVM whose kernel is Σ σ_m K_m.
+    """Build the SVM whose kernel is Σ σ_m K_m, or its like under the model's loss.
 
-    Its optimum is the least of ½ Σ ‖f_m‖²/σ_m + C Σ ω_i ξ_i. For σ on the hierarchical simplex
+    Its optimum is the least of ½ Σ ‖f_m‖²/σ_m + C Σ ω_i ℓ_i. For σ on the hierarchical simplex
     that is an upper bound on J.
 
     Parameters

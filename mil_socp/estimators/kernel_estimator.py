@@ -113,13 +113,13 @@ class KernelEstimator(LoopSettings, WeightLearner[KernelTraining, CKL]):
         targets = self._targets(y, count, "sample", sample_weight)
         if table is None:
             stack = KernelStack.from_grams(grams)
-            probe = np.ix_(*[designs.probe_samples(count)] * 2)
+            probe = np.ix_(*[designs.probe_samples(count, targets.weights)] * 2)
             designs.check_bandwidths((name, np.asarray(K)[probe]) for name, K in grams.items())
         else:
             _check_finite(table, design.kernels)
             kernels = self._with_functions(design.kernels, table)
             stack = KernelStack.from_kernels(table, kernels, memory_gb=self.memory_gb)
-            designs.check_bandwidths(designs.probe_grams(kernels, table))
+            designs.check_bandwidths(designs.probe_grams(kernels, table, targets.weights, {}))
         stack = stack.scaled(self.kernel_scaling, weights=sample_weight)
         means = stack.features.mean(axis=1)
         stack = replace(stack, features=stack.features - means[:, None])

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.estimators.minimiser import Minimiser, ModelT, TrainingT
 from mil_socp.kernels.design import Design, design_kernels, is_word, name_columns, with_functions
-from mil_socp.kernels.kernel import Kernel
+from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns, names_of
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.types import Array, Mask, Matrix
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +44,8 @@ class WeightLearner(Minimiser[TrainingT, ModelT]):
     def coef_(self) -> Array:
         """The weights on the input columns, where every kernel is linear."""
         check_is_fitted(self)
-        if self.kernels_ is None or not all(kernel.is_linear for kernel in self.kernels_):
+        kernels = () if isinstance(self.kernels_, ColumnKernels) else self.kernels_
+        if kernels is None or not all(kernel.is_linear for kernel in kernels):
             raise AttributeError("coef_ exists only where every kernel is linear.")
         return self.linear_coef_
 
@@ -73,8 +74,16 @@ class WeightLearner(Minimiser[TrainingT, ModelT]):
         columns, channels = name_columns(self.names, given, shape)
         return design_kernels(self.kernels, self.views, self.feature_groups, columns, channels)
 
-    def _with_functions(self, kernels: list[Kernel], rows: Matrix) -> list[Kernel]:
-        return with_functions(kernels, rows, gamma=self.gamma, degree=self.degree, coef0=self.coef0)
+    def _with_functions(
+        self,
+        kernels: Sequence[Kernel],
+        rows: Matrix,
+        weights: Array | None = None,
+        missing: dict[int, Mask] | None = None,
+    ) -> Sequence[Kernel]:
+        """Give each named kernel a bandwidth, from the rows that have a weight and its view."""
+        settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+        return with_functions(kernels, rows, weights=weights, missing=missing, **settings)
 
     def _solutions_of(
         self, earlier: Self, training: TrainingT, hierarchy: Hierarchy
@@ -96,13 +105,13 @@ class WeightLearner(Minimiser[TrainingT, ModelT]):
         self.sigma_ = np.array([result.solution.sigma for result in self.result_])
         self.group_relevance_ = np.array([hierarchy.relevance(leaves) for leaves in norms])
 
-    def _keep_kernels(self, kernels: list[Kernel], slopes: Array, width: int) -> None:
+    def _keep_kernels(self, kernels: Sequence[Kernel], slopes: Array, width: int) -> None:
         """Keep the kernels, and add up the linear ones' leading `slopes` by input column."""
-        self.kernels_: list[Kernel] | None = kernels
-        self.kernel_names_ = [kernel.name for kernel in kernels]
-        self.gamma_ = np.array([getattr(kernel.function, "gamma", np.nan) for kernel in kernels])
-        positions = np.arange(width)[None]
-        read = [kernel.view(positions).ravel() for kernel in kernels if kernel.is_linear]
-        sources = np.concatenate([positions[0, :0], *read])
+        self.kernels_: Sequence[Kernel] | None = list(kernels)
+        self.kernel_names_ = names_of(kernels)
+        self.gamma_ = np.full(len(kernels), np.nan)
+        if not isinstance(kernels, ColumnKernels):
+            self.gamma_[:] = [getattr(kernel.function, "gamma", np.nan) for kernel in kernels]
+        sources, _ = linear_columns(kernels, width)
         self.linear_coef_ = np.zeros((len(slopes), width))
         np.add.at(self.linear_coef_.T, sources, slopes.T[: len(sources)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from mil_socp.data.series import as_series
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.bandwidth import median_squared_distance
+from mil_socp.kernels.bandwidth import median_squared_distance, weighted_median
 from mil_socp.support.checks import check_number
 from mil_socp.support.extras import import_extra
 from mil_socp.support.memory import require_memory
@@ -36,14 +36,18 @@ class GlobalAlignment:
         check_number("gamma", self.gamma)
 
     @classmethod
-    def for_series(cls, samples: Any, *, gamma: float | None = None) -> "GlobalAlignment":
+    def for_series(
+        cls, samples: Any, *, gamma: float | None = None, weights: Array | None = None
+    ) -> "GlobalAlignment":
         """Use `gamma`, or else σ = the median distance between steps × sqrt(the median length)."""
         if gamma is not None:
             return cls(gamma)
         series = as_series(samples)
+        weights = np.ones(len(series)) if weights is None else weights
         present = ~np.isnan(series[:, :, 0])
-        length = float(np.median(present.sum(axis=1)))
-        return cls(1 / (2 * length * median_squared_distance(series[present])))
+        lengths = present.sum(axis=1)
+        distance = median_squared_distance(series[present], np.repeat(weights, lengths))
+        return cls(1 / (2 * weighted_median(lengths, weights) * distance))
 
     def __call__(self, left: Any, right: Any) -> Array:
         """Return the (n_left, n_right) kernel matrix.

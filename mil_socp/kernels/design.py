@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.bandwidth import bandwidth_fault, warn_about_bandwidths
+from mil_socp.kernels.bandwidth import bandwidth_fault, evenly_spaced, warn_about_bandwidths
 from mil_socp.kernels.dictionary import on_views, read_views, sweep, usual_views, view_name
 from mil_socp.kernels.functions import Linear, Polynomial
-from mil_socp.kernels.group_paths import Path, read_paths
-from mil_socp.kernels.kernel import Kernel
+from mil_socp.kernels.group_paths import Path, check_depth, read_paths
+from mil_socp.kernels.kernel import ColumnKernels, Kernel
 from mil_socp.kernels.named import make_kernel
 from mil_socp.kernels.sources import read_kernels, read_names
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 _PROBED_SAMPLES = 300
 
@@ -26,7 +26,7 @@ class Design:
     `unit` is what the groups' members are called in errors.
     """
 
-    kernels: list[Kernel]
+    kernels: Sequence[Kernel]
     groups: Any
     unit: str = "kernel"
 
@@ -48,14 +48,14 @@ def design_kernels(
     kernels: Any, views: Any, groups: Any, columns: Sequence[Any], channels: Sequence[Any] | None
 ) -> Design:
     """Work out the kernels on these columns. `channels` names the equal blocks of a 3-D X."""
+    check_depth(groups)
     if channels is not None:
         by_channel = np.repeat(np.array(channels, dtype=object), len(columns) // len(channels))
         if is_word(groups, "channels"):
             groups = "views" if is_word(views, "channels") else by_channel
         views = by_channel if is_word(views, "channels") else views
     if kernels is None and views is None:
-        each = on_views([Kernel(Linear())], read_views("columns", columns))
-        return Design(each, groups, "column")
+        return Design(ColumnKernels(list(columns)), groups, "column")
     usual = is_word(kernels, "usual")
     listed = sweep() if usual else read_kernels("linear" if kernels is None else kernels, columns)
     by_view = is_word(groups, "views")
@@ -68,42 +68,71 @@ def design_kernels(
     elif usual:
         named = usual_views(columns)
     elif by_view:
-        raise InputError('feature_groups="views" needs views= too.')
+        raise InputError('`feature_groups="views"` needs `views=` too.')
     else:
         return Design(listed, groups)
     groups = list(named) if by_view else groups
     return Design(on_views(listed, named), _views_to_kernels(groups, named, len(listed)))
 
 
-def with_functions(kernels: list[Kernel], table: Array, **settings: Any) -> list[Kernel]:
+def with_functions(
+    kernels: Sequence[Kernel],
+    table: Matrix,
+    *,
+    weights: Array | None = None,
+    missing: Mapping[int, Mask] | None = None,
+    **settings: Any,
+) -> Sequence[Kernel]:
     """Turn names such as "rbf" into functions, each with a bandwidth that suits its own view."""
-    made = []
-    for kernel in kernels:
+    if isinstance(kernels, ColumnKernels):
+        return kernels
+    made, weights = list(kernels), np.ones(table.shape[0]) if weights is None else weights
+    for m, kernel in enumerate(kernels):
+        rows = _rows_of(m, table.shape[0], weights, missing)
+        if not rows.size:
+            raise InputError(
+                f"No sample with any weight has the view of the kernel {kernel.name!r}."
+            )
         if not callable(kernel.function):
+            view = None if is_word(kernel.function, "linear") else kernel.view(table)[rows]
             try:
-                function = make_kernel(kernel.function, kernel.view(table), **settings)
+                function = make_kernel(kernel.function, view, weights=weights[rows], **settings)
             except InputError as error:
-                raise type(error)(f"In the kernel {kernel.name!r}: {error}") from None
-            kernel = replace(kernel, function=function)
-        made.append(kernel)
+                raise type(error)(f"In the kernel {kernel.name!r}: {error.template}") from None
+            made[m] = replace(kernel, function=function)
     return made
 
 
-def probe_samples(count: int) -> Indices:
-    """Return evenly spaced samples, enough to judge a bandwidth by."""
-    return np.linspace(0, count - 1, min(count, _PROBED_SAMPLES)).astype(np.intp)
+def _rows_of(
+    m: int, count: int, weights: Array | None, missing: Mapping[int, Mask] | None
+) -> Indices:
+    """Return the samples that have both a weight and the view of kernel m."""
+    weights = np.ones(count) if weights is None else weights
+    return np.flatnonzero(weights * ~missing[m] if missing and m in missing else weights)
 
 
-def probe_grams(kernels: list[Kernel], table: Array) -> Iterable[tuple[Any, Array]]:
+def probe_samples(count: int, weights: Array | None = None) -> Indices:
+    """Return evenly spaced samples that have a weight, enough to judge a bandwidth by."""
+    return evenly_spaced(_rows_of(0, count, weights, None), _PROBED_SAMPLES)
+
+
+def probe_grams(
+    kernels: Sequence[Kernel],
+    table: Matrix,
+    weights: Array | None = None,
+    missing: Mapping[int, Mask] | None = None,
+) -> Iterable[tuple[Any, Array]]:
     """Yield a small Gram matrix of each kernel that has a bandwidth to get wrong."""
     # The usual dictionary runs from too narrow to too wide on purpose.
     usual = tuple(f": {kernel.name}" for kernel in sweep())
-    probe = table[probe_samples(len(table))]
-    for kernel in kernels:
+    for m, kernel in enumerate(() if isinstance(kernels, ColumnKernels) else kernels):
         if not (
             isinstance(kernel.function, Linear | Polynomial) or str(kernel.name).endswith(usual)
         ):
-            yield kernel.name, kernel.between(kernel.view(probe), kernel.view(probe))
+            probe = kernel.view(
+                table[evenly_spaced(_rows_of(m, table.shape[0], weights, missing), _PROBED_SAMPLES)]
+            )
+            yield kernel.name, kernel.between(probe, probe)
 
 
 def check_bandwidths(grams: Iterable[tuple[Any, Array]]) -> None:

@@ -12,7 +12,8 @@ from mil_socp.support.types import Array, Matrix
 KernelFunction: TypeAlias = Callable[[Any, Any], Array]
 
 
-def _inner_products(left: Matrix, right: Matrix) -> Array:
+def inner_products(left: Matrix, right: Matrix) -> Array:
+    """Return x·x′ for every row x of `left` and x′ of `right`."""
     products = left @ right.T
     return np.asarray(products.toarray() if sparse.issparse(products) else products, dtype=float)
 
@@ -23,7 +24,7 @@ def squared_distances(left: Matrix, right: Matrix) -> Array:
         # Far from the origin, the expansion below would cancel to noise.
         origin = right.mean(axis=0)
         left, right = left - origin, right - origin
-    distances = _inner_products(left, right)
+    distances = inner_products(left, right)
     distances *= -2
     distances += (left * left).sum(axis=1)[:, None]
     distances += (right * right).sum(axis=1)
@@ -36,7 +37,7 @@ class Linear:
 
     def __call__(self, left: Matrix, right: Matrix) -> Array:
         """Return the (n_left, n_right) kernel matrix."""
-        return _inner_products(left, right)
+        return inner_products(left, right)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,13 @@ class Polynomial:
 
     def __call__(self, left: Matrix, right: Matrix) -> Array:
         """Return the (n_left, n_right) kernel matrix."""
-        return (self.gamma * _inner_products(left, right) + self.coef0) ** self.degree
+        return self.of_products(inner_products(left, right))
+
+    def of_products(self, products: Array) -> Array:
+        """Return the kernel's values, given x·x′."""
+        base = self.gamma * products + self.coef0
+        # NumPy's power is many times slower than a product.
+        return base * base * base if self.degree == 3 else base**self.degree
 
 
 @dataclass(frozen=True)
@@ -61,5 +68,9 @@ class Gaussian:
     def __call__(self, left: Matrix, right: Matrix) -> Array:
         """Return the (n_left, n_right) kernel matrix."""
         distances = squared_distances(left, right)
-        distances *= -self.gamma
-        return np.exp(distances, out=distances)
+        return self.of_distances(distances, out=distances)
+
+    def of_distances(self, distances: Array, out: Array | None = None) -> Array:
+        """Return the kernel's values, given ‖x − x′‖²."""
+        exponents = np.multiply(distances, -self.gamma, out=out)
+        return np.exp(exponents, out=exponents)

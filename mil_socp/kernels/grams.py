@@ -6,16 +6,18 @@ both the memory and the time of a pass, which memory traffic dominates.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from mil_socp.exceptions import InputError
+from mil_socp.kernels.functions import Gaussian, Polynomial, inner_products, squared_distances
 from mil_socp.kernels.kernel import Kernel
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 _STRIP_ROWS = 128
 # Single precision leaves errors of 6e-8 in each entry, and sums of them in each eigenvalue.
@@ -26,6 +28,13 @@ _ASYMMETRY = 1e-5
 def triangle_size(order: int) -> int:
     """Return the number of entries in one triangle, with the diagonal."""
     return order * (order + 1) // 2
+
+
+def triangle_positions(samples: Indices) -> Indices:
+    """Return where the triangle of some samples, in rising order, lies in that of all."""
+    return (samples[:, None] * (samples[:, None] + 1) // 2 + samples)[
+        np.tri(len(samples), dtype=bool)
+    ]
 
 
 def pack(matrix: Array) -> Array:
@@ -46,6 +55,17 @@ def mirrored(upper: Array) -> Array:
     return upper.T
 
 
+def add_outer_products(upper: Array, rows: Matrix) -> Array:
+    """Add RᵀR to the upper triangle of a matrix in Fortran order, in place."""
+    if sparse.issparse(rows):
+        entries = sparse.triu(rows.T @ rows)
+        upper[entries.row, entries.col] += entries.data
+    elif rows.size:
+        columns, turned = (rows, 1) if rows.flags.f_contiguous else (rows.T, 0)
+        upper = blas.dsyrk(1.0, columns, 1.0, upper, trans=turned, overwrite_c=True)
+    return upper
+
+
 def checked_gram(matrix: Any, name: Any) -> Array:
     """Return a symmetric copy of `matrix`, or say why it is not a Gram matrix."""
     try:
@@ -53,7 +73,10 @@ def checked_gram(matrix: Any, name: Any) -> Array:
     except (TypeError, ValueError) as error:
         raise InputError(f"The kernel {name!r} must be a matrix of numbers: {error}") from None
     if gram.ndim != 2 or gram.shape[0] != gram.shape[1] or not gram.size:
-        raise InputError(f"The kernel {name!r} must be a square matrix, not of shape {gram.shape}.")
+        raise InputError(
+            f"The kernel {name!r} must be a square matrix, not of shape {gram.shape}. If this is "
+            "inside CalibratedClassifierCV, which slices only the rows, give it ensemble=False."
+        )
     largest = np.abs(gram).max()
     if not np.isfinite(largest):
         raise InputError(f"The kernel {name!r} contains NaN or infinity.")
@@ -107,17 +130,29 @@ class StoredGram:
 
     def take(self, samples: Indices) -> StoredGram:
         """Return the Gram matrix of some samples, given in rising order."""
-        upper = unpack_upper(self.packed, self.order).T[np.ix_(samples, samples)]
-        return StoredGram.of(upper)
+        return StoredGram(len(samples), self.packed[triangle_positions(samples)])
 
 
 @dataclass(frozen=True, eq=False)
 class ComputedGram:
-    """A Gram matrix that is computed from the samples each time, and never held whole."""
+    """A Gram matrix that is computed from the samples each time, and never held whole.
+
+    A sample that lacks the kernel's view is the others' mean in feature space. `missing` marks
+    those among the rows of X, and `means` holds each row's inner product with that mean.
+    """
 
     kernel: Kernel
-    X: Array
+    X: Matrix
     samples: Indices
+    missing: Mask | None = None
+    means: Array | None = None
+
+    def with_missing(self, missing: Mask, weights: Array) -> ComputedGram:
+        """Put the weighted mean of the other samples in place of the `missing` ones."""
+        shares, means = weights[~missing] / weights[~missing].sum(), np.empty(self.order)
+        means[~missing] = self.take(np.flatnonzero(~missing)).times(shares)
+        means[missing] = shares @ means[~missing]
+        return replace(self, missing=missing, means=means)
 
     @property
     def order(self) -> int:
@@ -130,8 +165,7 @@ class ComputedGram:
 
     def dense(self) -> Array:
         """Return the whole matrix just as the function gives it, for checking."""
-        view = self._view()
-        return self.kernel.between(view, view)
+        return self._block(self._view(), slice(None), slice(None))
 
     def triangle(self) -> Array:
         """Return the packed triangle."""
@@ -144,8 +178,9 @@ class ComputedGram:
     def diagonal(self) -> Array:
         """Return k(x_i, x_i)."""
         view = self._view()
-        blocks = (view[rows] for rows in _row_slices(self.order))
-        return np.concatenate([self.kernel.between(block, block).diagonal() for block in blocks])
+        return np.concatenate(
+            [self._block(view, rows, rows).diagonal() for rows in _row_slices(self.order)]
+        )
 
     def times(self, vector: Array) -> Array:
         """Return K v, computing only the columns where v is not zero."""
@@ -157,7 +192,8 @@ class ComputedGram:
                 product[: rows.start] += vector[rows] @ strip[:, : rows.start]
         elif support.size:
             view = self._view()
-            product = kernel_times(self.kernel, view, view[support], vector[support])
+            for rows in _row_slices(self.order):
+                product[rows] = self._block(view, rows, support) @ vector[support]
         return product
 
     def square(self, vector: Array) -> float:
@@ -167,21 +203,51 @@ class ComputedGram:
 
     def take(self, samples: Indices) -> ComputedGram:
         """Return the Gram matrix of some samples."""
-        return ComputedGram(self.kernel, self.X, self.samples[samples])
+        return replace(self, samples=self.samples[samples])
 
-    def _view(self) -> Array:
-        return self.kernel.view(self.X)[self.samples]
+    def _view(self) -> Matrix:
+        rows = self.samples
+        if self.missing is not None:
+            rows = np.where(self.missing[rows], self.missing.argmin(), rows)
+        return self.kernel.view(self.X)[rows]
+
+    def _block(self, view: Matrix, rows: slice, columns: slice | Indices) -> Array:
+        block = self.kernel.between(view[rows], view[columns])
+        if self.missing is not None and self.means is not None:
+            left, right = self.samples[rows], self.samples[columns]
+            block[self.missing[left]] = self.means[right]
+            block[:, self.missing[right]] = self.means[left, None]
+        return block
 
     def _strips(self) -> Iterator[tuple[slice, Array]]:
         """Yield the rows of the lower triangle, a few at a time so that they stay in cache."""
         view = self._view()
         for rows in _row_slices(self.order):
-            yield rows, self.kernel.between(view[rows], view[: rows.stop])
+            yield rows, self._block(view, rows, slice(rows.stop))
 
 
-def kernel_times(kernel: Kernel, left: Array, right: Array, coefficients: Array) -> Array:
+def store_all(grams: Iterable[ComputedGram]) -> Iterator[StoredGram]:
+    """Compute Gram matrices of the same samples. Neighbours on one view share their distances."""
+    view, shared = None, {}
+    for gram in grams:
+        kernel, function = gram.kernel, gram.kernel.function
+        if type(function) not in (Gaussian, Polynomial) or gram.missing is not None:
+            yield gram.stored()
+            continue
+        if not np.array_equal(view, kernel.columns):  # type: ignore[arg-type]
+            view, shared = kernel.columns, {}
+        gaussian = isinstance(function, Gaussian)
+        basis = squared_distances if gaussian else inner_products
+        if basis not in shared:
+            shared[basis] = replace(gram, kernel=replace(kernel, function=basis)).triangle()
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = (function.of_distances if gaussian else function.of_products)(shared[basis])
+        yield StoredGram(gram.order, kernel.finite(values))
+
+
+def kernel_times(kernel: Kernel, left: Matrix, right: Matrix, coefficients: Array) -> Array:
     """Return k(left, right) @ coefficients without holding the whole kernel matrix."""
-    strips = (kernel.between(left[rows], right) for rows in _row_slices(len(left)))
+    strips = (kernel.between(left[rows], right) for rows in _row_slices(left.shape[0]))
     return np.concatenate([strip @ coefficients for strip in strips])
 
 

@@ -11,6 +11,7 @@ from mil_socp.support.types import Indices
 
 Path: TypeAlias = tuple[Hashable, ...]
 ONE_GROUP = "all"
+_DEEPEST = 100
 
 
 def read_paths(groups: Any, names: Sequence[Any] | None, unit: str) -> list[tuple[Path, int]]:
@@ -22,6 +23,7 @@ def read_paths(groups: Any, names: Sequence[Any] | None, unit: str) -> list[tupl
         if names is None:
             raise InputError("groups=None is one group of everything, so it needs kernels= too.")
         return [((ONE_GROUP,), member) for member in range(len(names))]
+    check_depth(groups)
     if isinstance(groups, Mapping):
         leaves = list(_walk(groups, (), names, unit))
     else:
@@ -34,6 +36,18 @@ def read_paths(groups: Any, names: Sequence[Any] | None, unit: str) -> list[tupl
                 f"{describe(first)} at depth {len(first)}. Every branch must be equally deep."
             )
     return leaves
+
+
+def check_depth(groups: Any, depth: int = 1) -> None:
+    """Refuse nested dicts that go too deep, as one that holds itself does."""
+    if not isinstance(groups, Mapping):
+        return
+    if depth > _DEEPEST:
+        raise InputError(
+            f"The tree of groups holds itself, or is more than {_DEEPEST} levels deep."
+        )
+    for content in groups.values():
+        check_depth(content, depth + 1)
 
 
 def describe(path: Path) -> str:

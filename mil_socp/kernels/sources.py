@@ -11,13 +11,15 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.grams import triangle_size
 from mil_socp.kernels.group_paths import find_members, plain
 from mil_socp.kernels.kernel import Kernel
-from mil_socp.support.types import Array
+from mil_socp.support.types import Matrix
 
 
-def read_table(X: Any) -> Array:
-    """Return a copy of X as a 2-D array of floats."""
-    if sparse.issparse(X):
-        raise InputError("Kernel learning does not take a sparse X: pass X.toarray().")
+def read_table(X: Any) -> Matrix:
+    """Return a copy of X as a 2-D array of floats, which is sparse if X is."""
+    if sparse.issparse(X) and X.ndim == 2 and min(X.shape):
+        rows = sparse.csr_array(X, dtype=float, copy=True)
+        rows.sum_duplicates()
+        return rows
     try:
         table = np.array(X, dtype=float)
     except (TypeError, ValueError) as error:

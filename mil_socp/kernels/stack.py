@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import blas
 
-from mil_socp.data.segments import offsets_of, summing_matrix
+from mil_socp.data.segments import offsets_of, scale_rows, summing_matrix
 from mil_socp.exceptions import InputError, MemoryLimitError
 from mil_socp.kernels import sources
 from mil_socp.kernels.grams import (
     ComputedGram,
     StoredGram,
+    add_outer_products,
     checked_gram,
     mirrored,
+    store_all,
     triangle_size,
     unpack_upper,
 )
-from mil_socp.kernels.kernel import Kernel
+from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns
+from mil_socp.kernels.missing import column_means, entries_where, with_means
 from mil_socp.kernels.scaling import check_scaling, column_spreads, scales_from, variance_from
 from mil_socp.support.checks import check_number, check_weights
 from mil_socp.support.memory import format_bytes, require_memory
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 # A function whose Gram matrix is never held whole is checked on about this many samples.
 _CHECKED_SAMPLES = 500
@@ -39,7 +43,7 @@ class KernelStack:
     ----------
     names : list
         One for each kernel.
-    features : ndarray of shape (n_features, n_samples)
+    features : ndarray or csr_array of shape (n_features, n_samples)
         The columns of the linear kernels, which never become Gram matrices.
     owners : ndarray of shape (n_features,)
         The kernel of each feature, in rising order.
@@ -52,7 +56,7 @@ class KernelStack:
     """
 
     names: list[Any]
-    features: Array
+    features: Matrix
     owners: Indices
     grams: dict[int, StoredGram | ComputedGram]
     scales: Array
@@ -77,7 +81,7 @@ class KernelStack:
         require_memory(
             sources.gram_bytes(len(named), order) + sources.work_bytes(order),
             f"A copy of {len(named)} Gram matrices of {order} samples",
-            "Give the kernels as functions, with a budget in memory_gb=.",
+            "Give the kernels as functions, with a budget in `memory_gb=`.",
         )
         stored: dict[int, StoredGram | ComputedGram] = {
             m: StoredGram.of(checked_gram(matrix, name))
@@ -86,39 +90,59 @@ class KernelStack:
         return cls._of(list(named), np.empty((0, order)), np.empty(0, dtype=np.intp), stored)
 
     @classmethod
-    def from_kernels(cls, X: Any, kernels: Any, *, memory_gb: float | None = None) -> KernelStack:
+    def from_kernels(
+        cls,
+        X: Any,
+        kernels: Any,
+        *,
+        memory_gb: float | None = None,
+        missing: Mapping[int, Mask] | None = None,
+        weights: Array | None = None,
+    ) -> KernelStack:
         """Compute kernels from the data.
 
         Parameters
         ----------
-        X : array or DataFrame of shape (n_samples, n_columns)
+        X : array, sparse matrix or DataFrame of shape (n_samples, n_columns)
         kernels : list, or dict by name
             Each is a `Kernel`, a function of all the columns, or a pair (function, columns).
         memory_gb : float, optional
             The most gigabytes for Gram matrices, a loop's own included. Where they need more,
             they are computed on demand. With no budget, those that do not fit are refused.
+        missing : dict, optional
+            By a kernel's position, a mask of the samples that lack its view. Each stands at the
+            mean of the others in that kernel's feature space, under `weights`.
+        weights : array of shape (n_samples,), optional
         """
-        table = sources.read_table(X)
+        if isinstance(kernels, ColumnKernels):
+            return replace(cls.linear(X, names=kernels.names), memory_gb=memory_gb)
+        table, missing = sources.read_table(X), missing or {}
         listed = sources.read_kernels(kernels, sources.column_names(X, table.shape[1]))
-        n_samples, n_grams = len(table), sum(not kernel.is_linear for kernel in listed)
-        store = _may_store(n_grams, n_samples, memory_gb)
-        views = [
-            kernel.view(table).reshape(n_samples, -1) if kernel.is_linear else table[:, :0]
-            for kernel in listed
-        ]
-        owners = np.repeat(np.arange(len(listed)), [view.shape[1] for view in views])
-        grams = {m: _gram_of(k, table, store) for m, k in enumerate(listed) if not k.is_linear}
-        stack = cls._of([kernel.name for kernel in listed], np.hstack(views).T, owners, grams)
+        weights = check_weights(weights, table.shape[0], "sample")
+        computed = {m: _computed(k, table) for m, k in enumerate(listed) if not k.is_linear}
+        store = _may_store(len(computed), table.shape[0], memory_gb)
+        for m in missing.keys() & computed.keys():
+            computed[m] = computed[m].with_missing(missing[m], weights)
+        trusted = {m: g for m, g in computed.items() if g.kernel.is_known_definite}
+        stored = dict(zip(trusted, store_all(trusted.values()), strict=True)) if store else trusted
+        grams = {m: stored.get(m) or _checked(gram, store) for m, gram in computed.items()}
+        columns, owners = linear_columns(listed, table.shape[1])
+        features = table[:, columns]
+        features = with_means(features, column_means(features, weights)) if missing else features
+        stack = cls._of([kernel.name for kernel in listed], features.T, owners, grams)
         return replace(stack, memory_gb=memory_gb)
 
     @classmethod
     def _of(
-        cls, names: list[Any], features: Array, owners: Indices, grams: dict[int, Any]
+        cls, names: list[Any], features: Matrix, owners: Indices, grams: dict[int, Any]
     ) -> KernelStack:
-        for feature, sample in np.argwhere(~np.isfinite(features))[:1]:
+        features = features.tocsr() if sparse.issparse(features) else np.ascontiguousarray(features)
+        for feature, sample in zip(
+            *entries_where(features, lambda x: ~np.isfinite(x)), strict=True
+        ):
             name = names[owners[feature]]
             raise InputError(f"The kernel {name!r} has NaN or infinity in sample {sample}.")
-        features, scales = np.ascontiguousarray(features), np.ones(len(names))
+        scales = np.ones(len(names))
         return cls(names=names, features=features, owners=owners, grams=grams, scales=scales)
 
     def __len__(self) -> int:
@@ -138,6 +162,11 @@ class KernelStack:
         return any(isinstance(gram, ComputedGram) for gram in self.grams.values())
 
     @cached_property
+    def by_column(self) -> bool:
+        """Whether every kernel is linear, on one column."""
+        return bool((self.widths == 1).all())
+
+    @cached_property
     def widths(self) -> Indices:
         """The number of columns of each kernel; zero for a Gram matrix."""
         return np.bincount(self.owners, minlength=len(self))
@@ -150,7 +179,7 @@ class KernelStack:
         if (scaling := check_scaling(scaling)) is None:
             return self
         weights = check_weights(weights, self.n_samples, "sample")
-        spreads = self._by_kernel(column_spreads(self.features.T, scaling, weights))
+        spreads = self._by_kernel(column_spreads(self._table(), scaling, weights))
         total = weights.sum()
         for m, gram in self.grams.items():
             spreads[m] = weights @ gram.diagonal()
@@ -176,21 +205,24 @@ class KernelStack:
             if weights[m]:
                 packed = blas.daxpy(gram.triangle(), packed, a=weights[m])
         upper = unpack_upper(packed, order) if self.grams else np.zeros((order, order), order="F")
-        rows = self.weighted_features(sigma)
-        return blas.dsyrk(1.0, rows.T, 1.0, upper, overwrite_c=True) if len(rows) else upper
+        return add_outer_products(upper, self.weighted_features(sigma))
 
-    def weighted_features(self, sigma: Array) -> Array:
+    def weighted_features(self, sigma: Array) -> Matrix:
         """Return the features of the linear kernels with σ > 0, each times sqrt(σ)."""
         roots = np.sqrt(sigma * self.scales)[self.owners]
-        kept = slice(None) if roots.all() else roots > 0
-        return self.features[kept] * roots[kept, None]
+        if roots.all():
+            return scale_rows(self.features, roots)
+        return scale_rows(self.features[np.flatnonzero(roots)], roots[roots > 0])
 
-    def products(self, vector: Array) -> Array:
-        """Return K_m v for every kernel, of shape (n_kernels, n_samples)."""
+    def products(self, vector: Array) -> Matrix:
+        """Return K_m v for every kernel, of shape (n_kernels, n_samples).
+
+        It is sparse where the features are, and the kernels outnumber the samples.
+        """
         slopes = self.features @ vector * self.scales[self.owners]
-        if len(self.features) == len(self) and not self.grams:
-            return self.features * slopes[:, None]
         products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
+        if sparse.issparse(products) and (self.grams or len(self) <= self.n_samples):
+            products = products.toarray()
         for m, gram in self.grams.items():
             products[m] = self.scales[m] * gram.times(vector)
         return products
@@ -220,18 +252,22 @@ class KernelStack:
         """Return the stack whose one kernel is Σ σ_m K_m."""
         if any(sigma[m] for m in self.grams):
             gram = StoredGram.of(self.combine_upper(sigma))
-            return self._of(["merged"], self.features[:0], self.owners[:0], {0: gram})
+            return self._of(["merged"], np.empty((0, self.n_samples)), self.owners[:0], {0: gram})
         rows = self.weighted_features(sigma)
-        return self._of(["merged"], rows, np.zeros(len(rows), dtype=np.intp), {})
+        return self._of(["merged"], rows, np.zeros(rows.shape[0], dtype=np.intp), {})
 
     def take(self, kernels: Indices, samples: Indices | None = None) -> KernelStack:
         """Keep some kernels, and some samples. Both are positions, in rising order."""
         rows = np.isin(self.owners, np.arange(len(self))[kernels])
-        features = self.features if rows.all() else self.features[rows]
+        features = self.features if rows.all() else self.features[np.flatnonzero(rows)]
         chosen = np.arange(len(self))[kernels].tolist()
         grams = {new: self.grams[old] for new, old in enumerate(chosen) if old in self.grams}
         if samples is not None and len(samples) < self.n_samples:
-            features = np.ascontiguousarray(features[:, samples])
+            features = (
+                features[:, samples]
+                if sparse.issparse(features)
+                else features.take(samples, axis=1)
+            )
             grams = {m: gram.take(samples) for m, gram in grams.items()}
         return replace(
             self,
@@ -253,6 +289,16 @@ class KernelStack:
             grams[m] = gram.stored() if isinstance(gram, ComputedGram) else gram
         return replace(self, grams=grams)
 
+    def centred(self, weights: Array) -> tuple[KernelStack, Array]:
+        """Return the stack with its features centred, unless they are sparse, and the shifts."""
+        if sparse.issparse(self.features):
+            return self, np.zeros(len(self.owners))
+        means = self.features @ weights / weights.sum()
+        return replace(self, features=self.features - means[:, None]), means
+
+    def _table(self) -> Matrix:
+        return self.features.T.tocsr() if sparse.issparse(self.features) else self.features.T
+
     def _capacity(self, n_samples: int) -> int:
         if self.memory_gb is None:
             return len(self)
@@ -269,27 +315,30 @@ def _may_store(n_grams: int, n_samples: int, memory_gb: float | None) -> bool:
     work = sources.work_bytes(n_samples) if n_grams else 0
     if work > budget:
         raise MemoryLimitError(
-            f"memory_gb={memory_gb} is too little for {n_samples} samples: the combined kernel "
+            f"`memory_gb={memory_gb}` is too little for {n_samples} samples: the combined kernel "
             f"and its factor alone need {format_bytes(work)}."
         )
     needed = sources.gram_bytes(n_grams, n_samples) + work
     require_memory(
         min(needed, budget),
         f"The {n_grams} Gram matrices of {n_samples} samples",
-        "State a budget that fits with memory_gb=, and they are computed on demand instead.",
+        "State a budget that fits with `memory_gb=`, and they are computed on demand instead.",
     )
     return needed <= budget
 
 
-def _gram_of(kernel: Kernel, table: Array, store: bool) -> StoredGram | ComputedGram:
+def _computed(kernel: Kernel, table: Matrix) -> ComputedGram:
     if not callable(kernel.function):
         raise InputError(
             f"The kernel {kernel.name!r} must be a function, not {kernel.function!r}. "
             "The estimators take names, and kernel_dictionary gives the usual functions."
         )
-    gram = ComputedGram(kernel, table, np.arange(len(table)))
-    if kernel.is_known_definite:
-        return gram.stored() if store else gram
+    return ComputedGram(kernel, table, np.arange(table.shape[0]))
+
+
+def _checked(gram: ComputedGram, store: bool) -> StoredGram | ComputedGram:
+    """Make sure that a function of unknown form gives a Gram matrix."""
+    kernel = gram.kernel
     if store:
         return StoredGram.of(checked_gram(gram.dense(), kernel.name))
     probe = gram.samples[:: max(gram.order // _CHECKED_SAMPLES, 1)]

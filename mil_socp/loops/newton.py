@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mil_socp.backends.native.backend import Native
-from mil_socp.backends.protocol import Hints, Report, SolveStatus, relative_gap
+from mil_socp.backends.protocol import Backend, Hints, Report, SolveStatus, relative_gap
+from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.mixed_norm_svm import mixed_norm_svm
 from mil_socp.exceptions import InputError
 from mil_socp.loops.loop import Loop
@@ -14,6 +15,7 @@ from mil_socp.loops.trace import Trace
 from mil_socp.loops.wrapper import svm_step
 from mil_socp.models.ckl import CKL, Evaluation
 from mil_socp.models.kernel_machine import KernelMachine
+from mil_socp.models.losses import is_built_in
 from mil_socp.models.protocols import require
 from mil_socp.support.threads import blas_threads_for
 
@@ -34,6 +36,7 @@ class Newton(Loop[CKL]):
     and the loop stops when J no longer falls; a group that is dropped then stays dropped.
 
     Each round holds the best solution so far. `Result.subproblem` gives its `mixed_norm_svm`.
+    Under a loss of your own those programs go to Clarabel, which leaves no exact zeros.
 
     Parameters
     ----------
@@ -68,12 +71,14 @@ class Newton(Loop[CKL]):
         if trace.out_of_time:
             return Status.TIME_LIMIT
 
-        def record(found: KernelMachine, value: float, lower: float) -> None:
+        def record(
+            found: KernelMachine, value: float, lower: float, report: Report | None = None
+        ) -> None:
             nonlocal bound
             best, bound = trace.history[-1], max(bound, lower)
             solution = found if value <= best.objective else best.solution
             objective, closed = min(value, best.objective), relative_gap(value, lower) <= self.tol
-            report = Report(
+            report = report or Report(
                 solver="native",
                 status=SolveStatus.OPTIMAL if closed else SolveStatus.SUFFICIENT,
                 native_status="solved" if closed else "under way",
@@ -89,17 +94,27 @@ class Newton(Loop[CKL]):
             )
             trace.record(solution, objective, subproblem=program, report=report, gap=gap)
 
-        hints = Hints(time_limit=trace.seconds_left, near=trace.best.solution, on_step=record)
-        backend = Native(tol=max(self.tol, _EPSILON), max_iter=self.max_iter)
-        backend.solve(mixed_norm_svm(model), hints)
-        if (reached := relative_gap(trace.best.objective, bound)) <= self.tol:
+        program, start = mixed_norm_svm(model), trace.best.solution
+        if is_built_in(model.loss):
+            hints = Hints(time_limit=trace.seconds_left, near=start, on_step=record)
+            backend = Native(tol=max(self.tol, _EPSILON), max_iter=self.max_iter)
+            final = backend.solve(program, hints).report
+        else:
+            outcome = trace.solve(resolve_backend("auto"), program)
+            final = outcome.report
+            record(outcome.solution, final.value, final.bound, final)
+        reached = relative_gap(trace.best.objective, bound)
+        # The steps' figures are updated, not recomputed, and on badly scaled kernels they drift.
+        if reached <= self.tol and trace.best.solution is not start and final.gap > 2 * self.tol:
+            reached = model.gap(trace.best.solution) or 0.0
+        if reached <= self.tol:
             return Status.OPTIMAL
         if len(trace.history) > self.max_iter and not trace.out_of_time:
             return Status.ITERATION_LIMIT
         return _cut_short(trace, reached)
 
     def _descend(self, model: CKL, seen: Evaluation, trace: Trace) -> Status:
-        backend = Native(tol=min(max(self.tol, _TIGHTEST_BOUND), _LOOSEST_BOUND))
+        backend = _backend(model, min(max(self.tol, _TIGHTEST_BOUND), _LOOSEST_BOUND))
         for _ in range(self.max_iter):
             if trace.out_of_time:
                 return Status.TIME_LIMIT
@@ -122,11 +137,17 @@ def _checked(model: CKL) -> CKL:
     return model
 
 
+def _backend(model: CKL, tol: float) -> Backend:
+    return Native(tol=tol) if is_built_in(model.loss) else resolve_backend("auto")
+
+
 def _start(model: CKL, trace: Trace) -> KernelMachine:
     solution = model.constant_machine()
     for _ in range(0 if model.is_convex else _START_STEPS):
         sigma = model.hierarchy.sigma(model.norms(solution))
-        solution = svm_step(model, sigma, Native(tol=_START_TOL), trace, near=solution).solution
+        solution = svm_step(
+            model, sigma, _backend(model, _START_TOL), trace, near=solution
+        ).solution
         if trace.out_of_time:
             break
     return solution

@@ -18,6 +18,7 @@ from mil_socp.support.types import Array
 _REVIVAL = 1e-3
 # Near the end, a solver's error outweighs a round's fall while the gap still closes.
 _PATIENCE = 10
+_ROUNDING_GAP = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +89,16 @@ class Wrapper(Loop[CKL]):
             sigma = hierarchy.sigma(last.norms)
             if step is None and model.is_convex:
                 sigma = (1 - _REVIVAL) * sigma + _REVIVAL * hierarchy.sigma()
-            step = svm_step(model, sigma, backend, trace, previous=step and step.outcome)
+            step = svm_step(
+                model,
+                sigma,
+                backend,
+                trace,
+                previous=step and step.outcome,
+                near=step and step.solution,
+            )
             before, last = last.objective, model.evaluate(step.solution)
-            best, fall = trace.history[-1], 1 - last.objective / before
+            best, fall = trace.history[-1], relative_gap(before, last.objective)
             if accepted := last.objective <= best.objective:
                 step.record(trace, step.solution, last.objective, last.gap)
             elif last.bound and (gap := relative_gap(best.objective, last.bound)) <= self.tol:
@@ -121,11 +129,17 @@ class Wrapper(Loop[CKL]):
             return Status.OPTIMAL
         if trace.out_of_time:
             return Status.TIME_LIMIT
-        if cut_short or report.gap > max(self.tol, 1e-6):
+        if cut_short or report.gap > max(self.tol, _ROUNDING_GAP):
             refusal = "" if accepted else " The step would raise J, and was refused."
             trace.message = (
                 f"{report.solver} ended with status {report.status!r} and a relative gap of "
                 f"{report.gap:.1e}.{refusal} Tighten or lift its limits, or choose another solver."
+            )
+            return Status.STALLED
+        if (gap := trace.history[-1].gap) is not None and gap > _ROUNDING_GAP:
+            trace.message = (
+                f"J stopped falling at a relative gap of {gap:.1e}. "
+                "Use Newton, a more accurate solver, or a larger tol."
             )
             return Status.STALLED
         return Status.CONVERGED
@@ -136,6 +150,8 @@ def svm_step(
 ) -> SVMStep:
     """Solve the SVM that has these weights on the leaves."""
     subproblem = weighted_svm(model, model.hierarchy.sum_by_kernel(leaf_sigma))
-    outcome = trace.solve(backend, subproblem, **hints)
+    outcome = trace.solve(
+        resolve_backend(backend, cones=subproblem.needs_cones), subproblem, **hints
+    )
     solution = model.machine(leaf_sigma, outcome.solution.alpha, outcome.solution.b)
     return SVMStep(subproblem, outcome, solution)

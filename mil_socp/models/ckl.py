@@ -9,11 +9,9 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.kernel_machine import KernelMachine, Risk
-from mil_socp.models.losses import Hinge
+from mil_socp.models.losses import LossLike, as_loss, check_targets
 from mil_socp.support.checks import (
-    check_both_classes_weigh,
     check_number,
-    check_signs,
     check_weights,
 )
 from mil_socp.support.types import Array
@@ -43,27 +41,32 @@ class Evaluation:
     @property
     def gap(self) -> float | None:
         """The relative duality gap, where there is a bound."""
-        return None if self.bound is None else max(1 - self.bound / self.objective, 0.0)
+        if self.bound is None:
+            return None
+        return max(1 - self.bound / self.objective, 0.0) if self.objective else 0.0
 
 
 class CKL:
-    """Minimise J = ½ Ω(‖f_1‖, …, ‖f_M‖)² + C Σ_i ω_i max(0, 1 − y_i (Σ_m f_m(x_i) + b)).
+    """Minimise J = ½ Ω(‖f_1‖, …, ‖f_M‖)² + C Σ_i ω_i ℓ(y_i, Σ_m f_m(x_i) + b).
 
     Parameters
     ----------
     kernels : KernelStack
     y : array of shape (n_samples,)
-        Labels, +1 or −1.
+        Labels, +1 or −1; or numbers, under a regression loss.
     hierarchy : Hierarchy, optional
         The mixed norm Ω. By default the ℓ1 norm, which is MKL.
     C : float
     weights : array of shape (n_samples,), optional
         ω, one by default.
+    loss : str or Loss
+        ℓ: "hinge" or "logistic" for labels, and "squared" or ``Epsilon(epsilon)`` for numbers.
+        A loss of your own needs a general solver, which "auto" then picks.
 
     Attributes
     ----------
     caps : ndarray of shape (n_samples,)
-        Cω, the upper bounds of α.
+        Cω, which bounds |α| under every built-in loss but the squared one.
     """
 
     def __init__(
@@ -74,6 +77,7 @@ class CKL:
         *,
         C: float = 1.0,
         weights: Any = None,
+        loss: LossLike = "hinge",
     ) -> None:
         if not isinstance(kernels, KernelStack):
             raise InputError(
@@ -87,12 +91,12 @@ class CKL:
         hierarchy.check_covers(kernels.names)
         self.kernels = kernels
         self.hierarchy = hierarchy
-        self.y = check_signs(y, kernels.n_samples, "sample")
+        self.loss = as_loss(loss, regression=None)
         self.C = check_number("C", C)
         self.weights = check_weights(weights, kernels.n_samples, "sample")
-        check_both_classes_weigh(self.y, self.weights, "sample")
+        self.y = check_targets(self.loss, y, self.weights, "sample")
         self.caps = self.C * self.weights
-        self.risk = Risk(Hinge(), self.y, self.caps)
+        self.risk = Risk(self.loss, self.y, self.caps)
 
     def __repr__(self) -> str:
         return f"CKL({self.kernels!r}, {self.hierarchy!r}, C={self.C})"
@@ -109,7 +113,9 @@ class CKL:
     def norms(self, solution: KernelMachine) -> Array:
         """Return ‖f_m‖ for each leaf, of shape (n_leaves,)."""
         leaf_sigma = self.leaf_sigma(solution)
-        squares, _ = self.kernels.measure(solution.alpha * self.y, solution.sigma, idle=False)
+        squares, _ = self.kernels.measure(
+            solution.alpha * self.risk.signs, solution.sigma, idle=False
+        )
         return leaf_sigma * self._by_leaf(squares)
 
     def mixed_norm(self, solution: KernelMachine) -> float:
@@ -121,20 +127,25 @@ class CKL:
         return self.evaluate(solution).gap
 
     def lower_bound(self, alpha: Array) -> float:
-        """Return Σα − ½ Ω*(u)², after making α feasible. The problem must be convex."""
+        """Return the dual objective, Σα − ½ Ω*(u)² under the hinge, after making α feasible.
+
+        The problem must be convex.
+        """
         alpha = self.risk.feasible(alpha)
-        return self._dual(alpha, self.kernels.squares(alpha * self.y))
+        return self._dual(alpha, self.kernels.squares(alpha * self.risk.signs))
 
     def evaluate(self, solution: KernelMachine) -> Evaluation:
         """Return J, its lower bound, the norms and the scores together."""
         leaf_sigma, alpha = self.leaf_sigma(solution), solution.alpha
-        squares, scores = self.kernels.measure(alpha * self.y, solution.sigma, idle=self.is_convex)
+        squares, scores = self.kernels.measure(
+            alpha * self.risk.signs, solution.sigma, idle=self.is_convex
+        )
         norms, scores = leaf_sigma * self._by_leaf(squares), scores + solution.b
         objective = 0.5 * self.hierarchy.norm(norms) ** 2 + self.risk.value(scores)
         bound = None
         if self.is_convex:
             moved = np.abs(self.risk.feasible(alpha) - alpha).sum()
-            feasible = moved <= 1e-13 * alpha.sum()
+            feasible = moved <= 1e-13 * np.abs(alpha).sum()
             bound = self._dual(alpha, squares) if feasible else self.lower_bound(alpha)
         return Evaluation(objective=objective, bound=bound, norms=norms, scores=scores)
 

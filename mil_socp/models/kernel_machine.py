@@ -17,6 +17,7 @@ class KernelMachine:
     ----------
     sigma : ndarray of shape (n_kernels,)
     alpha : ndarray of shape (n_samples,)
+        For numeric targets it has either sign, and y_i is left out of f_m.
     b : float
     leaf_sigma : ndarray of shape (n_leaves,) or None
         Where groups overlap, how each σ_m is shared among the kernel's copies. None is evenly.
@@ -41,24 +42,57 @@ class Risk:
         """The loss as a sum of terms."""
         return terms_of(self.loss, self.y)
 
+    @cached_property
+    def signs(self) -> Array:
+        """What turns α into the coefficients β: the labels, or ones for numeric targets."""
+        return np.ones(len(self.y)) if self.loss.regression else self.y
+
+    @cached_property
+    def limits(self) -> Array:
+        """The largest |α| of each sample."""
+        return self.caps * np.where(self.caps > 0, self.loss.steepest, 0)
+
+    @cached_property
+    def unit(self) -> float:
+        """The size of a typical margin: one, or the spread of numeric targets."""
+        return float(self.y.std() or 1) if self.loss.regression else 1.0
+
+    @cached_property
+    def dual_levels(self) -> Array:
+        """The terms' levels, for centred targets. As Σβ = 0, that only saves rounding error."""
+        centre = np.average(self.y, weights=self.caps) if self.loss.regression else 0.0
+        return terms_of(self.loss, self.y - centre).levels
+
     def value(self, scores: Array) -> float:
         """Return the weighted loss."""
         return float(self.caps[self.terms.owners] @ self.loss.value(self.terms.excess(scores)))
 
+    def multipliers(self, alpha: Array) -> Array:
+        """Return the multiplier of each term. Of a number's two terms, one has none."""
+        return np.concatenate([-alpha, alpha]).clip(min=0) if self.loss.regression else alpha
+
     def dual_value(self, alpha: Array) -> float:
         """Return the dual objective at a feasible α, but for the penalty's part."""
-        return float(alpha @ self.terms.levels)
+        a, caps = self.multipliers(alpha), self.caps[self.terms.owners]
+        slopes = np.divide(a, caps, out=np.zeros(len(a)), where=caps > 0)
+        conjugates = self.loss.conjugate(np.minimum(slopes, self.loss.steepest))
+        return float(a @ self.dual_levels - caps @ conjugates)
+
+    def clip(self, alpha: Array) -> Array:
+        """Move α within its bounds."""
+        return np.clip(alpha, -self.limits if self.loss.regression else 0, self.limits)
 
     def feasible(self, alpha: Array) -> Array:
-        """Move rough multipliers into 0 ≤ α ≤ caps and y·α = 0, keeping zeros at zero."""
-        alpha = np.clip(alpha, 0, self.caps)
-        excess = self.y @ alpha
-        heavy = self.y * excess > 0
+        """Move rough multipliers within their bounds and to Σβ = 0, keeping zeros at zero."""
+        alpha = self.clip(alpha)
+        excess, sizes = self.signs @ alpha, np.abs(alpha)
+        heavy = self.signs * alpha * excess > 0
         # Those between their bounds can give way at no first-order cost, so they go first.
-        room = np.where(heavy, np.minimum(alpha, self.caps - alpha), 0)
+        room = np.where(heavy, np.minimum(sizes, self.limits - sizes), 0)
         if room.sum() < abs(excess):
-            room = np.where(heavy, alpha, 0)
-        return alpha - room * min(abs(excess) / room.sum(), 1) if room.any() else alpha
+            room = np.where(heavy, sizes, 0)
+        share = min(abs(excess) / room.sum(), 1) if room.any() else 0
+        return alpha - np.sign(alpha) * room * share
 
     def best_bias(self, scores: Array) -> float:
         """Return the b with the least loss for scores + b; of a whole interval, the middle."""

@@ -10,6 +10,7 @@ from mil_socp.backends.settings import Settings
 from mil_socp.builders.kernel_problem import KernelProblem
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
+from mil_socp.models.losses import is_built_in
 
 _MOST_ITERATIONS = 300
 
@@ -31,7 +32,9 @@ class Native(Settings):
 
     def can_solve(self, subproblem: Subproblem) -> bool:
         """Tell whether the subproblem has a form that this backend knows."""
-        return isinstance(subproblem, KernelProblem) or subproblem.as_hinges() is not None
+        if isinstance(subproblem, KernelProblem):
+            return is_built_in(subproblem.model.loss)
+        return subproblem.as_hinges() is not None
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve the subproblem, starting near the last round's solution where there is one."""
@@ -42,7 +45,7 @@ class Native(Settings):
             goal.deadline = began + seconds
         if hints.to_beat is not None:
             goal.to_beat = hints.to_beat
-        if isinstance(subproblem, KernelProblem):
+        if isinstance(subproblem, KernelProblem) and self.can_solve(subproblem):
             built, point, (solution, ending) = began, None, solve_kernels(subproblem, goal, hints)
         elif (hinges := subproblem.as_hinges()) is not None:
             built, (point, ending) = time.perf_counter(), solve_hinges(hinges, goal, hints)

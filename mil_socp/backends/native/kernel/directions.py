@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mil_socp.backends.native.kernel.dual import KernelDual
+from mil_socp.backends.native.kernel.multipliers import Multipliers
+from mil_socp.backends.native.kernel.products import Products
 from mil_socp.backends.native.kernel.system import factorise
 from mil_socp.support.types import Array
 
@@ -21,13 +23,15 @@ class Variables:
 
     Attributes
     ----------
-    primal : ndarray of shape (2 n_samples + n_units,)
-        What must stay positive: α, caps − α and the slacks τ − h.
-    dual : ndarray of shape (2 n_samples + n_units,)
+    a : ndarray of shape (n_terms,)
+    primal : ndarray of shape (2 n_bounded + n_units,)
+        What must stay positive: a, caps − a and the slacks τ − h.
+    dual : ndarray of shape (2 n_bounded + n_units,)
         Their multipliers, of which the last are η.
     tau, b : float
     """
 
+    a: Array
     primal: Array
     dual: Array
     tau: float
@@ -36,6 +40,7 @@ class Variables:
     def plus(self, length: float, direction: "Variables") -> "Variables":
         """Return the point a step away."""
         return Variables(
+            self.a + length * direction.a,
             self.primal + length * direction.primal,
             self.dual + length * direction.dual,
             self.tau + length * direction.tau,
@@ -48,9 +53,9 @@ class Variables:
         return -1 / worst if worst < 0 else np.inf
 
 
-def parts(vector: Array, n_samples: int) -> tuple[Array, Array, Array]:
-    """Split `primal` or `dual` into the views for α ≥ 0, for α ≤ caps and for the units."""
-    return vector[:n_samples], vector[n_samples : 2 * n_samples], vector[2 * n_samples :]
+def parts(vector: Array, n_bounded: int) -> tuple[Array, Array, Array]:
+    """Split `primal` or `dual` into the views for a ≥ 0, for a ≤ caps and for the units."""
+    return vector[:n_bounded], vector[n_bounded : 2 * n_bounded], vector[2 * n_bounded :]
 
 
 class NewtonEquations:
@@ -59,9 +64,9 @@ class NewtonEquations:
     Parameters
     ----------
     problem : KernelDual
+    terms : Multipliers
     point : Variables
-    products : ndarray of shape (n_kernels, n_samples)
-        K_mβ.
+    products : Products
 
     Attributes
     ----------
@@ -69,12 +74,14 @@ class NewtonEquations:
         What the unmet equations add to the duality gap, roughly.
     """
 
-    def __init__(self, problem: KernelDual, point: Variables, products: Array) -> None:
-        y = problem.risk.y
-        alpha, room, slacks = parts(point.primal, len(y))
-        floors, caps, eta = parts(point.dual, len(y))
+    def __init__(
+        self, problem: KernelDual, terms: Multipliers, point: Variables, products: Products
+    ) -> None:
+        a, (_, room, slacks) = point.a, parts(point.primal, terms.n_bounded)
+        floors, caps, eta = parts(point.dual, terms.n_bounded)
         self._problem, self._point, self._products, self._eta = problem, point, products, eta
-        self._squares = products @ (alpha * y)
+        self._terms, self._beta = terms, terms.beta(a)
+        self._squares = products.dot(self._beta)
         self._values = problem.values(self._squares)
         self._sigma = problem.by_kernel(problem.leaf_sigma(self._values, eta))
         self._maps = problem.gradient_maps(self._values)
@@ -82,40 +89,49 @@ class NewtonEquations:
         self._curvatures = problem.curvatures(self._values, eta)
 
         levels = 0.5 * self._values[0]
-        self._margins = y * (1 + floors - caps) - self._sigma @ products - point.b
+        self._shortfalls = terms.shortfalls(a, room, products.combine(self._sigma) + point.b)
+        self._diagonal = np.zeros(len(a)) + terms.curvatures(a, room)
+        if terms.free:
+            unmet = terms.caps @ self._shortfalls**2 / 2
+        else:
+            self._shortfalls += floors - caps
+            self._diagonal += floors / a + caps / room
+            unmet = np.abs(self._shortfalls) @ (a * room / terms.caps)
         self._overrun = levels + slacks - point.tau
         self._stiffness = 1 / (slacks / eta + _DUAL_REGULARISATION * levels.max())
-        freedom = alpha * room / problem.risk.caps
-        self.infeasibility = levels.max() - eta @ levels + np.abs(self._margins) @ freedom
+        self.infeasibility = levels.max() - eta @ levels + unmet
 
         weights = [self._curvatures[0] + self._stiffness, *self._curvatures[1:]]
-        terms = list(zip(self._maps, weights, strict=True))
-        diagonal = floors / alpha + caps / room
+        low_rank = list(zip(self._maps, weights, strict=True))
+        diagonal = terms.merge(self._diagonal)
         self._solve = factorise(
-            problem.kernels, diagonal, self._sigma, terms, products, self._squares
+            problem.kernels, diagonal, self._sigma, low_rank, products, self._squares
         )
         # The equalities Σβ = 0 and Ση = 1 border the matrix, with the unknowns b and τ.
-        self._border = np.column_stack([np.ones(len(y)), -self._gradient_of(self._stiffness)])
+        self._border = np.column_stack(
+            [np.ones(len(diagonal)), -self._gradient_of(self._stiffness)]
+        )
         self._solved_border = self._solve(self._border)
         self._schur = self._border.T @ self._solved_border - np.diag([0, self._stiffness.sum()])
 
     def direction(self, change: Array) -> Variables:
         """Return the direction that meets the equations and moves primal × dual by `change`."""
-        y, point, eta = self._problem.risk.y, self._point, self._eta
-        alpha, _, slacks = parts(point.primal, len(y))
-        up, down, _ = parts(change / point.primal, len(y))
-        of_units = parts(change, len(y))[2]
+        terms, point, eta, bounded = self._terms, self._point, self._eta, self._terms.n_bounded
+        up, down, _ = parts(change / point.primal, bounded)
+        slacks, of_units = point.primal[2 * bounded :], change[2 * bounded :]
         pulls = self._stiffness * (of_units / eta + self._overrun)
-        side = self._margins + y * (up - down) - self._gradient_of(pulls)
+        by_term = self._shortfalls + (up - down if bounded else 0)
+        side = terms.merge_side(by_term, self._diagonal) - self._gradient_of(pulls)
         free = self._solve(side[:, None])[:, 0]
-        wanted = [-(y @ alpha), pulls.sum() + eta.sum() - 1]
+        wanted = [-self._beta.sum(), pulls.sum() + eta.sum() - 1]
         b, tau = _solve_two(self._schur, self._border.T @ free - wanted)
         beta = free - self._solved_border @ [b, tau]
-        d_eta = pulls + self._stiffness * (self._maps[0] @ (self._products @ beta) - tau)
-        primal = np.concatenate([y * beta, -y * beta, (of_units - slacks * d_eta) / eta])
+        d_eta = pulls + self._stiffness * (self._maps[0] @ self._products.dot(beta) - tau)
+        a = terms.split(beta, by_term, self._diagonal)
+        primal = np.concatenate([a[:bounded], -a[:bounded], (of_units - slacks * d_eta) / eta])
         dual = (change - point.dual * primal) / point.primal
-        dual[2 * len(y) :] = d_eta
-        return Variables(primal, dual, tau, b)
+        dual[2 * bounded :] = d_eta
+        return Variables(a, primal, dual, tau, b)
 
     def trusts(self, slopes: Array, bends: Array, length: float) -> bool:
         """Tell whether Σ η h, a step ahead, is near enough to its quadratic model.
@@ -131,7 +147,7 @@ class NewtonEquations:
 
     def _gradient_of(self, weights: Array) -> Array:
         """Return the gradient of Σ weights_l h_l by β."""
-        return (self._to_kernels @ weights) @ self._products
+        return self._products.combine(self._to_kernels @ weights)
 
 
 def _solve_two(matrix: Array, side: Array) -> tuple[float, float]:

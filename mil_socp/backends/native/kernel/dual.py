@@ -2,6 +2,8 @@
 
     minimise τ − Σα    subject to    h_l(α) ≤ τ,    0 ≤ α ≤ caps,    y·α = 0
 
+That is for the hinge; another loss changes Σα and the bounds, as `Multipliers` tells.
+
 A *unit* is a node that can be dropped as a whole: a kernel in MKL, a group in the group lasso,
 and the root where nothing is sparse. With β = αy and t_m = βᵀK_mβ, h_l is half a nested norm of
 the t_m under unit l. Its multiplier η_l is the unit's weight.

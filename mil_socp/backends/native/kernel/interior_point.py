@@ -8,6 +8,9 @@ import numpy as np
 
 from mil_socp.backends.native.kernel.directions import NewtonEquations, Variables, parts
 from mil_socp.backends.native.kernel.dual import KernelDual
+from mil_socp.backends.native.kernel.multipliers import Multipliers
+from mil_socp.backends.native.kernel.products import Products
+from mil_socp.backends.native.kernel.system import factorise
 from mil_socp.support.types import Array
 
 _TO_BOUNDARY = 0.99
@@ -33,74 +36,78 @@ class KernelInteriorPoint:
     Attributes
     ----------
     point : Variables
-    products : ndarray of shape (n_kernels, n_samples)
-        K_mβ.
+    products : Products
     """
 
     def __init__(
         self, problem: KernelDual, alpha: Array | None = None, eta: Array | None = None
     ) -> None:
-        self._problem = problem
-        self._sharpness = 2.0
-        y, caps = problem.risk.y, problem.risk.caps
-        totals = np.where(y > 0, caps[y > 0].sum(), caps[y < 0].sum())
-        centre = 0.5 * caps * totals.min() / totals
-        alpha = None if alpha is None else problem.risk.feasible(alpha)
-        if alpha is None or eta is None or not (alpha.any() and eta.any()):
-            self.point = self._cold_start(centre)
+        self._problem, self.terms = problem, Multipliers(problem.risk)
+        self._sharpness, self._infeasibility = 2.0, np.inf
+        # With no bounds and no choice among units, this is Newton's method with no barrier.
+        self._unconstrained = self.terms.free and problem.n_units == 1
+        a = None if alpha is None else self.terms.of(problem.risk.feasible(alpha))
+        if a is None or eta is None or not (a.any() and eta.any()):
+            self.point = self._free_start() if self.terms.free else self._cold_start()
         else:
             self._sharpness = 1 / _WARM_BLEND
-            self.point = self._warm_start(centre, alpha, eta)
+            eta = (1 - _WARM_BLEND) * eta / eta.sum() + _WARM_BLEND / len(eta)
+            self.point = self._free_start(a, eta) if self.terms.free else self._warm_start(a, eta)
 
     @property
     def alpha(self) -> Array:
-        """The multipliers of the margins."""
-        return parts(self.point.primal, len(self._problem.risk.y))[0]
+        """The samples' multipliers."""
+        return self.terms.beta(self.point.a) * self._problem.risk.signs
 
     @property
     def eta(self) -> Array:
         """The units' weights."""
-        return parts(self.point.dual, len(self._problem.risk.y))[2]
+        return parts(self.point.dual, self.terms.n_bounded)[2]
 
     @property
     def complementarity(self) -> float:
-        """The duality gap that the method believes it has, relative to Σα."""
-        return float(self.point.primal @ self.point.dual / self.alpha.sum())
+        """The duality gap that the method believes it has, relative to the size of J."""
+        a, risk, pairs = self.point.a, self._problem.risk, self.point.primal @ self.point.dual
+        if not risk.loss.regression:
+            return float(pairs / a.sum())
+        pairs = max(pairs, self._infeasibility if self.terms.free else 0)
+        return float(pairs / max(abs(risk.dual_value(self.alpha)), self._top, 1e-300))
 
     def live_units(self) -> Array:
         """Return η, with zero wherever it is below the unit's slack relative to τ."""
-        slacks = parts(self.point.primal, len(self._problem.risk.y))[2]
-        live = self.eta * self._levels(self.alpha).max() >= slacks
+        live = self.eta * self._top >= parts(self.point.primal, self.terms.n_bounded)[2]
         live[self.eta.argmax()] = True
         return np.where(live, self.eta, 0.0)
 
     def live_samples(self) -> Array:
         """Return α, with zero wherever it is small beside the room in the sample's margin."""
-        room = parts(self.point.dual, len(self._problem.risk.y))[0]
-        return np.where(
-            self.alpha >= _SUPPORT_THRESHOLD * room * self.alpha.mean(), self.alpha, 0.0
-        )
+        a, room = self.point.a, self.point.dual[: self.terms.n_bounded] / self.terms.unit
+        live = np.where(a >= _SUPPORT_THRESHOLD * room * a.mean(), a, 0.0)
+        return self.terms.beta(live) * self._problem.risk.signs
 
     def step(self) -> bool:
         """Take one step. False means that none could be taken."""
-        top = self._levels(self.alpha).max()
-        if top < _REFRESH_AFTER_FALL * self._measured_at:
-            self._measure(self.alpha)
+        if self._top < _REFRESH_AFTER_FALL * self._measured_at:
+            self._measure(self.point.a)
         # A high power is nearly a maximum, whose kinks Newton's method cannot see coming. It is
         # approached as the gap closes, as the barrier approaches the bounds.
-        wanted = 3 * top / (self.point.primal @ self.point.dual)
+        unmet = self._infeasibility if self._unconstrained else self.point.primal @ self.point.dual
+        wanted = 3 * self._top / max(unmet, 1e-200)
         self._sharpness = float(np.clip(wanted, self._sharpness, 2 * self._sharpness))
         with np.errstate(all="ignore"):
             try:
                 softened = self._problem.softened(self._sharpness)
-                equations = NewtonEquations(softened, self.point, self.products)
+                equations = NewtonEquations(softened, self.terms, self.point, self.products)
             except np.linalg.LinAlgError:
                 return False
+            self._infeasibility = equations.infeasibility
             return self._advance(equations, self._direction(equations))
 
     def _direction(self, equations: NewtonEquations) -> Variables:
         point = self.point
         pairs = point.primal * point.dual
+        if self._unconstrained:
+            return equations.direction(-0.9 * pairs)
         predictor = equations.direction(-pairs)
         reach = min(point.reach(predictor), 1.0)
         ahead = point.plus(reach, predictor)
@@ -127,58 +134,73 @@ class KernelInteriorPoint:
     def _advance(self, equations: NewtonEquations, direction: Variables) -> bool:
         if not np.isfinite(direction.dual).all():
             return False
-        beta = self._problem.risk.y * parts(direction.primal, len(self._problem.risk.y))[0]
-        changes = self._problem.kernels.products(beta)
-        slopes, bends = self.products @ beta, changes @ beta
+        beta = self.terms.beta(direction.a)
+        changes = Products.of(self._problem.kernels, beta)
+        slopes, bends = self.products.dot(beta), changes.dot(beta)
         length = min(_TO_BOUNDARY * self.point.reach(direction), 1.0)
         while length > _SHORTEST_STEP and not equations.trusts(slopes, bends, length):
             length *= 0.6
         if length <= _SHORTEST_STEP:
             return False
         self.point = self.point.plus(length, direction)
-        changes *= length
-        self.products += changes
+        self.products = self.products.plus(length, changes)
+        self._top = self._levels(self.point.a).max()
         return True
 
-    def _cold_start(self, alpha: Array) -> Variables:
+    def _cold_start(self) -> Variables:
         """Start in the middle of the box, with multipliers that are as large as its residuals."""
-        count = self._problem.n_units
-        self._measure(alpha)
-        levels, b, excess = self._survey(alpha, np.full(count, 1 / count))
-        target = max(np.abs(excess).mean(), 0.1) * alpha.mean()
+        a, count = self.terms.centre(), self._problem.n_units
+        levels, b, excess = self._survey(a, np.full(count, 1 / count))
+        target = max(np.abs(excess).mean(), 0.1 * self.terms.unit) * a.mean()
         tau = levels.max() + target * count
-        slacks = levels.max() - levels + target * count
-        primal = np.concatenate([alpha, self._problem.risk.caps - alpha, slacks])
+        primal = np.concatenate([self.terms.positives(a), tau - levels])
         dual = target / primal + np.concatenate([excess, -excess, np.zeros(count)]).clip(min=0)
         dual[-count:] /= dual[-count:].sum()
-        return Variables(primal, dual, tau, b)
+        return Variables(a, primal, dual, tau, b)
 
-    def _warm_start(self, centre: Array, alpha: Array, eta: Array) -> Variables:
+    def _warm_start(self, a: Array, eta: Array) -> Variables:
         """Start near an earlier solution, with multipliers that fit its margins."""
-        centre = centre * min(alpha.sum() / centre.sum(), 1.0)
-        alpha = (1 - _WARM_BLEND) * alpha + _WARM_BLEND * centre
-        eta = (1 - _WARM_BLEND) * eta / eta.sum() + _WARM_BLEND / len(eta)
-        self._measure(alpha)
-        levels, b, excess = self._survey(alpha, eta)
-        target, tau = _WARM_BLEND * alpha.mean(), float(levels.max())
-        slacks = np.maximum(tau - levels, target / eta)
-        primal = np.concatenate([alpha, self._problem.risk.caps - alpha, slacks])
+        centre = self.terms.centre()
+        a = (1 - _WARM_BLEND) * a + _WARM_BLEND * centre * min(a.sum() / centre.sum(), 1.0)
+        levels, b, excess = self._survey(a, eta)
+        target, tau = _WARM_BLEND * a.mean() * self.terms.unit, float(levels.max())
+        primal = np.concatenate([self.terms.positives(a), np.maximum(tau - levels, target / eta)])
         dual = target / primal + np.concatenate([excess, -excess, 0 * eta]).clip(min=0)
         dual[-len(eta) :] = eta
-        return Variables(primal, dual, tau, b)
+        return Variables(a, primal, dual, tau, b)
 
-    def _survey(self, alpha: Array, eta: Array) -> tuple[Array, float, Array]:
-        """Return h, a value for b, and by how much each margin exceeds one."""
-        problem = self._problem.softened(self._sharpness)
-        values = problem.values(self.products @ (alpha * problem.risk.y))
-        scores = problem.by_kernel(problem.leaf_sigma(values, eta)) @ self.products
-        b = float(np.average(problem.risk.y - scores, weights=alpha * (problem.risk.caps - alpha)))
-        return 0.5 * values[0], b, problem.risk.y * (scores + b) - 1
+    def _free_start(self, a: Array | None = None, eta: Array | None = None) -> Variables:
+        """Start at the ridge regression on the weights of an earlier solution, or on equal ones."""
+        problem, terms = self._problem, self.terms
+        eta = np.full(problem.n_units, 1 / problem.n_units) if eta is None else eta
+        blend = 1.0 if a is None else _WARM_BLEND
+        if a is None or not self._unconstrained:
+            products = Products.of(problem.kernels, terms.levels if a is None else a)
+            squares = np.ones(len(problem.kernels)) if a is None else products.dot(a)
+            sigma = problem.by_kernel(problem.leaf_sigma(problem.values(squares), eta))
+            solve = factorise(problem.kernels, 1 / terms.caps, sigma, [], products, squares)
+            free, constant = solve(np.column_stack([terms.levels, np.ones(len(terms.caps))])).T
+            a = free - constant * free.sum() / constant.sum()
+        levels, b, _ = self._survey(a, eta)
+        tau = float(levels.max())
+        slacks = np.maximum(tau - levels, blend * (tau or terms.unit**2) / (len(eta) * eta))
+        return Variables(a, slacks, eta, tau, b)
 
-    def _measure(self, alpha: Array) -> None:
-        self.products = self._problem.kernels.products(alpha * self._problem.risk.y)
-        self._measured_at = self._levels(alpha).max()
+    def _survey(self, a: Array, eta: Array) -> tuple[Array, float, Array]:
+        """Measure a start. Return h, a value for b, and the room in each term's margin."""
+        self._measure(a)
+        problem, terms = self._problem.softened(self._sharpness), self.terms
+        values = problem.values(self.products.dot(terms.beta(a)))
+        scores = self.products.combine(problem.by_kernel(problem.leaf_sigma(values, eta)))
+        shortfalls = terms.shortfalls(a, terms.caps - a, scores)
+        weights = terms.caps if terms.free else a * (terms.caps - a)
+        b = float(np.average(terms.pulls * shortfalls, weights=weights))
+        return 0.5 * values[0], b, terms.pulls * b - shortfalls
 
-    def _levels(self, alpha: Array) -> Array:
+    def _measure(self, a: Array) -> None:
+        self.products = Products.of(self._problem.kernels, self.terms.beta(a))
+        self._top = self._measured_at = self._levels(a).max()
+
+    def _levels(self, a: Array) -> Array:
         """Return h for each unit."""
-        return 0.5 * self._problem.values(self.products @ (alpha * self._problem.risk.y))[0]
+        return 0.5 * self._problem.values(self.products.dot(self.terms.beta(a)))[0]

@@ -7,7 +7,9 @@ import numpy as np
 
 from mil_socp.backends.native.kernel.dual import KernelDual
 from mil_socp.backends.native.kernel.interior_point import KernelInteriorPoint
+from mil_socp.backends.native.kernel.products import Products
 from mil_socp.backends.protocol import relative_gap
+from mil_socp.models.losses import has_corner
 from mil_socp.support.types import Array
 
 _MOST_ITERATIONS = 200
@@ -26,6 +28,7 @@ class Iterate:
     levels : ndarray of shape (n_units,)
         h.
     margins : ndarray of shape (n_samples,)
+        Above one where a sample has room to spare, and so needs no α.
     finished : bool
         Its zeros are exact, and its gap is within the tolerance all the same.
     """
@@ -51,19 +54,23 @@ def iterates(
 ) -> Iterator[Iterate]:
     """Yield one iterate a step, from the start (α, η), until no step can be taken."""
     method = KernelInteriorPoint(problem, alpha, eta)
-    for _ in range(_MOST_ITERATIONS):
-        moved = method.step()
-        last = not moved or method.complementarity < _EXHAUSTED
-        near = method.complementarity <= max(_SEPARATED, 10 * tol)
+    risk = problem.risk
+    for count in range(_MOST_ITERATIONS):
+        # The squared loss starts at a ridge regression, which for fixed weights is the answer.
+        moved = (method.terms.free and not count) or method.step()
+        complementarity = method.complementarity
+        last = not moved or complementarity < _EXHAUSTED
+        near = problem.n_units == 1 and method.terms.free
+        near = near or complementarity <= max(_SEPARATED, 10 * tol)
         eta = method.live_units() if near else method.eta
         iterate = _from_products(problem, method.alpha, eta, method.products)
-        if near and iterate.gap <= tol:
-            alpha = problem.risk.feasible(method.live_samples())
+        if near and iterate.gap <= tol and has_corner(risk.loss):
+            alpha = risk.feasible(method.live_samples())
             tidy = _from_products(
-                problem, alpha, eta, problem.kernels.products(alpha * problem.risk.y)
+                problem, alpha, eta, Products.of(problem.kernels, alpha * risk.signs)
             )
             # With very large kernels, even the last traces of α move the margins.
-            keep_traces = tidy.gap > tol and (last or method.complementarity < tol / 100)
+            keep_traces = tidy.gap > tol and (last or complementarity < tol / 100)
             iterate = iterate if keep_traces else tidy
         yield replace(iterate, finished=near and iterate.gap <= tol)
         if last:
@@ -75,19 +82,23 @@ def judge(
 ) -> Iterate:
     """Choose b, and bound the optimum from both sides. η must add up to one."""
     levels, b = 0.5 * problem.values(squares)[0], problem.risk.best_bias(scores)
+    risk = problem.risk
+    excess = risk.terms.excess(scores + b).reshape(-1, len(scores)).max(axis=0)
     return Iterate(
         alpha=alpha,
         eta=eta,
         leaf_sigma=leaf_sigma,
         b=b,
         levels=levels,
-        margins=problem.risk.y * (scores + b),
+        margins=1 - excess / risk.unit if has_corner(risk.loss) else np.zeros(len(scores)),
         value=float(eta @ np.sqrt(levels)) ** 2 + problem.risk.value(scores + b),
         bound=problem.risk.dual_value(alpha) - float(levels.max()),
     )
 
 
-def _from_products(problem: KernelDual, alpha: Array, eta: Array, products: Array) -> Iterate:
-    eta, squares = eta / eta.sum(), products @ (alpha * problem.risk.y)
+def _from_products(problem: KernelDual, alpha: Array, eta: Array, products: Products) -> Iterate:
+    eta, squares = eta / eta.sum(), products.dot(alpha * problem.risk.signs)
     leaf_sigma = problem.leaf_sigma(problem.values(squares), eta)
-    return judge(problem, alpha, eta, leaf_sigma, squares, problem.by_kernel(leaf_sigma) @ products)
+    return judge(
+        problem, alpha, eta, leaf_sigma, squares, products.combine(problem.by_kernel(leaf_sigma))
+    )

@@ -13,6 +13,9 @@ from mil_socp.models.kernel_machine import KernelMachine
 
 def solve_kernels(program: KernelProblem, goal: Goal, hints: Hints) -> tuple[KernelMachine, str]:
     """Return the best solution and the ending. A working set counts as one of the iterations."""
+    zeros, risk = np.zeros(len(program.model.y)), program.model.risk
+    if risk.loss.regression and not risk.value(zeros + (b := risk.best_bias(zeros))):
+        return program.solution(program.model.hierarchy.sigma(), zeros, b), "solved"
     problem, near = KernelDual.of(program), hints.near
     warm = isinstance(near, KernelMachine) and near.alpha.any()
     start = problem.restrict(near.alpha, program.leaf_shares(near)) if warm else ()

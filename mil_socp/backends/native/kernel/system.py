@@ -4,9 +4,13 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.linalg import blas, cho_solve
+from scipy import sparse
+from scipy.linalg import cho_solve
 
 from mil_socp.backends.native.cholesky import cholesky
+from mil_socp.backends.native.kernel.products import Products
+from mil_socp.data.segments import column_squares, scale_rows, stack_rows
+from mil_socp.kernels.grams import add_outer_products
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.support.types import Array, Matrix
 
@@ -24,7 +28,7 @@ def factorise(
     diagonal: Array,
     sigma: Array,
     terms: list[tuple[Matrix, Array]],
-    products: Array,
+    products: Products,
     squares: Array,
 ) -> Solver:
     """Return a function that solves with the matrix, for right-hand sides in columns.
@@ -37,8 +41,9 @@ def factorise(
     terms : list of (csr_array, ndarray)
         Each row of the matrix combines the rows of `products` into one g, and the vector holds
         the c. One below zero counts as zero, which errs on the side of shorter steps.
-    products, squares : ndarray
-        K_mβ and βᵀK_mβ.
+    products : Products
+    squares : ndarray
+        βᵀK_mβ.
     """
     sigma, blocks = sigma.copy(), []
     for mixing, weights in terms:
@@ -51,34 +56,46 @@ def factorise(
             folded = weights * mixing.data[first] ** 2 * squares[owners]
             sigma += np.bincount(owners[single], folded[single], len(sigma))
             kept = np.flatnonzero(~single & (weights > 0))
-            blocks.append((mixing[kept] @ products) * np.sqrt(weights[kept])[:, None])
-    rows = np.concatenate([products[:0], *blocks])
-    if not kernels.grams and len(kernels.features) + len(rows) < _NARROW * len(diagonal):
-        return _through_rows(diagonal, np.concatenate([kernels.weighted_features(sigma), rows]))
+            if kept.size:
+                blocks.append(scale_rows(products.mix(mixing[kept]), np.sqrt(weights[kept])))
+    width = sum(block.shape[0] for block in [kernels.features, *blocks])
+    if not kernels.grams and width < _NARROW * len(diagonal):
+        stacked = stack_rows([kernels.weighted_features(sigma), *blocks])
+        return (
+            _through_rows(diagonal, stacked)
+            if stacked.shape[0]
+            else lambda sides: sides / diagonal[:, None]
+        )
 
     def assemble() -> Array:
         upper = kernels.combine_upper(sigma)
-        upper = blas.dsyrk(1.0, rows.T, 1.0, upper, overwrite_c=True) if len(rows) else upper
+        for block in blocks:
+            upper = add_outer_products(upper, block)
         upper[np.diag_indices_from(upper)] += diagonal
         return upper
 
     return _cholesky(assemble)
 
 
-def _through_rows(diagonal: Array, rows: Array) -> Solver:
+def _through_rows(diagonal: Array, rows: Matrix) -> Solver:
     """Solve with D + RᵀR by Woodbury's identity, with no matrix of order n.
 
     The identity loses every digit for the few samples on the margin, where D vanishes. They
     are kept out of it, and solved for by their Schur complement.
     """
     roots = diagonal[:, None] ** -0.5
-    rows *= roots.T
-    leverage = np.einsum("ij,ij->j", rows, rows)
-    count = min(int((leverage > _HIGH_LEVERAGE).sum()), 2 * len(rows) + _SPARE_HELD)
+    order = rows.shape[0]
+    leverage = column_squares(rows) / diagonal
+    count = min(int((leverage > _HIGH_LEVERAGE).sum()), 2 * order + _SPARE_HELD)
     held = np.argsort(leverage)[len(leverage) - count :]
-    held_rows = rows[:, held]
-    rows[:, held] = 0
-    inner = _cholesky(lambda: blas.dsyrk(1.0, rows.T, 1.0, np.eye(len(rows)), trans=1))
+    held_rows = rows[:, held] * roots[held].T
+    held_rows = held_rows.toarray() if sparse.issparse(rows) else held_rows
+    weights = roots.T.copy()
+    weights[:, held] = 0
+    rows = (
+        (rows * weights).tocsr() if sparse.issparse(rows) else np.multiply(rows, weights, out=rows)
+    )
+    inner = _cholesky(lambda: add_outer_products(np.eye(order, order="F"), rows.T))
     spread = inner(held_rows) if count else held_rows
     schur = _cholesky(lambda: np.eye(count) + held_rows.T @ spread) if count else np.copy
 

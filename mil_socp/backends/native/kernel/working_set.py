@@ -82,8 +82,8 @@ def _pilot_samples(problem: KernelDual) -> Mask:
     while size > _FEWEST_PILOT_SAMPLES and not problem.kernels.fits(size):
         size = int(0.8 * size)
     chosen = np.zeros(len(problem.risk.y), dtype=bool)
-    for sign in (-1, 1):
-        members = np.flatnonzero(problem.risk.y == sign)
+    for sign in np.unique(problem.risk.signs):
+        members = np.flatnonzero(problem.risk.signs == sign)
         share = int(np.ceil(size * len(members) / len(chosen)))
         chosen[members[np.linspace(0, len(members) - 1, share).astype(int)]] = True
     return chosen
@@ -95,7 +95,7 @@ def _promising(guess: Iterate) -> tuple[Mask, Mask]:
     outside = np.flatnonzero(~units)
     newcomers = max(_FEWEST_NEW_UNITS, int(units.sum()))
     units[outside[np.argsort(-guess.levels[outside])[:newcomers]]] = True
-    return units, (guess.margins < _NEAR_MARGIN) | (guess.alpha > 0)
+    return units, (guess.margins < _NEAR_MARGIN) | (guess.alpha != 0)
 
 
 def _saves_time(problem: KernelDual, units: Mask, samples: Mask) -> bool:
@@ -145,7 +145,7 @@ def _solve_part(
 
 def _judge_whole(problem: KernelDual, alpha: Array, eta: Array) -> Iterate:
     alpha, eta = problem.risk.feasible(alpha), eta / eta.sum()
-    beta = alpha * problem.risk.y
+    beta = alpha * problem.risk.signs
     squares = problem.kernels.squares(beta)
     leaf_sigma = problem.leaf_sigma(problem.values(squares), eta)
     _, scores = problem.kernels.measure(beta, problem.by_kernel(leaf_sigma), idle=False)
