@@ -7,10 +7,13 @@ from typing import Any, Self
 __all__ = [
     "BandwidthWarning",
     "FileFormatError",
+    "FitWarning",
     "InputError",
+    "LabelWarning",
     "MemoryLimitError",
     "MilSocpError",
     "MissingDependencyError",
+    "ReadingWarning",
     "ScalingWarning",
     "SolverError",
 ]
@@ -135,5 +138,20 @@ class BandwidthWarning(UserWarning):
     """A kernel's bandwidth makes its Gram matrix nearly the identity, or nearly constant."""
 
 
+class ReadingWarning(UserWarning):
+    """A file was read, but may not mean what it was taken to: a column, or a file passed over."""
+
+
 class ScalingWarning(UserWarning):
     """A subproblem's coefficients span a range that general solvers handle badly."""
+
+
+class FitWarning(UserWarning):
+    """A fit finished, but its model is probably not the one that was wanted.
+
+    It ended at w = 0, gives one class to all its data, or chose a setting on the edge of a grid.
+    """
+
+
+class LabelWarning(UserWarning):
+    """The labels may not mean what was intended, or the positive class had to be guessed."""

@@ -1,7 +1,7 @@
 """Labelled bags with their names, and how to make them from a long table."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,10 @@ from mil_socp.data.bags import Bags, column_names
 from mil_socp.data.segments import offsets_of
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import first_missing
-from mil_socp.support.types import Indices, Matrix
+from mil_socp.support.types import Array, Indices, Matrix
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +32,10 @@ class BagData:
     feature_names : list of str or None
     credit : str
         Whom to credit, for a public data set.
+    metadata : DataFrame or None
+        What else is known of each bag, such as its patient: row i is bag i.
+    coordinates : list of ndarray, each of shape (n_i, n_axes), or None
+        Where each instance lies. Neither of these two is ever a feature.
     """
 
     bags: list[Matrix]
@@ -36,6 +43,8 @@ class BagData:
     bag_ids: NDArray[Any]
     feature_names: list[str] | None = None
     credit: str = ""
+    metadata: "pd.DataFrame | None" = field(default=None, kw_only=True)
+    coordinates: list[Array] | None = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         start = f"{type(self).__name__}({len(self.bags)} bags"

@@ -1,5 +1,6 @@
 """How classifiers and transformers read X as bags, and hold new bags to the fitted columns."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mil_socp.data.bags import Bags, as_bags, is_flat
+from mil_socp.data.bags import Bags, as_bags, bag_batches, batches_of, is_flat
 from mil_socp.data.series import as_series, as_series_bags, looks_like_series
 from mil_socp.exceptions import InputError
 from mil_socp.support.savable import Savable
@@ -38,8 +39,8 @@ class BagEstimator(Savable, BaseEstimator):
             self.feature_names_in_ = np.array(bags.feature_names, dtype=object)
         return bags
 
-    def _test_bags(self, X: Any) -> Bags:
-        """Check X against the fit, and put named columns in the fit's order."""
+    def _test_batches(self, X: Any) -> Iterator[Bags]:
+        """Check X against the fit a few bags at a time, with named columns in the fit's order."""
         check_is_fitted(self)
         if self._takes_series():
             bags = self._series_bags(X)
@@ -48,11 +49,13 @@ class BagEstimator(Savable, BaseEstimator):
                     f"These series have {channels} channels, but the fitted ones had "
                     f"{self.n_features_in_}. For a single bag pass [X]."
                 )
-            return bags
+            return iter([bags])
         if self.fitted_on_table_ and is_flat(X):
-            return self._bags_of_one(X, reset=False)
-        bags = as_bags(X)
-        names = tuple(getattr(self, "feature_names_in_", ()))
+            return batches_of(self._bags_of_one(X, reset=False))
+        return map(self._with_fitted_columns, bag_batches(X))
+
+    def _with_fitted_columns(self, bags: Bags) -> Bags:
+        names = bags.feature_names and tuple(getattr(self, "feature_names_in_", ()))
         if names and bags.feature_names and bags.feature_names != names:
             if odd := sorted(set(names) ^ set(bags.feature_names)):
                 raise InputError(f"These bags and the fitted ones differ in the columns {odd}.")
@@ -91,4 +94,4 @@ def _bags_of_rows(X: Any) -> Bags:
     except InputError as error:
         if "gak" in str(error) or not looks_like_series(X):
             raise
-        raise InputError(f"{error} Bags of time series need kernel='gak'.") from None
+        raise InputError(f"{error.template} Bags of time series need `kernel='gak'`.") from None

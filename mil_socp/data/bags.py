@@ -1,8 +1,9 @@
 """Turn every accepted form of bags into one checked stack of instances."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ from mil_socp.data.segments import offsets_of, ranges, stack_rows
 from mil_socp.exceptions import InputError
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Indices, Matrix
+
+# Smaller bags are stacked into batches of this many numbers; larger ones are read where they lie.
+_LEAST_BATCH = 2**14
+_MOST_BATCH = 2**20
+_Names = tuple[str, ...] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +41,7 @@ class Bags:
     @property
     def sizes(self) -> Indices:
         """The number of instances in each bag."""
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def n_features(self) -> int:
@@ -86,10 +92,54 @@ def as_bags(X: Any, *, first_index: int = 0) -> Bags:
     first_index : int
         The number that error messages give to the first bag.
     """
+    if isinstance(stacked := getattr(X, "bags", X), Bags):
+        return stacked
+    matrices, names = _matrices_of(X, first_index)
+    require_memory(
+        8 * sum(matrix.size for matrix in matrices),
+        "Stacking the bags",
+        "Build the ellipsoids with Ellipsoids.from_stream, which keeps only their factors.",
+    )
+    return _stacked(stack_rows(matrices), matrices, names, first_index)
+
+
+def bag_batches(X: Any) -> Iterator[Bags]:
+    """Check bags as `as_bags` does, and yield a few at a time, with no copy of the whole."""
+    if isinstance(stacked := getattr(X, "bags", X), Bags):
+        yield from batches_of(stacked)
+        return
+    matrices, names = _matrices_of(X, 0)
+    first = size = 0
+    for end, matrix in enumerate(matrices, 1):
+        size += matrix.size
+        if size >= _LEAST_BATCH or end == len(matrices):
+            some = matrices[first:end]
+            alone = len(some) == 1 and isinstance(matrix, np.ndarray)
+            yield _stacked(matrix if alone else stack_rows(some), some, names, first)
+            first, size = end, 0
+
+
+def batches_of(bags: Bags) -> Iterator[Bags]:
+    """Cut stacked bags into runs of whole bags, in double precision."""
+    height = max(_MOST_BATCH * bags.instances.shape[0] // max(bags.instances.size, 1), 1)
+    firsts = np.unique(bags.offsets[:-1] // height, return_index=True)[1]
+    for first, end in pairwise([*firsts, len(bags)]):
+        offsets = bags.offsets[first : end + 1]
+        rows = bags.instances[offsets[0] : offsets[-1]].astype(float, copy=False)
+        yield Bags(rows, offsets - offsets[0], bags.feature_names)
+
+
+def _stacked(rows: Matrix, parts: list[Matrix], names: _Names, first_index: int) -> Bags:
+    offsets = np.array([0, *accumulate(part.shape[0] for part in parts)], dtype=np.intp)
+    bags = Bags(rows.astype(float, copy=False), offsets, names)
+    _check_finite(bags, first_index)
+    return bags
+
+
+def _matrices_of(X: Any, first_index: int) -> tuple[list[Matrix], _Names]:
+    """Return each bag as a matrix of the one width, uncopied, and the columns' names."""
     own_names = getattr(X, "feature_names", None) if hasattr(X, "bags") else None
     X = getattr(X, "bags", X)
-    if isinstance(X, Bags):
-        return X
     if isinstance(X, Mapping):
         raise InputError("Bags must be a list, not a dict. Pass list(bags.values()).")
     if isinstance(X, Iterator):
@@ -112,15 +162,7 @@ def as_bags(X: Any, *, first_index: int = 0) -> Bags:
             raise InputError(
                 f"Bag {index} has {matrix.shape[1]} features, but bag {first_index} has {width}."
             )
-    require_memory(
-        8 * sum(matrix.size for matrix in matrices),
-        "Stacking the bags",
-        "Build the ellipsoids with Ellipsoids.from_stream, which keeps only their factors.",
-    )
-    sizes = [matrix.shape[0] for matrix in matrices]
-    bags = Bags(stack_rows(matrices).astype(float, copy=False), offsets_of(sizes), names)
-    _check_finite(bags, first_index)
-    return bags
+    return matrices, names
 
 
 def column_names(table: Any) -> tuple[str, ...] | None:
@@ -136,6 +178,8 @@ def _is_nested(item: Any) -> bool:
 
 
 def _as_matrix(bag: Any, index: int, names: tuple[str, ...] | None) -> Matrix:
+    if type(bag) is np.ndarray and bag.ndim == 2 and bag.size and bag.dtype.kind == "f":
+        return bag
     own_names = column_names(bag)
     if names and own_names and own_names != names:
         if odd := sorted(set(names) ^ set(own_names)):
@@ -144,10 +188,16 @@ def _as_matrix(bag: Any, index: int, names: tuple[str, ...] | None) -> Matrix:
     matrix = bag if sparse.issparse(bag) else _as_numbers(without_padding(bag, index), index)
     if matrix.ndim > 0 and matrix.shape[0] == 0:
         raise InputError(f"Bag {index} is empty: it has no instances.")
+    if matrix.ndim == 3 and matrix.shape[0] == 1:
+        raise InputError(
+            f"Bag {index} has shape {matrix.shape}, but a bag is (instances, features). If the "
+            "first axis is a data loader's batch of one, drop it: [bag[0] for bag in X]. Only if "
+            "each bag is a single time series, use `kernel='gak'`."
+        )
     if matrix.ndim != 2:
         raise InputError(
             f"Bag {index} has shape {matrix.shape}, but a bag is (instances, features). "
-            "Write a bag of one instance as [x]; bags of time series need kernel='gak'."
+            "Write a bag of one instance as [x]; bags of time series need `kernel='gak'`."
         )
     if matrix.shape[1] == 0:
         raise InputError(f"Bag {index} has no features.")
@@ -180,7 +230,11 @@ def without_padding(bag: Any, index: int) -> Any:
 
 def _check_finite(bags: Bags, first_index: int) -> None:
     instances = bags.instances
-    finite = np.isfinite(instances.data if sparse.issparse(instances) else instances)
+    numbers = instances if isinstance(instances, np.ndarray) else instances.data
+    # One pass with no temporary. Only huge numbers can make it overflow, and they pass below.
+    if math.isfinite(np.vdot(numbers, numbers)):
+        return
+    finite = np.isfinite(numbers)
     if finite.all():
         return
     if sparse.issparse(instances):

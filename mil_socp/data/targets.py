@@ -1,6 +1,7 @@
-"""From any labels and weights to binary problems, and from their scores back to labels."""
+"""From any labels, or numbers, and weights to problems, and from their scores back to labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,27 +11,73 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
+from mil_socp.data.labels import warn_about_labels
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_weights, first_missing
-from mil_socp.support.types import Array
+from mil_socp.support.types import Array, Indices
 
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """Labels as binary problems: one for two classes, and otherwise one against the rest.
+    """y as problems: one for two classes, one a class past two, or one a numeric target.
 
     Attributes
     ----------
-    classes : ndarray of shape (n_classes,)
-    signs : ndarray of shape (n_problems, n)
-        ±1. With two classes, +1 is ``classes[1]``.
+    classes : ndarray of shape (n_classes,) or None
+        None for numeric targets.
+    values : ndarray of shape (n_problems, n)
+        ±1, or the numbers.
     weights : ndarray of shape (n,)
-        The sample weights times the class weights.
+        The `sample_weights` times the class weights.
+    unit : {"bag", "sample"}
+    sign : float
+        With two classes, the value of ``classes[1]``.
+    whole : Targets or None
+        Where rows of no weight were dropped, the targets with them.
     """
 
-    classes: NDArray[Any]
-    signs: Array
+    classes: NDArray[Any] | None
+    values: Array
     weights: Array
+    sample_weights: Array
+    unit: str
+    sign: float = 1.0
+    whole: "Targets | None" = None
+
+    @property
+    def signs(self) -> Array:
+        """The values, where they are labels."""
+        return self.values
+
+    @cached_property
+    def codes(self) -> Indices:
+        """Each row's position in `classes`."""
+        return self.decode(self.values.T)
+
+    def decode(self, scores: Array) -> Indices:
+        """Return the position in `classes` that each row of (n, n_problems) scores means."""
+        return predict_classes(np.arange(len(scores.T) + 1), squeeze_scores(self.sign * scores))
+
+    def labels(self, scores: Array) -> NDArray[Any]:
+        """Return the class that each row of scores means."""
+        return np.asarray(self.classes)[self.decode(scores)]
+
+    def flipped(self) -> "Targets":
+        """Return two classes with the other one positive."""
+        return replace(self, values=-self.values, sign=-self.sign)
+
+    def only(self, rows: Indices) -> "Targets":
+        """Give every other row a weight of zero, which is how a fold leaves it out."""
+        times = np.bincount(rows, minlength=len(self.weights))
+        return replace(
+            self, weights=self.weights * times, sample_weights=self.sample_weights * times
+        )
+
+    def weighed(self) -> "Targets":
+        """Drop the rows of no weight."""
+        rows = np.flatnonzero(self.weights)
+        kept = self.values[:, rows], self.weights[rows], self.sample_weights[rows]
+        return Targets(self.classes, *kept, self.unit, self.sign, self)
 
 
 def encode_targets(
@@ -41,9 +88,8 @@ def encode_targets(
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"y has one class only: every {unit} is labelled {classes.tolist()[0]!r}.")
-    weights = check_weights(sample_weight, count, unit, name="sample_weight")
-    if not weights.any():
-        raise InputError("Every sample_weight is zero: at least one weight must be above zero.")
+    warn_about_labels(classes, count, unit)
+    weights = given = _sample_weights(sample_weight, count, unit)
     if class_weight is not None:
         balanced = isinstance(class_weight, str) and class_weight == "balanced"
         totals = np.bincount(codes, weights)
@@ -51,14 +97,56 @@ def encode_targets(
             by_class = totals.mean() / np.where(totals > 0, totals, np.inf)
         else:
             by_class = compute_class_weight(class_weight, classes=classes, y=labels)
-        weights *= check_weights(by_class, len(classes), "class", name="class_weight")[codes]
+        weights = given * check_weights(by_class, len(classes), "class", name="class_weight")[codes]
     if (empty := np.flatnonzero(np.bincount(codes, weights) == 0)).size:
         raise InputError(
             f"Every {unit} of class {classes.tolist()[empty[0]]!r} has a weight of zero. "
             "Leave that class out, or give it weight."
         )
     positives = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
-    return Targets(classes, np.where(codes == positives[:, None], 1.0, -1.0), weights)
+    return Targets(classes, np.where(codes == positives[:, None], 1.0, -1.0), weights, given, unit)
+
+
+def numeric_targets(y: Any, count: int, unit: str, *, sample_weight: Any = None) -> Targets:
+    """Check a numeric y of shape (count,) or (count, n_targets), and make a problem a target."""
+    if y is None:
+        raise InputError("This regressor requires y to be passed, but the target y is None.")
+    try:
+        given = np.atleast_1d(y.toarray() if sparse.issparse(y) else np.asarray(y))
+        missing = first_missing(given.ravel())
+        if given.dtype.kind in "cMm":
+            raise TypeError(f"it holds {given.dtype}")
+        values = np.zeros(0) if missing is not None else given.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"y must hold one number for each {unit}, but {error}. For classes, use a classifier."
+        ) from None
+    if given.ndim > 2 or len(given) != count or not given.size:
+        raise InputError(f"There are {count} {unit}s, but y has shape {given.shape}.")
+    width = given.size // count
+    if missing is not None:
+        raise InputError(f"The target of {unit} {missing // width} is missing (NaN or None).")
+    if np.isinf(values).any():
+        raise InputError(f"The target of {unit} {np.isinf(values).argmax() // width} is infinite.")
+    values, weights = (
+        values.reshape(count, -1).T.copy(),
+        _sample_weights(sample_weight, count, unit),
+    )
+    counted = values[:, weights > 0]
+    for column in np.flatnonzero(np.ptp(counted, axis=1) == 0)[:1]:
+        raise InputError(
+            f"{f'Column {column} of y' if width > 1 else 'y'} is constant: it is "
+            f"{counted[column, 0]:g} for all n_samples={counted.shape[1]}, so there is nothing "
+            "to learn."
+        )
+    return Targets(None, values, weights, weights, unit)
+
+
+def _sample_weights(sample_weight: Any, count: int, unit: str) -> Array:
+    weights = check_weights(sample_weight, count, unit, name="sample_weight")
+    if not weights.any():
+        raise InputError("Every sample_weight is zero: at least one weight must be above zero.")
+    return weights
 
 
 def squeeze_scores(scores: Array) -> Array:
@@ -99,6 +187,7 @@ def _one_label_each(y: Any, count: int, unit: str) -> NDArray[Any]:
         raise InputError(f"The label of {unit} {np.isinf(labels).argmax()} is infinite.")
     if (kind := type_of_target(labels)) not in ("binary", "multiclass"):
         raise InputError(
-            f"Unknown label type: {kind}. y must hold classes: text, or an integer type."
+            f"Unknown label type: {kind}. y must hold classes: text, or an integer type. To "
+            "predict a quantity, use a regressor."
         )
     return labels

@@ -1,33 +1,47 @@
-"""What every estimator that scores bags shares."""
+"""What every estimator that scores bags shares: instance scores, pooled a batch at a time."""
 
 from abc import abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mil_socp.data.bag_estimator import BagEstimator
 from mil_socp.data.bags import Bags
-from mil_socp.data.targets import squeeze_scores
-from mil_socp.estimators.base import Estimator
+from mil_socp.data.labels import positive_class
+from mil_socp.data.segments import offsets_of
+from mil_socp.data.targets import Targets, squeeze_scores
+from mil_socp.estimators.base import Classifier, Estimator
 from mil_socp.exceptions import InputError
-from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.support.checks import check_number
-from mil_socp.support.types import Array
+from mil_socp.models.scores import Pooling
+from mil_socp.support.checks import check_number, check_weights
+from mil_socp.support.types import Array, Matrix
+
+
+class _Pooled(NamedTuple):
+    """Arrays of shape (n_problems, n_instances or n_bags), and the bags that they belong to."""
+
+    scores: Array
+    values: Array
+    shares: Array
+    bags: Bags
 
 
 class BagPredictor(BagEstimator, Estimator):
-    """Scores bags, and their instances."""
+    """Scores a bag by pooling its instances' scores, or by the mean of several such models."""
 
     @abstractmethod
-    def _score_bags(self, bags: Bags) -> Array:
-        """Return scores of shape (n_bags, n_problems)."""
+    def _score_rows(self, rows: Matrix) -> Array:
+        """Score stacked instances, with a column for each problem of each model in turn."""
 
     @abstractmethod
-    def _score_instances(self, bags: Bags) -> Array:
-        """Return scores of shape (n_instances, n_problems)."""
+    def _poolings(self, kappa: float | Array) -> list[Pooling]:
+        """Return each model's pooling, given κ as a number or as one for each bag."""
 
     def instance_scores(self, X: Any) -> list[Array]:
         """Score each instance, to see which ones make a bag positive.
+
+        With two classes the scores are high for `pos_label_`. They are never calibrated.
 
         Parameters
         ----------
@@ -35,32 +49,81 @@ class BagPredictor(BagEstimator, Estimator):
 
         Returns
         -------
-        list of ndarray, each of shape (n_i,), or (n_i, n_classes) for more than two classes
+        list of ndarray, each of shape (n_i,), or (n_i, n_problems) for several problems
         """
-        bags = self._test_bags(X)
-        return bags.split(squeeze_scores(self._score_instances(bags)))
+        pooled = self._pooled(X)
+        return pooled.bags.split(squeeze_scores(pooled.scores.T))
+
+    def instance_shares(self, X: Any) -> list[Array]:
+        """Give each instance's share of its bag's score: the slope of the one by the other.
+
+        A bag's shares add up to one. Under the ellipsoid some may be negative.
+
+        Parameters
+        ----------
+        X : list of (n_i, d) arrays, sparse matrices or DataFrames, or a 3-D array
+
+        Returns
+        -------
+        list of ndarray, each of shape (n_i,), or (n_i, n_problems) for several problems
+        """
+        pooled = self._pooled(X)
+        return pooled.bags.split(squeeze_scores(pooled.shares.T))
 
     def _scores(self, X: Any) -> Array:
-        return self._score_bags(self._test_bags(X))
+        return self._pooled(X).values.T
+
+    def _pooled(self, X: Any) -> _Pooled:
+        kappa = getattr(self, "kappa", 1.0)
+        parts, sizes, kappas = [], [], []
+        for batch in self._test_batches(X):
+            parts.append(self._score_rows(batch.instances))
+            sizes.append(batch.sizes)
+            if callable(kappa):
+                kappas += [kappa(self._seen_by_kappa(bag)) for bag in batch]
+        bags = Bags(np.concatenate(parts), offsets_of(np.concatenate(sizes)))
+        if callable(kappa):
+            kappa = check_weights(kappas, len(bags), "bag", name="kappa")
+        poolings = self._poolings(kappa)
+        scores = bags.instances.T.reshape(len(poolings), -1, len(bags.instances))
+        models = zip(poolings, scores, strict=True)
+        values, shares = zip(
+            *(pool(z, bags.offsets) for pool, zs in models for z in zs), strict=True
+        )
+        means = (np.reshape(each, (*scores.shape[:2], -1)).mean(0) for each in (values, shares))
+        return _Pooled(scores.mean(axis=0), next(means), next(means), bags)
+
+    def _seen_by_kappa(self, bag: Matrix) -> Matrix:
+        return bag
+
+    def _weighed_bags(self, X: Any, y: Any, sample_weight: Any) -> tuple[Bags, Targets]:
+        """Check the training data, and drop the bags of no weight, so that they touch nothing."""
+        bags = self._training_bags(X)
+        targets = self._targets(y, len(bags), "bag", sample_weight)
+        if targets.weights.all():
+            return bags, targets
+        return bags.take(np.flatnonzero(targets.weights)), targets.weighed()
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class BagClassifier(Classifier, BagPredictor):
+    """A classifier of bags, for which it matters which class is the positive one."""
+
+    pos_label: Any = None
+
+    def _targets(self, y: Any, count: int, unit: str, sample_weight: Any) -> Targets:
+        targets = super()._targets(y, count, unit, sample_weight)
+        if (positive := positive_class(self.classes_, self.pos_label)) is None:
+            return targets
+        self.pos_label_ = positive
+        return targets if positive == self.classes_[1] else targets.flipped()
 
 
 def check_estimator_kappa(kappa: Any) -> Any:
     """Return `kappa` if it applies to new bags: a number, or a function of the bag."""
     if not callable(kappa) and np.ndim(kappa) > 0:
         raise InputError(
-            "An estimator's kappa is a number or a function of the bag, so that it applies to new "
-            "bags. Ellipsoids.from_bags takes one a bag."
+            "An estimator's `kappa` is a number or a function of the bag, so that it applies to "
+            "new bags. Ellipsoids.from_bags takes one a bag."
         )
     return kappa if callable(kappa) else check_number("kappa", kappa, allow_zero=True)
-
-
-def ellipsoids_of(rows: Array, bags: Bags, kappa: Any) -> Ellipsoids:
-    """Make the ellipsoids of `rows`, one for each instance, with κ taken from `bags` themselves."""
-    kappas = [kappa(bag) for bag in bags] if callable(check_estimator_kappa(kappa)) else kappa
-    return Ellipsoids.from_bags(Bags(rows, bags.offsets), kappa=kappas)
-
-
-def pool_scores(scores: Array, bags: Bags, kappa: Any) -> Array:
-    """Return each bag's mean plus κ deviations, for each column of its instances' scores."""
-    shapes = ellipsoids_of(scores, bags, kappa)
-    return np.column_stack([shapes.scores(axis, 0.0) for axis in np.eye(shapes.n_features)])

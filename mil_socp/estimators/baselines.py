@@ -1,24 +1,25 @@
 """eMIL's usual rivals as scikit-learn classifiers. Each scores a bag by its highest instance."""
 
 from dataclasses import dataclass
-from typing import ClassVar
-
-import numpy as np
+from typing import Any, ClassVar
 
 from mil_socp.builders.instance_svms import copied_label_svm
 from mil_socp.data.bags import Bags
-from mil_socp.estimators.base import Classifier
+from mil_socp.estimators.bag_predictor import BagClassifier
 from mil_socp.estimators.hyperplane import HyperplaneEstimator, MappedTraining
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.one_solve import OneSolve
 from mil_socp.loops.registry import make_loop
 from mil_socp.models.instance_svms import MISVM, InstanceModel, InstanceSVM, miSVM
+from mil_socp.models.pooled_bags import PooledBags
+from mil_socp.models.poolings import TopK
+from mil_socp.models.scores import Pooling, Score
 from mil_socp.support.types import Array
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class _Baseline(Classifier, HyperplaneEstimator[InstanceModel]):
-    _model: ClassVar[type[InstanceModel]]
+class _Baseline(BagClassifier, HyperplaneEstimator[InstanceModel]):
+    _kind: ClassVar[type[InstanceModel]]
 
     tol: float = 1e-4
     max_iter: int = 200
@@ -27,12 +28,19 @@ class _Baseline(Classifier, HyperplaneEstimator[InstanceModel]):
     def _loop(self) -> Loop:
         return make_loop("cccp", "bags", **self._loop_settings())
 
-    def _models(self, training: MappedTraining) -> list[InstanceModel]:
-        signs, weights = training.targets.signs, training.targets.weights
-        return [self._model(training.bags, y, lam=self.lam, weights=weights) for y in signs]
+    def _bag_score(self, bags: Bags) -> Score:
+        return PooledBags(bags, TopK(1))
 
-    def _pool(self, scores: Array, bags: Bags) -> Array:
-        return np.maximum.reduceat(scores, bags.offsets[:-1])
+    def _model(self, score: Score, y: Array, **settings: Any) -> InstanceModel:
+        return self._kind(Bags(score.factors.rows, score.factors.offsets), y, **settings)
+
+    def _grid(self, name: str, training: MappedTraining) -> list[float]:
+        """Allow for a hinge on each instance, where eMIL has one a bag."""
+        size = float(training.score.factors.heights.mean())
+        return [float(f"{lam * size**0.5:.3g}") for lam in super()._grid(name, training)]
+
+    def _poolings(self, kappa: float | Array) -> list[Pooling]:
+        return [TopK(1)]
 
 
 class MISVMClassifier(_Baseline):
@@ -43,7 +51,7 @@ class MISVMClassifier(_Baseline):
 
     Parameters
     ----------
-    lam : float
+    lam : float or "auto"
         λ, which is 1/C.
     kernel, gamma, degree, coef0, max_basis, solver, tol, max_iter, time_limit, verbose
         As for `EMILClassifier`.
@@ -51,14 +59,16 @@ class MISVMClassifier(_Baseline):
         Weighs bags. An instance has the weight of its bag.
     warm_start : bool
         Start from the last fit.
+    constraints, penalty, pos_label, probability, cv, scoring, n_jobs
+        As for `EMILClassifier`.
 
     Attributes
     ----------
-    classes_, coef_, intercept_, objective_, result_, n_iter_, kernel_map_, gamma_
+    classes_, pos_label_, lam_, coef_, intercept_, objective_, result_, n_iter_, kernel_map_, gamma_
         As for `EMILClassifier`.
     """
 
-    _model = MISVM
+    _kind = MISVM
 
 
 class miSVMClassifier(_Baseline):
@@ -69,7 +79,7 @@ class miSVMClassifier(_Baseline):
     attributes are those of `MISVMClassifier`.
     """
 
-    _model = miSVM
+    _kind = miSVM
 
 
 class InstanceSVMClassifier(_Baseline):
@@ -79,7 +89,7 @@ class InstanceSVMClassifier(_Baseline):
     and `max_iter`, which govern the rounds, have no effect: a backend object carries the solver's.
     """
 
-    _model = InstanceSVM
+    _kind = InstanceSVM
 
     def _loop(self) -> Loop:
         settings = {"solver": self.solver, "time_limit": self.time_limit}

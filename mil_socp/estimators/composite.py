@@ -1,6 +1,6 @@
 """Composite eMIL as a scikit-learn classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,13 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import scale_columns
-from mil_socp.estimators.bag_predictor import (
-    BagPredictor,
-    check_estimator_kappa,
-    ellipsoids_of,
-    pool_scores,
-)
-from mil_socp.estimators.base import Classifier
+from mil_socp.estimators.bag_predictor import BagClassifier, check_estimator_kappa
 from mil_socp.estimators.composite_features import (
     BlockFeatures,
     block_features,
@@ -26,51 +20,57 @@ from mil_socp.estimators.minimiser import LocalSearchSettings, Training
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import is_word
-from mil_socp.kernels.kernel import Kernel
+from mil_socp.kernels.kernel import Kernel, names_of
+from mil_socp.kernels.named import Sharpness
 from mil_socp.kernels.scaling import check_scaling, linear_scales
 from mil_socp.kernels.sources import column_names
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import make_loop
+from mil_socp.models.columns import column_moments
 from mil_socp.models.composite import CompositeEMIL
-from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.support.checks import check_number, check_weights
-from mil_socp.support.types import Array
+from mil_socp.models.losses import Loss, LossLike
+from mil_socp.models.pooled_bags import bag_score
+from mil_socp.models.poolings import PoolingLike, as_pooling
+from mil_socp.models.scores import Pooling, Score
+from mil_socp.support.checks import check_number
+from mil_socp.support.types import Array, Matrix
+from mil_socp.tuning.defaults import lam_grid
 
 
 @dataclass(frozen=True, eq=False)
 class _Training(Training):
-    """The ellipsoids of the scaled features, and how their columns were made."""
+    """The bags of scaled features, and how their columns were made."""
 
-    ellipsoids: Ellipsoids
+    score: Score
     hierarchy: Hierarchy
-    kernels: list[Kernel]
+    kernels: Sequence[Kernel]
     features: BlockFeatures
     scales: Array
 
-    def models(self, lam: float) -> list[CompositeEMIL]:
+    def models(self, lam: float, loss: Loss) -> list[CompositeEMIL]:
         shared: dict[str, Any] = {
             "lam": lam,
             "weights": self.targets.weights,
             "blocks": self.features.blocks,
         }
-        signs = self.targets.signs
-        return [CompositeEMIL(self.ellipsoids, y, self.hierarchy, **shared) for y in signs]
+        signs = self.targets.values
+        return [CompositeEMIL(self.score, y, self.hierarchy, loss=loss, **shared) for y in signs]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class CompositeEMILClassifier(
-    LocalSearchSettings, Classifier, BagPredictor, WeightLearner[_Training, CompositeEMIL]
+    LocalSearchSettings, BagClassifier, WeightLearner[_Training, CompositeEMIL]
 ):
     """eMIL that learns which groups of columns, or of kernels, matter.
 
-    It minimises Σ ω_i max(0, 1 − y_i f_i) + (λ/2) Ω², where f_i is eMIL's score of a bag and Ω is
+    It minimises Σ ω_i loss(y_i f_i) + (λ/2) Ω², where f_i is eMIL's score of a bag and Ω is
     the mixed norm of a `Hierarchy`. More than two classes are fitted one against the rest, each
     with its own weights.
 
     Parameters
     ----------
-    lam : float
+    lam : float or "auto"
         λ. Larger values keep fewer groups.
     p, q, kernels, views, feature_groups, names, gamma, degree, coef0
         As for `CKLClassifier`, with instances for samples and no precomputed kernels. By default
@@ -81,9 +81,11 @@ class CompositeEMILClassifier(
         The ellipsoids' reach in standard deviations. A function sees the input columns.
     max_basis : int or None
         The most instances in the `KernelMap` of each kernel that is not linear.
-    method : "cccp" or Loop
-        "cccp" is `CompositeCCCP`. A loop object replaces the settings from `solver` to `verbose`.
+    method : {"auto", "cccp"} or Loop
+        Both are `CompositeCCCP`. A loop object replaces the settings from `solver` to `verbose`.
     solver, step, tol, max_iter, time_limit, restarts, random_state, n_jobs, verbose, class_weight
+        As for `EMILClassifier`.
+    pooling, loss, pos_label, probability, cv, scoring
         As for `EMILClassifier`.
     warm_start : bool
         Start from the last fit, where its classes and features are the same. Where Ω is not
@@ -102,49 +104,68 @@ class CompositeEMILClassifier(
         The top groups' shares, which add up to one. `relevance` gives any level by name.
     result_ : list of Result
         Each problem's status and history, on the models that `make_models` gives.
+    pos_label_, lam_, cv_results_, best_params_, best_score_, calibration_
+        As for `EMILClassifier`.
     kernel_maps_ : list of KernelMap or None
         One for each kernel: None where it is linear, or was dropped.
     kernels_, kernel_names_, group_names_, hierarchy_, leaf_norms_, kernel_scales_, gamma_, n_iter_
         As for `CKLClassifier`.
     """
 
-    lam: float = 1.0
+    lam: Any = 1.0
+    pooling: PoolingLike = "ellipsoid"
+    loss: LossLike = "hinge"
     p: float | Sequence[float] = 0.5
     q: float = 0.5
     kappa: Any = 1.0
     max_basis: int | None = 1000
 
     def _loop(self) -> Loop:
-        return make_loop(self.method, "composite", **self._loop_settings())
+        self._poolings(check_estimator_kappa(self.kappa))
+        self._loss()
+        method = "cccp" if is_word(self.method, "auto") else self.method
+        return make_loop(method, "composite", **self._loop_settings())
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> _Training:
         check_number("lam", self.lam)
         check_scaling(self.kernel_scaling)
-        check_estimator_kappa(self.kappa)
         if is_word(self.kernels, "precomputed"):
             raise InputError(
                 "Composite eMIL takes no precomputed kernels, since it maps each instance. "
                 "Give each kernel as a function of two arrays of instances."
             )
-        bags = self._training_bags(X)
-        targets = self._targets(y, len(bags), "bag", sample_weight)
+        bags, targets = self._weighed_bags(X, y, sample_weight)
+        counts = np.repeat(targets.sample_weights, bags.sizes)
         given = bags.feature_names or column_names(None, bags.n_features)
         design = self._design(given, self.instance_shape_ or (bags.n_features,))
-        kernels = self._with_functions(design.kernels, bags.instances)
-        names = [kernel.name for kernel in kernels]
+        kernels = self._with_functions(design.kernels, bags.instances, counts)
+        names = names_of(kernels)
         hierarchy = Hierarchy(design.groups, p=self.p, q=self.q, kernels=names, unit=design.unit)
-        features = block_features(bags, kernels, self.max_basis)
-        counts = np.repeat(check_weights(sample_weight, len(bags), "bag"), bags.sizes)
+        quiet = isinstance(self.gamma, Sharpness)
+        features = block_features(bags, targets.sample_weights, kernels, self.max_basis, quiet)
         blocks = features.blocks
         scales = linear_scales(
             features.instances, self.kernel_scaling, owners=blocks, weights=counts
         )
         scaled = scale_columns(features.instances, np.sqrt(scales)[blocks])
-        shapes = ellipsoids_of(scaled, bags, self.kappa)
-        return _Training(targets, shapes, hierarchy, kernels, features, scales)
+        kappa = [self.kappa(bag) for bag in bags] if callable(self.kappa) else self.kappa
+        score = bag_score(Bags(scaled, bags.offsets), self.pooling, kappa)
+        return _Training(targets, score, hierarchy, kernels, features, scales)
+
+    def _grid(self, name: str, training: _Training) -> list[float]:
+        hierarchy = training.hierarchy
+        even = hierarchy.sum_by_kernel(hierarchy.sigma())[training.features.blocks]
+        variance = float(column_moments(training.score).variances @ even)
+        lams = lam_grid(training.targets, self._loss(), variance)[:-2]
+        # Where a dropped group stays dropped, a path must begin with the fit that keeps most.
+        return lams if hierarchy.is_convex else lams[::-1]
+
+    def _training_scores(self, training: _Training) -> Array:
+        planes = [result.solution for result in self.result_]
+        return np.column_stack([training.score.scores(plane.w, plane.b) for plane in planes])
 
     def _models(self, training: _Training) -> list[CompositeEMIL]:
-        return training.models(self.lam)
+        return training.models(self.lam, self._loss())
 
     def _starts(self, earlier: Self, training: _Training) -> list[Any] | None:
         last, features = earlier.result_[0].solution, training.features
@@ -160,7 +181,7 @@ class CompositeEMILClassifier(
         if earlier.lam_ > self.lam:
             return None
         planes = [result.solution for result in earlier.result_]
-        runs = zip(training.models(earlier.lam_), planes, strict=True)
+        runs = zip(training.models(earlier.lam_, self._loss()), planes, strict=True)
         return [model.objective(plane.w, plane.b, plane.split) for model, plane in runs]
 
     def _keep(self, training: _Training, models: list[CompositeEMIL]) -> None:
@@ -184,20 +205,18 @@ class CompositeEMILClassifier(
             X, self.instance_shape_ = flatten_channels(X, None)
         return super()._training_bags(X)
 
-    def _test_bags(self, X: Any) -> Bags:
+    def _test_batches(self, X: Any) -> Iterator[Bags]:
         check_is_fitted(self)
         if self.instance_shape_ is not None:
             X, _ = flatten_channels(X, tuple(self.instance_shape_))
-        return super()._test_bags(X)
+        return super()._test_batches(X)
 
-    def _score_instances(self, bags: Bags) -> Array:
-        used = np.flatnonzero(self.linear_coef_.any(axis=0))
-        scores = bags.instances[:, used] @ self.linear_coef_[:, used].T + self.intercept_
-        for m, kernel in enumerate(self.kernels_ or ()):
-            if (kernel_map := self.kernel_maps_[m]) is not None:
-                view = instance_view(kernel, bags.instances)
-                scores += kernel_map.features(view) @ self.mapped_coef_[m].T
+    def _score_rows(self, rows: Matrix) -> Array:
+        scores = rows @ self.linear_coef_.T + self.intercept_
+        for m in (m for m, kernel_map in enumerate(self.kernel_maps_) if kernel_map is not None):
+            view = instance_view((self.kernels_ or [])[m], rows)
+            scores += self.kernel_maps_[m].scores(view, self.mapped_coef_[m])
         return scores
 
-    def _score_bags(self, bags: Bags) -> Array:
-        return pool_scores(self._score_instances(bags), bags, self.kappa)
+    def _poolings(self, kappa: float | Array) -> list[Pooling]:
+        return [as_pooling(self.pooling, kappa)]

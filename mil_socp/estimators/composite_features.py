@@ -1,6 +1,6 @@
 """Turn kernels on views of the instances into blocks of columns, for composite eMIL."""
 
-import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.data.bags import Bags
-from mil_socp.exceptions import BandwidthWarning, InputError
+from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import check_bandwidths, probe_grams, probe_samples
 from mil_socp.kernels.feature_map import KernelMap
-from mil_socp.kernels.kernel import Kernel
+from mil_socp.kernels.kernel import Kernel, linear_columns
 from mil_socp.kernels.named import takes_series
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
@@ -35,26 +35,28 @@ class BlockFeatures:
     maps: dict[int, KernelMap]
 
 
-def block_features(bags: Bags, kernels: list[Kernel], max_basis: int | None) -> BlockFeatures:
-    """Copy the columns of each linear kernel, and fit a map for each of the others."""
-    positions = np.arange(bags.n_features)[None]
-    read = {m: k.view(positions).ravel() for m, k in enumerate(kernels) if k.is_linear}
-    sources = np.concatenate([positions[0, :0], *read.values()])
-    same = np.array_equal(sources, positions[0])
-    parts = [bags.instances if same else bags.instances[:, sources]]
-    widths, maps = {m: len(columns) for m, columns in read.items()}, {}
-    if mapped := [m for m in range(len(kernels)) if m not in read]:
+def block_features(
+    bags: Bags, weights: Array, kernels: Sequence[Kernel], max_basis: int | None, quiet: bool
+) -> BlockFeatures:
+    """Copy the columns of each linear kernel, and fit a map for each of the others.
+
+    Unless `quiet`, one warning names the kernels whose bandwidth does not suit the data.
+    """
+    sources, owners = linear_columns(kernels, bags.n_features)
+    same = np.array_equal(sources, np.arange(bags.n_features))
+    parts, blocks, maps = [bags.instances if same else bags.instances[:, sources]], [owners], {}
+    mapped = np.flatnonzero(np.bincount(owners, minlength=len(kernels)) == 0).tolist()
+    if mapped and not quiet:
         probe = bags.instances[probe_samples(bags.instances.shape[0])]
         check_bandwidths(probe_grams(kernels, probe.toarray() if sparse.issparse(probe) else probe))
     for m in mapped:
         maps[m] = KernelMap(kernel=kernels[m].function, max_basis=max_basis)
-        parts.append(_fit_map(maps[m], kernels[m], bags))
-        widths[m] = parts[-1].shape[1]
+        parts.append(_fit_map(maps[m], kernels[m], bags, weights))
+        blocks.append(np.full(parts[-1].shape[1], m))
         what = f"The features of the kernels up to {kernels[m].name!r}"
         size = 8.0 * sum(part.size for part in parts)
         require_memory(3 * size, what, "Lower max_basis, or use fewer kernels.")
-    blocks = np.repeat(list(widths), list(widths.values()))
-    return BlockFeatures(_side_by_side(parts), blocks, maps)
+    return BlockFeatures(_side_by_side(parts), np.concatenate(blocks), maps)
 
 
 def flatten_channels(X: Any, shape: tuple[int, ...] | None) -> tuple[list[Array], tuple[int, ...]]:
@@ -81,18 +83,15 @@ def instance_view(kernel: Kernel, instances: Matrix) -> Matrix:
     view = kernel.view(instances)
     if not takes_series(kernel.function):
         return view
-    return np.atleast_3d(view.toarray() if sparse.issparse(view) else view)  # type: ignore[attr-defined]
+    return np.atleast_3d(view.toarray() if sparse.issparse(view) else view)
 
 
-def _fit_map(kernel_map: KernelMap, kernel: Kernel, bags: Bags) -> Matrix:
+def _fit_map(kernel_map: KernelMap, kernel: Kernel, bags: Bags, weights: Array) -> Matrix:
     view = Bags(instance_view(kernel, bags.instances), bags.offsets)
-    with warnings.catch_warnings():
-        # One warning has been given for all the kernels, with their names.
-        warnings.simplefilter("ignore", BandwidthWarning)
-        try:
-            return kernel_map.fit_map(view).instances
-        except InputError as error:
-            raise type(error)(f"In the kernel {kernel.name!r}: {error}") from None
+    try:
+        return kernel_map.fit_map(view, weights, warn=False).instances
+    except InputError as error:
+        raise type(error)(f"In the kernel {kernel.name!r}: {error.template}") from None
 
 
 def _side_by_side(parts: list[Matrix]) -> Matrix:

@@ -1,62 +1,92 @@
-"""eMIL as a scikit-learn classifier."""
+"""eMIL as a scikit-learn classifier and regressor."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from mil_socp.data.bags import Bags
-from mil_socp.estimators.bag_predictor import ellipsoids_of, pool_scores
-from mil_socp.estimators.base import Classifier
-from mil_socp.estimators.hyperplane import HyperplaneEstimator, MappedTraining
+from mil_socp.estimators.bag_predictor import BagClassifier, check_estimator_kappa
+from mil_socp.estimators.base import Regressor
+from mil_socp.estimators.hyperplane import HyperplaneEstimator
 from mil_socp.estimators.minimiser import LocalSearchSettings
+from mil_socp.kernels.design import is_word
 from mil_socp.loops.loop import Loop
-from mil_socp.loops.registry import make_loop
-from mil_socp.models.ellipsoids import Ellipsoids
+from mil_socp.loops.registry import auto_method, make_loop
 from mil_socp.models.emil import EMIL
+from mil_socp.models.losses import LossLike
+from mil_socp.models.pooled_bags import bag_score
+from mil_socp.models.poolings import PoolingLike, as_pooling
+from mil_socp.models.scores import Pooling, Score
 from mil_socp.support.types import Array
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class EllipsoidEstimator(HyperplaneEstimator[EMIL]):
-    """An estimator whose models are `EMIL`, all on the same ellipsoids."""
-
+class _EMILEstimator(LocalSearchSettings, HyperplaneEstimator[EMIL]):
+    pooling: PoolingLike = "ellipsoid"
     kappa: Any = 1.0
 
-    def _summarise(self, bags: Bags) -> Ellipsoids:
-        return ellipsoids_of(bags.instances, bags, self.kappa)
+    def _loop(self) -> Loop:
+        self._poolings(check_estimator_kappa(self.kappa))
+        self._loss()
+        method, own = self.method, (self.constraints, self.penalty) != (None, None)
+        if is_word(method, "auto"):
+            method = (
+                "cccp"
+                if self.step
+                else auto_method(self.pooling, solver=self.solver, own_terms=own)
+            )
+        return make_loop(method, "bags", **self._loop_settings())
 
-    def _models(self, training: MappedTraining) -> list[EMIL]:
-        signs, weights = training.targets.signs, training.targets.weights
-        return [EMIL(training.bags, y, lam=self.lam, weights=weights) for y in signs]
+    def _bag_score(self, bags: Bags) -> Score:
+        return bag_score(bags, self.pooling, self.kappa)
+
+    def _model(self, score: Score, y: Array, **settings: Any) -> EMIL:
+        return EMIL(score, y, loss=self._loss(), **settings)
+
+    def _poolings(self, kappa: float | Array) -> list[Pooling]:
+        return [as_pooling(self.pooling, kappa)]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class EMILClassifier(LocalSearchSettings, Classifier, EllipsoidEstimator):
+class EMILClassifier(BagClassifier, _EMILEstimator):
     """Ellipsoidal multiple-instance learning: a bag is positive if its ellipsoid reaches across.
 
-    It minimises Σ ω_i max(0, 1 − y_i f_i) + (λ/2)‖w‖², with f_i = ‖A_i w‖ + q_i·w + b. More than
-    two classes are fitted one against the rest.
+    It minimises Σ ω_i loss(y_i f_i) + (λ/2)‖w‖². By default the loss is the hinge, and
+    f_i = ‖A_i w‖ + q_i·w + b. More than two classes are fitted one against the rest.
 
     Parameters
     ----------
-    lam : float
-        λ. Larger values regularise more.
+    lam : float or "auto"
+        λ. Larger values regularise more. "auto" chooses it by cross-validation.
+    pooling : {"ellipsoid", "mean", "max"}, TopK, SoftMax or Pooling
+        How a bag's score follows from its instances' scores.
     kappa : float or function of a bag
         The ellipsoids' reach in standard deviations. See `GaussianKappa` and `ChebyshevKappa`.
+    loss : {"hinge", "logistic"} or Loss
+    constraints : function of cvxpy's (w, b), optional
+        Returns a list of convex constraints, such as ``lambda w, b: [w >= 0]``.
+    penalty : function of cvxpy's (w, b), optional
+        Returns a convex expression, which is added to the objective. Both need the linear kernel.
+    pos_label : optional
+        Of two classes, the one whose bags hold a witness. By default it is the larger number, or
+        "yes", "true" or "positive". Other text gives a `LabelWarning`, and the last in order.
     kernel : {"linear", "rbf", "poly", "gak"} or callable
         Any but "linear" goes through a `KernelMap`. With "gak", a bag is a list of time series.
-    gamma : float, optional
-        The kernel's bandwidth, as in exp(−gamma ‖x − x′‖²). By default it is chosen from the data.
+    gamma : float or "auto", optional
+        The kernel's bandwidth, as in exp(−gamma ‖x − x′‖²). By default it is chosen from the data's
+        scale, and "auto" searches around that.
     degree : int
     coef0 : float
         "poly" is (gamma x·x′ + coef0)^degree.
     max_basis : int or None
         The most instances in the kernel map's basis. None takes them all.
-    method : {"cccp", "lbfgs"} or Loop
-        A loop object is used as it is, in place of the settings from `solver` to `verbose`.
+    method : {"auto", "cccp", "lbfgs"} or Loop
+        "auto" is CCCP for the ellipsoid, and wherever a solver, a step, constraints or a penalty
+        is named; otherwise the faster loop. A loop object is used as it is, in place of the
+        settings from `solver` to `verbose`.
     solver : str or Backend
         See `available_solvers`.
-    step : {"tight", "paper"}
-        CCCP's bound.
+    step : {"tight", "paper"}, optional
+        CCCP's bound, "tight" by default.
     tol, max_iter : optional
         By default the loop's own.
     time_limit : float, optional
@@ -66,16 +96,24 @@ class EMILClassifier(LocalSearchSettings, Classifier, EllipsoidEstimator):
     random_state : int, optional
         Seeds the restarts.
     n_jobs : int, optional
-        Runs restarts in parallel, through joblib.
+        Runs restarts and folds in parallel, through joblib.
     verbose : bool
         Show the rounds.
     class_weight : dict or "balanced", optional
     warm_start : bool
         Start from the last fit, where its classes and columns are the same.
+    probability : bool
+        Calibrate on held-out scores, which gives `predict_proba`.
+    cv : int, splitter or iterable of splits
+        For "auto" settings and for `probability`. An integer means shuffled, stratified folds.
+    scoring : str or callable, optional
+        What "auto" settings are chosen by. Accuracy by default.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+    pos_label_
+        With two classes, the one for which `coef_` and `instance_scores` are high.
     coef_ : ndarray of shape (n_problems, n_features)
         There is one problem for two classes, and otherwise one a class. With a kernel, the
         features are those of `kernel_map_`.
@@ -87,10 +125,53 @@ class EMILClassifier(LocalSearchSettings, Classifier, EllipsoidEstimator):
     kernel_map_ : KernelMap or None
     gamma_ : float or None
         The bandwidth in use, where the kernel has one.
+    lam_ : float
+        The λ in use.
+    cv_results_, best_params_, best_score_, n_splits_
+        Where a setting was "auto", as in `GridSearchCV`.
+    calibration_ : ndarray of shape (2, n_problems)
+        With `probability`, the slope and offset that turn f into log-odds.
     """
 
-    def _loop(self) -> Loop:
-        return make_loop(self.method, "bags", **self._loop_settings())
+    loss: LossLike = "hinge"
 
-    def _pool(self, scores: Array, bags: Bags) -> Array:
-        return pool_scores(scores, bags, self.kappa)
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class EMILRegressor(Regressor, _EMILEstimator):
+    """Predict a number for each bag, by pooling the scores of its instances.
+
+    It minimises Σ ω_i loss(y_i − f_i) + (λ/2)‖w‖², with f_i = pool(X_i w) + b. Under the mean that
+    is convex; the other poolings end in a local minimum. Each column of a 2-D y is its own problem.
+
+    Parameters
+    ----------
+    lam : float or "auto"
+        λ. With the mean and the squared loss it is the `alpha` of ridge regression on bag means.
+    pooling : {"mean", "max", "ellipsoid"}, TopK, SoftMax or Pooling
+    loss : {"squared", "epsilon"} or Loss
+        r²/2, or max(0, |r| − epsilon).
+    epsilon : float
+        In the units of y.
+    kappa, constraints, penalty, kernel, gamma, degree, coef0, max_basis
+        As for `EMILClassifier`.
+    method, solver, step, tol, max_iter, time_limit, restarts, random_state, n_jobs, verbose
+        As for `EMILClassifier`.
+    warm_start : bool
+    cv : int, splitter or iterable of splits
+        For "auto" settings. An integer means shuffled folds.
+    scoring : str or callable, optional
+        What "auto" settings are chosen by. R² by default.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_targets, n_features)
+    intercept_, objective_ : ndarray of shape (n_targets,)
+    target_names_ : list or None
+        The columns of a 2-D y.
+    lam_ : float or ndarray of shape (n_targets,)
+        With "auto", each of several targets has its own.
+    result_, n_iter_, kernel_map_, gamma_, cv_results_, best_params_, best_score_, n_splits_
+        As for `EMILClassifier`.
+    """
+
+    pooling: PoolingLike = "mean"

@@ -1,25 +1,24 @@
 """eMIL that tunes itself."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from mil_socp.data.bags import Bags
 from mil_socp.data.series import looks_like_series
-from mil_socp.estimators.bag_predictor import BagPredictor
-from mil_socp.estimators.base import Classifier
+from mil_socp.estimators.bag_predictor import BagClassifier
+from mil_socp.estimators.diagnosis import Evidence
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.named import takes_series
+from mil_socp.models.poolings import Spread
+from mil_socp.models.scores import Pooling
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.jobs import check_seed
-from mil_socp.support.types import Array
+from mil_socp.support.types import Array, Matrix
 from mil_socp.tuning import defaults
-from mil_socp.tuning.batch import BagMoments
+from mil_socp.tuning.ensemble import EnsembleSearch
 from mil_socp.tuning.folds import Folds
 from mil_socp.tuning.results import Trial, tabulate
-from mil_socp.tuning.search import Search
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +42,7 @@ class TunedModel:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class EMILClassifierCV(Classifier, BagPredictor):
+class EMILClassifierCV(BagClassifier):
     """eMIL with its representation, λ and κ chosen by cross-validation.
 
     Each representation, which is a scaling of the columns and a kernel, is computed once. In it,
@@ -68,6 +67,8 @@ class EMILClassifierCV(Classifier, BagPredictor):
         The most instances in each kernel map's basis.
     class_weight : dict or "balanced", optional
         Weighs the fits and their scores, as `sample_weight` does.
+    pos_label, probability
+        As for `EMILClassifier`.
     random_state : int, Generator or None
         Seeds the folds and the bases.
     n_jobs : int, optional
@@ -96,27 +97,24 @@ class EMILClassifierCV(Classifier, BagPredictor):
     lams: Any = None
     kappas: Any = defaults.KAPPAS
     n_best: int = 10
-    cv: Any = 5
     scoring: Any = None
     max_basis: int | None = 500
     random_state: Any = 0
     n_jobs: int | None = None
     verbose: bool = False
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self) -> None:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self) -> Evidence:
         n_best, kappas = check_count("n_best", self.n_best), _grid("kappas", self.kappas, True)
         if self.max_basis is not None:
             check_count("max_basis", self.max_basis)
         seed = int(check_seed(self.random_state).integers(2**31))
         kernels = defaults.listed_kernels(self.kernel)
-        X = list(X) if isinstance(X, Iterator) else X
         guess = set(map(str, kernels)) == {"auto"} and looks_like_series(X)
         self.fitted_on_series_ = guess or any(map(takes_series, kernels))
-        bags = self._training_bags(X)
-        targets = self._targets(y, len(bags), "bag", sample_weight)
-        folds = Folds(targets, self.cv, groups, self.scoring, seed)
+        bags, targets = self._weighed_bags(X, y, sample_weight)
+        folds = Folds(targets, self._splits(targets, groups, seed), self.scoring)
         usual = targets.weights.sum() * np.array(defaults.RIDGES)
-        search = Search(
+        search = EnsembleSearch(
             folds=folds,
             lams=usual if self.lams is None else _grid("lams", self.lams),
             kappas=kappas[::-1],
@@ -126,36 +124,36 @@ class EMILClassifierCV(Classifier, BagPredictor):
             bags, defaults.plans_for(bags, kernels), self.n_jobs, bool(self.verbose)
         )
         self.cv_results_, self.n_splits_ = tabulate(folds, trials), len(folds.splits)
-        self._keep_best(trials, n_best)
+        best = self._keep_best(trials, n_best)
+        scores = np.mean([trial.fit.scores for trial in best], axis=0)
+        held_out = np.mean([np.asarray(trial.held_out) for trial in best], axis=0)
+        return Evidence(targets, scores, folds=folds, held_out=held_out)
 
-    def _keep_best(self, trials: list[Trial], count: int) -> None:
+    def _keep_best(self, trials: list[Trial], count: int) -> list[Trial]:
         means, ranked = self.cv_results_["mean_test_score"], self.cv_results_["rank_test_score"]
         best = [int(row) for row in np.argsort(ranked) if not np.isnan(means[row])][:count]
         self.models_, self.representations_ = [], {}
         for row in best:
             params = trials[row].params
-            self.representations_[params["representation"]], plane = trials[row].fit
+            self.representations_[params["representation"]], plane, _ = trials[row].fit
             self.models_.append(TunedModel(**params, coef=plane[:-1].T.copy(), intercept=plane[-1]))
         self.best_index_, self.best_score_ = best[0], float(means[best[0]])
         self.best_params_ = dict(trials[best[0]].params)
+        return [trials[row] for row in best]
 
     def _takes_series(self) -> bool:
         return getattr(self, "fitted_on_series_", False)
 
-    def _score_bags(self, bags: Bags) -> Array:
-        return self._average(bags, BagMoments(bags))
-
-    def _score_instances(self, bags: Bags) -> Array:
-        return self._average(bags, lambda scores, kappa: scores)
-
-    def _average(self, bags: Bags, pool: Callable[[Array, float], Array]) -> Array:
-        total: Any = 0.0
+    def _score_rows(self, rows: Matrix) -> Array:
+        columns: dict[int, Array] = {}
         for name, representation in self.representations_.items():
-            features = representation.features(bags.instances)
-            for model in self.models_:
-                if model.representation == name:
-                    total += pool(features @ model.coef.T + model.intercept, model.kappa)
-        return total / len(self.models_)
+            own = {k: model for k, model in enumerate(self.models_) if model.representation == name}
+            scores = representation.scores(rows, np.vstack([model.coef for model in own.values()]))
+            columns.update(zip(own, np.hsplit(scores, len(own)), strict=True))
+        return np.hstack([columns[k] + model.intercept for k, model in enumerate(self.models_)])
+
+    def _poolings(self, kappa: float | Array) -> list[Pooling]:
+        return [Spread(model.kappa) for model in self.models_]
 
 
 def _grid(name: str, values: Any, allow_zero: bool = False) -> Array:

@@ -9,43 +9,70 @@ import numpy as np
 from mil_socp.data.bags import Bags
 from mil_socp.estimators.bag_predictor import BagPredictor
 from mil_socp.estimators.minimiser import Minimiser, ModelT, Training
+from mil_socp.exceptions import InputError
 from mil_socp.kernels.feature_map import KernelMap, MapSettings
 from mil_socp.kernels.named import is_linear, takes_series
-from mil_socp.support.types import Array
+from mil_socp.models.columns import column_moments
+from mil_socp.models.own_terms import ConstraintFunction, PenaltyFunction
+from mil_socp.models.scores import Score
+from mil_socp.support.types import Array, Matrix
+from mil_socp.tuning.defaults import lam_grid
 
 _KERNEL_SETTINGS = ("kernel", "gamma", "degree", "coef0", "max_basis")
 
 
 @dataclass(frozen=True, eq=False)
 class MappedTraining(Training):
-    """`bags` is what `_summarise` made of the mapped bags."""
+    """The mapped bags, as the estimator scores them."""
 
-    bags: Any
+    score: Score
     kernel_map: KernelMap | None = None
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class HyperplaneEstimator(MapSettings, BagPredictor, Minimiser[MappedTraining, ModelT]):
-    """Fits `coef_` and `intercept_`. A subclass names its loop and models, and scores bags."""
+    """Fits `coef_` and `intercept_`. A subclass names its loop, its score and its model."""
 
-    lam: float = 1.0
+    lam: Any = 1.0
     kernel: Any = "linear"
+    constraints: ConstraintFunction | None = None
+    penalty: PenaltyFunction | None = None
 
     @abstractmethod
-    def _pool(self, scores: Array, bags: Bags) -> Array:
-        """Turn the instance scores of mapped bags into shape (n_bags, n_problems)."""
-
-    def _summarise(self, bags: Bags) -> Any:
+    def _bag_score(self, bags: Bags) -> Score:
         """Return what the models keep of the mapped bags."""
-        return bags
+
+    @abstractmethod
+    def _model(self, score: Score, y: Array, **settings: Any) -> ModelT:
+        """Make one problem's model, given `lam`, `weights`, `constraints` and `penalty`."""
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> MappedTraining:
-        bags, kernel_map = self._training_bags(X), None
-        targets = self._targets(y, len(bags), "bag", sample_weight)
+        if not is_linear(self.kernel) and (self.constraints, self.penalty) != (None, None):
+            raise InputError(
+                "`constraints` and `penalty` speak of the weights of your columns, and a kernel "
+                "has none. Use `kernel='linear'`; to constrain a kernel's own features, put a "
+                "KernelMap before it in a Pipeline."
+            )
+        (bags, targets), kernel_map = self._weighed_bags(X, y, sample_weight), None
         if not is_linear(self.kernel):
             kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})
-            bags = kernel_map.fit_map(bags)
-        return MappedTraining(targets, self._summarise(bags), kernel_map)
+            bags = kernel_map.fit_map(bags, targets.sample_weights)
+        return MappedTraining(targets, self._bag_score(bags), kernel_map)
+
+    def _models(self, training: MappedTraining) -> list[ModelT]:
+        values, own = (
+            training.targets.values,
+            {"constraints": self.constraints, "penalty": self.penalty},
+        )
+        each = isinstance(self.lam, np.ndarray) and self.lam.shape == (len(values),)
+        return [
+            self._model(training.score, y, lam=lam, weights=training.targets.weights, **own)
+            for y, lam in zip(values, self.lam if each else [self.lam] * len(values), strict=True)
+        ]
+
+    def _grid(self, name: str, training: MappedTraining) -> list[float]:
+        variance = column_moments(training.score).variances.sum()
+        return lam_grid(training.targets, self._loss(), variance)
 
     def _starts(self, earlier: Self, training: MappedTraining) -> list[tuple[Array, float]] | None:
         """Express the earlier weights in the new features, where the two are alike."""
@@ -55,28 +82,27 @@ class HyperplaneEstimator(MapSettings, BagPredictor, Minimiser[MappedTraining, M
         if old is not new:
             if old is None or new is None or old.basis_.ndim != new.basis_.ndim:
                 return None
-            coef = coef @ old.features(new.basis_).T @ new.projection_
+            coef = old.scores(new.basis_, coef).T @ new.projection_
         return list(zip(coef, earlier.intercept_, strict=True))
 
     def _keep(self, training: MappedTraining, models: list[ModelT]) -> None:
         self._keep_planes(training.kernel_map)
 
     def _keep_planes(self, kernel_map: KernelMap | None) -> None:
-        self.kernel_map_ = kernel_map
+        self.kernel_map_, self.lam_ = kernel_map, self.lam
         self.gamma_ = None if kernel_map is None else kernel_map.gamma_
         self.coef_ = np.array([result.solution.w for result in self.result_])
+
+    def _training_scores(self, training: MappedTraining) -> Array:
+        return np.column_stack(list(map(training.score.scores, self.coef_, self.intercept_)))
 
     def _takes_series(self) -> bool:
         return takes_series(self.kernel)
 
-    def _mapped(self, bags: Bags) -> Bags:
+    def _score_rows(self, rows: Matrix) -> Array:
         if self.kernel_map_ is None:
-            return bags
-        return Bags(self.kernel_map_.features(bags.instances), bags.offsets)
+            return rows @ self.coef_.T + self.intercept_
+        return self.kernel_map_.scores(rows, self.coef_) + self.intercept_
 
-    def _score_bags(self, bags: Bags) -> Array:
-        mapped = self._mapped(bags)
-        return self._pool(mapped.instances @ self.coef_.T + self.intercept_, mapped)
-
-    def _score_instances(self, bags: Bags) -> Array:
-        return self._mapped(bags).instances @ self.coef_.T + self.intercept_
+    def _seen_by_kappa(self, bag: Matrix) -> Matrix:
+        return bag if self.kernel_map_ is None else self.kernel_map_.features(bag)

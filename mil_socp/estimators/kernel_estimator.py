@@ -178,6 +178,13 @@ class KernelEstimator(LoopSettings, WeightLearner[KernelTraining, CKL]):
         self._keep_kernels(training.kernels, slopes, training.table.shape[1])
         self.support_vectors_ = training.table[self.support_ if stack.grams else slice(0, 0)].copy()
 
+    def _training_scores(self, training: KernelTraining) -> Array:
+        runs = zip(self._models(training), self.result_, strict=True)
+        return np.column_stack([model.evaluate(result.solution).scores for model, result in runs])
+
+    def _grid(self, name: str, training: KernelTraining) -> list[float]:
+        return [1.0, 2.0, np.inf] if name == "norm" else [10.0**power for power in range(2, -4, -1)]
+
 
 def _check_finite(table: Array, kernels: list[Kernel]) -> None:
     """Refuse NaN and infinity, except the NaN that pads time series."""

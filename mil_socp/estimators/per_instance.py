@@ -7,11 +7,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone
 from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.bags import is_flat, without_padding
 from mil_socp.data.segments import offsets_of, stack_rows
 from mil_socp.exceptions import InputError
+from mil_socp.support.checks import check_weights
 from mil_socp.support.savable import Savable
 from mil_socp.support.types import Indices
 
@@ -38,17 +40,18 @@ class PerInstance(
     def __init__(self, transformer: Any) -> None:
         self.transformer = transformer
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit on the stacked instances of the bags `X`, with labels `y` of shape (n_bags,)."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit on the stacked instances of the bags `X`, each with its bag's label and weight."""
         instances, offsets = _stack(X)
-        self.transformer_ = clone(self.transformer).fit(instances, _spread(y, offsets))
+        weights = self._weights(sample_weight, offsets)
+        self.transformer_ = clone(self.transformer).fit(instances, _spread(y, offsets), **weights)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return the transformed bags as a list."""
         instances, offsets = _stack(X)
-        transformer = clone(self.transformer)
-        transformed = transformer.fit_transform(instances, _spread(y, offsets))
+        transformer, weights = clone(self.transformer), self._weights(sample_weight, offsets)
+        transformed = transformer.fit_transform(instances, _spread(y, offsets), **weights)
         self.transformer_ = transformer
         return _split(transformed, offsets)
 
@@ -78,6 +81,23 @@ class PerInstance(
     def feature_names_in_(self) -> Any:
         """The column names seen in `fit`, where there were any."""
         return self.transformer_.feature_names_in_
+
+    def get_metadata_routing(self) -> Any:
+        """Ask for `sample_weight` as the transformer does, unless told otherwise."""
+        request, inner = super().get_metadata_routing(), get_routing_for_object(self.transformer)
+        if request.fit.requests.get("sample_weight") is None:
+            own = getattr(getattr(inner, "fit", None), "requests", {}).get("sample_weight")
+            wanted = own or bool(inner.consumes("fit", ["sample_weight"]))
+            request.fit.add_request(param="sample_weight", alias=wanted)
+        return request
+
+    def _weights(self, sample_weight: Any, offsets: Indices | None) -> dict[str, Any]:
+        if sample_weight is None:
+            return {}
+        if offsets is not None:
+            weights = check_weights(sample_weight, len(offsets) - 1, "bag", name="sample_weight")
+            sample_weight = np.repeat(weights, np.diff(offsets))
+        return {"sample_weight": sample_weight}
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.transformer)

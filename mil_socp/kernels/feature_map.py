@@ -1,21 +1,24 @@
 """The kernel PCA map (§4.1), which makes a kernel model of any linear one."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
 from scipy import linalg, sparse
+from sklearn import get_config
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.bag_estimator import BagEstimator
 from mil_socp.data.bags import Bags, is_flat
-from mil_socp.data.segments import owners_of
+from mil_socp.data.segments import offsets_of, owners_of, ranges, stack_rows
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.bandwidth import warn_about_bandwidth
+from mil_socp.kernels.bandwidth import bandwidth_fault, warn_about_bandwidths
 from mil_socp.kernels.grams import checked_gram
-from mil_socp.kernels.named import make_kernel, takes_series
-from mil_socp.support.checks import check_count
+from mil_socp.kernels.named import Sharpness, make_kernel, takes_series
+from mil_socp.support.checks import check_choice, check_count, check_weights
 from mil_socp.support.jobs import check_seed
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
@@ -30,7 +33,7 @@ _GRAM_COPIES = 5
 class MapSettings:
     """The settings of an estimator that maps instances through kernels."""
 
-    gamma: float | None = None
+    gamma: Any = None
     degree: int = 3
     coef0: float = 1.0
     max_basis: int | None = 1000
@@ -74,33 +77,52 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the basis and the bandwidth from the bags `X`. Labels play no part."""
-        self._fit(self._training_bags(X))
+        self._fit(self._training_bags(X), None, warn=True)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and return the mapped bags."""
-        mapped = self.fit_map(X)
-        return mapped.instances if self.fitted_on_table_ else list(mapped)
+        X = list(X) if isinstance(X, Iterator) else X
+        return self._output(self.fit_map(X), X)
 
     def transform(self, X: Any) -> Any:
         """Return the mapped bags: a list of (n_i, n_components) arrays, or a table for a table."""
-        bags = self._test_bags(X)
-        features = self.features(bags.instances)
-        return features if is_flat(X) else bags.split(features)
+        X = list(X) if isinstance(X, Iterator) else X
+        batches = list(self._test_batches(X))
+        sizes = np.concatenate([batch.sizes for batch in batches])
+        rows = stack_rows([batch.instances for batch in batches])
+        return self._output(Bags(self.features(rows), offsets_of(sizes)), X)
 
-    def fit_map(self, X: Any) -> Bags:
-        """Fit, and return the mapped bags in one stack, which every estimator takes as X."""
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose the container of a table, or of each bag: "default", "pandas" or "polars"."""
+        if transform is not None:
+            check_choice("transform", transform, ("default", "pandas", "polars"))
+            # scikit-learn's clone keeps the attribute of this name.
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    def fit_map(self, X: Any, sample_weight: Any = None, *, warn: bool = True) -> Bags:
+        """Fit, and return the mapped bags in one stack, which every estimator takes as X.
+
+        The basis and the bandwidth follow the bags' `sample_weight`. `warn=False` leaves out
+        the `BandwidthWarning`.
+        """
         bags = self._training_bags(X)
-        chosen, gram = self._fit(bags)
+        chosen, gram = self._fit(bags, sample_weight, warn)
         features = self._empty_features(bags.instances)
         features[chosen] = gram @ self.projection_
         others = np.setdiff1d(np.arange(len(features)), chosen, assume_unique=True)
-        return Bags(self._fill(features, bags.instances, others), bags.offsets)
+        return Bags(self._fill(features, bags.instances, others, self.projection_), bags.offsets)
 
     def features(self, instances: Matrix) -> Array:
         """Map stacked instances, which are not checked, to (n_instances, n_components)."""
         features = self._empty_features(instances)
-        return self._fill(features, instances, np.arange(len(features)))
+        return self._fill(features, instances, np.arange(len(features)), self.projection_)
+
+    def scores(self, instances: Matrix, coef: Array) -> Array:
+        """Return ``features(instances) @ coef.T``, without ever holding the features."""
+        scores = np.empty((instances.shape[0], len(coef)))
+        return self._fill(scores, instances, np.arange(len(scores)), self.projection_ @ coef.T)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Return "kernelmap0", "kernelmap1" and so on."""
@@ -113,23 +135,46 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
     def _takes_series(self) -> bool:
         return takes_series(self.kernel)
 
-    def _fit(self, bags: Bags) -> tuple[Indices, Array]:
+    def _output(self, mapped: Bags, X: Any) -> Any:
+        """Return a table for a table and a list for bags, as frames where those were asked for."""
+        config = getattr(self, "_sklearn_output_config", {})
+        library, flat = config.get("transform", get_config()["transform_output"]), is_flat(X)
+        tables, given = ([mapped.instances], [X]) if flat else (list(mapped), getattr(X, "bags", X))
+        if library != "default":
+            frame, names = import_module(library).DataFrame, list(self.get_feature_names_out())
+            tables = [
+                frame(table, own.index if hasattr(own, "iloc") else None, names)
+                if library == "pandas"
+                else frame(table, names, orient="row")
+                for table, own in zip(tables, given, strict=True)
+            ]
+        return tables[0] if flat else tables
+
+    def _fit(self, bags: Bags, sample_weight: Any, warn: bool) -> tuple[Indices, Array]:
         """Return the rows of the basis, and its Gram matrix."""
         self.__dict__.pop("projection_", None)
-        chosen = _draw_basis(bags, self.max_basis, self.random_state)
+        weights = check_weights(sample_weight, len(bags), "bag", name="sample_weight")
+        if not weights.any():
+            raise InputError("Every sample_weight is zero: at least one must be above zero.")
+        chosen = _draw_basis(bags, weights, self.max_basis, self.random_state)
         require_memory(
             8.0 * _GRAM_COPIES * len(chosen) ** 2,
             f"A kernel map with {len(chosen)} basis vectors",
             "Lower max_basis.",
         )
         self.basis_ = bags.instances[chosen]
-        self.kernel_ = make_kernel(
-            self.kernel, self.basis_, gamma=self.gamma, degree=self.degree, coef0=self.coef0
-        )
+        # A basis that was drawn has followed the weights already.
+        drawn = len(chosen) < bags.sizes[weights > 0].sum()
+        counts = None if drawn or not np.ptp(weights) else np.repeat(weights, bags.sizes)[chosen]
+        shape: dict[str, Any] = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+        self.kernel_ = make_kernel(self.kernel, self.basis_, weights=counts, **shape)
         self.gamma_ = getattr(self.kernel_, "gamma", None)
         gram = checked_gram(self._against_basis(self.basis_), self._kernel_name)
-        if callable(self.kernel) or self.kernel in ("rbf", "gak"):
-            warn_about_bandwidth(gram, self._kernel_name)
+        if isinstance(self.gamma, Sharpness):
+            # A search chose it, and its score will tell whether it suits. Keep what it came to.
+            self.gamma = self.gamma_
+        elif warn and (callable(self.kernel) or self.kernel in ("rbf", "gak")):
+            warn_about_bandwidths([bandwidth_fault(gram, self._kernel_name)])
         self.projection_ = _inverse_root(gram)
         return chosen, gram
 
@@ -154,24 +199,27 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
         require_memory(8.0 * shape[0] * shape[1], "The mapped instances", "Lower max_basis.")
         return np.empty(shape)
 
-    def _fill(self, features: Array, instances: Matrix, rows: Indices) -> Array:
+    def _fill(self, features: Array, instances: Matrix, rows: Indices, right: Array) -> Array:
         height = max(_STRIP_ENTRIES // len(self.projection_), 1)
         for start in range(0, len(rows), height):
             strip = rows[start : start + height]
-            features[strip] = self._against_basis(instances[strip]) @ self.projection_
+            features[strip] = self._against_basis(instances[strip]) @ right
         return features
 
 
-def _draw_basis(bags: Bags, most: int | None, random_state: Any) -> Indices:
-    """Draw instances so that every bag gives one before any gives another."""
-    count = int(bags.offsets[-1])
-    if most is None or check_count("max_basis", most) >= count:
-        return np.arange(count)
-    generator = check_seed(random_state)
-    owners = owners_of(bags.offsets)
-    shuffled = np.lexsort((generator.random(count), owners))
-    turns = np.arange(count) - bags.offsets[owners]
-    return np.sort(shuffled[np.argsort(turns + generator.random(count))[:most]])
+def _draw_basis(bags: Bags, weights: Array, most: int | None, random_state: Any) -> Indices:
+    """Draw instances so that bags give them in turn, each at a rate in proportion to its weight."""
+    counted = np.flatnonzero(weights)
+    rows, offsets = (
+        ranges(bags.offsets[counted], bags.sizes[counted]),
+        offsets_of(bags.sizes[counted]),
+    )
+    if most is None or check_count("max_basis", most) >= len(rows):
+        return rows
+    generator, owners = check_seed(random_state), owners_of(offsets)
+    shuffled = np.lexsort((generator.random(len(rows)), owners))
+    turns = np.arange(len(rows)) - offsets[owners] + generator.random(len(rows))
+    return rows[np.sort(shuffled[np.argsort(turns / weights[counted][owners])[:most]])]
 
 
 def _inverse_root(gram: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What `EMILClassifierCV` searches by default. It looks at the data's shape and sparsity alone."""
+"""What the searches of bags try. It follows the data's shape, scale and sparsity, never a fit."""
 
 from collections import Counter
 from typing import Any
@@ -8,8 +8,10 @@ from scipy import sparse
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares
+from mil_socp.data.targets import Targets
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.named import KERNELS, takes_series
+from mil_socp.models.losses import Loss
 from mil_socp.support.checks import check_choice
 from mil_socp.tuning.representation import Plan
 
@@ -37,6 +39,17 @@ _WIDE_SPARSE = (
 )
 _SPARSE = (*_WIDE_SPARSE, Plan("unit", "rbf"))
 _SERIES = tuple(Plan("none", "gak", sharpness) for sharpness in (1.0, 4.0, 16.0))
+
+
+def lam_grid(targets: Targets, loss: Loss, variance: float) -> list[float]:
+    """Return falling values for ``lam="auto"``, on features of this total variance."""
+    unit = targets.weights.sum() * (variance or 1.0)
+    if not loss.regression:
+        return [float(f"{unit / 4.0**power:.3g}") for power in range(10)]
+    if np.isfinite(loss.steepest):
+        # Such a loss grows with y, and the ridge with its square.
+        unit /= targets.values.std(axis=1).mean()
+    return [float(f"{unit / 4.0**power:.3g}") for power in range(-2, 13)]
 
 
 def listed_kernels(kernel: Any) -> list[Any]:

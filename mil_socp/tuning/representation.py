@@ -1,6 +1,6 @@
 """The ways of turning instances into features that a search chooses among."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import sparse
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares, scale_rows
 from mil_socp.kernels.feature_map import KernelMap
-from mil_socp.kernels.named import is_linear, make_kernel
+from mil_socp.kernels.named import Sharpness, is_linear
 from mil_socp.support.types import Array, Indices, Matrix
 
 # Centring a constant column leaves rounding of about this size, relative to the constant.
@@ -87,6 +87,11 @@ class Representation:
         scaled = self.scaler(instances)
         return self.gain * (scaled if self.kernel_map is None else self.kernel_map.features(scaled))
 
+    def scores(self, instances: Matrix, coef: Array) -> Array:
+        """Return ``features(instances) @ coef.T``, without forming a kernel's features."""
+        scaled, coef = self.scaler(instances), self.gain * coef
+        return scaled @ coef.T if self.kernel_map is None else self.kernel_map.scores(scaled, coef)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -105,16 +110,16 @@ class Plan:
         scaling = "" if self.scaling == "none" else f"{self.scaling} "
         return scaling + kernel + (f"×{self.sharpness:g}" if self.sharpness != 1 else "")
 
-    def fit(self, bags: Bags, **map_settings: Any) -> tuple[Representation, Bags]:
+    def fit(
+        self, bags: Bags, weights: Array | None = None, **map_settings: Any
+    ) -> tuple[Representation, Bags]:
         """Return the fitted representation, and the bags in it."""
         scaler, kernel_map = Scaler.of(self.scaling, bags.instances), None
         mapped = Bags(scaler(bags.instances), bags.offsets)
         if not is_linear(self.kernel):
-            kernel = make_kernel(self.kernel, mapped.instances)
-            if self.sharpness != 1:
-                kernel = replace(kernel, gamma=self.sharpness * kernel.gamma)  # type: ignore[type-var, attr-defined]
-            kernel_map = KernelMap(kernel=kernel, **map_settings)
-            mapped = kernel_map.fit_map(mapped)
+            gamma = None if callable(self.kernel) else Sharpness(self.sharpness)
+            kernel_map = KernelMap(kernel=self.kernel, gamma=gamma, **map_settings)
+            mapped = kernel_map.fit_map(mapped, weights)
         gain = _gain(mapped.instances)
         return Representation(scaler, kernel_map, gain), Bags(gain * mapped.instances, bags.offsets)
 

@@ -1,83 +1,85 @@
-"""Try every λ and κ in every representation. One that fails does not lose the others."""
+"""Choose the settings that were given as "auto", by the scores that each candidate holds out."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
-from tqdm.auto import tqdm
 
-from mil_socp.data.bags import Bags
-from mil_socp.exceptions import BandwidthWarning
-from mil_socp.support.jobs import return_as
-from mil_socp.support.threads import blas_threads_for
-from mil_socp.support.types import Array
-from mil_socp.tuning import defaults
-from mil_socp.tuning.batch import PRECISION, EMILBatch
+from mil_socp.exceptions import FitWarning, Message
+from mil_socp.support.types import Array, Indices
 from mil_socp.tuning.folds import Folds
-from mil_socp.tuning.path import follow_path
-from mil_socp.tuning.representation import Plan
-from mil_socp.tuning.results import Trial
+from mil_socp.tuning.results import Trial, tabulate
 
-# Five folds and the fit on all bags share each pass over the data. More would only cost memory.
-_FOLDS_TOGETHER = 6
+# The name under which a search reports gamma, as a multiple of the default bandwidth.
+GAMMA_FACTOR = "gamma_factor"
+GAMMA_FACTORS = (1.0, 0.25, 4.0, 0.0625, 16.0)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Search:
-    """A grid of falling λ and of κ, and its folds.
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """What a search found. Several numeric targets share gamma, and each has its own of the rest.
 
-    A trial's `fit` is its representation, and w and then b of shape (n_features + 1, n_problems).
+    Attributes
+    ----------
+    table : dict
+        The `cv_results_`.
+    params : dict
+        A number for each setting, or an array with one for each target.
+    score : float
+    held_out : ndarray of shape (len(folds.held), n_problems)
     """
 
-    folds: Folds
-    lams: Array
-    kappas: Array
-    map_settings: Mapping[str, Any]
+    table: dict[str, Any]
+    params: dict[str, Any]
+    score: float
+    held_out: Array
 
-    def run(
-        self, bags: Bags, plans: Mapping[str, Plan], n_jobs: int | None, progress: bool
-    ) -> list[Trial]:
-        """Return a trial for each representation, λ and κ, in that order."""
-        tasks = (delayed(self._trials)(bags, name, plan) for name, plan in plans.items())
-        answers = Parallel(n_jobs, return_as=return_as())(tasks)
-        shown = tqdm(answers, "Search", len(plans), unit=" representations", disable=not progress)
-        return [trial for trials in shown for trial in trials]
 
-    def _trials(self, bags: Bags, name: str, plan: Plan) -> list[Trial]:
-        grid = [
-            {"representation": name, "lam": float(f"{lam:.12g}"), "kappa": float(kappa)}
-            for lam, kappa in product(self.lams, self.kappas)
-        ]
-        try:
-            # One BLAS thread makes the answer the same for any n_jobs.
-            with blas_threads_for(0), np.errstate(all="ignore"), warnings.catch_warnings():
-                if not callable(plan.kernel):
-                    # The search chose this bandwidth, and its score will tell.
-                    warnings.simplefilter("ignore", BandwidthWarning)
-                representation, mapped = plan.fit(bags, **self.map_settings)
-                mapped = Bags(mapped.instances.astype(PRECISION), mapped.offsets)
-                paths = [self._follow(mapped, y) for y in self.folds.targets.signs]
-        except Exception as error:
-            return [Trial(params, error) for params in grid]
-        scores, planes = (np.stack(part, axis=-1) for part in zip(*paths, strict=True))
-        return [Trial(p, scores[k], (representation, planes[k])) for k, p in enumerate(grid)]
+def candidates_of(grids: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
+    """List every combination, with the last setting changing fastest."""
+    return [dict(zip(grids, map(float, row), strict=True)) for row in product(*grids.values())]
 
-    def _follow(self, bags: Bags, y: Array) -> tuple[Array, Array]:
-        """Return each setting's held-out scores, and its plane on all bags."""
-        everything, weights = np.arange(len(y)), self.folds.targets.weights
-        splits, held_out = [*self.folds.splits, (everything, everything[:0])], []
-        for at in range(0, len(splits), _FOLDS_TOGETHER):
-            some = splits[at : at + _FOLDS_TOGETHER]
-            masks = np.column_stack([np.bincount(train, minlength=len(y)) for train, _ in some])
-            shares = np.tile(weights[:, None] * masks, len(self.kappas))
-            batch = EMILBatch(bags, y, shares, defaults.DELTA)
-            columns, count = np.repeat(self.kappas, len(some)), len(some)
-            path = list(follow_path(batch, columns, self.lams / weights.sum(), defaults.STEPS))
-            scores = np.vstack([batch.scores(points, columns).T for points in path])
-            held_out += [scores[k::count, test] for k, (_, test) in enumerate(some)]
-        planes = np.hstack([np.vstack([points[:-1], batch.intercepts(points)]) for points in path])
-        return np.hstack(held_out), planes.T[count - 1 :: count].astype(float)
+
+def choose(folds: Folds, trials: Sequence[Trial]) -> Choice:
+    """Take the best trial, and warn if a wider grid might have held a better one."""
+    table = tabulate(folds, trials)
+    scores = np.array(table.get("mean_test_score_by_target", table["mean_test_score"][:, None]))
+    scores = np.nan_to_num(scores, nan=-np.inf)
+    several = scores.shape[1] > 1
+    rows = _best_by_target(table, scores) if several else table["rank_test_score"].argmin()[None]
+    _warn_of_edges(table, scores, rows)
+    params = dict(trials[rows[0]].params)
+    held_out = np.asarray(trials[rows[0]].held_out)
+    if several:
+        params |= {name: table[f"param_{name}"][rows] for name in params.keys() - {GAMMA_FACTOR}}
+        held_out = np.array([np.asarray(trials[r].held_out)[:, k] for k, r in enumerate(rows)]).T
+    return Choice(table, params, float(scores[rows, np.arange(len(rows))].mean()), held_out)
+
+
+def _best_by_target(table: dict[str, Any], scores: Array) -> Indices:
+    factors = table.get(f"param_{GAMMA_FACTOR}", np.ones(len(scores)))
+    shared = max(dict.fromkeys(factors), key=lambda one: scores[factors == one].max(axis=0).mean())
+    return np.where((factors == shared)[:, None], scores, -np.inf).argmax(axis=0)
+
+
+def _warn_of_edges(table: dict[str, Any], scores: Array, rows: Indices) -> None:
+    """Pass over an edge that only ties with the rest, and `norm`, whose grid spans its range."""
+    best = scores[rows, np.arange(len(rows))]
+    for name in table["params"][0].keys() - {"norm"}:
+        values = table[f"param_{name}"]
+        for end, edge in (("smallest", values.min()), ("largest", values.max())):
+            others = scores[values != edge].max(axis=0, initial=-np.inf)
+            on_edge = (values[rows] == edge) & (best > others + 1e-3 * np.abs(best))
+            if on_edge.any():
+                setting = "gamma" if name == GAMMA_FACTOR else name
+                value = f"{edge:.3g}" + (" times the default" if name == GAMMA_FACTOR else "")
+                count = f" for {on_edge.sum()} of {len(rows)} targets" if len(rows) > 1 else ""
+                text = (
+                    f"`{setting}='auto'` chose {value}{count}, the {end} of its grid, so a better "
+                    f"value may lie beyond. Try such values of `{setting}`; if none scores well, "
+                    "the columns may say little about y."
+                )
+                warnings.warn(Message(text), FitWarning, stacklevel=6)

@@ -78,7 +78,9 @@ def test_it_finds_the_two_shifted_groups_of_twenty():
 def test_coef_is_on_the_input_columns_whatever_their_units():
     units = 10.0 ** np.arange(-5, 7)
     bags = [(bag + 3) * units for bag in BAGS]
-    fit, base = (Composite(feature_groups=GROUPS, kappa=0.7).fit(X, Y) for X in (bags, BAGS))
+    fit, base = (
+        Composite(feature_groups=GROUPS, kappa=0.7, tol=1e-8).fit(X, Y) for X in (bags, BAGS)
+    )
     np.testing.assert_allclose(fit.coef_ * units, base.coef_, atol=1e-2)
     w, b = fit.coef_[0], fit.intercept_[0]
     np.testing.assert_allclose(fit.decision_function(bags), brute_force_scores(bags, w, b, 0.7))

@@ -1,0 +1,99 @@
+"""Judge scores that were held out, by default or through any of scikit-learn's scorers."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import check_scoring
+
+from mil_socp.data.targets import Targets, predict_classes, squeeze_scores
+from mil_socp.exceptions import InputError
+from mil_socp.support.types import Array, Indices
+
+# Takes scores of shape (len(rows), n_problems) and their rows. Numeric targets get a figure each.
+Judge = Callable[[Array, Indices], Array]
+
+
+class ScoredClassifier(ClassifierMixin, BaseEstimator):
+    """Stands for a fitted classifier before scikit-learn. Its X is the scores."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Note the classes."""
+        self.classes_ = np.unique(y)
+        return self
+
+    def decision_function(self, X: Array) -> Array:
+        """Return the scores."""
+        return squeeze_scores(np.asarray(X))
+
+    def predict(self, X: Array) -> NDArray[Any]:
+        """Return the classes that they mean."""
+        return predict_classes(self.classes_, self.decision_function(X))
+
+
+class _ScoredRegressor(RegressorMixin, BaseEstimator):
+    def fit(self, X: Any, y: Any) -> Self:
+        return self
+
+    def predict(self, X: Array) -> Array:
+        return X
+
+
+def make_judge(scoring: Any, targets: Targets, smallest_fold: int) -> Judge:
+    """Return the judge that `scoring` means. None is accuracy, or R²."""
+    if scoring is None and targets.classes is None:
+        return partial(_r_squared if smallest_fold > 1 else _less_squared_error, targets)
+    if scoring is None:
+        return partial(_accuracy, targets)
+    if not isinstance(scoring, str) and not callable(scoring):
+        raise InputError(f"`scoring` must be one scorer or its name, not {scoring!r}.")
+    classes = targets.classes
+    stand_in = _ScoredRegressor() if classes is None else ScoredClassifier().fit(None, classes)
+    # A scorer that cannot work, such as one that needs probabilities, fails before the search.
+    try:
+        judge = partial(_by_scorer, check_scoring(stand_in, scoring), stand_in, targets)
+        judge(targets.values.T, np.arange(len(targets.weights)))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"`scoring` is {scoring!r}, which cannot judge this y from predict and "
+            f"decision_function: {error}"
+        ) from error
+    return judge
+
+
+def mean_loss(targets: Targets, scores: Array, rows: Indices) -> Array:
+    """Return the mean hinge of labels, or each numeric target's mean squared error."""
+    values, weights = targets.values.T[rows], targets.weights[rows]
+    if targets.classes is None:
+        return weights @ (scores - values) ** 2 / weights.sum()
+    return weights @ np.maximum(1 - values * scores, 0).mean(axis=1, keepdims=True) / weights.sum()
+
+
+def _accuracy(targets: Targets, scores: Array, rows: Indices) -> Array:
+    right, weights = targets.decode(scores) == targets.codes[rows], targets.weights[rows]
+    return np.array([weights @ right / weights.sum()])
+
+
+def _less_squared_error(targets: Targets, scores: Array, rows: Indices) -> Array:
+    return -mean_loss(targets, scores, rows)
+
+
+def _r_squared(targets: Targets, scores: Array, rows: Indices) -> Array:
+    values = targets.values.T[rows]
+    variances = mean_loss(targets, np.average(values, 0, targets.weights[rows]), rows)
+    return 1 - mean_loss(targets, scores, rows) / np.where(np.ptp(values, 0) > 0, variances, np.nan)
+
+
+def _by_scorer(
+    scorer: Callable[..., float], stand_in: Any, targets: Targets, scores: Array, rows: Indices
+) -> Array:
+    # A plain function of (estimator, X, y) judges without weights.
+    weighs = np.ptp(targets.weights) > 0 and "sample_weight" in inspect.signature(scorer).parameters
+    score = partial(scorer, stand_in, **{"sample_weight": targets.weights[rows]} if weighs else {})
+    if targets.classes is None:
+        return np.array(list(map(score, scores.T, targets.values[:, rows])), dtype=float)
+    return np.array([score(targets.sign * scores, targets.classes[targets.codes[rows]])], float)

@@ -1,0 +1,181 @@
+"""Settings that are given as "auto", and probabilities: both rest on held-out scores."""
+
+import warnings
+
+import numpy as np
+import pytest
+from joblib import parallel_config
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_circles
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold, cross_validate
+from sklearn.utils.estimator_checks import check_estimator
+
+import mil_socp as ms
+from mil_socp.estimators.emil import EMILRegressor
+from mil_socp.exceptions import FitWarning, InputError
+from tests.support import WEIGHT_EQUIVALENCE_CHECKS, random_bags
+
+BAGS, Y = random_bags(n_bags=60, shift=2)
+NUMBERS = np.array([bag[:, 0].mean() for bag in BAGS]) + np.random.default_rng(1).normal(size=60)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y", "scoring"),
+    [
+        (ms.EMILClassifier(pooling="mean"), Y, None),
+        (ms.EMILClassifier(pooling="mean", pos_label=-1), Y, "roc_auc"),
+        (ms.InstanceSVMClassifier(), Y, "f1"),
+        (EMILRegressor(), NUMBERS, None),
+        (EMILRegressor(), NUMBERS, "neg_mean_absolute_error"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
+def test_a_convex_search_scores_as_grid_search_does_and_refits_exactly(estimator, y, scoring):
+    cv = KFold(3, shuffle=True, random_state=0)
+    ours = clone(estimator).set_params(lam="auto", cv=cv, scoring=scoring).fit(BAGS, y)
+    # At the largest λ the hinge leaves b undetermined.
+    lams = ours.cv_results_["param_lam"][2:7]
+    theirs = GridSearchCV(estimator, {"lam": lams}, cv=cv, scoring=scoring).fit(BAGS, y)
+    np.testing.assert_allclose(
+        ours.cv_results_["mean_test_score"][2:7], theirs.cv_results_["mean_test_score"], atol=1e-4
+    )
+    assert ours.best_score_ == pytest.approx(ours.cv_results_["mean_test_score"].max())
+    assert (ours.lam, ours.best_params_) == ("auto", {"lam": ours.lam_})
+    exact = clone(estimator).set_params(lam=ours.lam_).fit(BAGS, y)
+    np.testing.assert_array_equal(ours.coef_, exact.coef_)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [ms.EMILClassifier, ms.RobustSVMClassifier, ms.MISVMClassifier, ms.CompositeEMILClassifier],
+)
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
+def test_the_grid_follows_the_scale_of_the_columns(kind):
+    small = [bag / 1000 for bag in BAGS]
+    fits = [kind(lam="auto", cv=2).fit(bags, Y) for bags in (BAGS, small)]
+    assert fits[1].best_score_ == pytest.approx(fits[0].best_score_, abs=0.05)
+    assert fits[1].make_models(small, Y)[0].lam == fits[1].lam_
+    with pytest.raises(InputError, match="before fit"):
+        kind(lam="auto").make_models(BAGS, Y)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [ms.EMILClassifier(kernel="rbf"), ms.CompositeEMILClassifier(kernels=["rbf"], lam=10)],
+    ids=["emil", "composite"],
+)
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
+def test_gamma_is_a_multiple_of_the_default_and_the_refit_is_exact(estimator):
+    X, y = make_circles(60, noise=0.05, factor=0.6, random_state=0)
+    default = clone(estimator).fit(X, y)
+    tuned = clone(estimator).set_params(gamma="auto", cv=3).fit(X, y)
+    assert tuned.best_params_["gamma_factor"] != 1
+    assert tuned.gamma_ == pytest.approx(tuned.best_params_["gamma_factor"] * default.gamma_)
+    exact = clone(estimator).set_params(gamma=float(np.ravel(tuned.gamma_)[0])).fit(X, y)
+    np.testing.assert_array_equal(tuned.decision_function(X), exact.decision_function(X))
+
+
+def test_gamma_is_not_searched_where_no_kernel_has_one():
+    assert not hasattr(ms.EMILClassifier(gamma="auto").fit(BAGS, Y), "cv_results_")
+
+
+def test_groups_keep_a_search_from_scoring_on_what_it_has_memorised():
+    rng = np.random.default_rng(0)
+    groups, labels = np.repeat(np.arange(40), 3), np.resize([0, 1], 40)
+    bags = rng.normal(size=(40, 1, 60))[groups] + 0.1 * rng.normal(size=(120, 2, 60))
+    search = ms.EMILClassifier(lam="auto", pooling="mean")
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        assert search.fit(bags, labels[groups]).best_score_ > 0.95
+        assert search.fit(bags, labels[groups], groups=groups).best_score_ < 0.7
+
+
+def test_groups_for_an_outer_splitter_are_routed_past_the_estimator():
+    with config_context(enable_metadata_routing=True):
+        params = {"groups": np.arange(60) // 6}
+        found = cross_validate(ms.EMILClassifier(), BAGS, Y, cv=GroupKFold(2), params=params)
+    assert found["test_score"].min() > 0.6
+
+
+def test_a_choice_on_the_edge_of_the_grid_warns_and_a_tie_there_does_not():
+    X = np.random.default_rng(0).normal(size=(60, 2)) * [1, 1e-4]
+    with pytest.warns(FitWarning, match="lam='auto' chose .* the smallest of its grid"):
+        EMILRegressor(lam="auto").fit(X, X[:, 1])
+    with warnings.catch_warnings(action="error"):
+        ms.EMILClassifier(lam="auto").fit(*random_bags(n_bags=40, shift=8))
+
+
+def test_two_jobs_choose_alike():
+    with parallel_config(backend="threading"):
+        one, two = (ms.EMILClassifier(lam="auto", cv=2, n_jobs=n).fit(BAGS, Y) for n in (1, 2))
+    np.testing.assert_array_equal(*(fit.cv_results_["mean_test_loss"] for fit in (one, two)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "groups", "message"),
+    [
+        ({"cv": 1}, None, "cv must be"),
+        ({"cv": GroupKFold(3)}, None, "cv cannot split.*groups"),
+        ({}, np.zeros(60), "one group only"),
+        ({}, np.arange(5), "one label for each of the 60 bags"),
+        ({}, Y, "No split of cv trains on every class"),
+        ({"scoring": "acuracy"}, None, "scoring is 'acuracy'"),
+    ],
+)
+def test_a_search_that_cannot_run_says_why(settings, groups, message):
+    with pytest.raises(InputError, match=message):
+        ms.EMILClassifier(lam="auto", **settings).fit(BAGS, Y, groups=groups)
+
+
+@pytest.mark.parametrize("pos_label", [1, 0])
+def test_probabilities_are_those_of_scikit_learns_calibration(pos_label):
+    cv, plain = StratifiedKFold(4), ms.EMILClassifier(pooling="mean", pos_label=pos_label)
+    ours = clone(plain).set_params(probability=True, cv=cv).fit(BAGS, Y > 0)
+    theirs = CalibratedClassifierCV(plain, cv=cv, ensemble=False).fit(BAGS, Y > 0)
+    np.testing.assert_allclose(ours.predict_proba(BAGS), theirs.predict_proba(BAGS), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [ms.EMILClassifier(), ms.EMILClassifier(lam="auto"), ms.EMILClassifierCV(kernel="linear")],
+    ids=["fixed", "auto", "search"],
+)
+def test_probabilities_of_three_classes_beat_the_prior_and_agree_with_the_labels(estimator):
+    y, bags = np.arange(120) % 3, np.random.default_rng(0).normal(size=(120, 4, 3))
+    bags[np.arange(120), 0, y] += 4
+    estimator.set_params(probability=True, cv=3).fit(bags[:60], y[:60])
+    chances = estimator.predict_proba(bags[60:])
+    assert log_loss(y[60:], chances) < 0.6 * np.log(3)
+    np.testing.assert_array_equal(chances.argmax(axis=1), estimator.predict(bags[60:]))
+
+
+def test_scores_that_say_nothing_give_the_prior_and_a_warning():
+    X, y = np.tile([[-1.0], [1.0]], (20, 1)), np.resize([0, 0, 1, 1, 0, 0, 0, 0], 40)
+    with pytest.warns(FitWarning) as caught:
+        fit = ms.EMILClassifier(probability=True, loss="logistic", cv=KFold(8)).fit(X, y)
+    assert "do not rise with the class" in str(caught[-1].message)
+    np.testing.assert_allclose(fit.predict_proba(X)[:, 1], 0.25)
+
+
+def test_probabilities_must_be_asked_for_before_the_fit():
+    fit = ms.EMILClassifier().fit(BAGS, Y)
+    assert not hasattr(fit, "predict_proba")
+    with pytest.raises(NotFittedError, match="probability=True"):
+        fit.set_params(probability=True).predict_proba(BAGS)
+
+
+def test_a_class_too_small_to_calibrate_is_named():
+    y = np.where(np.arange(60) < 3, 7, Y)
+    with pytest.raises(InputError, match="class 7 is too small to calibrate: it has 3"):
+        ms.EMILClassifier(probability=True).fit(BAGS, y)
+    with pytest.raises(InputError, match="one fold holds it all"):
+        ms.EMILClassifier(probability=True, cv=3).fit(BAGS, y, groups=np.arange(60) // 3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_checks_with_probabilities():
+    estimator = ms.EMILClassifier(probability=True, cv=2)
+    check_estimator(estimator, expected_failed_checks=WEIGHT_EQUIVALENCE_CHECKS)

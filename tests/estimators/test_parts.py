@@ -1,0 +1,165 @@
+"""Poolings, losses and the user's own terms, through the estimators of bags."""
+
+import pickle
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import logsumexp
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+
+import mil_socp as ms
+from mil_socp.exceptions import InputError
+from mil_socp.models.poolings import SoftMax, TopK
+from tests.support import random_bags
+
+BAGS, Y = random_bags(n_bags=40, sizes=(1, 8))
+POOLINGS = {
+    "ellipsoid": ("ellipsoid", lambda z: z.mean() + (z.std(ddof=1) if len(z) > 1 else 0)),
+    "mean": ("mean", np.mean),
+    "max": ("max", np.max),
+    "top 2": (TopK(2), lambda z: np.sort(z)[-2:].mean()),
+    "soft-max": (SoftMax(0.5), lambda z: 0.5 * (logsumexp(z / 0.5) - np.log(len(z)))),
+}
+LOSSES = {"hinge": lambda m: np.maximum(1 - m, 0), "logistic": lambda m: np.logaddexp(0, -m)}
+LINEAR = [
+    ms.EMILClassifier,
+    ms.RobustSVMClassifier,
+    ms.MISVMClassifier,
+    ms.miSVMClassifier,
+    ms.InstanceSVMClassifier,
+]
+
+
+def falling_first(w, b):
+    return [w[0] <= -0.1, w[2:] >= 0]
+
+
+def lasso(w, b):
+    return 2 * cp.norm1(w)
+
+
+@pytest.mark.parametrize("method", ["cccp", "lbfgs"])
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("name", POOLINGS)
+def test_scores_and_objective_are_those_of_a_loop_over_the_bags(name, loss, method):
+    pooling, pool = POOLINGS[name]
+    weights = np.resize([1, 2, 0.5], 40)
+    fit = ms.EMILClassifier(pooling=pooling, loss=loss, method=method).fit(BAGS, Y, weights)
+    w, b = fit.coef_[0], fit.intercept_[0]
+    scores = np.array([pool(bag @ w) + b for bag in BAGS])
+    np.testing.assert_allclose(fit.decision_function(BAGS), scores, atol=1e-10)
+    assert fit.objective_[0] == pytest.approx(weights @ LOSSES[loss](Y * scores) + w @ w / 2)
+
+
+@pytest.mark.parametrize("name", POOLINGS)
+def test_shares_are_the_slopes_of_a_bags_score(name):
+    pooling, pool = POOLINGS[name]
+    fit = ms.EMILClassifier(pooling=pooling).fit(BAGS, Y)
+    bags = random_bags(seed=1)[0]
+    for z, shares in zip(fit.instance_scores(bags), fit.instance_shares(bags), strict=True):
+        slopes = [(pool(z + step) - pool(z - step)) / 2e-6 for step in 1e-6 * np.eye(len(z))]
+        np.testing.assert_allclose(shares, slopes, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["max", "soft-max"])
+def test_a_pooling_takes_sparse_bags_kernels_and_three_classes(name):
+    pooling, pool = POOLINGS[name]
+    y, bags = np.arange(45) % 3, np.random.default_rng(0).normal(size=(45, 4, 3))
+    bags[np.arange(45), 0, y] += 6
+    dense = ms.EMILClassifier(pooling=pooling).fit(bags, y)
+    other = clone(dense).fit([sparse.csr_array(bag) for bag in bags], y)
+    np.testing.assert_allclose(other.objective_, dense.objective_, rtol=1e-2)
+    kernel = ms.EMILClassifier(pooling=pooling, kernel="rbf", lam=0.1, max_basis=40).fit(bags, y)
+    assert kernel.score(bags, y) > 0.9
+    expected = [[pool(z) for z in scores.T] for scores in kernel.instance_scores(bags)]
+    np.testing.assert_allclose(kernel.decision_function(bags), expected, atol=1e-10)
+
+
+def test_composite_emil_takes_a_pooling_and_a_loss():
+    fit = ms.CompositeEMILClassifier(pooling="max", loss="logistic", p=0, q=1, kernel_scaling=None)
+    w, b = fit.fit(BAGS, Y).coef_[0], fit.intercept_[0]
+    scores = np.array([(bag @ w).max() + b for bag in BAGS])
+    np.testing.assert_allclose(fit.decision_function(BAGS), scores, atol=1e-10)
+    expected = LOSSES["logistic"](Y * scores).sum() + np.abs(w).sum() ** 2 / 2
+    assert fit.objective_[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("method", ["auto", "lbfgs"])
+def test_bags_of_one_under_the_logistic_loss_are_logistic_regression(method):
+    X = np.array([bag[0] for bag in BAGS])
+    ours = ms.EMILClassifier(loss="logistic", lam=2, method=method).fit(X, Y)
+    theirs = LogisticRegression(C=0.5, tol=1e-10).fit(X, Y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-3)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "loop"),
+    [
+        ({}, "CCCP"),
+        ({"pooling": "max"}, "LBFGS"),
+        ({"pooling": "max", "step": "tight"}, "CCCP"),
+        ({"pooling": "max", "solver": "clarabel"}, "CCCP"),
+        ({"pooling": "max", "penalty": lasso}, "CCCP"),
+    ],
+)
+def test_auto_is_cccp_unless_nothing_needs_a_convex_step(settings, loop):
+    assert type(ms.EMILClassifier(**settings)._loop()).__name__ == loop
+
+
+@pytest.mark.parametrize("kind", LINEAR)
+def test_own_terms_hold_in_every_round_and_show_in_the_objective(kind):
+    fit = kind(constraints=falling_first, penalty=lasso).fit(BAGS, Y)
+    for entry in fit.result_[0].history:
+        assert entry.solution.w[0] <= -0.1 + 1e-6
+        assert entry.solution.w[2:].min() >= -1e-6
+    w, b = fit.coef_[0], fit.intercept_[0]
+    plain = kind().make_models(BAGS, Y)[0].objective(w, b)
+    if kind is ms.RobustSVMClassifier:
+        shapes = ms.Ellipsoids.from_bags(BAGS)
+        plain = np.maximum(1 - Y * (shapes.centres @ w + b) + shapes.radii(w), 0).sum() + w @ w / 2
+    assert fit.objective_[0] == pytest.approx(plain + 2 * np.abs(w).sum(), rel=1e-5)
+
+
+def test_a_model_with_own_terms_is_cloned_validated_saved_and_loaded(tmp_path):
+    fit = ms.EMILClassifier(constraints=lambda w, b: [w >= 0], penalty=lasso).fit(BAGS, Y)
+    assert cross_val_score(fit, BAGS, Y, cv=2).mean() > 0.7
+    fit.save(tmp_path / "own.model")
+    loaded = pickle.loads(pickle.dumps(ms.load(tmp_path / "own.model")))
+    np.testing.assert_array_equal(loaded.decision_function(BAGS), fit.decision_function(BAGS))
+    for again in (loaded.fit, loaded.make_models):
+        with pytest.raises(InputError, match=r"set_params\(constraints="):
+            again(BAGS, Y)
+    loaded.set_params(constraints=fit.constraints, penalty=lasso).fit(BAGS, Y)
+    assert loaded.objective_ == pytest.approx(fit.objective_)
+
+
+def test_a_run_on_pooled_bags_becomes_a_classifier_with_the_same_parts():
+    model = ms.EMILClassifier(pooling=TopK(2), loss="logistic").make_models(BAGS, Y)[0]
+    result = ms.LBFGS().run(model)
+    fit = ms.as_classifier(model, result)
+    scores = model.scores(result.solution.w, result.solution.b)
+    np.testing.assert_allclose(fit.decision_function(BAGS), scores, atol=1e-10)
+    assert clone(fit).fit(BAGS, Y).objective_[0] == pytest.approx(result.objective)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"pooling": "maximum"}, "Did you mean 'max'"),
+        ({"pooling": TopK(2), "kappa": 2}, "kappa sizes the ellipsoid"),
+        ({"loss": "squared"}, "hinge"),
+        ({"constraints": falling_first, "method": "lbfgs"}, "method='cccp'"),
+        ({"constraints": falling_first, "solver": "native"}, "native"),
+        ({"penalty": lasso, "kernel": "rbf"}, "kernel='linear'"),
+        ({"constraints": lambda w, b: [cp.norm(w) >= 1]}, "not convex"),
+        ({"constraints": lambda w, b: [w >= 1, w <= 0]}, "[Ii]nfeasible|no w"),
+    ],
+)
+def test_a_pairing_that_cannot_work_is_refused(settings, message):
+    with pytest.raises(ms.exceptions.MilSocpError, match=message):
+        ms.EMILClassifier(**settings).fit(BAGS, Y)
