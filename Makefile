@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := pyproject.toml mil_socp/backends/native/_narrow_step.c
+INSTALLED := pyproject.toml
 
 .PHONY: demo test lint bench docs
 

@@ -14,6 +14,8 @@ from mil_socp.support.types import Array, Indices, Matrix
 _ROUNDING = 1e-13
 # General solvers equilibrate sizes within this factor of one well enough themselves.
 _MODERATE = 30
+# A row this many times longer than the median must not set the origin for the rest.
+_OUTLIER = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,10 @@ class Conditioning:
         """Choose the change for these data. `rescale` brings extreme columns to size."""
         count = len(hinges.signs)
         dense = not sparse.issparse(hinges.slopes)
-        origin = hinges.signs @ hinges.slopes / count if dense else np.zeros(hinges.n_features)
+        origin = np.zeros(hinges.n_features)
+        if dense:
+            shares = usual_shares(hinges.slopes, hinges.lam)
+            origin = (shares * hinges.signs) @ hinges.slopes / shares.sum()
         squares = _squares(hinges, origin) + column_squares(hinges.factors.rows)
         varies = squares > _noise(hinges, origin)
         # Solvers need a variable, even where no column varies.
@@ -88,6 +93,15 @@ class Conditioning:
             dense = not sparse.issparse(matrix)
             matrix = matrix.take(self.columns, axis=1) if dense else matrix[:, self.columns]
         return matrix if self.scales is None else scale_columns(matrix, 1 / self.scales)
+
+
+def usual_shares(rows: Matrix, lam: float) -> Array:
+    """Return 1 for each row, but for an outlier the share of its squared length that is usual."""
+    dense = not sparse.issparse(rows)
+    squares = np.einsum("ij,ij->i", rows, rows) if dense else rows.power(2).sum(axis=1)
+    squares = squares + max(lam, 1e-300)
+    median = np.partition(squares, len(squares) // 2)[len(squares) // 2]
+    return np.minimum(_OUTLIER**2 * median / squares, 1.0)
 
 
 def _centred(hinges: Hinges, origin: Array) -> Matrix:

@@ -20,11 +20,12 @@ def test_the_scaling_maps_the_multiplier_to_the_slack():
     norms = cones.tail_norms(pair)
     pair[:, :3] = norms + rng.uniform(0.1, 1, size=(2, 3))
     determinants = pair[:, :3] ** 2 - norms**2
-    scaling = NesterovTodd(cones, pair, determinants)
+    scaling = NesterovTodd(cones, pair)
     np.testing.assert_allclose(scaling.apply(scaling.apply(pair[1])), pair[0])
+    np.testing.assert_allclose(scaling.apply_twice(pair[1]), pair[0])
 
     step = rng.normal(size=(2, 7))
-    edge = pair + cones.longest_step(pair, determinants, step) * step
+    edge = pair + scaling.longest_step(step) * step
     assert (edge[:, :3] - cones.tail_norms(edge)).min() == pytest.approx(0, abs=1e-7)
     quotient = cones.divide(step[0], pair[0], determinants[0])
     np.testing.assert_allclose(cones.product(pair[0], quotient), step[0])

@@ -7,6 +7,7 @@ from mil_socp.backends.native.hinge.working_set import solve_hinges
 from mil_socp.backends.native.kernel.solver import solve_kernels
 from mil_socp.backends.protocol import Hints, Outcome
 from mil_socp.backends.settings import Settings
+from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.kernel_problem import KernelProblem
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
@@ -51,9 +52,12 @@ class Native(Settings):
             built, (point, ending) = time.perf_counter(), solve_hinges(hinges, goal, hints)
             solution = subproblem.from_hinge_point(point)
         else:
+            part = subproblem.hinges.own_part if isinstance(subproblem, HingeProblem) else None
+            what = f"with your own `{part}`" if part else f"({subproblem.title})"
             raise InputError(
-                f"The native backend cannot solve this problem ({subproblem.title}). "
-                "Choose a general solver, such as 'clarabel'."
+                f"The native backend cannot solve this problem {what}. Choose `solver='auto'`, "
+                "or a general solver such as 'clarabel'.",
+                setting="solver",
             )
         return Outcome.certified(
             subproblem,

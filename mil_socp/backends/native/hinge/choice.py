@@ -8,6 +8,7 @@ from mil_socp.backends.native.hinge.by_rows import ByRows
 from mil_socp.backends.native.hinge.newton_system import NewtonSystem
 from mil_socp.builders.hinges import Hinges
 from mil_socp.data.segments import column_squares
+from mil_socp.models.losses import has_corner
 from mil_socp.support.memory import fits_in_memory, require_memory
 
 # The row form divides by λ, and loses too many digits once the data outweigh it by this much.
@@ -27,7 +28,11 @@ def iteration_cost(hinges: Hinges) -> float:
 def softening(hinges: Hinges) -> float:
     """Return the share of the weights that the row form can bear, where no other form will do."""
     by_columns, by_rows = _direct_costs(hinges)
-    if hinges.n_features <= _AFFORDABLE_WIDTH or by_columns <= by_rows or hinges.linear_bias:
+    if (
+        hinges.n_features <= _AFFORDABLE_WIDTH
+        or by_columns <= by_rows
+        or not _keeps_optimum(hinges)
+    ):
         return 1.0
     return _STIFFEST / max(_stiffness(hinges), _STIFFEST)
 
@@ -52,6 +57,11 @@ def choose_system(hinges: Hinges) -> NewtonSystem:
         "Use LBFGS (`method='lbfgs'`), which needs no such matrix.",
     )
     return ByColumns(hinges) if columns else ByRows(hinges)
+
+
+def _keeps_optimum(hinges: Hinges) -> bool:
+    """Tell whether lower weights leave the optimum of separable bags where it is."""
+    return has_corner(hinges.loss) and not hinges.linear_bias
 
 
 def _shape(hinges: Hinges) -> tuple[int, int]:

@@ -19,7 +19,7 @@ class Cones:
         self.members = np.concatenate([np.arange(count), owners])
         self.reflection = np.concatenate([np.ones(count), -np.ones(len(owners))])
         # The slack and the multiplier are the rows of one array, and share each segment sum.
-        self._pair_members = np.concatenate([self.members, self.members + count])
+        self.pair_members = np.concatenate([self.members, self.members + count])
         self._pair_owners = np.concatenate([owners, owners + count])
 
     def dot(self, left: Array, right: Array) -> Array:
@@ -44,16 +44,6 @@ class Cones:
         result[: self.count] = heads
         return result
 
-    def longest_step(self, pair: Array, determinants: Array, step: Array) -> float:
-        """Return the largest t that keeps both rows of ``pair + t · step`` inside the cones."""
-        reflected = step * self.reflection
-        cross = np.bincount(self._pair_members, (reflected * pair).ravel())
-        own = np.bincount(self._pair_members, (reflected * step).ravel())
-        determinants = determinants.ravel()
-        # This is minus the smallest eigenvalue of the step, seen from the point.
-        approach = (np.sqrt(np.abs(cross * cross - own * determinants)) - cross) / determinants
-        return 1 / max(float(approach.max()), 1e-12)
-
 
 class NesterovTodd:
     """The Nesterov–Todd scaling W of a slack s and a multiplier z: W z = W⁻¹ s.
@@ -71,10 +61,11 @@ class NesterovTodd:
         Those of W z.
     """
 
-    def __init__(self, cones: Cones, pair: Array, determinants: Array) -> None:
-        self.cones = cones
-        self.dual = pair[1]
-        roots = np.sqrt(determinants)
+    def __init__(self, cones: Cones, pair: Array) -> None:
+        self.cones, self._pair, self.dual = cones, pair, pair[1]
+        heads, norms = pair[:, : cones.count], cones.tail_norms(pair)
+        self._pair_determinants = (heads - norms) * (heads + norms)
+        roots = np.sqrt(self._pair_determinants)
         slack, dual = pair / roots.take(cones.members, axis=1)
         length = np.sqrt(2 + 2 * cones.dot(slack, dual))
         self.axis = (slack + dual * cones.reflection) / length[cones.members]
@@ -92,3 +83,17 @@ class NesterovTodd:
         result[: cones.count] = heads
         result *= self._eta
         return result
+
+    def apply_twice(self, vector: Array) -> Array:
+        """Return W² times `vector`."""
+        along = 2 * self.cones.dot(self.axis, vector)[self.cones.members]
+        return self._eta**2 * (along * self.axis - self.cones.reflection * vector)
+
+    def longest_step(self, step: Array) -> float:
+        """Return the largest t that keeps both rows of ``pair + t · step`` inside the cones."""
+        reflected, determinants = step * self.cones.reflection, self._pair_determinants.ravel()
+        cross = np.bincount(self.cones.pair_members, (reflected * self._pair).ravel())
+        own = np.bincount(self.cones.pair_members, (reflected * step).ravel())
+        # This is minus the smallest eigenvalue of the step, seen from the point.
+        approach = (np.sqrt(np.abs(cross * cross - own * determinants)) - cross) / determinants
+        return 1 / max(float(approach.max()), 1e-12)

@@ -1,17 +1,22 @@
 """A primal–dual interior-point method for `Hinges`: Nesterov–Todd scaling, Mehrotra's corrector.
 
-Term i has the slack ξ_i ≥ 0, with multiplier ν_i = ω_i − a_i, and the cone
-(ξ_i − h_i − g_i·w − e_i b, −A_i w), with multiplier (a_i, u_i). Every iterate is primal feasible
-and has feasible multipliers, so each gives a value and a lower bound.
+With the notation of terms.py, it follows the slack s and the multipliers z to
+
+    λ w + c + Mᵀz = 0,    Cᵀs + h + M w + e b = ∇ψ(z),    s ∘ ((ω, 0, …) + C z) = 0.
+
+The multipliers are always feasible, so every iterate gives a value and a lower bound.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from mil_socp.backends.native.goal import Goal
-from mil_socp.backends.native.hinge.cones import Cones, NesterovTodd
-from mil_socp.backends.native.hinge.newton_system import NewtonSystem, Step
+from mil_socp.backends.native.hinge.cones import NesterovTodd
+from mil_socp.backends.native.hinge.newton_system import NewtonSystem
+from mil_socp.backends.native.hinge.terms import DualTerms, dual_terms
+from mil_socp.builders.conditioning import usual_shares
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.support.types import Array
 
@@ -22,34 +27,44 @@ _PATIENCE = 12
 _NEAR_THE_END = 1e-5
 
 
+class Step(NamedTuple):
+    """A direction for the whole iterate, and how far along it the cones reach."""
+
+    w: Array
+    b: float
+    pair: Array
+    longest: float
+
+
 class InteriorPoint:
-    """The iterate, and the loop that moves it. Vectors in the cones are laid out (ξ, heads, tails).
+    """The iterate, and the loop that moves it.
 
     Attributes
     ----------
+    pair : ndarray of shape (2, size)
+        The slack and the multipliers, as they lie in the cones.
     value, bound : float
         The objective at the iterate, and the dual objective.
     """
 
     def __init__(self, system: NewtonSystem, near: HingePoint | None = None) -> None:
         self.system, self.hinges = system, system.hinges
-        self.count = count = system.count
-        self.cones = Cones(2 * count, self.hinges.factors.owners + count)
-        start, room = _interior_start(self.hinges, near)
+        self.terms = terms = dual_terms(self.hinges)
+        damping = _damping(self.hinges)
+        start, room = _interior_start(terms, near, damping)
         self.w, self.b = start.w, start.b
-        slack = -system.images(start.w, start.b)
-        slack[:count] -= self.hinges.levels
-        xi = np.maximum(self.hinges.factors.norms(slack[count:]) - slack[:count], 0) + room
-        slack[:count] += xi
-        duals = np.concatenate([self.hinges.weights - start.a, start.a, start.u])
-        self.pair = np.stack([np.concatenate([xi, slack]), duals])
+        self._images = system.images(self.w, self.b)
+        duals = terms.spread(np.concatenate([start.a, start.u]))
+        duals[: terms.count] += self.hinges.weights if terms.capped else start.a
+        self.pair = np.stack([terms.slack_at(self._excess(duals), room, damping), duals])
         self._measure()
 
     @property
     def point(self) -> HingePoint:
         """The iterate."""
-        duals = self.pair[1, self.count :]
-        return HingePoint(self.w, float(self.b), duals[: self.count], duals[self.count :])
+        count = self.terms.count
+        z = self.pair[1, count : count + self.terms.size]
+        return HingePoint(self.w, float(self.b), z[:count], z[count:])
 
     def run(self, goal: Goal, pause_at: float = 0.0) -> tuple[HingePoint, str]:
         """Step until `goal` ends it, or the relative gap is below `pause_at`, which gives "paused".
@@ -77,78 +92,91 @@ class InteriorPoint:
     @np.errstate(divide="raise", invalid="raise", over="raise")
     def step(self) -> bool:
         """Scale, factor, predict, correct and move. False means that rounding prevented it."""
-        residuals = self._residual_w, self._residual_b
         try:
-            if not (step := self.system.whole_step(self.pair, self._determinants, *residuals)):
-                scaling = NesterovTodd(self.cones, self.pair, self._determinants)
-                self.system.factor(scaling)
-                predictor = self._direction(-self.pair[0])
-                step = self._direction(self._corrected_target(scaling, predictor))
+            scaling = NesterovTodd(self.terms.cones, self.pair)
+            self.system.factor(self.terms.weighting(scaling), scaling.determinants.mean())
+            excess = self._excess(self.pair[1])
+            predictor = self._direction(scaling, excess, np.zeros_like(self.pair[0]))
+            step = self._direction(scaling, excess, self._centring(scaling, predictor))
             length = min(1.0, _TO_BOUNDARY * step.longest)
             self.w, self.b = self.w + length * step.w, self.b + length * step.b
             self.pair = self.pair + length * step.pair
+            self._images = self.system.images(self.w, self.b)
+            self.terms.settle(self.pair, self._images)
             self._measure()
         except (np.linalg.LinAlgError, FloatingPointError):
             return False
         return True
 
+    def _excess(self, duals: Array) -> Array:
+        """Return h + M w + e b − ∇ψ."""
+        excess = self._images - self.terms.gradient(duals)
+        excess[: self.terms.count] += self.hinges.levels
+        return excess
+
     def _measure(self) -> None:
-        hinges, count = self.hinges, self.count
-        heads, norms = self.pair[:, : 2 * count], self.cones.tail_norms(self.pair)
-        depths = heads - norms
-        self._determinants = depths * (heads + norms)
-        a = heads[1, count:]
-        pull = hinges.linear + self.system.transposed @ self.pair[1, count:]
-        self._residual_w = hinges.lam * self.w + pull
-        self._residual_b = hinges.linear_bias + float(hinges.signs @ a)
-        loss = hinges.weights @ np.maximum(heads[0, :count] - depths[0, count:], 0)
-        linear = hinges.linear @ self.w + hinges.linear_bias * self.b
-        self.value = float(hinges.constant + 0.5 * hinges.lam * (self.w @ self.w) + linear + loss)
-        self.bound = float(hinges.constant + a @ hinges.levels - (pull @ pull) / (2 * hinges.lam))
-        # Rounding leaves c₀ + e·a slightly off zero, and restoring it costs about this much.
-        self.bound -= abs(self._residual_b) * (1 + abs(self.b))
+        hinges, point = self.hinges, self.point
+        rest, pull = hinges.dual_parts(point.a, point.u)
+        imbalance = hinges.linear_bias + float(hinges.signs @ point.a)
+        self._residuals = hinges.lam * self.w + pull, imbalance
+        self.value = hinges.value(self.w, self.b)
+        # Rounding leaves c₀ + e·a slightly off zero, and restoring it costs about the last part.
+        ridge = float(pull @ pull) / (2 * hinges.lam)
+        self.bound = rest - ridge - abs(imbalance) * (1 + abs(self.b))
 
-    def _direction(self, target: Array) -> Step:
-        """Solve the Newton equations with ds + W² dz = target."""
-        count = self.count
-        reduced = target[count:].copy()
-        reduced[:count] -= target[:count]
-        found = self.system.solve(reduced, self._residual_w, self._residual_b)
-        pair = np.empty_like(self.pair)
-        xi = target[:count] + self.pair[0, :count] / self.pair[1, :count] * found.z[:count]
-        pair[0, :count] = xi
-        np.negative(found.images, out=pair[0, count:])
-        pair[0, count : 2 * count] += xi
-        np.negative(found.z[:count], out=pair[1, :count])
-        pair[1, count:] = found.z
-        longest = self.cones.longest_step(self.pair, self._determinants, pair)
-        return Step(found.w, found.b, pair, longest)
+    def _direction(self, scaling: NesterovTodd, excess: Array, target: Array) -> Step:
+        """Solve the Newton equations with s + ds + W² C dz = target."""
+        found = self.system.solve(excess + self.terms.gather(target), *self._residuals)
+        duals = self.terms.spread(found.z)
+        pair = np.stack([target - self.pair[0] - scaling.apply_twice(duals), duals])
+        return Step(found.w, found.b, pair, scaling.longest_step(pair))
 
-    def _corrected_target(self, scaling: NesterovTodd, predictor: Step) -> Array:
+    def _centring(self, scaling: NesterovTodd, predictor: Step) -> Array:
         """Aim nearer the central path the less the predictor gained, and undo its curvature."""
-        cones, (slack, dual) = self.cones, self.pair
+        cones, (slack, dual) = self.terms.cones, self.pair
         reached = self.pair + min(1.0, predictor.longest) * predictor.pair
         products = slack @ dual
         barrier = (reached[0] @ reached[1] / products) ** 3 * products / cones.count
         scaled, scaled_step = scaling.apply(dual), scaling.apply(predictor.pair[1])
         wanted = cones.product(scaled + scaled_step, scaled_step)
         wanted[: cones.count] += barrier
-        return scaling.apply(cones.divide(wanted, scaled, scaling.determinants)) - slack
+        return scaling.apply(cones.divide(wanted, scaled, scaling.determinants))
 
 
-def _interior_start(hinges: Hinges, near: HingePoint | None) -> tuple[HingePoint, float]:
-    """Return a point well inside every cone, and by how much ξ should exceed what it needs.
+def level_and_unit(hinges: Hinges) -> tuple[float, float]:
+    """Return a b that suits w = 0, and the size of a margin: 1, or the spread of the targets."""
+    if not hinges.loss.regression:
+        return 0.0, 1.0
+    shares = hinges.weights / hinges.weights.sum()
+    b = -float(shares @ (hinges.signs * hinges.levels))
+    return b, float(shares @ np.abs(hinges.levels + hinges.signs * b)) or 1.0
+
+
+def _damping(hinges: Hinges) -> Array:
+    """Return 1 for each term, but less for a linear one whose pull would drown the others'."""
+    shares = np.sqrt(usual_shares(hinges.slopes, hinges.lam))
+    return np.where(hinges.linear_bias or hinges.factors.heights, 1.0, shares)
+
+
+def _interior_start(
+    terms: DualTerms, near: HingePoint | None, damping: Array
+) -> tuple[HingePoint, float]:
+    """Return a point whose multipliers are well inside every cone, and the slacks' room.
 
     A warm start backs away from the boundary by its own gap for each unit of weight, which puts
     it near the central path at the accuracy that it already has.
     """
-    positive, total = hinges.signs > 0, hinges.weights.sum()
+    hinges = terms.hinges
+    positive, weights = hinges.signs > 0, hinges.weights * damping
+    b, unit = level_and_unit(hinges)
+    slope = 1.0 if terms.capped else unit
     # One share of ω for each sign gives 0 < a < ω and c₀ + e·a = 0.
-    share = (hinges.weights[~positive].sum() - hinges.linear_bias) / total
-    balanced = hinges.weights * np.where(positive, share, 1 - share)
-    if near is None or (value := hinges.value(near.w, near.b)) > 2 * total:
-        tails = np.zeros(hinges.factors.offsets[-1])
-        return HingePoint(np.zeros(hinges.n_features), 0.0, balanced, tails), 1.0
-    a, u = hinges.feasible_duals(near.a, near.u)
-    room = min(max((value - hinges.dual_value(a, u)) / total, 1e-9), _MOST_RETREAT)
-    return HingePoint(near.w, near.b, a + room * (balanced - a), (1 - room) * u), room
+    share = (weights[~positive].sum() - hinges.linear_bias) / weights.sum()
+    a = slope * weights * np.where(positive, share, 1 - share)
+    u, worst = terms.even_tails(a), hinges.weights.sum() * slope * unit
+    if near is None or (value := hinges.value(near.w, near.b)) > 2 * worst:
+        return HingePoint(np.zeros(hinges.n_features), b, a, u), unit
+    near_a, near_u = hinges.feasible_duals(near.a, near.u)
+    back = min(max((value - hinges.dual_value(near_a, near_u)) / worst, 1e-9), _MOST_RETREAT)
+    a, u = near_a + back * (a - near_a), near_u + back * (u - near_u)
+    return HingePoint(near.w, near.b, a, u), back * unit
