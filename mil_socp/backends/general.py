@@ -1,18 +1,23 @@
 """Any solver that cvxpy knows."""
 
 import time
-import warnings
 from collections.abc import Collection, Mapping
 from functools import cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import cvxpy as cp
-from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 
 from mil_socp.backends.protocol import Hints, Outcome, SolveStatus
 from mil_socp.backends.settings import Settings
 from mil_socp.builders.subproblem import Subproblem
+from mil_socp.conic.cvxpy_internals import (
+    Compiled,
+    cones_needed,
+    cones_taken,
+    solver_names,
+    takes_quadratics,
+)
 from mil_socp.conic.encoding import Encoding
 from mil_socp.exceptions import InputError, MissingDependencyError, SolverError
 from mil_socp.support.checks import check_choice
@@ -46,32 +51,35 @@ _VOCABULARIES = {
     "gurobi": Vocabulary(("BarQCPConvTol", "BarConvTol"), "BarIterLimit", "TimeLimit"),
     "highs": Vocabulary(time_limit="time_limit"),
 }
+# Only solvers that one package is known to supply. The rest get cvxpy's own instructions.
 _PACKAGES = {
+    **{name: name for name in ("clarabel", "cplex", "cvxopt", "daqp", "ecos", "mosek", "osqp")},
+    **{name: name for name in ("piqp", "qoco", "qpalm", "scs", "xpress")},
     "copt": "coptpy",
     "gurobi": "gurobipy",
     "highs": "highspy",
     "proxqp": "proxsuite",
     "scip": "pyscipopt",
 }
-
-
-def known_solvers() -> list[str]:
-    """List cvxpy's solvers of cone and quadratic programs, installed or not."""
-    return [name.lower() for name in SOLVER_MAP_CONIC | SOLVER_MAP_QP]
+_INSTALL_PAGE = "https://www.cvxpy.org/install/"
+# cvxpy lists these beside the solvers that they wrap.
+_WRAPPERS = {"ecos_bb": ("ecos", "integer variables"), "diffcp": ("scs", "derivatives")}
+_WITHOUT_SOLUTION = {
+    "infeasible": "no w and b meet all of the `constraints=`. Loosen or drop one",
+    "unbounded": "the `penalty=` falls without limit. Bound it below, or add `constraints=`",
+    "infeasible_or_unbounded": "check the `constraints=` and the `penalty=`",
+}
 
 
 @cache
 def installed_solvers() -> list[str]:
     """List the installed ones that take cones or quadratic objectives."""
-    installed = [
-        name for name in cp.installed_solvers() if name in SOLVER_MAP_QP or _has_cones(name)
-    ]
-    # The first is ECOS again, for integer variables; the second is SCS again, for derivatives.
-    return [name.lower() for name in installed if name not in ("ECOS_BB", "DIFFCP")]
+    names = [name.lower() for name in cp.installed_solvers()]
+    return [n for n in names if (takes_quadratics(n) or cones_taken(n)) and n not in _WRAPPERS]
 
 
-def _has_cones(name: str) -> bool:
-    return name in SOLVER_MAP_CONIC and cp.SOC in SOLVER_MAP_CONIC[name].SUPPORTED_CONSTRAINTS
+def _solvers_of(cones: set[str]) -> str:
+    return ", ".join(name for name in installed_solvers() if cones <= cones_taken(name))
 
 
 class CvxpySolver(Settings):
@@ -93,16 +101,19 @@ class CvxpySolver(Settings):
     preset: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, name: str, **settings: Any) -> None:
-        self.name = check_choice("solver", str(name).lower(), known_solvers())
-        self.handles_cones = _has_cones(self.name.upper())
-        if not (self.handles_cones or self.name.upper() in SOLVER_MAP_QP):
+        self.name = check_choice("solver", str(name).lower(), solver_names())
+        self.handles_cones = "second-order" in cones_taken(self.name)
+        if self.name in _WRAPPERS:
+            wrapped, purpose = _WRAPPERS[self.name]
+            raise InputError(f"{self.name} is {wrapped} with {purpose}. Choose {wrapped!r}.")
+        if not (self.handles_cones or takes_quadratics(self.name)):
             raise InputError(f"{self.name} solves linear programs only. Choose, say, 'clarabel'.")
         if self.name not in installed_solvers():
-            package = _PACKAGES.get(self.name, self.name)
-            others = [other for other in installed_solvers() if _has_cones(other.upper())]
+            package = _PACKAGES.get(self.name)
+            remedy = f"Run `pip install {package}`" if package else f"See {_INSTALL_PAGE}"
             raise MissingDependencyError(
-                f"The solver {self.name} is not installed. Run `pip install {package}`, or choose "
-                f"one of native, {', '.join(others)}."
+                f"The solver {self.name} is not installed. {remedy}, or choose one of native, "
+                f"{_solvers_of({'second-order'})}."
             )
         for setting in ("tol", "max_iter", "time_limit"):
             if settings.get(setting) is not None and not getattr(self.vocabulary, setting):
@@ -121,6 +132,15 @@ class CvxpySolver(Settings):
         """Return the solver's own option names, where they can be listed."""
         return None
 
+    def _accepts(self, option: str) -> bool:
+        """Tell whether cvxpy or the solver takes this one of `options`, by trying it."""
+        problem = cp.Problem(cp.Minimize(x := cp.Variable()), [x >= 0])
+        try:
+            Compiled(problem, self.name, {option: self.options[option]}).run()
+        except (TypeError, ValueError, cp.SolverError):
+            return False
+        return True
+
     def settings(self) -> dict[str, Any]:
         """Return the keyword arguments that make this backend again."""
         settings = super().settings()
@@ -138,22 +158,27 @@ class CvxpySolver(Settings):
         reused = isinstance(encoding, Encoding) and encoding.update(subproblem)
         if not isinstance(encoding, Encoding) or not reused:
             encoding = subproblem.encode_for_reuse()
-        problem = encoding.problem
-        options = self.vocabulary.translate(self.tol, self.max_iter, self.seconds_allowed(hints))
-        options |= {**self.preset, **self.options}
-        verbose = options.pop("verbose", False)
-        data, chain, inverse = problem.get_problem_data(
-            self.name.upper(), solver_opts=dict(options)
-        )
-        data = encoding.complete(data)
+        compiled = self._compile(encoding.problem, hints)
+        compiled.data = encoding.complete(compiled.data)
         built = time.perf_counter()
         try:
-            raw = chain.solve_via_data(problem, data, reused and self.warm_starts, verbose, options)
+            raw = compiled.run(warm=reused and self.options.get("warm_start", self.warm_starts))
         except cp.SolverError as error:
             raise self._failure(str(error)) from error
         solved = time.perf_counter()
-        native_status, stopped = self._unpack(problem, raw, chain, inverse)
-        statistics = problem.solver_stats
+        read = self.read_status(raw)
+        status, statistics = compiled.unpack(raw)
+        limited = SolveStatus.ITERATION_LIMIT if status == cp.USER_LIMIT else SolveStatus.INACCURATE
+        native_status, stopped = read or (status, limited)
+        # Without the user's terms every subproblem has a solution, so the fault is the solver's.
+        finding = status.removesuffix("_inaccurate")
+        if subproblem.has_own_terms and finding in _WITHOUT_SOLUTION and not (read and stopped):
+            raise InputError(
+                f"The problem is {finding.replace('_', ' ')}: {_WITHOUT_SOLUTION[finding]}.",
+                cause=finding,
+            )
+        if stopped is None or status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT):
+            raise self._failure(native_status)
         inside = min(self.seconds_inside(statistics) or solved - built, solved - built)
         return Outcome.certified(
             subproblem,
@@ -179,23 +204,18 @@ class CvxpySolver(Settings):
         """
         return None
 
-    def _unpack(self, problem: Any, raw: Any, chain: Any, inverse: Any) -> tuple[str, SolveStatus]:
-        read = self.read_status(raw)
-        if read and read[1] is None:
-            raise self._failure(read[0])
-        with warnings.catch_warnings():
-            # The report says so, with a recomputed gap.
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            try:
-                problem.unpack_results(raw, chain, inverse)
-            except cp.SolverError as error:
-                raise self._failure(read[0] if read else str(error)) from error
-        native_status = read[0] if read else str(problem.status)
-        if problem.status not in cp.settings.SOLUTION_PRESENT:
-            raise self._failure(native_status)
-        limited = problem.status == cp.USER_LIMIT
-        stopped = SolveStatus.ITERATION_LIMIT if limited else SolveStatus.INACCURATE
-        return native_status, (read and read[1]) or stopped
+    def _compile(self, problem: cp.Problem, hints: Hints) -> Compiled:
+        options = self.vocabulary.translate(self.tol, self.max_iter, self.seconds_allowed(hints))
+        try:
+            return Compiled(problem, self.name, options | {**self.preset, **self.options})
+        except cp.SolverError as error:
+            needed = set() if problem.is_mixed_integer() else cones_needed(problem)
+            if not (lacking := needed - cones_taken(self.name)):
+                raise InputError(f"{self.name} cannot solve this problem: {error}") from error
+            raise InputError(
+                f"{self.name} has no {' or '.join(sorted(lacking))} cones, which this problem "
+                f"needs. Choose `solver='auto'`, or one of {_solvers_of(needed)}."
+            ) from error
 
     def _failure(self, native_status: str) -> SolverError:
         message = f"{self.name} failed, with native status {native_status!r}."

@@ -76,6 +76,7 @@ class SCS(CvxpySolver):
             "acceleration_type_1",
             "adaptive_scale",
             "alpha",
+            "eps",
             "eps_abs",
             "eps_infeas",
             "eps_rel",

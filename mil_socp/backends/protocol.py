@@ -54,6 +54,9 @@ class Report:
     value, bound : float
         The subproblem's objective at the solution and a lower bound on its optimum. Both are
         recomputed from the data, and include the offset.
+    primal_residual, dual_residual : float or None
+        Only where a part is the user's own. The bound is then the standard form's, and holds to
+        within these.
     """
 
     solver: str
@@ -64,6 +67,8 @@ class Report:
     solve_seconds: float
     value: float
     bound: float
+    primal_residual: float | None = None
+    dual_residual: float | None = None
 
     @property
     def gap(self) -> float:
@@ -110,8 +115,9 @@ class Outcome:
     ) -> "Outcome":
         """Recompute the gap of `solution`, and write the report.
 
-        The status is "optimal" if the relative gap is at most max(10 tol, 1e-6), and otherwise
-        `stopped`. A solution that is not finite raises `SolverError`.
+        The status is "optimal" if the relative gap is at most max(10 tol, 1e-6) and the user's
+        constraints hold, and otherwise `stopped`. A solution that is not finite raises
+        `SolverError`.
         """
         certificate = subproblem.certify(solution)
         if not math.isfinite(certificate.value):
@@ -124,13 +130,15 @@ class Outcome:
         closed = relative_gap(certificate.value, bound) <= max(_GAP_SLACK * tol, _CLOSED_GAP)
         report = Report(
             solver=solver,
-            status=SolveStatus.OPTIMAL if closed else stopped,
+            status=SolveStatus.OPTIMAL if closed and certificate.feasible else stopped,
             native_status=native_status,
             iterations=iterations,
             build_seconds=build_seconds,
             solve_seconds=solve_seconds,
             value=certificate.value,
             bound=bound,
+            primal_residual=certificate.primal_residual,
+            dual_residual=certificate.dual_residual,
         )
         return cls(solution, report, state)
 

@@ -31,6 +31,8 @@ _BACKENDS: dict[str, Callable[[], Backend] | str] = {
     "scs": "mil_socp.backends.named:SCS",
     "libsvm": "mil_socp.backends.libsvm:LibSVM",
 }
+# HiGHS's active-set method stalls on the SVM step of ordinary data. It runs only when named.
+_UNLISTED = ("auto", "highs")
 
 
 def register_backend(name: str, factory: Callable[[], Backend]) -> None:
@@ -78,7 +80,7 @@ def available_solvers(*, cones: bool = True) -> list[str]:
             backend = _by_name(name)
         except MissingDependencyError:
             continue
-        if name != "auto" and (not cones or getattr(backend, "handles_cones", True)):
+        if name not in _UNLISTED and (not cones or getattr(backend, "handles_cones", True)):
             names.append(name)
     return names
 
@@ -103,8 +105,9 @@ def _by_name(name: str) -> Backend:
     if name in _BACKENDS:
         factory = _BACKENDS[name]
         return (pkgutil.resolve_name(factory) if isinstance(factory, str) else factory)()
-    from mil_socp.backends.general import CvxpySolver, known_solvers
+    from mil_socp.backends.general import CvxpySolver
+    from mil_socp.conic.cvxpy_internals import solver_names
 
-    if name not in known_solvers():
+    if name not in solver_names():
         check_choice("solver", name, ["auto", *available_solvers(cones=False)])
     return CvxpySolver(name)

@@ -38,14 +38,19 @@ class Settings:
         self.max_iter = None if max_iter is None else check_count("max_iter", max_iter)
         self.time_limit = None if time_limit is None else check_number("time_limit", time_limit)
         self.options = options
-        if options and (known := self.known_options()) is not None:
-            for option in options:
-                choices = ["tol", "max_iter", "time_limit", *sorted(known)]
-                check_choice(f"An option of {self.name}", option, dict.fromkeys(choices))
+        known = self.known_options() if options else None
+        for option in options:
+            if known is not None and option not in known and not self._accepts(option):
+                choices = dict.fromkeys(["tol", "max_iter", "time_limit", *sorted(known)])
+                check_choice(f"An option of {self.name}", option, choices)
 
     def known_options(self) -> Collection[str] | None:
         """Return the solver's own option names, or None if only the solver can tell."""
         return ()
+
+    def _accepts(self, option: str) -> bool:
+        """Tell whether the solver takes an option that `known_options` does not list."""
+        return False
 
     def settings(self) -> dict[str, Any]:
         """Return the keyword arguments that make this backend again."""

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.builders.hinges import HingePoint, Hinges
+from mil_socp.conic.cvxpy_internals import set_multipliers
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.exceptions import InputError
 from mil_socp.models.losses import has_corner
@@ -98,16 +99,16 @@ class HingeEncoding(Encoding):
             return False
         self._w.value, self._b.value = solution.w, solution.b
         self._xi.value = np.maximum(hinges.violations(solution.w, solution.b), 0)
-        self._floor.save_dual_value(hinges.weights - a)
+        set_multipliers(self._floor, hinges.weights - a)
         for terms, constraint in self._margins:
             u = solution.u[hinges.factors.row_indices(terms)].reshape(len(terms), -1)
-            constraint.save_dual_value(np.column_stack([a[terms], -u]).ravel())
+            set_multipliers(constraint, np.column_stack([a[terms], -u]).ravel())
         if self._bound is not None:
             theta = self.problem.objective.expr
             theta.value = hinges.value(solution.w, solution.b) - hinges.constant
             # The multiplier mirrors the cone's point, at the length that makes θ stationary.
             head, tail = (np.ravel(side.value) for side in self._bound.args)
-            self._bound.save_dual_value(2 * np.concatenate([head, -tail]))
+            set_multipliers(self._bound, 2 * np.concatenate([head, -tail]))
         return True
 
     def _epigraph(self, loss: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
+from mil_socp.conic.cvxpy_internals import Compiled, multipliers_of, set_multipliers, set_value
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.conic.standard_form import (
     EXPONENTIAL,
@@ -52,22 +53,20 @@ class Compilation:
         problem = cp.Problem(encoding.problem.objective, encoding.problem.constraints)
         if problem.is_mixed_integer():
             raise InputError("The standard form has no place for integer variables.")
-        data, _, inverse = problem.get_problem_data(
-            cp.CLARABEL, solver_opts={"use_quad_obj": quadratic}
-        )
-        program = data[cp.settings.PARAM_PROB]
+        compiled = Compiled(problem, "clarabel", {"use_quad_obj": quadratic})
+        data = compiled.data
         self._variables = {variable.id: variable for variable in problem.variables()}
         self._constraints = {constraint.id: constraint for constraint in problem.constraints}
         self._blocks = encoding.blocks
-        self._columns = self._lay_out_columns(program)
-        self._rows = _lay_out_rows(program.constraints, encoding.blocks)
+        self._columns = self._lay_out_columns(compiled)
+        self._rows = _lay_out_rows(compiled.constraints, encoding.blocks)
         negated, width = isinstance(problem.objective, cp.Maximize), len(data["c"])
         self.form = StandardForm(
             P=_without_zeros(data.get("P", (width, width))),
             c=np.array(data["c"], dtype=float),
             A=_without_zeros(data["A"]),
             b=np.array(data["b"], dtype=float),
-            offset=float(inverse[-1][cp.settings.OFFSET]) + (-offset if negated else offset),
+            offset=compiled.offset + (-offset if negated else offset),
             negated=negated,
             variables=list(self._columns.values()),
             blocks=list(self._rows.values()),
@@ -86,16 +85,16 @@ class Compilation:
     def assign(self, x: Array, z: Array) -> None:
         """Undo `point`: give the variables, and the constraints that have owners, their values."""
         for key, variable in self._variables.items():
-            variable.save_value(x[self._columns[key].columns].reshape(variable.shape, order="F"))
+            set_value(variable, x[self._columns[key].columns].reshape(variable.shape, order="F"))
         for block in self._blocks:
             if block.owners is not None:
-                block.constraint.save_dual_value(z[self._rows[block.constraint.id].rows])
+                set_multipliers(block.constraint, z[self._rows[block.constraint.id].rows])
 
-    def _lay_out_columns(self, program: Any) -> dict[int, Columns]:
-        starts, columns = program.var_id_to_col, {}
-        for variable in sorted(program.variables, key=lambda variable: starts[variable.id]):
+    def _lay_out_columns(self, compiled: Compiled) -> dict[int, Columns]:
+        columns = {}
+        for start, variable in compiled.columns:
             name = variable.name() if variable.id in self._variables else AUXILIARY
-            columns[variable.id] = Columns(name, int(starts[variable.id]), int(variable.size))
+            columns[variable.id] = Columns(name, start, int(variable.size))
         return columns
 
     def _fill_auxiliaries(self, x: Array, z: Array) -> None:
@@ -141,7 +140,7 @@ def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, Cone
 
 def cone_multipliers(constraint: Any, block: ConeBlock) -> Array:
     """Return a constraint's dual values, cone by cone."""
-    parts = [variable.value for variable in constraint.dual_variables]
+    parts = multipliers_of(constraint)
     if any(part is None for part in parts):
         raise InputError(f"The solver gave no dual values for the {block.name} constraint.")
     if block.kind == SECOND_ORDER and constraint.axis == 1:
