@@ -1,12 +1,13 @@
 """Centres and factors that grow a batch at a time, in memory or in files that are then mapped.
 
 A store on disk is the folder ``ellipsoids``: one file of raw little-endian numbers for each array,
-and ``manifest.json`` with the format version and the sizes.
+and ``manifest.json`` with the format version, the sizes and the checksums.
 """
 
 import io
 import json
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,8 +20,10 @@ from scipy import sparse
 from mil_socp.data.factors import Factors
 from mil_socp.data.segments import offsets_of
 from mil_socp.exceptions import FileFormatError
+from mil_socp.support.atomic import writing
+from mil_socp.support.checksums import checksum_of
 from mil_socp.support.memory import available_bytes, require_memory
-from mil_socp.support.staging import staging_folder, writing
+from mil_socp.support.staging import staging_folder
 from mil_socp.support.types import Matrix
 
 FORMAT_VERSION = 1
@@ -56,7 +59,7 @@ def build_store(
     with staging_folder(directory, _FOLDER, way_out) as new, FactorStore(new / _FOLDER) as store:
         fill(store)
         store.commit()
-    return open_store(directory)
+    return open_store(directory, verify=False)
 
 
 class FactorStore:
@@ -78,6 +81,7 @@ class FactorStore:
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
         self._sinks: dict[str, BinaryIO] = {}
+        self._checksums: dict[str, int] = {}
         self._width, self._sparse = 0, False
         self.count = self.size = 0
         if folder:
@@ -106,9 +110,8 @@ class FactorStore:
                 f"The factors of the stream so far ({self.count:,} bags or parts of bags)",
                 "Pass `directory=` to keep them on disk.",
             )
-        with writing(self.folder):
-            for name, part in parts.items():
-                self._sink(name).write(np.ascontiguousarray(part, _dtype(name)).data)
+        for name, part in parts.items():
+            self._write(name, np.ascontiguousarray(part, _dtype(name)).data)
 
     def read(self) -> tuple[Matrix, Factors]:
         """Return the centres and factors, without a copy. Nothing may be appended afterwards."""
@@ -124,13 +127,17 @@ class FactorStore:
 
     def note(self, name: str, text: str) -> None:
         """Keep a file of text beside the arrays."""
-        with writing(self.folder):
-            self._sink(name).write(text.encode())
+        self._write(name, text.encode())
 
     def commit(self) -> None:
         """Make the files durable, and describe them so that `open_store` can map them."""
         sizes = {name: sink.tell() for name, sink in self._sinks.items() if ".json" not in name}
-        manifest = {"format_version": FORMAT_VERSION, "n_features": self._width, "bytes": sizes}
+        manifest: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "n_features": self._width,
+            "bytes": sizes,
+        }
+        manifest["crc32"] = self._checksums | {_MANIFEST: _checksum_of_sizes(manifest)}
         self.note(_MANIFEST, json.dumps(manifest, indent=1))
         with writing(self.folder):
             for sink in self._sinks.values():
@@ -144,13 +151,16 @@ class FactorStore:
                 # Only an abandoned store has bytes left to write, and its error is on its way.
                 with suppress(OSError):
                     sink.close()
-        self._sinks = {}
+        self._sinks, self._checksums = {}, {}
 
-    def _sink(self, name: str) -> BinaryIO:
-        if name not in self._sinks:
-            # BytesIO grows in place, where joining a list of batches would double the memory.
-            self._sinks[name] = (self.folder / name).open("wb") if self.folder else io.BytesIO()
-        return self._sinks[name]
+    def _write(self, name: str, data: bytes | memoryview) -> None:
+        with writing(self.folder):
+            if name not in self._sinks:
+                # BytesIO grows in place, where joining a list of batches would double the memory.
+                self._sinks[name] = (self.folder / name).open("wb") if self.folder else io.BytesIO()
+            self._sinks[name].write(data)
+        if self.folder:
+            self._checksums[name] = zlib.crc32(data, self._checksums.get(name, 0))
 
     def _parts(self, name: str, matrix: Matrix) -> dict[str, NDArray[Any]]:
         if not self._sparse:
@@ -181,8 +191,8 @@ class FactorStore:
             Path(self.folder or "", name).unlink()
 
 
-def open_store(directory: Directory) -> tuple[Matrix, Factors]:
-    """Map the centres and factors of a finished store, read-only."""
+def open_store(directory: Directory, *, verify: bool = True) -> tuple[Matrix, Factors]:
+    """Map the centres and factors of a finished store, read-only. To `verify` reads it through."""
     folder = store_path(directory)
     if not (folder / _MANIFEST).is_file():
         raise FileFormatError(
@@ -201,6 +211,12 @@ def open_store(directory: Directory) -> tuple[Matrix, Factors]:
             if (found := (folder / name).stat().st_size) != size:
                 raise ValueError(f"{name} has {found} bytes, not {size}")
             arrays[name] = _mapped(folder / name)
+        # The first stores had no checksums.
+        for name, checksum in manifest.get("crc32", {}).items() if verify else ():
+            with (folder / name).open("rb") as file:
+                found = checksum_of(file, (folder / name).stat().st_size)
+            if checksum != (_checksum_of_sizes(manifest) if name == _MANIFEST else found):
+                raise ValueError(f"the checksum of {name} fails")
         return _assemble(arrays, manifest["n_features"])
 
 
@@ -215,6 +231,10 @@ def reading_store(folder: Path) -> Iterator[None]:
         raise FileFormatError(
             f"{folder} is truncated or damaged ({error}). Delete it and build it again."
         ) from error
+
+
+def _checksum_of_sizes(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps([manifest["n_features"], manifest["bytes"]]).encode())
 
 
 def _dtype(name: str) -> str:

@@ -10,6 +10,25 @@ from pathlib import Path
 from mil_socp.exceptions import InputError
 
 
+class WriteError(InputError, OSError):
+    """A file or a folder cannot be written. It can be caught as the built-in error too."""
+
+
+@contextmanager
+def writing(name: object, caught: type[OSError] = OSError) -> Iterator[None]:
+    """Report a full disk, or a place that cannot be written, by the `name` that the user gave."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except caught as error:
+        first = error.__cause__ if isinstance(error, WriteError) else error
+        reason = os.strerror(error.errno) if error.errno else first
+        renamed = WriteError(f"Cannot write {name}: {reason}.")
+        renamed.errno = error.errno
+        raise renamed from first
+
+
 def check_writable(target: str | os.PathLike[str]) -> Path:
     """Return the path of a file to write, or refuse it before any work is done."""
     given = Path(target).expanduser()
@@ -34,21 +53,20 @@ def atomic_path(target: str | os.PathLike[str]) -> Iterator[Path]:
     given = check_writable(target)
     if given.exists() and not given.is_file():
         # A pipe or a device has no contents to protect, and must not be replaced by a file.
-        yield given
+        with writing(given):
+            yield given
         return
     final = given.resolve()
     temporary = final.with_name(f".{final.stem[:40]}.{secrets.token_hex(4)}{given.suffix}")
-    try:
+    with writing(given):
         # Unlike mkstemp, this gives the permissions of any other new file.
         temporary.touch(exist_ok=False)
-    except OSError as error:
-        raise InputError(f"Cannot write {given}: {error.strerror}.") from None
-    try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        if final.exists():
-            shutil.copymode(final, temporary)
-        temporary.replace(final)
-    finally:
-        temporary.unlink(missing_ok=True)
+        try:
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            if final.exists():
+                shutil.copymode(final, temporary)
+            temporary.replace(final)
+        finally:
+            temporary.unlink(missing_ok=True)

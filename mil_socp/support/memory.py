@@ -1,6 +1,8 @@
 """Refuse an allocation that would not fit, before it is made."""
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -8,7 +10,7 @@ import psutil
 from mil_socp.exceptions import InputError, MemoryLimitError
 
 LIMIT_VARIABLE = "MIL_SOCP_MEMORY_GB"
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # Asking the system costs more than a small fit's whole iteration.
 _ALWAYS_FITS = 2**26
 
@@ -21,10 +23,33 @@ def available_bytes() -> float:
             return float(stated) * 1e9
         except ValueError:
             raise InputError(f"{LIMIT_VARIABLE} must be a number, not {stated!r}.") from None
-    free = float(psutil.virtual_memory().available)
-    # psutil sees the host's memory, not a container's share of it.
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(free, float(limit)) if limit.isdigit() else free
+    # psutil sees the host's memory, not a container's or a batch job's share of it.
+    process = psutil.Process()
+    used = process.memory_info()
+    # The system takes back the pages of mapped files when it must.
+    held = used.rss - getattr(used, "shared", 0)
+    room = [psutil.virtual_memory().available, *(limit - held for limit in _group_limits())]
+    if hasattr(process, "rlimit"):
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                room.append(limit - taken)
+    return float(max(min(room), 0))
+
+
+def _group_limits() -> Iterator[int]:
+    """Yield the limits of this process's control group and of those above it, in v1 or v2."""
+    try:
+        entries = [line.split(":", 2) for line in _OWN_GROUPS.read_text().splitlines()]
+    except OSError:
+        return
+    for _, controllers, path in entries:
+        if not controllers or "memory" in controllers.split(","):
+            root = _GROUPS / "memory" if controllers else _GROUPS
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            own = Path(path.lstrip("/"))
+            for group in (own, *own.parents):
+                with suppress(OSError, ValueError):
+                    yield int((root / group / name).read_text())
 
 
 def fits_in_memory(size: float) -> bool:

@@ -1,13 +1,17 @@
 """Add files to a folder all together, or not at all."""
 
+import gc
 import os
 import secrets
 import shutil
+import tempfile
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mil_socp.exceptions import InputError
+from mil_socp.support.atomic import WriteError, writing
 
 
 @contextmanager
@@ -30,9 +34,10 @@ def staging_folder(directory: str | os.PathLike[str], pattern: str, way_out: str
     staging = folder / f".partial-{secrets.token_hex(4)}"
     moved = []
     try:
-        with writing(folder):
+        with writing(f"in {directory}"):
             staging.mkdir(parents=True)
-        yield staging
+        with writing(f"in {directory}", WriteError):
+            yield staging
         refuse_matches()
         for entry in sorted(staging.iterdir()):
             moved.append(entry.rename(folder / entry.name))
@@ -47,9 +52,20 @@ def staging_folder(directory: str | os.PathLike[str], pattern: str, way_out: str
 
 
 @contextmanager
-def writing(folder: Path | None) -> Iterator[None]:
-    """Report a full disk, or a folder that cannot be written, by name."""
+def scratch_folder(parent: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a new folder in `parent`, and then remove it.
+
+    Windows cannot remove a file that is mapped, and a map closes only with the last array that
+    uses it. So the block must let go of those, and here it is seen that none is left in a cycle.
+    """
+    with writing(f"in {parent}"):
+        folder = Path(tempfile.mkdtemp(prefix="mil-socp-", dir=Path(parent).expanduser()))
     try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
+        with writing(f"in {parent}", WriteError):
+            yield folder
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
+    finally:
+        gc.collect()
+        shutil.rmtree(folder, ignore_errors=True)
