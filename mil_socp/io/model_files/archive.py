@@ -11,14 +11,11 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 import mil_socp
-
-# A loaded Result rebuilds its subproblems by their builders' names, which this import registers.
-import mil_socp.builders.weighted_svm
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.model_files.decoder import Decoder, UnknownPartError
 from mil_socp.io.model_files.encoder import Encoder
 from mil_socp.io.model_files.migrations import FORMAT_VERSION
-from mil_socp.io.model_files.tags import ESTIMATORS, tag_of
+from mil_socp.io.model_files.tags import is_estimator, tag_of
 from mil_socp.io.tables.source import FilePath, existing_file
 from mil_socp.support.atomic import atomic_path
 from mil_socp.support.memory import require_memory
@@ -48,7 +45,9 @@ def save(estimator: Any, path: FilePath) -> None:
     Parameters
     ----------
     estimator
-        Any of this package's, or a `Pipeline` of them and scikit-learn's common scalers.
+        Any of this package's, alone, calibrated, or in a `Pipeline` with scikit-learn's imputers,
+        scalers, encoders, selectors and PCA. Your own `constraints`, `penalty` and `loss` are left
+        out, since prediction needs none of them.
     path : str or path
         Used as it is. The usual extension is .model.
 
@@ -157,7 +156,7 @@ def _read_archive(archive: zipfile.ZipFile, file: Path) -> ModelFile:
 
 
 def _is_estimator(value: Any) -> bool:
-    return (tag_of(value.__class__) or "") in ESTIMATORS
+    return is_estimator(tag_of(value.__class__))
 
 
 def _another_kind(file: Path) -> FileFormatError:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from mil_socp.exceptions import MissingDependencyError
 from mil_socp.io.model_files import tags
-from mil_socp.io.model_files.encoder import ARRAY_KINDS, NEVER_STORED
+from mil_socp.io.model_files.encoder import ARRAY_KINDS
 from mil_socp.io.model_files.migrations import migrate
+from mil_socp.io.model_files.omissions import NEVER_STORED, without_paths
 
 Node = dict[str, Any]
 
@@ -47,6 +49,8 @@ class Decoder:
             return _dtype(node).type(self.decode(node["value"]))
         if kind == "array":
             return self._array(node)
+        if kind == "dtype":
+            return np.dtype(node["name"]).type if node["is_class"] else np.dtype(node["name"])
         if kind == "object":
             return self._object(node)
         raise UnknownPartError(f"a value of the type {kind!r}")
@@ -65,6 +69,8 @@ class Decoder:
         )
         migrate(self._version, tag, settings, state)
         kind = tags.class_of(tag)
+        if tag in tags.FUNCTIONS:
+            return kind
         if tag in tags.RECORDS:
             return _record(kind, state)
         if tag in tags.BACKENDS:
@@ -76,11 +82,24 @@ class Decoder:
             generator.state = state["state"]
             return generator
         made = kind(**_known_settings(tag, settings))
-        for name in state:
-            if name in settings or name.startswith("__") or callable(getattr(kind, name, None)):
-                raise ValueError(f"{name} is not a fitted attribute of {kind.__name__}")
-        vars(made).update({name: state[name] for name in state.keys() - vars(made).keys()})
+        if state or "requests" in node:
+            _restore(made, settings, state, node.get("requests", {}))
+        if tag == "isotonic_regression":
+            made.__setstate__(made.__getstate__())
         return made
+
+
+def _restore(made: Any, settings: Node, state: Node, requests: dict[str, Node]) -> None:
+    """Give a new estimator its fitted attributes, and its requests for metadata."""
+    for name in state:
+        if name in settings or name.startswith("__") or callable(getattr(type(made), name, None)):
+            raise ValueError(f"{name} is not a fitted attribute of {type(made).__name__}")
+    vars(made).update({name: state[name] for name in state.keys() - vars(made).keys()})
+    if requests:
+        # set_fit_request would refuse, unless routing is switched on.
+        made._metadata_request = MetadataRequest(owner=made)
+        for method, wanted in requests.items():
+            vars(made._metadata_request)[method].requests.update(wanted)
 
 
 def _dtype(node: Node) -> np.dtype:
@@ -115,10 +134,10 @@ def _record(kind: Any, state: dict[str, Any]) -> Any:
 
 
 def _backend(tag: str, settings: dict[str, Any]) -> Any:
+    name = settings.get("name", tag)
     try:
-        return tags.class_of(tag)(**settings)
+        return tags.class_of(tag)(**without_paths(settings, name))
     except MissingDependencyError:
-        name = settings.get("name", tag)
         warnings.warn(
             f"The model was fitted with {name}, which is not installed. It predicts as before, "
             "but keeps only that solver's name.",

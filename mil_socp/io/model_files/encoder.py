@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import KeysView, Mapping
 from dataclasses import fields
 from typing import Any
@@ -11,14 +12,15 @@ from scipy import sparse
 
 from mil_socp.exceptions import InputError
 from mil_socp.io.model_files import tags
+from mil_socp.io.model_files.omissions import without_code, without_paths
 
 ARRAY_KINDS = "biufUSMm"
 ALIGNMENT = 16
-# A Pipeline's cache is a folder of pickles, which no file may point a later fit to.
-NEVER_STORED = {"pipeline": ("memory",)}
 _ADVICE = {
     "kernel": "Use a kernel by name: 'linear', 'rbf', 'poly' or 'gak'.",
     "kappa": "Use a number, GaussianKappa or ChebyshevKappa.",
+    "pooling": "Prediction needs the pooling itself. Use one by name, TopK or SoftMax, or pickle.",
+    "score_func": "A fitted selector needs none: give it f_classif, through set_params.",
     "callback": "Give the estimator a loop without one, through set_params(method=...).",
     "solver": "A fitted model needs no solver: call set_params(solver='auto') first.",
     "method": "A fitted model needs no loop: give a method by name, through set_params.",
@@ -43,7 +45,9 @@ class Encoder:
             return value
         if kind is float:
             return value if math.isfinite(value) else {"type": "float", "value": repr(value)}
-        if tag := tags.tag_of(kind):
+        tag = tags.tag_of(kind)
+        # A FunctionTransformer is for code, but for the one that a fit puts for "passthrough".
+        if tag and (tag != "identity" or re.search(r"\.transformers?_", place)):
             return self._object(tag, value, place)
         if isinstance(value, np.generic):
             return self._scalar(value, place)
@@ -97,12 +101,20 @@ class Encoder:
 
     def _object(self, tag: str, value: Any, place: str) -> dict[str, Any]:
         settings, state = _parts(tag, value)
-        for name in NEVER_STORED.get(tag, ()):
-            del settings[name]
+        requests = state.pop("_metadata_request", None)
         parts = {"settings": self._named(settings, place), "state": self._named(state, place)}
+        if requests is not None:
+            asked = {
+                name: m.requests for name, m in vars(requests).items() if hasattr(m, "requests")
+            }
+            parts["requests"] = {name: dict(wanted) for name, wanted in asked.items() if wanted}
         return {"type": "object", "tag": tag} | {key: part for key, part in parts.items() if part}
 
     def _foreign(self, value: Any, place: str) -> Any:
+        if inspect.isfunction(value) and (tag := tags.tag_of(value)):
+            return {"type": "object", "tag": tag}
+        if isinstance(value, np.dtype) or value is np.float64 or value is np.float32:
+            return {"type": "dtype", "name": np.dtype(value).str, "is_class": type(value) is type}
         if type(value) is np.random.Generator:
             return {"type": "generator", "items": self._items([value.bit_generator], place)}
         if type(value) is np.random.RandomState:
@@ -114,15 +126,24 @@ class Encoder:
 
 def _parts(tag: str, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return what goes to the object's constructor, and what is set on it afterwards."""
-    if tag in tags.ESTIMATORS:
+    if tags.is_estimator(tag):
         settings = value.get_params(deep=False)
-        return settings, {name: v for name, v in vars(value).items() if name not in settings}
+        state = {name: v for name, v in vars(value).items() if name not in settings}
+        if tag == "isotonic_regression":
+            # A function, which is made again from the thresholds.
+            state.pop("f_", None)
+        return without_code(tag, settings), state
     if tag in tags.RECORDS:
         return {}, {field.name: getattr(value, field.name) for field in fields(value)}
     if tag in tags.BACKENDS:
-        return value.settings() | ({"name": value.name} if tag == "cvxpy_solver" else {}), {}
-    if tag in tags.SPLITTERS:
-        known = vars(value) | getattr(value, "cvargs", {})
+        settings = without_paths(value.settings(), value.name)
+        return settings | ({"name": value.name} if tag == "cvxpy_solver" else {}), {}
+    if tag in tags.SPLITTERS or tag in tags.HOLDERS:
+        known = (
+            value._asdict()
+            if hasattr(value, "_asdict")
+            else vars(value) | getattr(value, "cvargs", {})
+        )
         return {name: known[name] for name in inspect.signature(type(value)).parameters}, {}
     return ({"value": value.value}, {}) if tag in tags.ENUMS else ({}, {"state": value.state})
 
@@ -138,5 +159,5 @@ def _refusal(value: Any, place: str) -> InputError:
         advice = "Save its best_estimator_."
     return InputError(
         f"{place} is {what}, which cannot be stored: a model file holds data, and no code. "
-        + (advice or "It takes this package's own classes, Pipelines and the common scalers.")
+        + (advice or "It takes this package's own classes, and scikit-learn's usual steps.")
     )

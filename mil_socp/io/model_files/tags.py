@@ -27,6 +27,42 @@ ESTIMATORS = {
     "pca": "sklearn.decomposition:PCA",
     "truncated_svd": "sklearn.decomposition:TruncatedSVD",
 }
+# Stored in the same way: scikit-learn's other steps and wrappers, and the models within those.
+COMPANIONS = {
+    "simple_imputer": "sklearn.impute:SimpleImputer",
+    "knn_imputer": "sklearn.impute:KNNImputer",
+    "missing_indicator": "sklearn.impute:MissingIndicator",
+    "iterative_imputer": "sklearn.impute._iterative:IterativeImputer",
+    "one_hot_encoder": "sklearn.preprocessing:OneHotEncoder",
+    "ordinal_encoder": "sklearn.preprocessing:OrdinalEncoder",
+    "identity": "sklearn.preprocessing:FunctionTransformer",
+    "column_transformer": "sklearn.compose:ColumnTransformer",
+    "transformed_target_regressor": "sklearn.compose:TransformedTargetRegressor",
+    "select_k_best": "sklearn.feature_selection:SelectKBest",
+    "select_percentile": "sklearn.feature_selection:SelectPercentile",
+    "select_fpr": "sklearn.feature_selection:SelectFpr",
+    "select_fdr": "sklearn.feature_selection:SelectFdr",
+    "select_fwe": "sklearn.feature_selection:SelectFwe",
+    "generic_univariate_select": "sklearn.feature_selection:GenericUnivariateSelect",
+    "select_from_model": "sklearn.feature_selection:SelectFromModel",
+    "rfe": "sklearn.feature_selection:RFE",
+    "rfecv": "sklearn.feature_selection:RFECV",
+    "sequential_feature_selector": "sklearn.feature_selection:SequentialFeatureSelector",
+    "bayesian_ridge": "sklearn.linear_model:BayesianRidge",
+    "elastic_net": "sklearn.linear_model:ElasticNet",
+    "lasso": "sklearn.linear_model:Lasso",
+    "lasso_cv": "sklearn.linear_model:LassoCV",
+    "linear_regression": "sklearn.linear_model:LinearRegression",
+    "logistic_regression": "sklearn.linear_model:LogisticRegression",
+    "ridge": "sklearn.linear_model:Ridge",
+    "linear_svc": "sklearn.svm:LinearSVC",
+    "incremental_pca": "sklearn.decomposition:IncrementalPCA",
+    "calibrated_classifier_cv": "sklearn.calibration:CalibratedClassifierCV",
+    "sigmoid_calibration": "sklearn.calibration:_SigmoidCalibration",
+    "temperature_scaling": "sklearn.calibration:_TemperatureScaling",
+    "isotonic_regression": "sklearn.isotonic:IsotonicRegression",
+    "frozen_estimator": "sklearn.frozen:FrozenEstimator",
+}
 # Dataclasses, stored as their fields.
 RECORDS = {
     "result": "mil_socp:Result",
@@ -38,6 +74,7 @@ RECORDS = {
     "kernel_machine": "mil_socp.models.kernel_machine:KernelMachine",
     "hierarchy": "mil_socp:Hierarchy",
     "kernel": "mil_socp:Kernel",
+    "column_kernels": "mil_socp.kernels.kernel:ColumnKernels",
     "linear_kernel": "mil_socp.kernels.functions:Linear",
     "polynomial_kernel": "mil_socp.kernels.functions:Polynomial",
     "gaussian_kernel": "mil_socp.kernels.functions:Gaussian",
@@ -47,6 +84,15 @@ RECORDS = {
     "tuned_model": "mil_socp.estimators.emil_cv:TunedModel",
     "representation": "mil_socp.tuning.representation:Representation",
     "search_scaler": "mil_socp.tuning.representation:Scaler",
+    "not_stored": "mil_socp.support.not_stored:NotStored",
+    "mean_pooling": "mil_socp.models.poolings:Mean",
+    "spread_pooling": "mil_socp.models.poolings:Spread",
+    "top_k": "mil_socp.models.poolings:TopK",
+    "soft_max": "mil_socp.models.poolings:SoftMax",
+    "hinge_loss": "mil_socp.models.losses:Hinge",
+    "logistic_loss": "mil_socp.models.losses:Logistic",
+    "squared_loss": "mil_socp.models.losses:Squared",
+    "epsilon_loss": "mil_socp.models.losses:Epsilon",
     "cccp": "mil_socp:CCCP",
     "composite_cccp": "mil_socp:CompositeCCCP",
     "lbfgs": "mil_socp:LBFGS",
@@ -61,6 +107,10 @@ BACKENDS = {
     "scs": "mil_socp.backends:SCS",
     "libsvm": "mil_socp.backends:LibSVM",
     "cvxpy_solver": "mil_socp.backends:CvxpySolver",
+}
+HOLDERS = {
+    "calibrated_classifier": "sklearn.calibration:_CalibratedClassifier",
+    "imputer_triplet": "sklearn.impute._iterative:_ImputerTriplet",
 }
 SPLITTERS = {
     "k_fold": "sklearn.model_selection:KFold",
@@ -86,7 +136,22 @@ BIT_GENERATORS = {
     "philox": "numpy.random:Philox",
     "sfc64": "numpy.random:SFC64",
 }
-TAGS = ESTIMATORS | RECORDS | BACKENDS | SPLITTERS | ENUMS | BIT_GENERATORS
+# Stored as their tag alone. Loading calls none of them.
+FUNCTIONS = {
+    "chi2": "sklearn.feature_selection:chi2",
+    "f_classif": "sklearn.feature_selection:f_classif",
+    "f_regression": "sklearn.feature_selection:f_regression",
+    "r_regression": "sklearn.feature_selection:r_regression",
+    "mutual_info_classif": "sklearn.feature_selection:mutual_info_classif",
+    "mutual_info_regression": "sklearn.feature_selection:mutual_info_regression",
+}
+TAGS = ESTIMATORS | COMPANIONS | RECORDS | BACKENDS | HOLDERS | SPLITTERS
+TAGS |= ENUMS | BIT_GENERATORS | FUNCTIONS
+
+
+def is_estimator(tag: str | None) -> bool:
+    """Tell whether a tag's objects have settings and fitted attributes."""
+    return tag in ESTIMATORS or tag in COMPANIONS
 
 
 @cache
@@ -97,6 +162,6 @@ def class_of(tag: str) -> type:
 
 @cache
 def tag_of(kind: Any) -> str | None:
-    """Return the tag of exactly this class. A subclass may behave otherwise, so it has none."""
+    """Return the tag of exactly this class or function. A subclass, which may differ, has none."""
     namesakes = (tag for tag, path in TAGS.items() if path.endswith(f":{kind.__name__}"))
     return next((tag for tag in namesakes if class_of(tag) is kind), None)
