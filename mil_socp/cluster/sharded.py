@@ -17,7 +17,7 @@ from mil_socp.data.targets import encode_targets
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.from_results import check_estimator_kappa, fill_classifier
 from mil_socp.exceptions import InputError
-from mil_socp.io.shards import SHARD_PATTERN
+from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.loops.result import Result
 from mil_socp.models.columns import ColumnMoments
 from mil_socp.models.hyperplane import Hyperplane, check_normal

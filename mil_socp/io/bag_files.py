@@ -13,6 +13,7 @@ from scipy import sparse
 from mil_socp.data.bag_data import BagData, make_bags
 from mil_socp.data.bags import as_bags
 from mil_socp.exceptions import FileFormatError, InputError
+from mil_socp.io.folders import SHARD_PATTERN, holds_whole_bags, is_shard_folder, read_folder
 from mil_socp.io.formats.arff import write_arff
 from mil_socp.io.formats.npz import write_npz
 from mil_socp.io.formats.readers import read_rows
@@ -31,10 +32,13 @@ _WRITERS = {"npz": write_npz, "arff": write_arff, "sparse": write_sparse_text}
 def read_bags(
     path: FilePath,
     *,
+    labels: Any = None,
     label: Column | None = None,
     bag: Column | None = None,
     features: Sequence[Column] | None = None,
     ignore: Column | Sequence[Column] | None = None,
+    metadata: Column | Sequence[Column] | None = None,
+    coordinates: Sequence[Column] | None = None,
     instance_labels: bool = False,
     format: str | None = None,
     header: bool | None = None,
@@ -43,13 +47,18 @@ def read_bags(
     sheet: Column | None = None,
     encoding: str = "utf-8-sig",
     n_features: int | None = None,
+    index_base: int | None = None,
     size_limit: float = SIZE_LIMIT,
 ) -> BagData:
-    """Read bags from a table, ARFF, C4.5, sparse text, MATLAB or .npz file.
+    """Read bags from a table, ARFF, KEEL, C4.5, sparse text, MATLAB or .npz file, or a folder.
 
     Parameters
     ----------
     path : str or path
+        A folder holds one .npy, .npz, .h5 or table for each bag, or else shards.
+    labels : path or DataFrame, optional
+        For a folder: a sheet with a row for each bag, which names its file, with or without the
+        suffix. `label`, `bag`, `metadata` and `sheet` then refer to it.
     label, bag : str or int, optional
         A table's columns, each by name or by position from 0. With a header, the default is the
         column with an obvious name, such as "class" or "bag_id". A table with no header needs
@@ -59,6 +68,11 @@ def read_bags(
         an instance's id or label.
     ignore : str, int or a sequence of them, optional
         Columns to leave out.
+    metadata : str, int or a sequence of them, optional
+        Columns that describe a bag, such as its patient. Of a sheet of `labels`, the default is
+        all the other columns.
+    coordinates : sequence of str or int, optional
+        Columns that say where an instance lies.
     instance_labels : bool
         Whether the labels are those of instances. A bag then takes the largest of its own.
     format : {"csv", "tsv", "xlsx", "parquet", "arff", "c45", "sparse", "matlab", "npz"}, optional
@@ -73,14 +87,16 @@ def read_bags(
         The encoding of a text file.
     n_features : int, optional
         The width of sparse text, whose last columns may never appear in it.
+    index_base : {0, 1}, optional
+        The first index of sparse text. By default it is 1, unless the file holds a 0.
     size_limit : float
-        The most bytes that the file may hold, once unpacked.
+        The most bytes that a file may hold, once unpacked.
 
     Returns
     -------
     BagData
         Bags in order of first appearance, with their ids as text. `y` is None if the file has no
-        labels.
+        labels. The bags of a folder stay float32 if all its files are.
 
     Raises
     ------
@@ -88,23 +104,54 @@ def read_bags(
         With the file, the line or column, and the cause.
     MemoryLimitError
         If the file is past `size_limit`, or would not fit in memory.
+
+    Warns
+    -----
+    ReadingWarning
+        Of features that are named like labels, ids or positions, and of files passed over.
     """
-    source = Source.at(
-        path,
-        format=format,
-        label=label,
-        bag=bag,
-        features=features,
-        ignore=ignore,
-        header=header,
-        separator=separator,
-        decimal=decimal,
-        sheet=sheet,
-        encoding=encoding,
-        n_features=n_features,
-        size_limit=size_limit,
-    )
-    return gather(read_rows(source), instance_labels=instance_labels)
+    settings: dict[str, Any] = {
+        "format": format,
+        "label": label,
+        "bag": bag,
+        "features": features,
+        "ignore": ignore,
+        "metadata": metadata,
+        "coordinates": coordinates,
+        "header": header,
+        "separator": separator,
+        "decimal": decimal,
+        "sheet": sheet,
+        "encoding": encoding,
+        "n_features": n_features,
+        "index_base": index_base,
+        "size_limit": size_limit,
+    }
+    if labels is None and is_shard_folder(path):
+        return _read_shards(Path(path).expanduser(), instance_labels, settings)
+    if labels is not None or holds_whole_bags(path, format):
+        if instance_labels:
+            raise InputError("`instance_labels=True` is for a long table, not for a file a bag.")
+        return read_folder(path, labels, **settings)
+    return gather(read_rows(Source.at(path, **settings)), instance_labels=instance_labels)
+
+
+def _read_shards(folder: Path, instance_labels: bool, settings: dict[str, Any]) -> BagData:
+    paths = sorted(folder.glob(SHARD_PATTERN))
+    first, *others = parts = [
+        read_bags(p, instance_labels=instance_labels, **settings) for p in paths
+    ]
+    for path, part in zip(paths[1:], others, strict=True):
+        for what, of in (
+            ("the number of features", lambda data: data.bags[0].shape[1]),
+            ("the features' names", lambda data: data.feature_names),
+            ("having labels", lambda data: data.y is None),
+        ):
+            if of(part) != of(first):
+                raise FileFormatError(f"{path} and {paths[0]} differ in {what}.")
+    y = None if first.y is None else np.concatenate([np.asarray(part.y) for part in parts])
+    bags = [bag for part in parts for bag in part.bags]
+    return BagData(bags, y, np.concatenate([part.bag_ids for part in parts]), first.feature_names)
 
 
 def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None = None) -> None:
@@ -170,7 +217,15 @@ def _checked(data: Any, y: Any) -> BagData:
         y = np.array(y.tolist()) if y.dtype == object else y
         if y.dtype.kind not in "biufU":
             raise InputError(f"Labels must be numbers, booleans or text, not {y.dtype}.")
-    return BagData(list(bags), y, np.array(ids), names, getattr(data, "credit", ""))
+    metadata, places = getattr(data, "metadata", None), getattr(data, "coordinates", None)
+    if metadata is not None and len(metadata) != len(bags):
+        raise InputError(f"There are {len(metadata)} rows of metadata, but {len(bags)} bags.")
+    if places is not None and list(map(len, places)) != bags.sizes.tolist():
+        raise InputError("The coordinates must hold one row for each instance of each bag.")
+    credit = getattr(data, "credit", "")
+    return BagData(
+        list(bags), y, np.array(ids), names, credit, metadata=metadata, coordinates=places
+    )
 
 
 def _check_labels_survive(data: BagData, source: Source) -> None:

@@ -11,12 +11,11 @@ from mil_socp.data.bag_data import BagData
 from mil_socp.data.bags import Bags
 from mil_socp.exceptions import InputError
 from mil_socp.io.bag_files import write_bags
+from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.io.tables.source import FilePath
 from mil_socp.streaming.streams import checked_bags
 from mil_socp.support.checks import check_count
 from mil_socp.support.staging import staging_folder
-
-SHARD_PATTERN = "shard-*"
 
 
 def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int = 8) -> list[Path]:

@@ -165,7 +165,7 @@ def stream_bags(
     MemoryLimitError
         If there is no `directory`, and the factors outgrow the memory.
     """
-    columns = {"label": label, "bag": bag, "features": features, "ignore": ignore}
+    columns: dict[str, Any] = {"label": label, "bag": bag, "features": features, "ignore": ignore}
     if isinstance(path, str | os.PathLike):
         chunks = read_table_chunks(path, **columns | settings)
     elif settings:

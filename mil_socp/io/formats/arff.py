@@ -1,8 +1,8 @@
-"""Weka's ARFF: relational, with a bag on each line, or flat, with an instance on each."""
+"""ARFF, Weka's or KEEL's: relational, with a bag a line, or flat, with an instance a line."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from mil_socp.data.bag_data import BagData
 from mil_socp.data.segments import stack_rows
 from mil_socp.io.formats.sparse_text import stored_entries
 from mil_socp.io.tables.cells import Row, to_numbers
-from mil_socp.io.tables.columns import assign_roles, locate, select_features
+from mil_socp.io.tables.columns import as_list, assign_roles, locate, select_features
 from mil_socp.io.tables.grid import grid_chunks
 from mil_socp.io.tables.layout import Layout
 from mil_socp.io.tables.rows import Rows, as_ids, dense_if_full
@@ -21,7 +21,7 @@ from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Indices, Matrix
 
 _QUOTED = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
-_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
+_NAME = re.compile(rf"{_QUOTED}|[^\s{{]+")
 _TOKEN = re.compile(rf"{_QUOTED}|%.*|[{{}},]|[^\s{{}},%'\"]+|['\"]")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
@@ -41,6 +41,16 @@ class _Attribute:
         return {j: item.default for j, item in enumerate(self.inner or ()) if item.default != "0"}
 
 
+def is_keel(source: Source) -> bool:
+    """Tell whether a file that its extension, such as .dat, calls a table is KEEL's ARFF."""
+    if source.format != "csv":
+        return False
+    with source.text() as file:
+        top = (line.strip() for line in file.read(2**12).split("\n"))
+        first = next((line for line in top if line and not line.startswith("%")), "")
+    return re.match(r"@relation(\s|$)", first, re.IGNORECASE) is not None
+
+
 def arff_chunks(source: Source) -> Iterator[Rows]:
     """Yield the instances of an ARFF file, with their labels still as text."""
     with source.text() as file:
@@ -49,12 +59,14 @@ def arff_chunks(source: Source) -> Iterator[Rows]:
             for number, line in enumerate(file, 1)
             if (text := line.strip()) and not text.startswith("%")
         )
-        attributes = _read_header(lines, source)
+        listed: dict[str, list[str]] = {}
+        attributes = _read_header(lines, source, listed)
         rows = [(line, _values(text, attributes, line, source)) for line, text in lines]
     if not rows:
         raise source.error("the file is truncated: it has no rows after @data.")
     for line, cells in rows:
         _check_count(cells, attributes, line, source, is_last=line == rows[-1][0])
+    source = _with_keel_roles(listed, attributes, source)
     if any(attribute.inner is not None for attribute in attributes):
         yield _relational_rows(rows, attributes, source)
     else:
@@ -63,24 +75,66 @@ def arff_chunks(source: Source) -> Iterator[Rows]:
         yield from grid_chunks(rows, source, layout)
 
 
-def _read_header(lines: Lines, source: Source, *, nested: bool = False) -> list[_Attribute]:
+def _read_header(
+    lines: Lines, source: Source, listed: dict[str, list[str]], *, nested: bool = False
+) -> list[_Attribute]:
+    """Return the attributes, and put the names after KEEL's @inputs and @outputs in `listed`."""
     attributes: list[_Attribute] = []
     for line, text in lines:
         keyword = text.split()[0].lower()
         if keyword == ("@end" if nested else "@data"):
             return attributes
-        if match := _ATTRIBUTE.fullmatch(text):
-            kind = _TOKEN.findall(match[2])
+        if keyword.removesuffix("s") in ("@input", "@output"):
+            names = [token for token in _TOKEN.findall(text)[1:] if token[0] not in ",%"]
+            listed[keyword.removesuffix("s")] = list(map(_unquote, names))
+        elif keyword == "@attribute" and (declared := _declaration(text, lines)):
+            name, kind = declared
             default = _unquote(kind[1]) if kind[0] == "{" and len(kind) > 1 else "0"
             is_bag = kind[0].lower() == "relational"
             if is_bag and nested:
                 raise source.error("a bag within a bag cannot be read.", line)
-            inner = _read_header(lines, source, nested=True) if is_bag else None
-            attributes.append(_Attribute(_unquote(match[1]), default, inner))
+            inner = _read_header(lines, source, listed, nested=True) if is_bag else None
+            attributes.append(_Attribute(name, default, inner))
         elif keyword != "@relation":
             expected = "@end" if nested else "@data"
             raise source.error(f"expected @attribute or {expected}, not {text[:40]!r}.", line)
     raise source.error("the file is truncated: it ends before @data.")
+
+
+def _declaration(text: str, lines: Lines) -> tuple[str, list[str]] | None:
+    """Return an attribute's name and its type's tokens, which Weka lets run over several lines."""
+    name, kind = "", []
+    rest: str | None = text[len("@attribute") :].strip()
+    while rest is not None:
+        if not name and (match := _NAME.match(rest)):
+            name, rest = match[0], rest[match.end() :]
+        tokens = [token for token in _TOKEN.findall(rest) if token[0] != "%"]
+        kind += tokens
+        if name and kind and (kind[0] != "{" or "}" in tokens):
+            return _unquote(name), kind
+        following = next(lines, (0, "@"))[1]
+        rest = None if following.startswith("@") else following
+    return None
+
+
+def _with_keel_roles(
+    listed: dict[str, list[str]], attributes: list[_Attribute], source: Source
+) -> Source:
+    """Make the first input the bag and the output the label, where the user named no others."""
+    inputs, outputs = listed.get("@input", []), listed.get("@output", [])
+    outer = {attribute.name.casefold() for attribute in attributes if attribute.inner is None}
+    if source.label is None and len(outputs) > 1:
+        raise source.error(f"the outputs {outputs} could each be the label. Pass `label=`.")
+    if source.label is None and outputs:
+        source = replace(source, label=outputs[0])
+    if source.bag is None and not source.samples and inputs and inputs[0].casefold() in outer:
+        source = replace(source, bag=inputs[0])
+    if source.features is not None or not inputs or len(outer) < len(attributes):
+        return source
+    names = [attribute.name for attribute in attributes]
+    taken = locate([*as_list(source.bag), *as_list(source.label)], "bag", names, len(names), source)
+    chosen = locate(inputs, "features", names, len(names), source)
+    return replace(source, features=[j for j in chosen if j not in taken])
 
 
 def _unquote(token: str) -> str:
@@ -227,6 +281,8 @@ def write_arff(path: Path, data: BagData) -> None:
     """Write relational ARFF, with sparse rows for sparse bags."""
     ids = [_quote(name) for name in data.bag_ids.tolist()]
     classes = "" if data.y is None else ",".join(map(_quote, np.unique(data.y).tolist()))
+    is_measured = data.y is not None and data.y.dtype.kind == "f" and (data.y % 1).any()
+    kind = "numeric" if is_measured else f"{{{classes}}}"
     labels = [""] * len(ids) if data.y is None else [f",{_quote(y)}" for y in data.y.tolist()]
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.write(f"@relation bags\n\n@attribute bag_id {{{','.join(ids)}}}\n")
@@ -235,7 +291,7 @@ def write_arff(path: Path, data: BagData) -> None:
             f"  @attribute {_quote(name)} numeric\n" for name in data.feature_names or ()
         )
         file.write("@end bag\n")
-        file.write(f"@attribute class {{{classes}}}\n\n@data\n" if classes else "\n@data\n")
+        file.write(f"@attribute class {kind}\n\n@data\n" if classes else "\n@data\n")
         for name, bag, label in zip(ids, data.bags, labels, strict=True):
             instances = "\\n".join(_instance_texts(bag))
             file.write(f'{name},"{instances}"{label}\n')

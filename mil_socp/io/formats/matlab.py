@@ -1,6 +1,5 @@
 """MATLAB files, in the three layouts that multiple-instance data comes in."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -26,10 +25,10 @@ def read_matlab(source: Source) -> Rows:
     with source.parsing("a MATLAB file of bags"), source.path.open("rb") as file:
         if matlab.matfile_version(file)[0] == 2:
             raise source.error("this is a version 7.3 MAT-file. Save it in MATLAB with '-v7'.")
-        with warnings.catch_warnings():
-            # SciPy gives every class object the name None, and warns if there are two.
-            warnings.simplefilter("ignore", matlab.MatReadWarning)
-            contents = loadmat(file)
+        # SciPy gives every class object the name None, and would warn of a second in one call.
+        is_old = matlab.matfile_version(file)[0] == 0
+        parts = [file] if is_old else [part for _, part in matlab.varmats_from_mat(file)]
+        contents = {name: value for part in parts for name, value in loadmat(part).items()}
         variables = {name: value for name, value in contents.items() if not name.startswith("__")}
         X, ids, labels = _unpack(variables, source)
         rows = stored_rows(

@@ -1,5 +1,6 @@
 """NumPy archives: the format that keeps everything, exactly, with no pickle."""
 
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ from scipy import sparse
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.data.segments import stack_rows
-from mil_socp.io.tables.rows import Rows, stored_rows
+from mil_socp.io.formats.npy import member_names, read_member
+from mil_socp.io.tables.rows import Rows, as_coordinates, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Matrix
 
@@ -22,8 +24,8 @@ def read_npz(source: Source) -> Rows:
     """Read the instances. An archive with no version is the plain layout."""
     with source.parsing("an .npz archive of bags"):
         source.check_unpacked_size()
-        with np.load(source.path, allow_pickle=False) as archive:
-            arrays = dict(archive)
+        with zipfile.ZipFile(source.path) as archive:
+            arrays = {name: read_member(archive, name, source) for name in member_names(archive)}
         if (version := int(arrays.get("format_version", 0))) > FORMAT_VERSION:
             raise source.error(
                 f"the file has format version {version}, and this mil_socp reads up to "
@@ -42,7 +44,14 @@ def read_npz(source: Source) -> Rows:
             raise source.error("the label is missing (NaN).", int(np.isnan(labels).argmax()) + 1)
         names = arrays["feature_names"].tolist() if "feature_names" in arrays else None
         rows = stored_rows(X, ids.tolist(), labels, names, source)
-        return replace(rows, credit=str(arrays.get("credit", "")))
+        titles = arrays["metadata_names"].tolist() if "metadata_names" in arrays else []
+        metadata = {
+            title: _by_row(arrays[f"metadata_{j}"], title, bag, source)
+            for j, title in enumerate(titles)
+        }
+        places = as_coordinates(arrays["coords"], len(bag), source) if "coords" in arrays else None
+        credit = str(arrays.get("credit", ""))
+        return replace(rows, credit=credit, metadata=metadata, coordinates=places)
 
 
 def _csr(arrays: dict[str, Any]) -> Matrix:
@@ -68,7 +77,7 @@ def _by_row(values: NDArray[Any], key: str, bag: NDArray[Any], source: Source) -
 
 
 def write_npz(path: Path, data: BagData) -> None:
-    """Write the plain layout, with the ids, names, credit and a format version beside it."""
+    """Write the plain layout, with all else that the data has and a format version beside it."""
     X = stack_rows(data.bags)
     arrays = {key: getattr(X, key) for key in _CSR_KEYS} if sparse.issparse(X) else {"X": X}
     arrays |= {
@@ -79,6 +88,14 @@ def write_npz(path: Path, data: BagData) -> None:
         "feature_names": data.feature_names,
         "credit": data.credit,
     }
+    if data.coordinates is not None:
+        arrays["coords"] = np.concatenate(data.coordinates)
+    if data.metadata is not None:
+        arrays["metadata_names"] = list(map(str, data.metadata))
+        for j, (_, column) in enumerate(data.metadata.items()):
+            is_number = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+            texts = column.astype(object).where(column.notna(), "")
+            arrays[f"metadata_{j}"] = column.to_numpy() if is_number else np.array(texts, dtype=str)
     with path.open("wb") as file:
         np.savez_compressed(
             file, **{key: value for key, value in arrays.items() if value is not None}

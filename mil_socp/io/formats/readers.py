@@ -4,19 +4,22 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from scipy import sparse
+
 from mil_socp.exceptions import FileFormatError
-from mil_socp.io.formats.arff import arff_chunks
+from mil_socp.io.formats.arff import arff_chunks, is_keel
 from mil_socp.io.formats.c45 import c45_chunks
 from mil_socp.io.formats.matlab import read_matlab
 from mil_socp.io.formats.npz import read_npz
 from mil_socp.io.formats.sparse_text import read_sparse_text
-from mil_socp.io.tables.cells import to_labels
+from mil_socp.io.tables.cells import to_labels, to_metadata
+from mil_socp.io.tables.columns import as_list
 from mil_socp.io.tables.delimited import CHUNK_BYTES, delimited_chunks, read_delimited
 from mil_socp.io.tables.excel import excel_chunks
 from mil_socp.io.tables.frames import parquet_chunks
 from mil_socp.io.tables.rows import Rows, join_rows
 from mil_socp.io.tables.source import Column, FilePath, Source
-from mil_socp.io.tables.suspects import refuse_hidden_label, refuse_totals
+from mil_socp.io.tables.suspects import refuse_hidden_label, refuse_totals, remark_on_columns
 from mil_socp.support.checks import check_count
 
 _STREAMED = {"csv": delimited_chunks, "tsv": delimited_chunks, "parquet": parquet_chunks}
@@ -33,22 +36,37 @@ _BAG_READERS = {"matlab": read_matlab, "npz": read_npz, "sparse": read_sparse_te
 
 def read_rows(source: Source) -> Rows:
     """Read all of a file's instances, or samples."""
-    if source.format not in TABLE_READERS:
-        if source.samples:
-            raise source.error("a table must be CSV, TSV, Parquet, xlsx, ARFF or C4.5.")
-        return _typed(_BAG_READERS[source.format](source))
-    rows = join_rows(TABLE_READERS[source.format](source), source)
-    refuse_totals(rows)
-    left_to_us = source.label is None and source.features is None
-    if rows.labels is None and left_to_us and not source.samples and source.format != "arff":
-        refuse_hidden_label(rows)
-    return _typed(rows)
+    if is_keel(source):
+        source = replace(source, format="arff")
+    if source.format in TABLE_READERS:
+        rows = join_rows(TABLE_READERS[source.format](source), source)
+        refuse_totals(rows)
+        left_to_us = source.label is None and source.features is None
+        if rows.labels is None and left_to_us and not source.samples and source.format != "arff":
+            refuse_hidden_label(rows)
+    elif source.samples or source.format not in _BAG_READERS:
+        raise source.error("a table must be CSV, TSV, Parquet, xlsx, ARFF or C4.5.")
+    else:
+        rows = _BAG_READERS[source.format](source)
+    if as_list(source.metadata) and not rows.metadata:
+        raise source.error("`metadata=` names columns of a long table, which this file is not.")
+    rows = _finished(rows)
+    remark_on_columns(rows)
+    return rows
 
 
-def _typed(rows: Rows, *, as_text: bool = False) -> Rows:
-    if rows.labels is None or rows.labels.dtype != object:
-        return rows
-    return replace(rows, labels=to_labels(rows.labels, rows.lines, rows.source, as_text=as_text))
+def _finished(rows: Rows, *, as_text: bool = False) -> Rows:
+    """Give the labels and the metadata their types, and part the coordinates from the features."""
+    source, names = rows.source, rows.feature_names
+    if rows.labels is not None and rows.labels.dtype == object:
+        labels = to_labels(rows.labels, rows.lines, source, as_text=as_text, decimal=rows.decimal)
+        rows = replace(rows, labels=labels)
+    if axes := len(as_list(source.coordinates)):
+        X, places = rows.X[:, :-axes].copy(), rows.X[:, -axes:]
+        places = places.toarray() if sparse.issparse(places) else places.copy()
+        rows = replace(rows, X=X, coordinates=places, feature_names=names and names[:-axes])
+    metadata = {name: to_metadata(values, source) for name, values in rows.metadata.items()}
+    return replace(rows, metadata=metadata)
 
 
 def read_samples(path: FilePath, *, id: Column | None = None, **settings: Any) -> Rows:
@@ -92,7 +110,7 @@ def read_table_chunks(
         With `X`, `ids`, `labels` (or None), `feature_names`, and `lines` for error messages.
     """
     source = Source.at(path, size_limit=None, **settings)
-    if source.format not in _STREAMED:
+    if source.format not in _STREAMED or is_keel(source):
         raise source.error(
             "only CSV, TSV and Parquet can be streamed. Use `read_bags`.", cause="not_streamable"
         )
@@ -105,11 +123,12 @@ def alike(chunks: Iterable[Rows], name: str) -> Generator[Rows, None, None]:
     """Hold each chunk to the first: its kind of labels, and its columns in their order."""
     first_kind, names, width = "", None, 0
     for chunk in chunks:
-        rows, source = _typed(chunk, as_text=first_kind == "text"), chunk.source
+        rows, source = _finished(chunk, as_text=first_kind == "text"), chunk.source
         labels, own = rows.labels, rows.feature_names
         kind = "missing" if labels is None else "numbers" if labels.dtype.kind in "biuf" else "text"
         if not first_kind:
             first_kind, names, width = kind, own, rows.X.shape[1]
+            remark_on_columns(rows)
         if kind != first_kind:
             raise source.error(
                 f"labels from here to {source.place(rows.lines[-1])} are {kind}, but those "

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ _ENTRY = re.compile(r"(\d{1,15}):([^:]+)")
 
 
 def read_sparse_text(source: Source) -> Rows:
-    """Read the instances. Indices count from 1, unless the file holds a 0."""
+    """Read the instances. Unless it is stated, indices count from 0 only if the file holds a 0."""
     note: dict[str, Any] = {}
     lines, keys, indices, values = [], [], [], []
     with source.text() as file:
@@ -40,11 +41,16 @@ def read_sparse_text(source: Source) -> Rows:
                 values.append(numbers)
     if not lines:
         raise source.error("the file has no rows of data.")
-    X = _matrix(indices, values, lines, source.n_features or note.get("n_features"), source)
+    # Our own files count from 1, whatever the file that a model was fitted on did.
+    base = 1 if note else source.index_base
+    if base is None:
+        base = int(not any(0 in row for row in indices))
+    X = _matrix(indices, values, lines, base, source.n_features or note.get("n_features"), source)
     names = note.get("feature_names")
     names = names if names and len(names) == X.shape[1] else None
     ids, labels = np.array(keys, dtype=object).T
-    return stored_rows(dense_if_full(X, source), ids, labels, names, source, np.array(lines))
+    rows = stored_rows(dense_if_full(X, source), ids, labels, names, source, np.array(lines))
+    return replace(rows, roles={"index_base": base})
 
 
 def _read_note(text: str, line: int, source: Source) -> dict[str, Any]:
@@ -79,11 +85,22 @@ def _parse_line(
 
 
 def _matrix(
-    indices: list[list[int]], values: list[Array], lines: list[int], width: Any, source: Source
+    indices: list[list[int]],
+    values: list[Array],
+    lines: list[int],
+    base: int,
+    width: Any,
+    source: Source,
 ) -> Matrix:
     columns = np.array([j for row in indices for j in row], dtype=np.int64)
-    columns -= columns.min(initial=1)
+    columns -= base
     offsets = np.cumsum([0, *map(len, indices)])
+    if columns.min(initial=0) < 0:
+        raise source.error(
+            "there is an index 0, but the indices were to count from 1. If this file counts from "
+            "0, pass `index_base=0`.",
+            next(line for line, row in zip(lines, indices, strict=True) if 0 in row),
+        )
     needed = int(columns.max(initial=0)) + 1
     if width is not None and check_count("n_features", width) < needed:
         row = np.searchsorted(offsets, np.argmax(columns >= width), side="right") - 1
@@ -107,7 +124,9 @@ def stored_entries(bag: Matrix) -> Iterator[list[tuple[int, float]]]:
 def write_sparse_text(path: Path, data: BagData) -> None:
     """Write one instance a line, with its bag's label, or ? if there is none."""
     note = {"n_features": data.bags[0].shape[1], "feature_names": data.feature_names}
-    labels = ["?"] * len(data.bags) if data.y is None else [quote(str(y), "+") for y in data.y]
+    labels = (
+        ["?"] * len(data.bags) if data.y is None else [quote(str(y), "+") for y in data.y.tolist()]
+    )
     numbers = count()
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.write(f"{_NOTE}{json.dumps(note)}\n")

@@ -17,7 +17,7 @@ from mil_socp.support.types import Array
 # A row's line in its file, and its cells.
 Row = tuple[int, list[str]]
 
-_MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
+_MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "<null>"})
 _TRUTH = {"true": True, "false": False}
 _NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’\s]\d+)*\.?|[.,]\d+)(?:[eE][-+]?\d+)?")
 # 1.234 and 1,234 are each either a little over one, or a little over a thousand.
@@ -111,6 +111,8 @@ def _to_number(cell: str, line: int, column: Any, decimal: str, source: Source) 
     cell = cell.strip()
     text = cell.replace("−", "-")
     if is_missing(text):
+        if source.allow_missing:
+            return math.nan
         mark = f" ({cell!r})" if cell else ""
         raise source.error(
             f"the cell is missing{mark}. Fill it in, or remove its row.", line, column
@@ -148,7 +150,7 @@ def _either_error(line: int, cell: str, source: Source) -> Exception:
 
 
 def to_labels(
-    values: NDArray[Any], lines: Any, source: Source, *, as_text: bool = False
+    values: NDArray[Any], lines: Any, source: Source, *, as_text: bool = False, decimal: str = "."
 ) -> NDArray[Any] | None:
     """Give labels their natural type. None means that every one of them is missing.
 
@@ -173,12 +175,48 @@ def to_labels(
         )
     if typed:
         return np.array(raw)
-    natural = None if as_text else _natural(distinct)
+    line_of = dict(zip(raw, lines, strict=True))
+    natural = None if as_text else _natural(_ungrouped(line_of, decimal, source))
     if natural is None:
         _check_letter_case(distinct, raw, lines, source)
         return np.array(raw)
     meaning = dict(zip(distinct, natural, strict=True))
     return np.array([meaning[text] for text in raw])
+
+
+def to_metadata(values: NDArray[Any], source: Source) -> NDArray[Any]:
+    """Give a column its natural type, unless two values would merge. What is missing is None."""
+    raw = values.tolist()
+    typed = source.format in ("parquet", "npz")
+    distinct = [
+        v
+        for v in dict.fromkeys(raw)
+        if v not in (None, "") and v == v and (typed or not is_missing(v))
+    ]
+    natural = None if typed or not distinct else _natural(distinct)
+    keeps_apart = natural is not None and len(set(natural)) == len(distinct)
+    meaning = dict(zip(distinct, natural if natural and keeps_apart else distinct, strict=True))
+    return np.array([meaning.get(value) for value in raw])
+
+
+def _ungrouped(line_of: dict[str, int], decimal: str, source: Source) -> list[str]:
+    """Take the marks between thousands out of labels that are all numbers."""
+    texts = list(line_of)
+    if not all(map(is_number, texts)):
+        return texts
+    if source.decimal is None:
+        # Where the features are whole numbers, only the labels show the decimal mark.
+        marked = [text for text in texts if not _EITHER.fullmatch(text)]
+        shown = {
+            m for m in ".," for text in marked if text.count(m) == 1 and _PLAIN[m].fullmatch(text)
+        }
+        decimal = shown.pop() if len(shown) == 1 else decimal
+    return [
+        repr(_to_number(text, line_of[text], None, decimal, source))
+        if _GROUPED[decimal].fullmatch(text.replace("−", "-"))
+        else text
+        for text in texts
+    ]
 
 
 def _natural(texts: list[str]) -> list[Any] | None:
@@ -189,9 +227,11 @@ def _natural(texts: list[str]) -> list[Any] | None:
     if not all(_PLAIN["."].fullmatch(text) and not re.match(r"0\d", text) for text in spelt):
         return None
     numbers = [int(text) if text.lstrip("+-").isdigit() else float(text) for text in spelt]
-    if max(map(abs, numbers)) >= 2**63:
+    largest = max(numbers, key=abs)
+    # A long run of digits is a code too.
+    if abs(largest) >= 2**63 and (isinstance(largest, int) or math.isinf(largest)):
         return None
-    whole = all(number == int(number) for number in numbers)
+    whole = abs(largest) < 2**63 and all(number == int(number) for number in numbers)
     return [int(number) if whole else float(number) for number in numbers]
 
 

@@ -31,11 +31,12 @@ INSTANCE_NAMES = frozenset(
 
 @dataclass(frozen=True)
 class Roles:
-    """The positions of a table's columns, by what they hold."""
+    """The positions of a table's columns, by what they hold. Coordinates end the features."""
 
     bag: int | None
     label: int | None
     features: list[int]
+    metadata: dict[str, int]
 
     def by_name(self, names: Sequence[str] | None) -> dict[str, str | int]:
         """Return the bag's and the label's columns, where there are any, as settings give them."""
@@ -64,6 +65,8 @@ def assign_roles(
     label = _position(source.label, "label", names, width, source)
     ignored = locate(source.ignore, "ignore", names, width, source)
     chosen = locate(source.features, "features", names, width, source)
+    metadata = locate(source.metadata, "metadata", names, width, source)
+    axes = locate(source.coordinates, "coordinates", names, width, source)
     if names is None:
         if not source.samples and (bag is None or source.label is None):
             raise source.error(
@@ -72,11 +75,13 @@ def assign_roles(
             )
     else:
         free = {j: simplify(name) for j, name in enumerate(names)}
-        for j in (bag, label, *ignored, *chosen):
+        for j in (bag, label, *ignored, *chosen, *metadata, *axes):
             free.pop(j, None)  # type: ignore[arg-type]
         if bag is None and not (source.samples and source.bag is False):
             bag = _obvious_bag(free, names, source)
-        if source.samples and source.features is None:
+        if source.one_bag:
+            skip = {*skip, *(j for j, name in free.items() if name in BAG_NAMES)}
+        elif source.samples and source.features is None:
             for j in (j for j, name in free.items() if name in BAG_NAMES and j != bag):
                 raise source.error(
                     "this looks like a table of bags, and its bag ids would become a feature. "
@@ -94,15 +99,20 @@ def assign_roles(
         )
     if source.features is None:
         chosen = [j for j in range(width) if j not in (bag, label) and j not in skip]
-    return Roles(bag, label, _checked_features(chosen, ignored, names, source))
+    features = _checked_features(chosen, [*ignored, *metadata, *axes], names, source)
+    titles = {(names[j] if names else "") or str(j): j for j in metadata}
+    return Roles(bag, label, features + axes, titles)
 
 
 def select_features(names: Sequence[str] | None, width: int, source: Source) -> list[int]:
-    """Apply `features` and `ignore` to columns that are all features."""
+    """Apply `features`, `ignore` and `coordinates`, which come last, to columns of numbers."""
     chosen = locate(source.features, "features", names, width, source)
     ignored = locate(source.ignore, "ignore", names, width, source)
+    axes = locate(source.coordinates, "coordinates", names, width, source)
     every = source.features is None
-    return _checked_features(range(width) if every else chosen, ignored, names, source)
+    return (
+        _checked_features(range(width) if every else chosen, ignored + axes, names, source) + axes
+    )
 
 
 def locate(
@@ -153,7 +163,7 @@ def _by_name(name: str, setting: str, exact: dict[str, list[int]], source: Sourc
         guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
         raise source.error(
             f"no column is named {name!r} (`{setting}=`). "
-            f"The columns are {_listing(list(exact))}.{guess}",
+            f"The columns are {listing(list(exact))}.{guess}",
             cause="no_such_column",
             value=name,
         )
@@ -166,13 +176,13 @@ def _obvious_bag(free: dict[int, str], names: Sequence[str], source: Source) -> 
     found = [j for j, name in free.items() if name in BAG_NAMES]
     if not found:
         raise source.error(
-            f"no column says which bag a row belongs to: the columns are {_listing(names)}. "
+            f"no column says which bag a row belongs to: the columns are {listing(names)}. "
             "Name it with `bag=`. A table that has no bag column cannot be read as bags.",
             cause="no_bag_column",
         )
     if len(found) > 1:
         raise source.error(
-            f"{_listing([names[j] for j in found])} could each be the bag. "
+            f"{listing([names[j] for j in found])} could each be the bag. "
             "Name one with `bag=`, and the others with `ignore=`."
         )
     return found[0]
@@ -197,7 +207,7 @@ def _obvious_label(
         found.insert(0, label)
     if len(found) > 1:
         raise source.error(
-            f"{_listing([names[j] for j in found])} could each be the label. Name one with "
+            f"{listing([names[j] for j in found])} could each be the label. Name one with "
             "`label=`, and the others with `ignore=` or, if they are features, with `features=`."
         )
     return (found[0] if found else None), []
@@ -222,6 +232,7 @@ def _checked_features(
     return features
 
 
-def _listing(names: Sequence[str]) -> str:
+def listing(names: Sequence[str]) -> str:
+    """Quote names for a message, and leave out the middle of a long list."""
     shown = [repr(name) for name in names]
     return ", ".join(shown if len(shown) <= 10 else [*shown[:5], "…", *shown[-3:]])

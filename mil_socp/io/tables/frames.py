@@ -1,6 +1,7 @@
 """Tables whose columns have types of their own: Parquet files, and chunks in memory."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,34 @@ from mil_socp.io.tables.cells import to_numbers
 from mil_socp.io.tables.columns import Roles, assign_roles
 from mil_socp.io.tables.delimited import CHUNK_BYTES
 from mil_socp.io.tables.rows import Rows, as_features, as_ids, id_text, stored_rows
+from mil_socp.io.tables.seal import check_seal
 from mil_socp.io.tables.source import Source
 from mil_socp.support.extras import import_extra
 from mil_socp.support.types import Array, Indices
 
 
-def parquet_chunks(source: Source, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Rows]:
-    """Yield checked chunks, each with about `chunk_bytes` of numbers."""
+@contextmanager
+def _parquet_file(source: Source) -> Iterator[Any]:
     parquet = import_extra("pyarrow.parquet", extra="parquet", purpose="Reading Parquet")
+    options = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
     with (
         source.parsing("a Parquet file"),
         source.path.open("rb") as handle,
-        parquet.ParquetFile(handle, buffer_size=2**16, pre_buffer=False) as file,
+        parquet.ParquetFile(handle, **options) as file,
     ):
+        check_seal(source.path)
+        yield file
+
+
+def read_parquet(source: Source) -> Any:
+    """Return a small Parquet table as a DataFrame."""
+    with _parquet_file(source) as file:
+        return file.read().to_pandas(ignore_metadata=True)
+
+
+def parquet_chunks(source: Source, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Rows]:
+    """Yield checked chunks, each with about `chunk_bytes` of numbers."""
+    with _parquet_file(source) as file:
         names, done = file.schema_arrow.names, 0
         roles = assign_roles(names, len(names), source)
         source.check_size(8 * file.metadata.num_rows * len(roles.features))
@@ -60,17 +76,19 @@ def _table_rows(frame: Any, roles: Roles, source: Source, before: int = 0) -> Ro
     X = as_features(_numbers(frame.iloc[:, roles.features], lines, source), source, lines, features)
     ids = labels = None
     if roles.bag is not None:
-        texts = _cells(frame.iloc[:, roles.bag], id_text).tolist()
+        texts = frame_cells(frame.iloc[:, roles.bag], id_text).tolist()
         ids = as_ids(texts, lines, frame.columns[roles.bag], source)
     if roles.label is not None:
-        labels = _cells(frame.iloc[:, roles.label])
-    return Rows(X, ids, labels, features, lines, source, roles.by_name(names))
+        labels = frame_cells(frame.iloc[:, roles.label])
+    metadata = {name: frame_cells(frame.iloc[:, j]) for name, j in roles.metadata.items()}
+    return Rows(X, ids, labels, features, lines, source, roles.by_name(names), metadata=metadata)
 
 
 def _tuple_rows(chunk: tuple[Any, ...], source: Source) -> Iterator[Rows]:
     if len(chunk) not in (2, 3):
         raise source.error("a tuple must be (X, bag_ids, y) or (X, bag_ids).")
-    X, ids, labels = chunk[0], chunk[1], chunk[2] if len(chunk) == 3 else None
+    X, ids, *rest = chunk
+    labels: Any = rest[0] if rest else None
     X = X if sparse.issparse(X) else _as_frame(X, source)
     for name, values in (("bag_ids", ids), ("y", labels)):
         if np.shape(values) != X.shape[:1] and (name == "bag_ids" or values is not None):
@@ -78,7 +96,9 @@ def _tuple_rows(chunk: tuple[Any, ...], source: Source) -> Iterator[Rows]:
     if X.shape[0]:
         names = list(column_names(X) or ()) or None
         X = X if sparse.issparse(X) else _numbers(X, np.arange(len(X)) + 1, source)
-        yield stored_rows(X, _cells(ids), None if labels is None else _cells(labels), names, source)
+        yield stored_rows(
+            X, frame_cells(ids), None if labels is None else frame_cells(labels), names, source
+        )
 
 
 def _as_frame(table: Any, source: Source) -> Any:
@@ -92,7 +112,7 @@ def _as_frame(table: Any, source: Source) -> Any:
     return pd.DataFrame(table, copy=False)
 
 
-def _cells(column: Any, convert: Any = lambda value: value) -> NDArray[Any]:
+def frame_cells(column: Any, convert: Any = lambda value: value) -> NDArray[Any]:
     """Return a column as objects, with None for what is missing. Each is converted only once."""
     import pandas as pd
 
@@ -107,5 +127,5 @@ def _numbers(frame: Any, lines: Indices, source: Source) -> Array:
         return np.hstack(
             [_numbers(frame.iloc[:, [j]], lines, source) for j in range(frame.shape[1])]
         )
-    cells = [["" if value is None else str(value)] for value in _cells(frame.iloc[:, 0])]
+    cells = [["" if value is None else str(value)] for value in frame_cells(frame.iloc[:, 0])]
     return to_numbers(cells, lines.tolist(), frame.columns.tolist(), source.decimal or ".", source)

@@ -1,7 +1,7 @@
 """Sort checked rows into bags, all at once or a chunk at a time."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +10,48 @@ from mil_socp.data.bag_data import BagData, sort_into_bags
 from mil_socp.io.tables.rows import Rows
 from mil_socp.support.types import Indices
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 def gather(rows: Rows, *, instance_labels: bool = False) -> BagData:
     """Sort rows into bags. With `instance_labels`, a bag takes its largest label."""
     index = BagIndex(instance_labels)
-    data = sort_into_bags(rows.X, index.number(rows), None, rows.feature_names, copy=False)
-    return replace(data, y=index.labels, bag_ids=index.ids, credit=rows.credit)
+    owners = index.number(rows)
+    data = sort_into_bags(rows.X, owners, None, rows.feature_names, copy=False)
+    places = rows.coordinates
+    return replace(
+        data,
+        y=index.labels,
+        bag_ids=index.ids,
+        credit=rows.credit,
+        metadata=as_frame(_by_bag(rows, owners)),
+        coordinates=None if places is None else sort_into_bags(places, owners, None, None).bags,
+    )
+
+
+def as_frame(metadata: dict[str, NDArray[Any]]) -> "pd.DataFrame | None":
+    """Return columns of metadata as a table, if there are any."""
+    if not metadata:
+        return None
+    import pandas as pd
+
+    return pd.DataFrame({name: values.tolist() for name, values in metadata.items()})
+
+
+def _by_bag(rows: Rows, owners: Indices) -> dict[str, NDArray[Any]]:
+    first_rows = np.unique(owners, return_index=True)[1]
+    for name, values in rows.metadata.items():
+        if (odd := np.flatnonzero(values != values[first_rows[owners]])).size:
+            row, first = odd[0], first_rows[owners[odd[0]]]
+            raise rows.source.error(
+                f"the bag has {values[row]} here and {values[first]} on "
+                f"{rows.source.place(rows.lines[first])}, but `metadata=` is for what holds "
+                "throughout a bag. Leave a column that varies out with `ignore=`.",
+                rows.lines[row],
+                name,
+            )
+    return {name: values[first_rows] for name, values in rows.metadata.items()}
 
 
 class BagIndex:

@@ -1,6 +1,6 @@
 """Turn rows of text cells into checked rows, for every format that is a table."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import numpy as np
@@ -48,37 +48,36 @@ def check_cells(
     features = [[cells[j] for j in roles.features] for cells in table]
     titles = [layout.title(j) for j in roles.features]
     X = to_numbers(features, lines, titles, layout.decimal, source)
-    ids, labels = (
-        [cells[j] for cells in table] if j is not None else None for j in (roles.bag, roles.label)
-    )
-    return assemble(X, ids, labels, lines, layout, source)
+    return assemble(X, lambda j: [cells[j] for cells in table], lines, layout, source)
 
 
 def assemble(
     X: Array,
-    ids: list[str] | None,
-    labels: list[str] | None,
+    column: Callable[[int], list[str]],
     lines: Sequence[int] | Indices,
     layout: Layout,
     source: Source,
 ) -> Rows:
-    """Put checked numbers together with their ids and their labels, which stay text for now."""
+    """Put checked numbers together with the other columns' cells, which stay text for now."""
+    roles, is_escaped = layout.roles, source.format in ("csv", "tsv")
 
-    def clean(cells: list[str]) -> list[str]:
-        is_escaped = source.format in ("csv", "tsv")
+    def clean(position: int) -> list[str]:
+        cells = column(position)
         meaning = {cell: unescape(tidy(cell)) if is_escaped else tidy(cell) for cell in set(cells)}
         return [meaning[cell] for cell in cells]
 
     return Rows(
         X,
         None
-        if ids is None
-        else as_ids(clean(ids), lines, layout.title(layout.roles.bag or 0), source),
-        None if labels is None else np.array(clean(labels), dtype=object),
+        if roles.bag is None
+        else as_ids(clean(roles.bag), lines, layout.title(roles.bag), source),
+        None if roles.label is None else np.array(clean(roles.label), dtype=object),
         layout.feature_names,
         np.array(lines, dtype=np.intp),
         source,
-        layout.roles.by_name(layout.names),
+        roles.by_name(layout.names),
+        metadata={name: np.array(clean(j), dtype=object) for name, j in roles.metadata.items()},
+        decimal=layout.decimal,
     )
 
 

@@ -5,7 +5,6 @@ These functions give None for any other text, and leave it to the slow way to sa
 
 import io
 import re
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -74,16 +73,17 @@ def _read(text: Any, separator: str, layout: Layout, **options: Any) -> Any:
     if separator == layout.decimal or not separator.isascii():
         return None
     end = layout.margin + layout.width
-    # pandas is quicker at finding numbers than at being told to expect them.
-    texts = set(range(end + 1)) - {layout.margin + j for j in layout.roles.features}
-    types = dict.fromkeys(texts, object)
+    # Told to expect numbers, pandas stops at anything else, where it would otherwise warn.
+    numbers = [layout.margin + j for j in layout.roles.features]
+    types = dict.fromkeys(range(end + 1), np.dtype(object)) | dict.fromkeys(
+        numbers, np.dtype(float)
+    )
     # Before 3.1, pandas' default parser can be wrong in the last digit.
     if tuple(map(int, re.findall(r"\d+", pd.__version__)[:2])) < (3, 1):
         options["float_precision"] = "round_trip"
     options |= {"sep": separator, "decimal": layout.decimal, "dtype": types, "compression": None}
     try:
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            frame = pd.read_csv(text, header=None, na_filter=False, **options)
+        frame = pd.read_csv(text, header=None, na_filter=False, **options)
     except ValueError:
         return None
     return frame if frame.shape[1] >= end else None
@@ -102,22 +102,25 @@ def _as_rows(
     outside = [*range(margin), *range(margin + layout.width, frame.shape[1])]
     if len(frame) != len(lines) or any((frame[j] != "").any() for j in outside):
         return None
-    columns = [frame[margin + j].to_numpy() for j in roles.features]
-    if not all(column.dtype.kind in "biuf" and np.isfinite(column).all() for column in columns):
+    X = _by_rows([frame[margin + j].to_numpy() for j in roles.features], order)
+    if X is None:
         return None
-    ids, labels = (
-        None if j is None else frame[margin + j].to_numpy()[order].tolist()
-        for j in (roles.bag, roles.label)
-    )
-    return assemble(_by_rows(columns, order), ids, labels, lines.start + order, layout, source)
+
+    def column(position: int) -> list[str]:
+        return frame[margin + position].to_numpy()[order].tolist()
+
+    return assemble(X, column, lines.start + order, layout, source)
 
 
-def _by_rows(columns: list[Array], order: Indices) -> Array:
-    """Return ``np.column_stack(columns)[order]``, with no copy between."""
+def _by_rows(columns: list[Array], order: Indices) -> Array | None:
+    """Return ``np.column_stack(columns)[order]`` if it is finite, with no copy between."""
     X = np.empty((len(order), len(columns)))
     places = np.argsort(order)
     step = max(256, _SLAB_CELLS // len(columns))
     for start in range(0, len(X), step):
         slab = slice(start, start + step)
-        X[places[slab]] = np.array([column[slab] for column in columns], dtype=float).T
+        block = np.array([column[slab] for column in columns])
+        if not np.isfinite(block).all():
+            return None
+        X[places[slab]] = block.T
     return X

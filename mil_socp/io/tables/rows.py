@@ -10,7 +10,7 @@ from scipy import sparse
 
 from mil_socp.io.tables.columns import select_features
 from mil_socp.io.tables.source import Column, Source
-from mil_socp.support.types import Indices, Matrix
+from mil_socp.support.types import Array, Indices, Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +29,13 @@ class Rows:
         Where each row stands in the file, from 1.
     source : Source
     roles : dict
-        The columns that a table's "bag" and "label" came from: by name, where they have one.
+        The settings that the reader settled: a table's "bag" and "label" columns, by name where
+        they have one, or sparse text's "index_base".
     credit : str
+    metadata : dict of ndarray, each of shape (n_rows,)
+    coordinates : ndarray of shape (n_rows, n_axes) or None
+    decimal : str
+        The table's decimal mark, which holds for its labels too.
     """
 
     X: Matrix
@@ -41,6 +46,9 @@ class Rows:
     source: Source
     roles: dict[str, Column] = field(default_factory=dict)
     credit: str = ""
+    metadata: dict[str, NDArray[Any]] = field(default_factory=dict)
+    coordinates: Array | None = None
+    decimal: str = "."
 
 
 def join_rows(chunks: Iterable[Rows], source: Source) -> Rows:
@@ -58,7 +66,12 @@ def join_rows(chunks: Iterable[Rows], source: Source) -> Rows:
         else np.concatenate([getattr(part, name) for part in parts])
         for name in ("ids", "labels", "lines")
     )
-    return replace(parts[0], X=X, ids=ids, labels=labels, lines=np.asarray(lines))
+    metadata = {
+        name: np.concatenate([part.metadata[name] for part in parts]) for name in parts[0].metadata
+    }
+    return replace(
+        parts[0], X=X, ids=ids, labels=labels, lines=np.asarray(lines), metadata=metadata
+    )
 
 
 def _extend(X: Matrix, rows: Matrix, source: Source) -> Matrix:
@@ -97,15 +110,29 @@ def as_features(X: Any, source: Source, lines: Indices, names: list[str] | None)
             f"the features must be a matrix of real numbers, not {X.dtype} of shape {X.shape}."
         )
     X = sparse.csr_array(X, dtype=float) if sparse.issparse(X) else np.asarray(X, dtype=float)
-    if not np.isfinite(X.data if sparse.issparse(X) else X).all():
+    is_wrong = np.isinf if source.allow_missing else lambda values: ~np.isfinite(values)
+    if is_wrong(X.data if sparse.issparse(X) else X).any():
         entries = sparse.coo_array(X)
-        at = np.argmin(np.isfinite(entries.data))
+        at = np.argmax(is_wrong(entries.data))
         value, j = entries.data[at], int(entries.col[at])
         cause = (
             "the cell is missing (NaN)" if np.isnan(value) else f"{value} is not a finite number"
         )
         raise source.error(f"{cause}.", lines[entries.row[at]], names[j] if names else j)
     return X
+
+
+def as_coordinates(places: NDArray[Any], count: int, source: Source) -> Array:
+    """Return the stored places of `count` instances."""
+    if places.ndim != 2 or len(places) != count or places.dtype.kind not in "iuf":
+        raise source.error(
+            f"the coordinates (coords) must be numbers, with one row for each of the {count} "
+            f"instances, but are {places.dtype} of shape {places.shape}."
+        )
+    if not np.isfinite(places).all():
+        row = int(np.isfinite(places).all(axis=1).argmin()) + 1
+        raise source.error("a coordinate is not a finite number.", row)
+    return places.astype(float)
 
 
 def dense_if_full(X: Matrix, source: Source) -> Matrix:
@@ -136,7 +163,7 @@ def stored_rows(
         raise source.error(f"there are {len(names)} feature_names for {X.shape[-1]} features.")
     lines = np.arange(len(ids)) + 1 if lines is None else lines
     X = as_features(X, source, lines, names)
-    if source.features is not None or source.ignore is not None:
+    if any(columns is not None for columns in (source.features, source.ignore, source.coordinates)):
         chosen = select_features(names, X.shape[1], source)
         X, names = X[:, chosen], names and [names[j] for j in chosen]
     ids = as_ids(list(map(id_text, ids)), lines, None, source)

@@ -1,6 +1,7 @@
 """A file to read, the settings for reading it, and errors that point into it."""
 
 import os
+import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from mil_socp.exceptions import FileFormatError, InputError, MemoryLimitError, MilSocpError
+from mil_socp.exceptions import (
+    FileFormatError,
+    InputError,
+    MemoryLimitError,
+    Message,
+    MilSocpError,
+    ReadingWarning,
+)
 from mil_socp.support.checks import check_choice, check_number
 from mil_socp.support.memory import format_bytes, require_memory
 
@@ -21,7 +29,10 @@ FORMATS = {
     ".csv": "csv",
     ".data": "c45",
     ".dat": "csv",
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
     ".mat": "matlab",
+    ".npy": "npy",
     ".npz": "npz",
     ".parquet": "parquet",
     ".pq": "parquet",
@@ -33,6 +44,7 @@ FORMATS = {
     ".xlsm": "xlsx",
     ".xlsx": "xlsx",
 }
+_TEXT_FORMATS = ("csv", "tsv", "arff", "c45", "sparse")
 _WAY_OUT = "A long CSV, TSV or Parquet table of any size can be read with `stream_bags`."
 
 
@@ -70,7 +82,11 @@ def format_of(path: Path, stated: str | None) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """A file and the settings of `read_bags`. With `samples`, `bag` is an optional id column."""
+    """A file and the settings of `read_bags`.
+
+    With `samples`, `bag` is an optional id column, and with `one_bag` too, the rows are one bag's
+    instances. With `allow_missing`, an empty feature is NaN.
+    """
 
     path: Path
     format: str
@@ -78,14 +94,19 @@ class Source:
     bag: Column | None = None
     features: Column | Sequence[Column] | None = None
     ignore: Column | Sequence[Column] | None = None
+    metadata: Column | Sequence[Column] | None = None
+    coordinates: Sequence[Column] | None = None
     header: bool | None = None
     separator: str | None = None
     decimal: str | None = None
     sheet: Column | None = None
     encoding: str = "utf-8-sig"
     n_features: int | None = None
+    index_base: int | None = None
     size_limit: float | None = SIZE_LIMIT
     samples: bool = False
+    one_bag: bool = False
+    allow_missing: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
@@ -94,6 +115,8 @@ class Source:
             raise InputError(f"`separator` must be one character, not {self.separator!r}.")
         if self.header is not None and not isinstance(self.header, bool):
             raise InputError(f"`header` must be True, False or None, not {self.header!r}.")
+        if self.index_base not in (None, 0, 1):
+            raise InputError(f"`index_base` must be 0, 1 or None, not {self.index_base!r}.")
         if self.size_limit is not None:
             check_number("size_limit", self.size_limit)
 
@@ -107,7 +130,7 @@ class Source:
 
     def place(self, line: int) -> str:
         """Name a line of text, or a row in the formats that have no lines."""
-        return f"{'row' if self.format in ('xlsx', 'parquet', 'npz', 'matlab') else 'line'} {line}"
+        return f"{'line' if self.format in _TEXT_FORMATS else 'row'} {line}"
 
     def error(
         self, text: str, line: int | None = None, column: Any = None, **data: Any
@@ -119,6 +142,10 @@ class Source:
         if column is not None:
             parts.append(f"column {column!r}")
         return FileFormatError(f"{', '.join(parts)}: {text}", **data)
+
+    def remark(self, text: str) -> None:
+        """Warn of something in the file that is read, but that the user should look at."""
+        warnings.warn(Message(f"{self.path}: {text}"), ReadingWarning, stacklevel=2)
 
     def check_size(self, size: float) -> None:
         """Refuse contents of `size` bytes that are past the limit, or would not fit in memory."""
@@ -163,7 +190,11 @@ class Source:
         """Report whatever a library raises on a damaged binary file as this file's error."""
         try:
             yield
-        except (MilSocpError, MemoryError):
+        except MilSocpError:
             raise
+        except MemoryError as error:
+            raise MemoryLimitError(
+                f"{self.path} is damaged, or holds more than fits in memory ({error})."
+            ) from None
         except Exception as error:
             raise self.error(f"the file is truncated, damaged or not {kind} ({error}).") from error

@@ -1,8 +1,44 @@
 """Rows and columns that read well, but are unlikely to be what they pass for."""
 
+import re
+
 import numpy as np
 
+from mil_socp.io.tables.columns import listing
 from mil_socp.io.tables.rows import Rows
+
+# A name is matched in lower case, with one space between its words.
+_SUSPECTS = {
+    "labels": r"y|y (true|pred)|(.* )?(labels?|outcome|diagnosis)|class|target|response|truth",
+    "ids": r"(.* )?(id|uuid)|(patient|subject|case|slide|sample)( ?(id|no|nr|number))?|index|fold",
+    "positions": r"(.* )?coord(inate)?s?( .*)?|[xyz] ?(pos|position|coord)"
+    r"|(pos|position|coord|tile|patch|centroid) ?([xyz]|row|col)|latitude|longitude",
+}
+_ANY_SUSPECT = re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in _SUSPECTS.items()))
+
+
+def remark_on_columns(rows: Rows) -> None:
+    """Name the features that look like labels, ids or positions, unless the user chose them."""
+    if rows.source.features is not None or not rows.feature_names:
+        return
+    words = {
+        name: re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().lower()
+        for name in rows.feature_names
+    }
+    is_plane = {"x", "y"} <= set(words.values())
+    found: dict[str, list[str]] = {}
+    for name, text in words.items():
+        if is_plane and text in ("x", "y"):
+            found.setdefault("positions", []).append(name)
+        elif match := _ANY_SUSPECT.fullmatch(text):
+            found.setdefault(match.lastgroup or "", []).append(name)
+    if found:
+        kinds = "; ".join(f"{kind}: {listing(names)}" for kind, names in found.items())
+        rows.source.remark(
+            f"some columns are read as features, but are named like {kinds}. A model would learn "
+            "from them. Leave them out with `ignore=`, `metadata=` or `coordinates=`, or list the "
+            "features with `features=`."
+        )
 
 
 def refuse_totals(rows: Rows) -> None:

@@ -1,6 +1,7 @@
 """Write tables in which text stays text when a spreadsheet opens them."""
 
 import csv
+import io
 import math
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
@@ -11,6 +12,7 @@ import numpy as np
 
 from mil_socp.exceptions import InputError
 from mil_socp.io.tables.cells import escape
+from mil_socp.io.tables.seal import seal
 from mil_socp.io.tables.source import FilePath, format_of
 from mil_socp.support.atomic import atomic_path
 from mil_socp.support.extras import import_extra
@@ -79,8 +81,11 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Table) -> None:
                 )
             sheet.append([_cell(sheet, value) for value in _plain(row)])
     finally:
+        sheet.close()
         # Saving is also what removes openpyxl's own temporary file.
-        book.save(path)
+        book.save(packed := io.BytesIO())
+    # A zip archive that fails on its way to the disk complains again as it is collected.
+    path.write_bytes(packed.getbuffer())
 
 
 def _cell(sheet: Any, value: Any) -> Any:
@@ -114,7 +119,9 @@ def _write_parquet(path: Path, header: Sequence[str], rows: Table) -> None:
         return arrow.table([arrow.array(column) for column in columns], names=list(header))
 
     group = next_group()
-    with parquet.ParquetWriter(path, group.schema) as writer:
+    with parquet.ParquetWriter(path, group.schema, write_page_checksum=True) as writer:
         while group.num_rows:
             writer.write_table(group.cast(writer.schema))
             group = next_group()
+    if path.is_file():
+        seal(path)

@@ -1,0 +1,182 @@
+"""A folder with a file for each bag, and what a bag has besides its features."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mil_socp as ms
+from mil_socp.exceptions import FileFormatError, InputError, MemoryLimitError, ReadingWarning
+from mil_socp.io.folders import read_folder
+
+pytestmark = pytest.mark.filterwarnings("error::mil_socp.exceptions.ReadingWarning")
+NAMES = ["s.10", "s.2", "007"]
+BAGS = [np.random.default_rng(n).normal(size=(n, 3)).astype(np.float32) for n in (4, 1, 2)]
+PLACES = [np.arange(2 * len(bag)).reshape(-1, 2) for bag in BAGS]
+SHEET = "slide,status,case,age\ns.10,ill,01,70\ns.2,well,01,\n007,ill,1,41\n"
+
+
+def write(path, bag, places=None):
+    arrays = {"features": bag} | ({} if places is None else {"coords": places})
+    if path.suffix == ".npy":
+        np.save(path, bag)
+    elif path.suffix == ".npz":
+        np.savez(path, **arrays)
+    elif path.suffix == ".h5":
+        with pytest.importorskip("h5py").File(path, "w") as file:
+            file.update(arrays)
+    else:
+        frame = pd.DataFrame(bag.astype(float), columns=list("abc"))
+        frame = frame.assign(x=places[:, 0], y=places[:, 1])
+        getattr(frame, f"to_{path.suffix[1:]}")(path, index=False)
+
+
+@pytest.fixture
+def folder(tmp_path, request):
+    for name, bag, places in zip(NAMES, BAGS, PLACES, strict=True):
+        write(tmp_path / f"{name}.{getattr(request, 'param', 'npy')}", bag, places)
+    (tmp_path / "sheet.csv").write_text(SHEET)
+    return tmp_path
+
+
+def read(folder, **settings):
+    return ms.read_bags(folder, **{"labels": folder / "sheet.csv", "label": "status"} | settings)
+
+
+@pytest.mark.parametrize("folder", ["npy", "npz", "h5", "csv", "parquet"], indirect=True)
+def test_each_kind_of_file(folder):
+    is_table = any(folder.glob("007.[cp]*"))
+    data = read(folder, coordinates=["x", "y"] if is_table else None)
+    np.testing.assert_array_equal(np.vstack(data.bags), np.vstack(BAGS))
+    assert (data.bag_ids.tolist(), data.y.tolist()) == (NAMES, ["ill", "well", "ill"])
+    assert data.bags[0].dtype == (float if is_table else np.float32)
+    assert data.feature_names == (list("abc") if is_table else None)
+    assert data.metadata["case"].tolist() == ["01", "01", "1"]
+    np.testing.assert_array_equal(data.metadata["age"], [70, np.nan, 41])
+    if any(folder.glob("*.npy")):
+        assert data.coordinates is None
+    else:
+        np.testing.assert_array_equal(np.vstack(data.coordinates), np.vstack(PLACES))
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        "Study 3\n\n;file;grade\n;s.10.npy;1,5\n;slides/s.2.npy;0\n;007.svs;1,5\n",
+        "s.10,1.5\ns.2,0\n007,1.5\n",
+        {"s.10": 1.5, "s.2": 0, "007": 1.5},
+        pd.DataFrame({"label": [1.5, 0, 1.5]}, index=NAMES),
+    ],
+    ids=["title", "no header", "dict", "frame"],
+)
+def test_sheets_as_people_have_them(folder, sheet):
+    (folder / "sheet.csv").unlink()
+    if isinstance(sheet, str):
+        (folder / "sheet.csv").write_text(sheet)
+        sheet = folder / "sheet.csv"
+    data = ms.read_bags(folder, labels=sheet)
+    assert (data.bag_ids.tolist(), data.y.tolist(), data.metadata) == (NAMES, [1.5, 0, 1.5], None)
+
+
+def test_with_no_sheet_the_bags_come_by_name_and_strays_are_remarked_on(folder):
+    for name in (".DS_Store", "README.txt", "._007.npy"):
+        (folder / name).write_text("hello")
+    expected = r"passed over '\.DS_Store', '\._007\.npy', 'README\.txt', 'sheet\.csv'"
+    with pytest.warns(ReadingWarning, match=expected):
+        data = ms.read_bags(folder)
+    assert (data.bag_ids.tolist(), data.y) == (["007", "s.2", "s.10"], None)
+    for one in (ms.read_bags(folder / "s.10.npy"), read_folder(folder / "s.10.npy")):
+        assert one.bag_ids.tolist() == ["s.10"]
+        np.testing.assert_array_equal(one.bags, BAGS[:1])
+
+
+def cut(path):
+    write(path, BAGS[2])
+    path.write_bytes(path.read_bytes()[:-9])
+
+
+def without_features(path):
+    with pytest.importorskip("h5py").File(path, "w") as file:
+        file["tiles"] = BAGS[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "message"),
+    [
+        ("007.npy", lambda path: None, r"no file in .* for '007'"),
+        ("008.npy", lambda path: write(path, BAGS[0]), r"for '007'\. There is no label for '008"),
+        ("s.2.npz", lambda path: write(path, BAGS[0]), r"2 files, 's\.2\.npy', 's\.2\.npz'"),
+        ("007.npy", lambda path: write(path, np.ones((2, 5))), r"007\.npy: .*5 features.*has 3"),
+        ("007.npy", lambda path: path.touch(), r"007\.npy: the file is empty"),
+        ("007.npy", lambda path: write(path, np.ones((0, 3))), r"007\.npy: the bag is empty"),
+        ("007.npy", lambda path: write(path, np.ones(3)), r"007\.npy: .*shape \(3,\)"),
+        ("007.npy", lambda path: write(path, BAGS[2] * np.nan), r"007\.npy, row 1, column 0"),
+        ("007.npy", lambda path: write(path, np.array([[{}]])), r"007\.npy: .*pickle"),
+        ("007.npz", lambda path: write(path, np.array([[{}]])), r"007\.npz: .*pickle"),
+        ("007.npz", lambda path: write(path, BAGS[2], PLACES[0]), r"007\.npz: .*coords.*\(4, 2\)"),
+        ("007.h5", without_features, r"007\.h5: there is no dataset named 'features'.*'tiles'"),
+        *((f"007.{end}", cut, rf"007\.{end}: .*truncated") for end in ("npy", "npz", "h5")),
+    ],
+)
+def test_a_bad_file_is_named(folder, name, make, message):
+    (folder / "007.npy").unlink()
+    make(folder / name)
+    with pytest.raises(FileFormatError, match=message):
+        read(folder)
+
+
+@pytest.mark.parametrize(
+    ("sheet", "settings", "message"),
+    [
+        (SHEET + "007.npy,ill,1,41\n", {}, r"line 5: 007\.npy is on line 4 too"),
+        (SHEET.replace("well", ""), {}, "line 3: the label is missing"),
+        (SHEET, {"label": None}, "'status', 'case', 'age' could each be the label"),
+        (SHEET, {"bag": "slyde"}, "Did you mean 'slide'"),
+        ("slide,status\nq,1\nr,0\n", {}, "no column holds the names"),
+        (SHEET, {"labels": None}, "Give the sheet as labels="),
+    ],
+)
+def test_a_bad_sheet_is_named(folder, sheet, settings, message):
+    (folder / "sheet.csv").write_text(sheet)
+    with pytest.raises(InputError, match=message):
+        read(folder, **settings)
+
+
+def test_a_folder_is_read_into_one_array_with_no_second_copy(tmp_path, monkeypatch):
+    for number in range(20):
+        np.save(tmp_path / f"{number}.npy", np.ones((500, 128), np.float32))
+    tracemalloc.start()
+    bags = ms.read_bags(tmp_path).bags
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert all(bag.base is bags[0].base for bag in bags)
+    assert peak < 1.15 * bags[0].base.nbytes
+    monkeypatch.setenv("MIL_SOCP_MEMORY_GB", "0.001")
+    with pytest.raises(MemoryLimitError, match=r"5\.12 MB"):
+        ms.read_bags(tmp_path)
+
+
+def test_a_folder_of_shards_is_still_shards(tmp_path):
+    ms.write_shards(tmp_path, BAGS, [1, 0, 1], n_shards=2)
+    data = ms.read_bags(tmp_path)
+    assert ([len(bag) for bag in data.bags], data.y.tolist()) == ([4, 1, 2], [1, 0, 1])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+def test_a_long_table_s_metadata_and_coordinates_are_no_features(tmp_path, suffix):
+    columns = {"bag": list("aba"), "case": list("pqp"), "x": [1, 2, 3], "y": [4, 5, 6]}
+    frame = pd.DataFrame(columns | {"f": [7, 8, 9], "label": [0, 1, 0]})
+    path = tmp_path / f"t.{suffix}"
+    getattr(frame, f"to_{suffix.replace('xlsx', 'excel')}")(path, index=False)
+    first = ms.read_bags(path, metadata=["case"], coordinates=["x", "y"])
+    ms.write_bags(tmp_path / "t.npz", first)
+    for data in (first, ms.read_bags(tmp_path / "t.npz")):
+        assert ([bag.tolist() for bag in data.bags], data.feature_names) == (
+            [[[7], [9]], [[8]]],
+            ["f"],
+        )
+        assert [places.tolist() for places in data.coordinates] == [[[1, 4], [3, 6]], [[2, 5]]]
+        assert data.metadata.to_dict("list") == {"case": ["p", "q"]}
+    with pytest.raises(FileFormatError, match="column 'x': the bag has 3 here and 1 on"):
+        ms.read_bags(path, metadata=["case", "x"], ignore="y")
