@@ -17,7 +17,6 @@ from mil_socp.io.tables.gathering import BagIndex
 from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import Column
 from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.emil import EMIL
 from mil_socp.models.kappa import ChebyshevKappa, GaussianKappa
 from mil_socp.streaming.parts import BagParts
 from mil_socp.streaming.store import Directory, FactorStore, build_store, reading_store, store_path
@@ -80,29 +79,19 @@ class StreamedBags:
         ----------
         sample_weight : array-like of shape (n_bags,), optional
         **settings
-            Those of `EMILClassifier`, such as `lam`, `method` and `class_weight`. The ellipsoids
+            Those of `EMILClassifier`, such as `lam`, `method` and `pos_label`. The ellipsoids
             have their κ already, so `kappa` is only for saying what it was, where that is not kept.
         """
-        from mil_socp.data.targets import encode_targets
         from mil_socp.estimators.emil import EMILClassifier
-        from mil_socp.estimators.from_results import check_estimator_kappa, fill_classifier
-        from mil_socp.kernels.named import is_linear
+        from mil_socp.estimators.from_results import check_estimator_kappa, fit_ellipsoids
 
         kappa = check_estimator_kappa(self._kappa_for_new_bags(settings.pop("kappa", None)))
         classifier = EMILClassifier(kappa=kappa, **settings)
-        if not is_linear(classifier.kernel):
-            raise InputError("A kernel needs the instances, which streamed bags do not keep.")
         if self.y is None:
             raise InputError("These bags have no labels. Give stream_bags the column as `label=`.")
-        loop, shapes = classifier._loop(), self.ellipsoids
-        weights = {"class_weight": classifier.class_weight, "sample_weight": sample_weight}
-        targets = encode_targets(self.y, len(shapes), "bag", **weights)
-        results = [
-            loop.run(EMIL(shapes, signs, lam=classifier.lam, weights=targets.weights))
-            for signs in targets.signs
-        ]
-        names = self.feature_names
-        return fill_classifier(classifier, results, targets.classes, shapes.n_features, names)
+        return fit_ellipsoids(
+            classifier, self.ellipsoids, self.y, sample_weight, self.feature_names
+        )
 
     def _kappa_for_new_bags(self, given: Any) -> Any:
         if given is None and self.kappa is None:

@@ -11,11 +11,24 @@ A new setting or field with a default needs nothing here. For any other change t
 from collections.abc import Callable
 from typing import Any
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Migration = Callable[[str, dict[str, Any], dict[str, Any]], None]
+_WITH_ONE_LAM = ("emil", "robust_svm", "witness_svm", "relabelled_svm", "instance_svm")
+
+
+def _from_version_1(tag: str, settings: dict[str, Any], state: dict[str, Any]) -> None:
+    """Record what a fit could not yet choose: the positive class, and λ."""
+    if "classes_" not in state:
+        return
+    if tag in (*_WITH_ONE_LAM, "emil_cv", "composite_emil") and len(state["classes_"]) == 2:
+        state["pos_label_"] = state["classes_"][1]
+    if tag in _WITH_ONE_LAM:
+        state["lam_"] = settings["lam"]
+
+
 # MIGRATIONS[n](tag, settings, state) changes one object of version n, in place, to version n + 1.
-MIGRATIONS: dict[int, Migration] = {}
+MIGRATIONS: dict[int, Migration] = {1: _from_version_1}
 
 
 def migrate(version: int, tag: str, settings: dict[str, Any], state: dict[str, Any]) -> None:
