@@ -2,9 +2,10 @@
 
 import secrets
 import weakref
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -34,9 +35,7 @@ class ShardPool:
     ) -> None:
         self._client, self._address, self._timeout = client, client.scheduler.address, timeout
         self._paths, self._kappa, self._settings = paths, kappa, settings
-        threads = client.nthreads()
-        homes = [(turn, worker) for worker, count in threads.items() for turn in range(count)]
-        self._homes = [worker for _, worker in sorted(homes)[: len(paths)]]
+        self._homes = _threads(client)[: len(paths)]
         self._token = secrets.token_hex(8)
         self._groups: list[Any] = []
         self._checksums: dict[str, int] = {}
@@ -58,12 +57,11 @@ class ShardPool:
             raise ClusterError("This ShardedEMIL is closed, so its shards are gone. Make another.")
         distributed, count = import_distributed(), len(self._homes)
         with self._connected() as client, client.as_current():
-            self._groups = self._groups or [self._read(client, group) for group in range(count)]
             # Bound, so that Dask does not search the arguments for names of other tasks.
             call = partial(_call_on_group, method, arguments, self._checksums)
             try:
-                futures = client.map(call, self._groups, pure=False)
-                by_group = self._gather(client, futures)
+                while (by_group := self._attempt(client, call)) is None:
+                    self._move_lost_groups(client)
             except (CancelledError, distributed.core.CommClosedError) as error:
                 raise ClusterError(f"The Dask scheduler at {self._address} was lost.") from error
             except distributed.KilledWorker as error:
@@ -86,19 +84,42 @@ class ShardPool:
             self._paths[group :: len(self._homes)],
             self._kappa,
             self._settings,
-            key=f"shards-{self._token}{group:04}",
+            key=f"shards-{self._token}{group:04}{zlib.crc32(self._homes[group].encode()):08x}",
             workers=[self._homes[group]],
             allow_other_workers=True,
         )
 
-    def _gather(self, client: Any, futures: list[Any]) -> list[Any]:
-        while True:
-            try:
-                import_distributed().wait(futures, timeout=_LOOK_UP_SECONDS)
-            except TimeoutError:
+    def _attempt(self, client: Any, call: Callable[..., Any]) -> list[Any] | None:
+        """Return each group's answer, or None if a restart has left a group with no home."""
+        self._groups = self._groups or [self._read(client, j) for j in range(len(self._homes))]
+        try:
+            futures = client.map(call, self._groups, pure=False)
+            while True:
+                with suppress(TimeoutError):
+                    import_distributed().wait(futures, timeout=_LOOK_UP_SECONDS)
+                    return client.gather(futures)
                 require_workers(client, self._timeout)
-            else:
-                return client.gather(futures)
+                if self._lost(_threads(client)):
+                    return None
+        except CancelledError:
+            # Client.restart cancels everything, and so does the loss of the scheduler.
+            require_workers(client, self._timeout)
+            if not self._lost(_threads(client)):
+                raise
+            return None
+
+    def _lost(self, workers: list[str]) -> list[int]:
+        pairs = enumerate(zip(self._homes, self._groups, strict=True))
+        return [
+            j for j, (home, group) in pairs if home not in workers and group.status != "finished"
+        ]
+
+    def _move_lost_groups(self, client: Any) -> None:
+        """Give new homes: Dask never wakes a task that waited for a worker that is gone."""
+        workers = _threads(client)
+        for group in self._lost(workers) if workers else ():
+            self._homes[group] = min(workers, key=self._homes.count)
+            self._groups[group] = self._read(client, group)
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:
@@ -113,6 +134,12 @@ class ShardPool:
         # A restart that waits on a worker must give up its thread to the shards' tasks.
         with distributed.worker_client() if _in_a_task() else nullcontext():
             yield self._client
+
+
+def _threads(client: Any) -> list[str]:
+    """Return a worker for each thread, with each worker's first before any second."""
+    turns = [(turn, worker) for worker, count in client.nthreads().items() for turn in range(count)]
+    return [worker for _, worker in sorted(turns)]
 
 
 def _in_a_task() -> bool:

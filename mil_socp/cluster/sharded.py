@@ -1,7 +1,7 @@
 """eMIL over files of bags that stay on a cluster's workers."""
 
-import copy
 import os
+import warnings
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,22 +10,26 @@ from typing import Any, Self
 import numpy as np
 
 from mil_socp.cluster.connection import TIMEOUT, open_client
+from mil_socp.cluster.objective import ShardedObjective
 from mil_socp.cluster.pool import ShardPool
-from mil_socp.cluster.shard import Coding, Shard, ShardSummary
-from mil_socp.cluster.start import descend_roughly, leave_flat_start
+from mil_socp.cluster.shard import Coding, ShardSummary
+from mil_socp.cluster.start import fit_centres, is_flat, leave_flat_start
+from mil_socp.data.labels import positive_class
 from mil_socp.data.targets import encode_targets
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.from_results import check_estimator_kappa, fill_classifier
-from mil_socp.exceptions import InputError
+from mil_socp.exceptions import FitWarning, InputError, Message
 from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.loops.result import Result
 from mil_socp.models.columns import ColumnMoments
-from mil_socp.models.hyperplane import Hyperplane, check_normal
+from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.smoothing import Slope
 from mil_socp.support.checks import check_number
 
 # The shards' means of a constant column differ by rounding of about this relative size.
 _ROUNDING = 1e-12
+# What is left of w = 0 by a descent on the rounded hinge, in units of the margin.
+_NO_SPREAD = 3e-3
 
 
 class ShardedEMIL:
@@ -43,6 +47,8 @@ class ShardedEMIL:
         λ, above zero.
     kappa : float or function of a bag
     class_weight : dict or "balanced", optional
+    pos_label : label, optional
+        The class whose bags hold a witness, as for `EMILClassifier`.
     cluster, timeout
         As for `connect`.
     **settings
@@ -51,7 +57,9 @@ class ShardedEMIL:
     Attributes
     ----------
     classes : ndarray of shape (2,)
-        The two labels, sorted. The second is the positive one.
+        The two labels, sorted.
+    pos_label : label
+        The positive one of them.
     paths : list of str
     n_bags, n_features : int
     feature_names : list of str or None
@@ -66,22 +74,24 @@ class ShardedEMIL:
         lam: float = 1.0,
         kappa: Any = 1.0,
         class_weight: Any = None,
+        pos_label: Any = None,
         cluster: Any = None,
         timeout: float = TIMEOUT,
         **settings: Any,
     ) -> None:
         self.lam = check_number("lam", lam)
         self.kappa, self.class_weight = check_estimator_kappa(kappa), class_weight
-        self.paths, self._centres_only = _shard_paths(shards), False
+        self.paths = _shard_paths(shards)
         with ExitStack() as stack:
             client = open_client(stack, cluster, None, timeout)
-            self._pool = ShardPool(client, self.paths, self.kappa, settings, timeout)
-            stack.callback(self._pool.close)
-            summaries = self._pool.summarise()
+            pool = ShardPool(client, self.paths, self.kappa, settings, timeout)
+            stack.callback(pool.close)
+            summaries = pool.summarise()
             self.feature_names = _shared_names(summaries)
             self.columns = _pooled_columns(summaries)
             self.n_features = len(self.columns.means)
-            self._code_labels(summaries)
+            coding = self._code_labels(summaries, pos_label)
+            self._sum = ShardedObjective(pool, coding, self.lam, self.weights, self.columns)
             self._opened = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -106,25 +116,19 @@ class ShardedEMIL:
 
     def objective(self, w: Any, b: float) -> float:
         """Return F (Eq. 6)."""
-        w = check_normal(w, self.n_features)
-        return float(sum(self._pool.map(Shard.loss, self._coding, w, b)) + 0.5 * self.lam * w @ w)
+        return self._sum.objective(w, b)
 
     def smoothed(self, w: Any, b: float, delta: float) -> Slope:
         """Return F with the hinge's corner rounded over a width `delta`, and its gradient."""
-        w, delta = check_normal(w, self.n_features), check_number("delta", delta)
-        parts = self._pool.map(Shard.slope, self._coding, w, b, delta, self._centres_only)
-        value, bias = sum(part.value for part in parts), sum(part.b for part in parts)
-        return Slope(value, np.sum([part.w for part in parts], 0), bias).with_ridge(self.lam, w)
+        return self._sum.smoothed(w, b, delta)
 
     def initial_hyperplane(self) -> Hyperplane:
         """Return the SVM on the centres (Eq. 18), found by descent."""
-        svm = copy.copy(self)
-        svm._centres_only = True
-        return descend_roughly(svm)
+        return fit_centres(self._sum)
 
     def leave_origin(self, point: Hyperplane) -> Hyperplane:
         """Return `point`, or a lower one where it sits at the stationary w = 0."""
-        return leave_flat_start(self, self._pool, self._coding, point)
+        return leave_flat_start(self._sum, point)
 
     def classifier(self, result: Result) -> EMILClassifier:
         """Turn a run on this model into an `EMILClassifier`, which needs no cluster.
@@ -138,9 +142,17 @@ class ShardedEMIL:
             lam=self.lam, kappa=self.kappa, method="lbfgs", class_weight=self.class_weight
         )
         names = self.feature_names
-        return fill_classifier(unfitted, [result], self.classes, self.n_features, names)
+        fitted = fill_classifier(unfitted, [result], self.classes, self.n_features, names)
+        fitted.pos_label, fitted.pos_label_ = self._named_positive, self.pos_label
+        if is_flat(self.columns, result.solution, _NO_SPREAD):
+            text = (
+                "The fit ended at w = 0: all the bags have the same score. Try a smaller `lam`, "
+                "`class_weight='balanced'`, or standardised columns."
+            )
+            warnings.warn(Message(text), FitWarning, stacklevel=2)
+        return fitted
 
-    def _code_labels(self, summaries: list[ShardSummary]) -> None:
+    def _code_labels(self, summaries: list[ShardSummary], pos_label: Any) -> Coding:
         counts: Counter[Any] = Counter()
         for summary in summaries:
             counts.update(summary.counts)
@@ -157,8 +169,10 @@ class ShardedEMIL:
             labels, len(labels), "bag", class_weight=self.class_weight, sample_weight=sizes
         )
         self.classes, self.weights, self.n_bags = targets.classes, targets.weights, int(sizes.sum())
-        each = zip(targets.signs[0], targets.weights / sizes, strict=True)
-        self._coding: Coding = dict(zip(labels, each, strict=True))
+        self.pos_label = positive_class(np.asarray(self.classes), pos_label)
+        self._named_positive = pos_label
+        signs = np.where(self.classes == self.pos_label, 1.0, -1.0)
+        return dict(zip(labels, zip(signs, targets.weights / sizes, strict=True), strict=True))
 
 
 def _shard_paths(shards: Any) -> list[str]:

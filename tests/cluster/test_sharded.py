@@ -77,7 +77,9 @@ def test_one_class_a_shard_any_labels_and_any_format(client, tmp_path):
     ms.write_bags(paths[2], [sparse.csr_array(bag) for bag in BAGS[21::2]], labels[21::2])
     shapes = ms.Ellipsoids.from_bags(BAGS, kappa=rule)
     serial = ms.EMIL(shapes, Y, lam=3, weights=np.where(Y > 0, 2, 1))
-    with ms.ShardedEMIL(paths, lam=3, kappa=rule, class_weight={"sick": 2}) as model:
+    with ms.ShardedEMIL(
+        paths, lam=3, kappa=rule, class_weight={"sick": 2}, pos_label="sick"
+    ) as model:
         assert_same_slopes(model, serial)
         np.testing.assert_allclose(model.columns.means, serial.columns.means)
         np.testing.assert_allclose(model.columns.variances, serial.columns.variances)
