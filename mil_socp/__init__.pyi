@@ -20,6 +20,7 @@ from .estimators.baselines import miSVMClassifier as miSVMClassifier
 from .estimators.ckl import CKLClassifier as CKLClassifier
 from .estimators.composite import CompositeEMILClassifier as CompositeEMILClassifier
 from .estimators.emil import EMILClassifier as EMILClassifier
+from .estimators.emil import EMILRegressor as EMILRegressor
 from .estimators.emil_cv import EMILClassifierCV as EMILClassifierCV
 from .estimators.from_results import as_classifier as as_classifier
 from .estimators.kernel_path import regularisation_path as regularisation_path

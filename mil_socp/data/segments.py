@@ -65,6 +65,13 @@ def stack_rows(matrices: list[Matrix]) -> Matrix:
     return np.concatenate(matrices)
 
 
+def linear_scores(rows: Matrix, coef: Array) -> Array:
+    """Return ``rows @ coef.T``. SciPy would copy a wide `coef` to do it."""
+    if isinstance(rows, np.ndarray):
+        return rows @ coef.T
+    return np.column_stack([rows @ w for w in coef])
+
+
 def column_squares(matrix: Matrix) -> Array:
     """Return each column's sum of squares."""
     if sparse.issparse(matrix):

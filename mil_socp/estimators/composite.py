@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.bags import Bags
-from mil_socp.data.segments import scale_columns
+from mil_socp.data.segments import linear_scores, scale_columns
 from mil_socp.estimators.bag_predictor import BagClassifier, check_estimator_kappa
 from mil_socp.estimators.composite_features import (
     BlockFeatures,
@@ -212,7 +212,7 @@ class CompositeEMILClassifier(
         return super()._test_batches(X)
 
     def _score_rows(self, rows: Matrix) -> Array:
-        scores = rows @ self.linear_coef_.T + self.intercept_
+        scores = linear_scores(rows, self.linear_coef_) + self.intercept_
         for m in (m for m, kernel_map in enumerate(self.kernel_maps_) if kernel_map is not None):
             view = instance_view((self.kernels_ or [])[m], rows)
             scores += self.kernel_maps_[m].scores(view, self.mapped_coef_[m])

@@ -3,20 +3,28 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from mil_socp.data.bags import Bags
 from mil_socp.estimators.bag_predictor import BagClassifier, check_estimator_kappa
 from mil_socp.estimators.base import Regressor
-from mil_socp.estimators.hyperplane import HyperplaneEstimator
+from mil_socp.estimators.hyperplane import HyperplaneEstimator, MappedTraining
 from mil_socp.estimators.minimiser import LocalSearchSettings
 from mil_socp.kernels.design import is_word
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import auto_method, make_loop
 from mil_socp.models.emil import EMIL
-from mil_socp.models.losses import LossLike
+from mil_socp.models.losses import LossLike, Squared
 from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.models.scores import Pooling, Score
+from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array
+from mil_socp.tuning.folds import Split
+from mil_socp.tuning.ridge import ridge_path
+
+# Past this order an eigendecomposition costs more than a path of solves.
+_LARGEST_GRAM = 5000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -27,7 +35,7 @@ class _EMILEstimator(LocalSearchSettings, HyperplaneEstimator[EMIL]):
     def _loop(self) -> Loop:
         self._poolings(check_estimator_kappa(self.kappa))
         self._loss()
-        method, own = self.method, (self.constraints, self.penalty) != (None, None)
+        method, own = self.method, self._has_own_terms
         if is_word(method, "auto"):
             method = (
                 "cccp"
@@ -119,7 +127,8 @@ class EMILClassifier(BagClassifier, _EMILEstimator):
         features are those of `kernel_map_`.
     intercept_, objective_ : ndarray of shape (n_problems,)
     result_ : list of Result
-        Each problem's status and history.
+        Each problem's status and history, on the models that `make_models` gives. Those leave out
+        the empty columns of sparse bags that have over 200,000, and twice as many as entries.
     n_iter_ : int
         The most rounds that a problem took.
     kernel_map_ : KernelMap or None
@@ -175,3 +184,16 @@ class EMILRegressor(Regressor, _EMILEstimator):
     """
 
     pooling: PoolingLike = "mean"
+
+    def _held_out(
+        self, training: MappedTraining, candidates: list[dict[str, float]], splits: list[Split]
+    ) -> list[Array]:
+        """Use the closed form across λ where this is ridge regression, and no solver is named."""
+        centres, targets = training.score.centres, training.targets
+        is_ridge = training.score.is_linear and self._loss() == Squared()
+        named = not (is_word(self.solver, "auto") and is_word(self.method, "auto"))
+        if not is_ridge or named or self._has_own_terms or min(centres.shape) > _LARGEST_GRAM:
+            return super()._held_out(training, candidates, splits)
+        lams = np.array([check_number("lam", one.get("lam", self.lam)) for one in candidates])
+        y, weights = targets.values.T, targets.weights
+        return [ridge_path(centres[a], y[a], weights[a], lams, centres[b]) for a, b in splits]

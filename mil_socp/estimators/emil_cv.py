@@ -110,6 +110,8 @@ class EMILClassifierCV(BagClassifier):
         seed = int(check_seed(self.random_state).integers(2**31))
         kernels = defaults.listed_kernels(self.kernel)
         guess = set(map(str, kernels)) == {"auto"} and looks_like_series(X)
+        # Bags of shape (1, n, d) are more likely a data loader's, and are refused as such.
+        guess = guess and any(len(bag) > 1 for bag in getattr(X, "bags", X))
         self.fitted_on_series_ = guess or any(map(takes_series, kernels))
         bags, targets = self._weighed_bags(X, y, sample_weight)
         folds = Folds(targets, self._splits(targets, groups, seed), self.scoring)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from mil_socp.data.bags import Bags
+from mil_socp.data.segments import linear_scores
 from mil_socp.estimators.bag_predictor import BagPredictor
 from mil_socp.estimators.minimiser import Minimiser, ModelT, Training
 from mil_socp.exceptions import InputError
@@ -15,18 +17,21 @@ from mil_socp.kernels.named import is_linear, takes_series
 from mil_socp.models.columns import column_moments
 from mil_socp.models.own_terms import ConstraintFunction, PenaltyFunction
 from mil_socp.models.scores import Score
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.types import Array, Indices, Matrix
 from mil_socp.tuning.defaults import lam_grid
 
 _KERNEL_SETTINGS = ("kernel", "gamma", "degree", "coef0", "max_basis")
+# Past this many columns, and this many for each entry, a vector costs more than the sparse data.
+_WIDE, _COLUMNS_AN_ENTRY = 200_000, 2
 
 
 @dataclass(frozen=True, eq=False)
 class MappedTraining(Training):
-    """The mapped bags, as the estimator scores them."""
+    """The mapped bags, as the estimator scores them. `columns` are those kept, unless all are."""
 
     score: Score
     kernel_map: KernelMap | None = None
+    columns: Indices | None = None
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -47,7 +52,7 @@ class HyperplaneEstimator(MapSettings, BagPredictor, Minimiser[MappedTraining, M
         """Make one problem's model, given `lam`, `weights`, `constraints` and `penalty`."""
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> MappedTraining:
-        if not is_linear(self.kernel) and (self.constraints, self.penalty) != (None, None):
+        if not is_linear(self.kernel) and self._has_own_terms:
             raise InputError(
                 "`constraints` and `penalty` speak of the weights of your columns, and a kernel "
                 "has none. Use `kernel='linear'`; to constrain a kernel's own features, put a "
@@ -57,7 +62,21 @@ class HyperplaneEstimator(MapSettings, BagPredictor, Minimiser[MappedTraining, M
         if not is_linear(self.kernel):
             kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})
             bags = kernel_map.fit_map(bags, targets.sample_weights)
+        elif self._can_narrow(rows := bags.instances):
+            columns, places = np.unique(rows.indices, return_inverse=True)
+            rows = sparse.csr_array((rows.data, places, rows.indptr))
+            return MappedTraining(targets, self._bag_score(Bags(rows, bags.offsets)), None, columns)
         return MappedTraining(targets, self._bag_score(bags), kernel_map)
+
+    @property
+    def _has_own_terms(self) -> bool:
+        return self.constraints is not None or self.penalty is not None
+
+    def _can_narrow(self, rows: Matrix) -> bool:
+        """Tell whether to leave out the empty columns, which no function of the user's may see."""
+        if not sparse.issparse(rows) or self._has_own_terms or callable(getattr(self, "kappa", 1)):
+            return False
+        return bool(rows.nnz and rows.shape[1] > max(_WIDE, _COLUMNS_AN_ENTRY * rows.nnz))
 
     def _models(self, training: MappedTraining) -> list[ModelT]:
         values, own = (
@@ -83,10 +102,14 @@ class HyperplaneEstimator(MapSettings, BagPredictor, Minimiser[MappedTraining, M
             if old is None or new is None or old.basis_.ndim != new.basis_.ndim:
                 return None
             coef = old.scores(new.basis_, coef).T @ new.projection_
+        coef = coef if training.columns is None else coef[:, training.columns]
         return list(zip(coef, earlier.intercept_, strict=True))
 
     def _keep(self, training: MappedTraining, models: list[ModelT]) -> None:
         self._keep_planes(training.kernel_map)
+        if training.columns is not None:
+            narrow, self.coef_ = self.coef_, np.zeros((len(models), self.n_features_in_))
+            self.coef_[:, training.columns] = narrow
 
     def _keep_planes(self, kernel_map: KernelMap | None) -> None:
         self.kernel_map_, self.lam_ = kernel_map, self.lam
@@ -94,14 +117,15 @@ class HyperplaneEstimator(MapSettings, BagPredictor, Minimiser[MappedTraining, M
         self.coef_ = np.array([result.solution.w for result in self.result_])
 
     def _training_scores(self, training: MappedTraining) -> Array:
-        return np.column_stack(list(map(training.score.scores, self.coef_, self.intercept_)))
+        planes = [result.solution for result in self.result_]
+        return np.column_stack([training.score.scores(plane.w, plane.b) for plane in planes])
 
     def _takes_series(self) -> bool:
         return takes_series(self.kernel)
 
     def _score_rows(self, rows: Matrix) -> Array:
         if self.kernel_map_ is None:
-            return rows @ self.coef_.T + self.intercept_
+            return linear_scores(rows, self.coef_) + self.intercept_
         return self.kernel_map_.scores(rows, self.coef_) + self.intercept_
 
     def _seen_by_kappa(self, bag: Matrix) -> Matrix:

@@ -25,6 +25,8 @@ from mil_socp.tuning.search import GAMMA_FACTOR, GAMMA_FACTORS, candidates_of, c
 
 # The settings that can be "auto". A path runs along the last, and only gamma changes the Training.
 _TUNABLE = ("gamma", "norm", "C", "lam")
+# A setting is blamed where it regularises this many times more than the middle of its grid.
+_BLAMED_PAST = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +150,7 @@ class Minimiser(Estimator, Generic[TrainingT, ModelT]):
         """Name the settings that may have kept a fit from learning."""
         name, causes = "lam" if hasattr(self, "lam") else "C", []
         given, usual = np.max(getattr(self, name)), np.median(self._grid(name, training))
-        if given > usual if name == "lam" else given < usual:
+        if (given / usual if name == "lam" else usual / given) > _BLAMED_PAST:
             causes.append(
                 f"At {given:.3g}, `{name}` regularises strongly for columns of this scale: try "
                 f"`{name}={usual:.1g}` or `{name}='auto'`, or standardise the columns."
@@ -156,7 +158,10 @@ class Minimiser(Estimator, Generic[TrainingT, ModelT]):
         for own in ("constraints", "penalty"):
             if getattr(self, own, None) is not None:
                 causes.append(f"Your `{own}` may allow no better model.")
-        return causes
+        return causes or [
+            f"The columns' scale suits `{name}`, so they may say little to this model: try "
+            f"`{name}='auto'`, or another kernel."
+        ]
 
     def _auto_settings(self) -> list[str]:
         """List the settings to search for, by their names in `cv_results_`."""

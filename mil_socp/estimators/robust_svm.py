@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from mil_socp.builders.emil import robust_svm
 from mil_socp.data.bags import Bags
 from mil_socp.estimators.bag_predictor import BagClassifier, check_estimator_kappa
@@ -58,7 +60,8 @@ class RobustSVMClassifier(BagClassifier, HyperplaneEstimator[EMIL]):
         return EMIL(score, y, **settings)
 
     def _training_scores(self, training: MappedTraining) -> Array:
-        return training.score.centres @ self.coef_.T + self.intercept_
+        normals = np.array([result.solution.w for result in self.result_])
+        return training.score.centres @ normals.T + self.intercept_
 
     def _poolings(self, kappa: float | Array) -> list[Pooling]:
         return [Mean()]

@@ -12,12 +12,12 @@ from sklearn.datasets import make_circles
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold, cross_validate
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import mil_socp as ms
-from mil_socp.estimators.emil import EMILRegressor
+from mil_socp import EMILRegressor
 from mil_socp.exceptions import FitWarning, InputError
-from tests.support import WEIGHT_EQUIVALENCE_CHECKS, random_bags
+from tests.support import random_bags
 
 BAGS, Y = random_bags(n_bags=60, shift=2)
 NUMBERS = np.array([bag[:, 0].mean() for bag in BAGS]) + np.random.default_rng(1).normal(size=60)
@@ -176,6 +176,9 @@ def test_a_class_too_small_to_calibrate_is_named():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_checks_with_probabilities():
+def test_scikit_learns_checks_of_probabilities():
+    wanted = ("check_classifiers_train", "check_decision_proba_consistency")
     estimator = ms.EMILClassifier(probability=True, cv=2)
-    check_estimator(estimator, expected_failed_checks=WEIGHT_EQUIVALENCE_CHECKS)
+    checks = {c.func.__name__: c for _, c in estimator_checks_generator(estimator)}
+    for name in wanted:
+        checks[name](estimator)

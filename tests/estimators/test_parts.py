@@ -12,8 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 import mil_socp as ms
+from mil_socp import SoftMax, TopK
 from mil_socp.exceptions import InputError
-from mil_socp.models.poolings import SoftMax, TopK
 from tests.support import random_bags
 
 BAGS, Y = random_bags(n_bags=40, sizes=(1, 8))

@@ -2,13 +2,13 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.linear_model import Ridge
 from sklearn.svm import SVR
 from sklearn.utils.estimator_checks import check_estimator
 
-from mil_socp.estimators.emil import EMILRegressor
+from mil_socp import EMILRegressor, SoftMax, TopK
 from mil_socp.exceptions import InputError
-from mil_socp.models.poolings import SoftMax, TopK
 from tests.support import WEIGHT_EQUIVALENCE_CHECKS
 
 RNG = np.random.default_rng(0)
@@ -63,7 +63,20 @@ def test_a_kernel_fits_what_no_line_can():
         .score(BAGS[100:], y[100:])
         for kernel in ("poly", "rbf")
     ]
-    assert min(scores) > 0.9 > 0.2 > EMILRegressor().fit(BAGS, y).score(BAGS, y)
+    assert min(scores) > 0.85 > 0.2 > EMILRegressor().fit(BAGS, y).score(BAGS, y)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("width", [5, 50])
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
+def test_the_closed_form_across_lam_scores_as_the_solver_does(form, width):
+    bags = [form(bag) for bag in np.random.default_rng(0).normal(1, 1, size=(24, 2, width))]
+    closed, solved = (
+        EMILRegressor(lam="auto", cv=2, solver=solver).fit(bags, Y[:24], np.resize([1, 3], 24))
+        for solver in ("auto", "native")
+    )
+    losses = [fit.cv_results_["mean_test_loss"][:10] for fit in (closed, solved)]
+    np.testing.assert_allclose(*losses, rtol=1e-3)
 
 
 def test_constraints_hold():

@@ -1,0 +1,165 @@
+"""What must hold of every estimator in the catalogue, on seeded, simulated data."""
+
+import pickle
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone, is_classifier
+from sklearn.utils.validation import has_fit_parameter
+
+import mil_socp as ms
+from mil_socp.support.catalogue import CATALOGUE
+
+# Each is tried on every estimator that has all its settings.
+VARIANTS = {
+    "default": {},
+    "rbf": {"kernel": "rbf", "max_basis": 20},
+    "kernels": {"kernels": ["linear", "rbf"]},
+    "max": {"pooling": "max"},
+    "probability": {"probability": True, "cv": 2},
+}
+
+
+def make(listing, variant):
+    estimator = getattr(ms, listing.estimator)()
+    known = estimator.get_params()
+    if not VARIANTS[variant].keys() <= known.keys():
+        return None
+    small = {"cv": 2, "max_basis": 20} if listing.searches else {}
+    return estimator.set_params(**(small | VARIANTS[variant]))
+
+
+CASES = {
+    f"{listing.name}-{variant}": (estimator, listing.unit)
+    for listing in CATALOGUE
+    for variant in VARIANTS
+    if (estimator := make(listing, variant)) is not None
+}
+
+
+def cases(keep=lambda estimator: True):
+    return pytest.mark.parametrize("name", [name for name in CASES if keep(CASES[name][0])])
+
+
+def problem(name, seed=0, count=30):
+    """An unfitted estimator, and data of its kind. Every third bag or sample is positive."""
+    (estimator, unit), rng = CASES[name], np.random.default_rng(seed)
+    y = (np.arange(count) % 3 == 0).astype(int)
+    bags = [rng.normal(size=(rng.integers(1, 5), 3)) for _ in y]
+    for bag, label in zip(bags, y, strict=True):
+        bag[0, :2] += 4 * label
+    X = bags if unit == "bag" else np.array([bag[0] for bag in bags])
+    return clone(estimator), X, y if is_classifier(estimator) else y + 0.1 * rng.normal(size=count)
+
+
+def outputs(estimator, X):
+    return getattr(estimator, "decision_function", estimator.predict)(X)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    """Each case's fit. A clean one gives no warning."""
+    with warnings.catch_warnings(action="error"):
+        return {name: (e.fit(X, y), X, y) for name in CASES for e, X, y in [problem(name)]}
+
+
+@cases(is_classifier)
+def test_renaming_the_labels_changes_nothing_once_pos_label_follows(fitted, name):
+    fit, X, y = fitted[name]
+    names = np.array(["normal", "cancer"])
+    has_side = "pos_label" in fit.get_params()
+    renamed = clone(fit).set_params(**{"pos_label": "cancer"} if has_side else {}).fit(X, names[y])
+    assert renamed.classes_.tolist() == ["cancer", "normal"]
+    np.testing.assert_array_equal(renamed.predict(X), names[fit.predict(X)])
+    # A model with no positive side solves the mirrored problem, to its solver's tolerance.
+    np.testing.assert_allclose(-outputs(renamed, X), outputs(fit, X), atol=0 if has_side else 0.02)
+    if has_side:
+        np.testing.assert_array_equal(*(np.hstack(e.instance_scores(X)) for e in (renamed, fit)))
+
+
+@cases(lambda estimator: has_fit_parameter(estimator, "sample_weight"))
+def test_rows_of_weight_zero_change_nothing(fitted, name):
+    fit, X, y = fitted[name]
+    order = np.argsort(np.tile(np.arange(len(y)), 2), kind="stable")
+    padded = [[*(100 * row for row in X), *X][at] for at in order]
+    weights = np.repeat([0, 1], len(y))[order]
+    other = clone(fit).fit(padded, np.concatenate([y[::-1], y])[order], sample_weight=weights)
+    np.testing.assert_allclose(outputs(other, X), outputs(fit, X), atol=1e-3)
+
+
+@cases()
+def test_predicting_in_pieces_equals_predicting_at_once(fitted, name, monkeypatch):
+    fit, X = fitted[name][0], problem(name, seed=1)[1]
+    at_once = outputs(fit, X)
+    pieces = [outputs(fit, X[start:stop]) for start, stop in [(0, 1), (1, 12), (12, 30)]]
+    np.testing.assert_allclose(np.concatenate(pieces), at_once, atol=1e-9)
+    monkeypatch.setattr("mil_socp.data.bags._LEAST_BATCH", 7)
+    np.testing.assert_allclose(outputs(fit, X), at_once, atol=1e-9)
+
+
+@cases(lambda estimator: "probability" in estimator.get_params() and estimator.probability)
+def test_labels_scores_and_probabilities_agree(fitted, name):
+    fit, X = fitted[name][0], problem(name, seed=1)[1]
+    chances = fit.predict_proba(X)
+    np.testing.assert_allclose(chances[:, 1], 1 / (1 + np.exp(-fit.decision_function(X))))
+    np.testing.assert_array_equal(fit.classes_[chances.argmax(axis=1)], fit.predict(X))
+
+
+@cases(lambda estimator: hasattr(estimator, "make_models"))
+def test_a_converged_fit_is_beaten_neither_by_its_start_nor_by_zero(name):
+    estimator, X, y = problem(name, seed=2)
+    rare = np.where(np.arange(len(y)) < 15, y, 0) if is_classifier(estimator) else y
+    with warnings.catch_warnings(action="ignore", category=ms.exceptions.FitWarning):
+        result = estimator.fit(X, rare).result_[0]
+        # With every row the same, nothing but b is left to fit.
+        level = clone(estimator).set_params(**{"probability": False} if rare is not y else {})
+        level.fit([0 * row for row in X], rare)
+    assert result.converged
+    assert result.objective <= result.history[0].objective + 1e-9
+    assert result.objective <= level.objective_[0] * (1 + 1e-4)
+
+
+@cases()
+def test_a_refit_leaves_nothing_of_the_fit_before(fitted, name):
+    fit, X, y = fitted[name]
+    named = {"columns": list("abc")}
+    listed = isinstance(X, list)
+    frames = [pd.DataFrame(bag, **named) for bag in X] if listed else pd.DataFrame(X, **named)
+    again = clone(fit).fit(frames, y)
+    assert again.feature_names_in_.tolist() == list("abc")
+    again.left_over_ = True
+    assert vars(again.fit(X, y)).keys() == vars(fit).keys()
+
+
+def abilities(estimator, X, y):
+    """All that a fitted estimator can tell of X, a rebuilt subproblem and a refit included."""
+    told = {"outputs": outputs(estimator, X), "predict": estimator.predict(X)}
+    for method in ("predict_proba", "instance_scores", "instance_shares"):
+        if hasattr(estimator, method):
+            told[method] = np.hstack(getattr(estimator, method)(X))
+    if hasattr(estimator, "make_models"):
+        result, model = estimator.result_[0], estimator.make_models(X, y)[0]
+        for entry in [entry for entry in result.history if entry.recipe][-1:]:
+            told["subproblem"] = np.array(repr(result.subproblem(model, entry.index)))
+    return told | {"refit": outputs(estimator.fit(X, y), X)}
+
+
+def test_a_model_loaded_in_a_new_process_can_do_all_that_the_fitted_one_could(fitted, tmp_path):
+    for name, (fit, _, _) in fitted.items():
+        # Names such as MI-SVM and mi-SVM differ in case alone.
+        ms.save(fit, tmp_path / f"{list(fitted).index(name)}.model")
+    (tmp_path / "data").write_bytes(pickle.dumps([entry[1:] for entry in fitted.values()]))
+    script = (
+        "import pathlib, pickle, sys; import mil_socp as ms;"
+        "from tests.estimators.test_properties import abilities;"
+        "folder = pathlib.Path(sys.argv[1]); data = pickle.loads((folder / 'data').read_bytes());"
+        "told = [abilities(ms.load(folder / f'{k}.model'), *Xy) for k, Xy in enumerate(data)];"
+        "(folder / 'told').write_bytes(pickle.dumps(told))"
+    )
+    subprocess.run([sys.executable, "-c", script, str(tmp_path)], check=True)
+    for name, told in zip(fitted, pickle.loads((tmp_path / "told").read_bytes()), strict=True):
+        np.testing.assert_equal(told, abilities(*fitted[name]), err_msg=name)

@@ -1,0 +1,142 @@
+"""The positive class, labels that mislead, and the check that follows a fit."""
+
+import warnings
+
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import roc_auc_score
+
+import mil_socp as ms
+from mil_socp.exceptions import FitWarning, InputError, LabelWarning
+from tests.support import real_bags
+
+
+def simulated(count=40, size=5):
+    X, y = np.random.default_rng(0).normal(size=(count, size, 3)), np.arange(count) % 2
+    X[y == 1, 0, 0] += 5
+    return X, y
+
+
+X, Y = simulated()
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def test_witnesses_are_sought_in_the_class_that_is_named():
+    bags, y = simulated(200, 20)
+    labels = np.array(["normal", "cancer"])[y]
+    with pytest.warns(LabelWarning, match="'normal' was taken as the positive class.*pos_label="):
+        guessed = ms.EMILClassifier().fit(bags, labels)
+    named = ms.EMILClassifier(pos_label="cancer").fit(bags, labels)
+    assert (guessed.pos_label_, named.pos_label_) == ("normal", "cancer")
+    assert roc_auc_score(labels, named.decision_function(bags)) > 0.97
+    assert roc_auc_score(labels, guessed.decision_function(bags)) < 0.8
+    assert named.coef_[0, 0] > 0
+
+
+def test_constraints_speak_of_the_score_that_is_high_for_the_positive_class():
+    settings = {"pos_label": "a", "constraints": lambda w, b: [w >= 0]}
+    labels = np.array(["b", "a"])[Y]
+    assert ms.EMILClassifier(**settings).fit(X, labels).score(X, labels) > 0.9
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("no", "Yes"), ("false", "TRUE"), ("negative", "Positive"), ("-1", "+1"), ("9", "10"), (0, 1)],
+)
+def test_labels_that_say_which_is_positive_are_believed_whatever_their_order(names):
+    fit = ms.EMILClassifier().fit(X, np.array(names)[Y])
+    assert fit.pos_label_ == names[1]
+    np.testing.assert_array_equal(fit.coef_, ms.EMILClassifier().fit(X, Y).coef_)
+
+
+def test_a_warm_start_is_not_taken_from_the_other_side():
+    fit = ms.EMILClassifier(warm_start=True).fit(X, Y)
+    assert fit.fit(X, Y).result_[0].history[0].recipe is None
+    assert fit.set_params(pos_label=0).fit(X, 1 - Y).result_[0].history[0].recipe is not None
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (np.array(["a", "b"])[Y], r"pos_label is 'c', but the classes are \['a', 'b'\]"),
+        (Y, "may number the labels"),
+        (np.resize(["a", "b", "c"], 40), "for two classes, but y has 3"),
+    ],
+)
+def test_a_positive_class_that_cannot_be_is_refused(y, message):
+    with pytest.raises(InputError, match=message):
+        ms.EMILClassifier(pos_label="c").fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [ms.EMILClassifier, ms.MKLClassifier])
+class TestLabelsThatMislead:
+    @pytest.fixture(autouse=True)
+    def _random_labels_may_teach_nothing(self):
+        warnings.simplefilter("ignore", FitWarning)
+
+    @pytest.mark.parametrize("twin", ["ok.", "OK", " ok"])
+    def test_spellings_of_one_label(self, kind, twin):
+        with pytest.warns(LabelWarning, match="nearly coincide"):
+            kind().fit(X[:, 0], np.resize(["ok", "bad", twin], 40))
+
+    def test_labels_that_differ_by_a_sign_are_different(self, kind):
+        kind().fit(X[:, 0], np.resize(["A+", "A-", "A"], 40))
+
+    def test_many_numbers_with_few_samples_each(self, kind):
+        with pytest.warns(LabelWarning, match="34 different numbers.*Regressor"):
+            kind().fit(X[:, 0], 20 + np.arange(40) % 34)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "setting"),
+    [
+        (ms.EMILClassifier(), "lam"),
+        (ms.MISVMClassifier(), "lam"),
+        (ms.CompositeEMILClassifier(kernel_scaling=None), "lam"),
+        (ms.MKLClassifier(kernel_scaling=None), "C"),
+    ],
+)
+def test_one_class_for_all_points_at_the_scale_and_the_advice_works(estimator, setting):
+    small = 0.01 * (X[1:, 0] if setting == "C" else X[1:])
+    with pytest.warns(FitWarning, match=f"one class.*{setting} regularises strongly") as caught:
+        estimator.fit(small, Y[1:])
+    advised = float(str(caught[0].message).split(f"{setting}=")[1].split()[0])
+    assert estimator.set_params(**{setting: advised}).fit(small, Y[1:]).score(small, Y[1:]) > 0.85
+
+
+def test_a_rare_class_that_is_ignored_points_at_the_class_weights():
+    y = np.arange(40) < 4
+    with pytest.warns(FitWarning, match="True has only 10% .*class_weight='balanced'"):
+        ms.RobustSVMClassifier().fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [ms.EMILClassifier, ms.EMILClassifierCV, ms.EMILRegressor])
+def test_a_fit_that_ends_at_zero_says_so(kind):
+    with pytest.warns(FitWarning, match="ended at w = 0"):
+        kind().fit(np.ones_like(X), Y)
+
+
+def test_constraints_that_force_zero_are_named():
+    with pytest.warns(FitWarning, match="w = 0.*Your constraints"):
+        ms.EMILClassifier(constraints=lambda w, b: [w == 0]).fit(X, Y)
+
+
+def test_a_huge_cell_gives_the_right_fit_or_a_warning_about_the_scale():
+    spoilt = X.copy()
+    spoilt[1, 1, 0] = 1e12
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fit = ms.EMILClassifier().fit(spoilt, Y)
+    told = [str(each.message) for each in caught if each.category is ConvergenceWarning]
+    assert fit.objective_[0] < 4 or (not fit.result_[0].converged and "scale" in told[0])
+
+
+@pytest.mark.parametrize("kind", [ms.miSVMClassifier, ms.RobustSVMClassifier])
+def test_one_class_on_the_hockey_set_warns(kind, data_dir):
+    with pytest.warns(FitWarning, match="one class|w = 0"):
+        kind().fit(*real_bags(data_dir, "news_rec_sport_hockey"))
+
+
+@pytest.mark.parametrize("name", ["musk1", "elephant"])
+def test_a_clean_fit_on_a_standard_set_is_silent(name, data_dir):
+    ms.EMILClassifier(lam=10).fit(*real_bags(data_dir, name, standardise=True))
