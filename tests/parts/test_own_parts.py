@@ -105,7 +105,7 @@ def test_a_convex_model_matches_plain_cvxpy(solver, lam):
         return [cp.diff(w) <= 0, cp.norm(w) <= 1.5, b == -0.4]
 
     def penalty(w, b):
-        return 0.5 * cp.norm1(w) + cp.quad_form(w, np.eye(4) + 0.5) / 10 + cp.exp(w[0]) / 10
+        return 0.5 * cp.norm1(w) + cp.quad_form(w, np.eye(4) + 0.5) / 10 + cp.huber(w[0]) / 10
 
     w, b = cp.Variable(4), cp.Variable()
     scores = np.array([bag.mean(axis=0) for bag in BAGS]) @ w + b
