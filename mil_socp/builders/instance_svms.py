@@ -7,12 +7,10 @@ import numpy as np
 
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import svm_hinges
-from mil_socp.builders.steps import Steps, register_model
 from mil_socp.builders.subproblem import builder
 from mil_socp.conic.encoding import Line
 from mil_socp.data.segments import means_by_segment, stack_rows
-from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.instance_svms import MISVM, InstanceModel, Labelling
+from mil_socp.models.instance_svms import InstanceModel, Labelling
 from mil_socp.support.types import Array, Indices, Matrix
 
 _MARGIN = Line("y_i (x_i·w + b) ≥ 1 − ξ_i", r"y_i (x_i^\top w + b) \ge 1 - \xi_i")
@@ -54,11 +52,3 @@ def _svm(
     hinges = replace(svm_hinges(points, labels, model.weights[bags], model.lam), own=model.own)
     # Only the negative bags' terms stay the same from round to round.
     return HingeProblem(hinges, title, [_MARGIN], form, moving=model.y[bags] > 0, bags=bags)
-
-
-def _bound(model: InstanceModel, point: Hyperplane, *, step: str, form: str) -> HingeProblem:
-    return relabelled_svm(model, point.w, point.b, form=form)
-
-
-register_model(InstanceModel, Steps(first=copied_label_svm, bound=_bound))
-register_model(MISVM, Steps(first=mean_witness_svm, bound=_bound))

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from mil_socp.builders.emil import centre_svm, emil_socp
+from mil_socp.builders.instance_svms import copied_label_svm, mean_witness_svm, relabelled_svm
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.instance_svms import MISVM, InstanceModel
 from mil_socp.models.protocols import SmoothModel
 
 
@@ -60,4 +62,10 @@ def _emil_bound(model: EMIL, point: Hyperplane, **settings: str) -> Subproblem:
     return emil_socp(model, point.w, **settings)
 
 
+def _instance_bound(model: InstanceModel, point: Hyperplane, *, step: str, form: str) -> Subproblem:
+    return relabelled_svm(model, point.w, point.b, form=form)
+
+
+register_model(InstanceModel, Steps(first=copied_label_svm, bound=_instance_bound))
+register_model(MISVM, Steps(first=mean_witness_svm, bound=_instance_bound))
 register_model(EMIL, Steps(first=centre_svm, bound=_emil_bound))

@@ -86,4 +86,5 @@ CATALOGUE = (
     Listing(
         "CKLClassifier", "ckl", "ckl", "sample", "composite kernel learning, over groups of kernels"
     ),
+    Listing("EMILRegressor", "emil_regressor", "emil-regressor", "bag", "eMIL for numeric targets"),
 )
