@@ -1,6 +1,5 @@
 """Simulated slides: large bags of embeddings, of which a few are witnesses."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,6 @@ from mil_socp.support.types import Array, Indices
 _TISSUES, _NOISE_RANK, _TILE_PIXELS = 6, 16, 256
 # Standard deviations on each feature, where the noise has 1.
 _BETWEEN_TISSUES, _BETWEEN_CASES, _BETWEEN_SLIDES = 0.5, 0.08, 0.06
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _Slides(SimulatedBags):
-    metadata: Any
-    coordinates: Any
 
 
 def make_slide_bags(
@@ -103,8 +96,10 @@ def make_slide_bags(
         coordinates.append(_TILE_PIXELS * places)
         truth.append(np.where(np.isin(np.arange(size), lesion), 1, -1))
     ids = np.array([f"slide{number:03}" for number in range(n_bags)])
-    cases = pd.DataFrame({"case": [f"case{number:03}" for number in case]}, index=ids)
-    return _Slides(bags, y, ids, instance_labels=truth, metadata=cases, coordinates=coordinates)
+    cases = pd.DataFrame({"case": [f"case{number:03}" for number in case]})
+    return SimulatedBags(
+        bags, y, ids, instance_labels=truth, metadata=cases, coordinates=coordinates
+    )
 
 
 def _fractions(given: Any) -> tuple[float, float]:

@@ -3,21 +3,24 @@
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
-from mil_socp.data.bags import as_bags
-from mil_socp.data.factors import Factors
+from mil_socp.data.bags import Bags, as_bags
 from mil_socp.estimators.emil import EMILClassifier
+from mil_socp.estimators.pipelines import last_step, transformed
 from mil_socp.estimators.robust_svm import RobustSVMClassifier
 from mil_socp.exceptions import InputError
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
+from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.plot import canvas
 from mil_socp.plot.canvas import BLUE, INK, VERMILION, Axes, load, one_axes, plain
-from mil_socp.plot.plane import choose_plane
-from mil_socp.support.types import Array, Mask
+from mil_socp.plot.plane import FlatBags
+from mil_socp.support.checks import check_count
+from mil_socp.support.types import Array, Indices, Mask
 
-_TURN = np.linspace(0, 2 * np.pi, 97)
-_CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
+# Past the first number of bags, their outlines are a tangle, and only the second are drawn.
+_FEW, _SOME = 30, 6
 
 
 def ellipsoids(
@@ -29,19 +32,23 @@ def ellipsoids(
     robust: bool | None = None,
     instances: bool = True,
     legend: bool = True,
+    pooling: PoolingLike | None = None,
+    most: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each bag's ellipsoid, with the hyperplane, the margin and the witnesses.
 
     Bags of more than two features are projected on a plane through w, in which distances to the
-    hyperplane are true.
+    hyperplane are true. Under another pooling, a bag is drawn as the hull of its instances. Either
+    way, a witness lies where an instance would have the bag's score.
 
     Parameters
     ----------
     bags : list of (n_i, d) arrays, sparse matrices or DataFrames, a 3-D array, or Ellipsoids
     y : array-like of shape (n_bags,)
-        Labels of two classes. As in the estimators, the later in sorted order is positive.
-    solution : fitted linear estimator, Result, Hyperplane or (w, b), optional
+        Labels of two classes. The positive one is the estimator's, or the later in sorted order.
+    solution : fitted linear estimator or Pipeline, Result, Hyperplane or (w, b), optional
+        The bags are drawn as the last step of a Pipeline sees them.
     kappa : float, array of shape (n_bags,) or function of a bag, optional
         By default the estimator's own, or 1.
     robust : bool, optional
@@ -49,43 +56,54 @@ def ellipsoids(
         witness, the farthest along w. By default true for a `RobustSVMClassifier`.
     instances, legend : bool
         Whether to draw these.
+    pooling : str, TopK or SoftMax, optional
+        By default the estimator's own, or the ellipsoid.
+    most : int, optional
+        The most bags to outline, chosen evenly over each class's range of scores. Each of the rest
+        is one point: its witness, or with no solution its mean. By default, all of up to 30 bags,
+        and 6 of more.
     ax : matplotlib Axes, optional
     """
-    stacked = None
-    if isinstance(bags, Ellipsoids):
-        shapes = bags if kappa is None else bags.inflated(kappa)
-    else:
-        stacked = as_bags(bags)
-        kappa = getattr(solution, "kappa", 1.0) if kappa is None else kappa
-        shapes = Ellipsoids.from_bags(stacked, kappa=kappa)
+    if isinstance(solution, Pipeline) or hasattr(solution, "best_estimator_"):
+        bags, solution = transformed(solution, bags), last_step(solution)
+    pooling = getattr(solution, "pooling", "ellipsoid") if pooling is None else pooling
+    stacked, shapes = _shapes(bags, getattr(solution, "kappa", 1.0), kappa, pooling)
     classes, positive = _two_classes(y, len(shapes), solution)
     found = None if solution is None else _hyperplane(solution, shapes.n_features)
-    names = None if stacked is None else stacked.feature_names
-    basis, titles = choose_plane(shapes, None if found is None else found.w, names)
-    factors = Factors(shapes.factors.rows @ basis, shapes.factors.offsets)
-    flat = Ellipsoids(shapes.centres @ basis, factors)
+    most = (len(shapes) if len(shapes) <= _FEW else _SOME) if most is None else most
+    check_count("most", most, least=0)
+    pool = None if pooling == "ellipsoid" else as_pooling(pooling)
+    flat = FlatBags(shapes, stacked, None if found is None else found.w, pool)
+    robust = isinstance(solution, RobustSVMClassifier) if robust is None else robust
+    marks, is_whole = flat.witnesses(positive & robust), most >= len(shapes)
 
     ax = one_axes(ax, (6, 5), boxed=True)
     for label, members, tint, marker in zip(
         classes[::-1], (positive, ~positive), (VERMILION, BLUE), "^o", strict=True
     ):
+        at = np.flatnonzero(members)
+        drawn = at if is_whole else _spread_over(at, marks[at] @ flat.normal, most // 2)
+        _draw_outlines(ax, flat, drawn, tint, marker if instances else None)
         name = plain(label) if isinstance(label, str) else f"class {label}"
-        _draw_class(ax, flat.take(members), tint, marker, name)
-        if instances and stacked is not None:
-            across, up = (stacked.instances @ basis)[np.repeat(members, stacked.sizes)].T
-            ax.scatter(across, up, s=9, color=tint, marker=marker, alpha=0.45, linewidths=0)
-    if found is not None and _is_flat(flat, found.w @ basis):
-        note = "w ≈ 0, so there is no hyperplane"
-        ax.annotate(note, (0.5, 0.03), xycoords="axes fraction", ha="center", backgroundcolor="w")
-    elif found is not None:
-        robust = isinstance(solution, RobustSVMClassifier) if robust is None else robust
-        normal = found.w @ basis
-        _draw_witnesses(ax, flat, normal, positive if robust else None)
-        _draw_hyperplane(ax, normal, found.b, flat.centres.mean(axis=0))
-    ax.set(xlabel=plain(titles[0]), ylabel=plain(titles[1]))
-    ax.set_aspect("equal", adjustable="datalim")
+        across, up = (flat.shapes.centres if is_whole else marks)[at].T
+        ax.scatter(across, up, s=34, c=tint, marker=marker, ec="w", lw=0.5, zorder=2, label=name)
+    mark = ("worst point" if robust else "witness") if flat.has_line else "mean"
+    if flat.has_line and is_whole:
+        ax.scatter(marks[:, 0], marks[:, 1], s=20, fc="w", ec=INK, marker="D", zorder=3, label=mark)
+    if found is not None:
+        _draw_hyperplane(ax, flat, found.b)
+    ax.set(xlabel=plain(flat.titles[0]), ylabel=plain(flat.titles[1]))
+    if not is_whole:
+        outlined = sum(min(most // 2, count) for count in np.bincount(positive))
+        note = f"each bag's {mark}; {outlined} of {len(shapes)} are outlined"
+        if shapes.n_features > 2 and (lost := _leave_out_strays(ax, marks, keep_x=flat.has_line)):
+            note += f"; {lost} far out, and not shown"
+        ax.set_xlabel(f"{ax.get_xlabel()}\n({note})")
+    # In a projection the spread across w may dwarf that along it, which is the one that matters.
+    if shapes.n_features <= 2:
+        ax.set_aspect("equal", adjustable="datalim")
     if legend:
-        canvas.legend_above(ax, *ax.get_legend_handles_labels(), across=3)
+        canvas.legend_above(ax, *ax.get_legend_handles_labels(), across=3 if is_whole else 4)
     return ax
 
 
@@ -121,6 +139,18 @@ def emil_and_robust_svm(
     return panels
 
 
+def _shapes(
+    bags: Any, own_kappa: Any, kappa: Any, pooling: PoolingLike
+) -> tuple[Bags | None, Ellipsoids]:
+    """Return the instances, where there are any, and their ellipsoids."""
+    if not isinstance(bags, Ellipsoids):
+        stacked = as_bags(bags)
+        return stacked, Ellipsoids.from_bags(stacked, kappa=own_kappa if kappa is None else kappa)
+    if pooling != "ellipsoid":
+        raise InputError(f"The pooling {pooling!r} needs the bags, and not their ellipsoids.")
+    return None, bags if kappa is None else bags.inflated(kappa)
+
+
 def _two_classes(y: Any, count: int, solution: Any = None) -> tuple[Any, Mask]:
     labels = np.asarray(y)
     if labels.shape != (count,):
@@ -131,6 +161,8 @@ def _two_classes(y: Any, count: int, solution: Any = None) -> tuple[Any, Mask]:
     unknown = labels[~np.isin(labels, classes)].tolist()
     if unknown:
         raise InputError(f"y holds {unknown[0]!r}, but the classes are {classes.tolist()}.")
+    if getattr(solution, "pos_label_", None) == classes[0]:
+        classes = classes[::-1]
     return classes, labels == classes[1]
 
 
@@ -139,41 +171,48 @@ def _hyperplane(solution: Any, n_features: int) -> Hyperplane:
         if getattr(solution, "kernel_map_", None) is not None or not hasattr(solution, "coef_"):
             raise InputError(
                 f"This {type(solution).__name__} has no hyperplane on the bags' columns: give a "
-                "fitted linear classifier. Of a Pipeline, give the last step and the bags it sees."
+                "fitted linear classifier."
             )
         solution = (np.ravel(solution.coef_), solution.intercept_)
     return as_hyperplane(solution, n_features)
 
 
-def _is_flat(flat: Ellipsoids, normal: Array) -> bool:
-    """Tell whether the score barely changes across the picture, beside the margin of one."""
-    extent = np.ptp(flat.centres, axis=0).max() + np.abs(flat.factors.rows).max(initial=0)
-    return bool(np.linalg.norm(normal) * extent < 1e-4)
+def _spread_over(members: Indices, scores: Array, count: int) -> Indices:
+    """Return the members in the middle of each of `count` equal parts of their ranking."""
+    ranks = (np.arange(count) + 0.5) * len(members) / max(count, 1)
+    return np.unique(members[np.argsort(scores)[ranks.astype(int)]]) if len(members) else members
 
 
-def _draw_class(ax: Axes, flat: Ellipsoids, tint: str, marker: str, label: str) -> None:
-    outlines = []
-    for index, centre in enumerate(flat.centres):
-        squares, directions = np.linalg.eigh(flat.factors[index].T @ flat.factors[index])
-        outlines.append(centre + (_CIRCLE * np.sqrt(squares.clip(min=0))) @ directions.T)
-    x, y = flat.centres.T
-    # The more ellipses there are, the fainter each must be for any to be seen.
-    opacity = min(0.16, 1 / max(len(flat), 1))
+def _leave_out_strays(ax: Axes, marks: Array, *, keep_x: bool) -> int:
+    """Narrow the view where a few far points would squeeze all the others. Return how many."""
+    low, high = np.quantile(marks, (0.05, 0.95), axis=0)
+    is_far = np.abs(marks - (low + high) / 2) > 2 * (high - low)
+    is_far &= (high > low) & [not keep_x, True]
+    near = marks[~is_far.any(axis=1)]
+    for axis in np.flatnonzero(is_far.any(axis=0)):
+        room = 0.1 * np.ptp(near[:, axis])
+        (ax.set_xlim, ax.set_ylim)[axis](near[:, axis].min() - room, near[:, axis].max() + room)
+    return len(marks) - len(near)
+
+
+def _draw_outlines(ax: Axes, flat: FlatBags, drawn: Indices, tint: str, marker: Any) -> None:
+    """Outline some bags and, given a `marker`, draw their instances."""
+    # The more there are, the fainter each must be for any to be seen.
+    opacity = min(0.12, 1 / max(len(drawn), 1))
     style = {"facecolors": [(tint, opacity)], "edgecolors": [(tint, 0.2 + 4 * opacity)]}
-    ax.add_collection(load("collections").PolyCollection(outlines, **style))
-    ax.scatter(x, y, s=34, c=tint, marker=marker, ec="white", lw=0.5, zorder=2, label=label)
+    ax.add_collection(load("collections").PolyCollection(list(map(flat.outline, drawn)), **style))
+    if marker and flat.points and len(drawn):
+        x, y = np.vstack([flat.points[k] for k in drawn]).T
+        opacity = float(np.clip(150 / len(x), 0.06, 0.45))
+        ax.scatter(x, y, s=9, color=tint, marker=marker, alpha=opacity, linewidths=0)
 
 
-def _draw_witnesses(ax: Axes, flat: Ellipsoids, normal: Array, mirrored: Mask | None) -> None:
-    points = flat.witnesses(normal)
-    if mirrored is not None:
-        points[mirrored] = flat.witnesses(-normal)[mirrored]
-    x, y = points.T
-    label = "witness" if mirrored is None else "worst point"
-    ax.scatter(x, y, s=20, facecolors="white", edgecolors=INK, marker="D", zorder=3, label=label)
-
-
-def _draw_hyperplane(ax: Axes, normal: Array, b: float, middle: Array) -> None:
+def _draw_hyperplane(ax: Axes, flat: FlatBags, b: float) -> None:
+    if not flat.has_line:
+        note = "w ≈ 0, so there is no hyperplane"
+        ax.annotate(note, (0.5, 0.03), xycoords="axes fraction", ha="center", backgroundcolor="w")
+        return
+    normal, middle = flat.normal, flat.shapes.centres.mean(axis=0)
     # The lines are endless, and must not stretch the view to wherever they are anchored.
     limits = ax.dataLim.frozen()
     lines = ((0, "-", "hyperplane"), (1, "--", "margin"), (-1, "--", None))

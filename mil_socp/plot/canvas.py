@@ -31,6 +31,11 @@ def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
+def shades(name: str, start: float) -> Any:
+    """Return one of matplotlib's colour maps, less its palest part up to the fraction `start`."""
+    return load("colors").ListedColormap(load("pyplot").get_cmap(name)(np.linspace(start, 1, 256)))
+
+
 def one_axes(ax: Any, size: tuple[float, float], *, boxed: bool = False) -> Axes:
     """Return `ax`, or the axes of a new figure of this size in inches."""
     axes = many_axes(ax, 1, size).item()
@@ -92,6 +97,16 @@ def as_numbers(name: str, given: Any) -> Array:
         return np.array(given, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from None
+
+
+def as_finite(name: str, given: Any, count: int | None = None) -> Array:
+    """Return `given` as a row of finite numbers, and as `count` of them where that is given."""
+    values = as_numbers(name, given)
+    if values.ndim != 1 or len(values) != (count or max(1, len(values))):
+        raise InputError(f"{name} must have shape ({count or 'n'},), not {values.shape}.")
+    if not np.isfinite(values).all():
+        raise InputError(f"{name} must be finite, but holds NaN or infinity.")
+    return values
 
 
 def as_shares(name: str, given: Any, shapes: str, dimensions: tuple[int, ...]) -> Array:

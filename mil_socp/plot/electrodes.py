@@ -103,8 +103,7 @@ class _Heads:
         self.places = places
         self.radius = float(np.clip(0.48 * gaps[gaps > 0].min(initial=1), 0.02, 0.09))
         # It starts well away from white, so that the faintest electrode kept never looks hollow.
-        shades = load("pyplot").get_cmap("YlOrBr")(np.linspace(0.25, 1, 256))
-        self.scale = load("cm").ScalarMappable(cmap=load("colors").ListedColormap(shades))
+        self.scale = load("cm").ScalarMappable(cmap=canvas.shades("YlOrBr", 0.25))
         self.scale.set_clim(0, self.values.max() or 1)
 
     def draw(self, panels: list[Axes], edge: float, colorbar: dict[str, Any] | None) -> None:

@@ -18,7 +18,8 @@ from mil_socp.support.types import Array
 _LINE, _CHARACTER = 10, 5.5
 # The palette's lighter colours, on which dark text can be read.
 _LIGHT = ("#56B4E9", "#E69F00", "#CC79A7", "#F0E442")
-_MOST_GROUPS = 30
+_SMALLEST_LINE = 6
+_MOST_GROUPS, _MOST_NAMED = 30, 10
 _MARKERS = "os^DvP"
 
 
@@ -29,29 +30,30 @@ def kernel_weights(
     positive: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each kernel's weight σ as a bar, group by group.
+    """Draw each kernel's weight σ as a bar, group by group, and name the tallest.
 
     Past 30 groups, the dropped ones are left out. A kernel in several groups stands in each, with
     its whole weight.
 
     Parameters
     ----------
-    fit : fitted estimator that learns kernel weights, or Result
+    fit : fitted estimator that learns kernel weights, a Pipeline that ends in one, or Result
     model : CKL, optional
         With a Result, the model that was run.
     positive : optional
-        Past two classes, the one whose problem to draw.
+        Past two classes, the one whose problem to draw; or the position of one of several targets.
     ax : matplotlib Axes, optional
     """
     tree = read_tree(fit, model, positive)
-    level = 0 if len(tree.names(0)) > 1 else -1
+    level = tree.telling(0)
     order, names = tree.leaves_in_order(), tree.names(level)
-    heights = tree.sigma[tree.hierarchy.leaf_kernels[order]]
-    groups = tree.hierarchy.leaf_nodes(level)[order]
+    sigma = tree.sigma[tree.hierarchy.leaf_kernels]
+    heights, groups = sigma[order], tree.hierarchy.leaf_nodes(level)[order]
     totals = np.bincount(groups, heights).astype(float)
     caption = f"{_kept(tree.sigma)} kernels kept" + f", in {_kept(totals)} groups" * (level == 0)
     if len(names) > _MOST_GROUPS and totals.any() and not totals.all():
-        heights, groups = heights[totals[groups] > 0], groups[totals[groups] > 0]
+        stays = totals[groups] > 0
+        order, heights, groups = order[stays], heights[stays], groups[stays]
         caption += "; the others are not drawn"
     drawn, groups = np.unique(groups, return_inverse=True)
     places, kept = np.arange(len(groups)), heights > 0
@@ -65,6 +67,9 @@ def kernel_weights(
     ax.set(xlim=(-0.7, len(places) - 0.3), xlabel=caption, ylabel="kernel weight σ")
     middles = np.bincount(groups, places) / sizes
     _name_groups(ax, middles, totals[drawn], [plain(names[group]) for group in drawn])
+    if level == 0:
+        kernels = tree.names(-1)
+        _name_tallest(ax, heights, [plain(kernels[leaf]) for leaf in order])
     return ax
 
 
@@ -85,14 +90,16 @@ def relevance(
         As for `kernel_weights`.
     level : int, optional
         One level to draw as bars, from the largest down: 0 is the top groups, and −1 the kernels.
-        By default each level is a strip, in which a node lies under its parent.
+        By default each level is a strip, in which a node lies under its parent. With no groups,
+        the kernels are drawn as bars.
     most : int
         The most bars for one level.
     ax : matplotlib Axes, optional
     """
     tree = read_tree(fit, model, positive)
     check_count("most", most)
-    if level is not None:
+    if level is not None or len(tree.names(-2 if tree.hierarchy.depth > 1 else 0)) == 1:
+        level = tree.telling(level or 0)
         return _ranked(tree.shares(level), tree.names(level), most, ax)
     ax = one_axes(ax, (8, 0.8 + 0.65 * tree.hierarchy.depth))
     _draw_strips(ax, tree)
@@ -115,14 +122,14 @@ def regularisation_path(
     level : int
         0 is the top groups, and −1 the kernels. Where there is one group, the kernels are drawn.
     positive : optional
-        Past two classes, the one whose problem to draw.
+        Past two classes, the one whose problem to draw; or the position of one of several targets.
     ax : matplotlib Axes, optional
     """
     if not isinstance(path, RegularisationPath):
         raise InputError(f"path must be what regularisation_path gives, not {type(path).__name__}.")
     order = np.argsort(path.Cs)
     Cs, trees = path.Cs[order], [read_tree(path.estimators[k], None, positive) for k in order]
-    level = level if len(trees[0].shares(level)) > 1 else -1
+    level = trees[0].telling(level)
     shares, names = np.array([tree.shares(level) for tree in trees]), trees[0].names(level)
     peaks = shares.max(axis=0)
     ranked = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
@@ -149,19 +156,37 @@ def _kept(values: Array) -> str:
     return f"{np.count_nonzero(values)} of {len(values)}"
 
 
-def _name_groups(ax: Axes, places: Array, weights: Array, names: list[str]) -> None:
-    """Name the groups from the heaviest down, as far as there is room."""
+def _with_room(ax: Axes, places: Array, weights: Array, room: float) -> list[int]:
+    """Choose places from the heaviest down, as far as they stay `room` points apart."""
     points = places * canvas.size_in_points(ax)[0] / np.ptp(ax.get_xlim())
-    room = np.diff(np.sort(points)).min(initial=np.inf)
     chosen: list[int] = []
-    for group in np.argsort(-weights, kind="stable"):
-        if (np.abs(points[chosen] - points[group]) >= _LINE).all():
-            chosen.append(group)
+    for at in np.argsort(-weights, kind="stable"):
+        if (np.abs(points[chosen] - points[at]) >= room).all():
+            chosen.append(at)
+    return chosen
+
+
+def _name_groups(ax: Axes, places: Array, weights: Array, names: list[str]) -> None:
+    """Name all the groups if a legible size lets them fit, and otherwise the heaviest."""
+    gap = np.diff(np.sort(places)).min(initial=np.inf)
+    room = gap * canvas.size_in_points(ax)[0] / np.ptp(ax.get_xlim())
+    size = float(np.clip(room, _SMALLEST_LINE, _LINE))
+    chosen = _with_room(ax, places, weights, 0.99 * size)
     upright = room < _CHARACTER * (1 + max(map(len, names)))
     labels = [names[group] for group in chosen]
-    ax.set_xticks(places[chosen], labels, rotation=90 * upright, fontsize="small")
+    ax.set_xticks(places[chosen], labels, rotation=90 * upright, fontsize=0.85 * size)
     for label, group in zip(ax.get_xticklabels(), chosen, strict=True):
         label.set_color(INK if weights[group] else GREY)
+
+
+def _name_tallest(ax: Axes, heights: Array, names: list[str]) -> None:
+    """Write the names of the heaviest kernels over their bars."""
+    chosen = _with_room(ax, np.arange(len(heights), dtype=float), heights, _LINE)
+    named = [at for at in chosen[:_MOST_NAMED] if heights[at] > 0]
+    for at in named:
+        ax.text(at, heights[at], f" {names[at]}", rotation=90, ha="center", va="bottom", size=8)
+    longest = _CHARACTER * max((len(names[at]) for at in named), default=0)
+    ax.set_ylim(top=(heights.max() or 1) / max(0.5, 0.95 - longest / canvas.size_in_points(ax)[1]))
 
 
 def _ranked(shares: Array, names: list[Any], most: int, ax: Axes | None) -> Axes:
@@ -189,8 +214,9 @@ def _draw_strips(ax: Axes, tree: Tree) -> None:
         families = families[parents] if level else ranks
         kept = order[shares[order] > 0]
         widths, tints = shares[kept], np.take(_LIGHT, families[kept], mode="wrap")
-        lefts = np.cumsum(widths) - widths
-        ax.barh(level, widths, 0.9, lefts, color=tints, edgecolor="white", linewidth=0.5)
+        # A white edge would swallow a thin node.
+        lefts, edges = np.cumsum(widths) - widths, 0.5 * (widths > 0.004)
+        ax.barh(level, widths, 0.9, lefts, color=tints, edgecolor="white", linewidth=edges)
         for node, middle, width in zip(kept, lefts + widths / 2, widths, strict=True):
             _label_node(
                 ax, names[node], (middle, level), canvas.size_in_points(ax) * [width, 0.9 / depth]

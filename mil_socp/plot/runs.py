@@ -14,12 +14,17 @@ _MARKERS = "os^Dv"
 _MOST_MARKERS = 40
 # Past this ratio, a linear axis would squeeze the smaller into a corner.
 _WIDE = 10
+# A start that widens the range by this factor would flatten all the rounds after it.
+_STEEP = 3
+_ROOM = np.array([-0.05, 0.15])
 
 
 def objective(
     results: Mapping[str, Result] | Result, *, against: str = "round", ax: Axes | None = None
 ) -> Axes:
     """Draw the objective of each run. An axis that spans over a factor of ten is logarithmic.
+
+    A start that lies far above all the later rounds is left off the top, and its value is written.
 
     Parameters
     ----------
@@ -46,10 +51,23 @@ def objective(
         )
         labels.append(f"{plain(name)}: {result.objective:.6g}, {result.status}")
     ends = [float(np.max(line.get_xdata())) for line in lines]
-    _scale_axes(ax, ends, np.concatenate([line.get_ydata() for line in lines]), by_time)
+    curves = [np.asarray(line.get_ydata()) for line in lines]
+    values, later = np.concatenate(curves), np.concatenate([c[len(c) > 1 :] for c in curves])
+    is_cut = 0 < _STEEP * np.ptp(later) < np.ptp(values)
+    _scale_axes(ax, ends, later if is_cut else values, by_time)
+    if is_cut:
+        _leave_out_start(ax, later, values.max())
     ax.set(xlabel="seconds" if by_time else "round", ylabel="objective")
     canvas.legend_above(ax, lines, labels, across=2)
     return ax
+
+
+def _leave_out_start(ax: Axes, later: np.ndarray, start: float) -> None:
+    scale = ax.yaxis.get_transform()
+    low, high = scale.transform(np.array([later.min(), later.max()]))
+    ax.set_ylim(*scale.inverted().transform(np.array([low, high]) + (high - low) * _ROOM))
+    note = f"↑ round 0 is at {start:.4g}"
+    ax.annotate(note, (0.98, 0.98), xycoords="axes fraction", ha="right", va="top", size="small")
 
 
 def _scale_axes(ax: Axes, ends: list[float], values: np.ndarray, by_time: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from mil_socp.estimators.pipelines import last_step
 from mil_socp.exceptions import InputError
 from mil_socp.loops.result import Result
 from mil_socp.models.ckl import CKL
@@ -35,6 +36,10 @@ class Tree:
             return [self.kernel_names[kernel] for kernel in self.hierarchy.leaf_kernels]
         return self.hierarchy.names[level]
 
+    def telling(self, level: int) -> int:
+        """Return the level, or that of the kernels if all of them are in its one group."""
+        return level if len(self.shares(level)) > 1 else -1
+
     def leaves_in_order(self) -> Indices:
         """Return the leaves with those of each node together."""
         levels = reversed(range(self.hierarchy.depth))
@@ -43,21 +48,23 @@ class Tree:
 
 def read_tree(fit: Fit, model: CKL | CompositeEMIL | None, positive: Any) -> Tree:
     """Read a fitted estimator, or a Result or solution together with its model."""
-    found: Any = getattr(fit, "solution", fit)
+    found: Any = getattr(fit, "solution", None) or last_step(fit)
     if isinstance(model, CKL):
         return Tree(model.hierarchy, model.norms(found), found.sigma, model.kernels.names)
     if isinstance(model, CompositeEMIL):
         names = list(range(model.hierarchy.n_kernels))
         return Tree(model.hierarchy, model.norms(found.w, found.split), found.sigma, names)
-    if model is not None or not hasattr(fit, "leaf_norms_"):
+    if model is not None or not hasattr(found, "leaf_norms_"):
         raise InputError(
             f"This {type(fit).__name__} has no kernel weights to draw. Give a fitted estimator "
             "that learns them, such as CKLClassifier, or a Result and model=, the CKL it ran on."
         )
-    classes = found.classes_.tolist()
-    if positive not in (classes if len(classes) > 2 else [None, *classes]):
+    # A regressor has a problem for each target, which goes by its position.
+    count = len(found.sigma_)
+    classes = np.asarray(getattr(found, "classes_", range(count))).tolist()
+    if positive not in (classes if count > 1 else [None, *classes]):
         raise InputError(
-            f"Each class has its own weights: positive must be one of {classes}, not {positive!r}."
+            f"Each has its own weights: positive must be one of {classes}, not {positive!r}."
         )
-    k = classes.index(positive) if len(classes) > 2 else 0
+    k = classes.index(positive) if count > 1 else 0
     return Tree(found.hierarchy_, found.leaf_norms_[k], found.sigma_[k], list(found.kernel_names_))

@@ -15,8 +15,8 @@ from mil_socp.cli.data import Data, reading_flags, require_labels
 from mil_socp.cli.fit_report import describe_fit
 from mil_socp.cli.flags import READING, UsageError, given, refuse
 from mil_socp.cli.outputs import check_output
-from mil_socp.cli.pipelines import first_step, last_step
 from mil_socp.cli.training import Training
+from mil_socp.estimators.pipelines import last_step, steps_of
 from mil_socp.io.model_files.archive import write_model_file
 
 
@@ -32,7 +32,7 @@ def run(args: Namespace) -> Answer:
             refuse(given(args, ["scheduler"]), "needs --restarts, emil-cv or a folder of shards")
         with large.on_cluster(args):
             model, training = (_fit_stream if args.stream else _fit_in_memory)(args, choice)
-    first, estimator, data = first_step(model), last_step(model), training.data
+    first, estimator, data = steps_of(model)[0], last_step(model), training.data
     if choice.takes("verbose"):
         estimator.set_params(verbose=False)
     # It gets the names that DataFrames would have given it. Time series have no named columns.

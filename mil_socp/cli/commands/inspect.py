@@ -13,9 +13,9 @@ from mil_socp.cli.console import Answer, aligned, shows_progress
 from mil_socp.cli.fit_report import describe_fit
 from mil_socp.cli.flags import READING, SETTINGS, UsageError, given, refuse
 from mil_socp.cli.outputs import check_output
-from mil_socp.cli.pipelines import last_step
 from mil_socp.cli.training import Training
 from mil_socp.cli.training_file import TrainingFile
+from mil_socp.estimators.pipelines import last_step, step_texts
 from mil_socp.exceptions import ScalingWarning
 from mil_socp.io.model_files.archive import is_model_file, read_model_file
 from mil_socp.loops.loop import Loop
@@ -95,12 +95,11 @@ def _describe_model_file(args: Namespace) -> Answer:
     refuse(given(args, (*_OWN_FLAGS, *SETTINGS, *READING)), "is for a file of data, not a model")
     stored = read_model_file(args.data)
     estimator, trained = last_step(stored.estimator), TrainingFile.of(stored, series=False)
-    steps = [step for _, step in getattr(stored.estimator, "steps", [("", estimator)])]
     classes = getattr(estimator, "classes_", None)
     facts: dict[str, Any] = {
         "format_version": stored.format_version,
         "written_by": stored.written_by,
-        "steps": [" ".join(repr(step).split()) for step in steps],
+        "steps": step_texts(stored.estimator),
         "classes": classes,
         "features": trained.width,
         "feature_names": trained.names,

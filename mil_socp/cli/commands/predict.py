@@ -18,10 +18,10 @@ from mil_socp.cli.console import Answer, remark
 from mil_socp.cli.data import Data, densified, read_data, reading_flags
 from mil_socp.cli.flags import UsageError, given, refuse
 from mil_socp.cli.outputs import check_output, same_file
-from mil_socp.cli.pipelines import first_step, last_step, transformed
 from mil_socp.cli.training_file import TrainingFile
 from mil_socp.data.bag_estimator import BagEstimator
 from mil_socp.data.targets import predict_classes, squeeze_scores
+from mil_socp.estimators.pipelines import last_step, steps_of, transformed
 from mil_socp.exceptions import InputError
 from mil_socp.io.model_files.archive import read_model_file
 from mil_socp.io.tables.rows import id_text
@@ -79,8 +79,8 @@ def _unit_of(estimator: BaseEstimator, args: Namespace) -> str:
 
 
 def _score(args: Namespace, model: BaseEstimator, data: Data) -> tuple[Data, Array]:
-    first, estimator = first_step(model), last_step(model)
-    takes_sparse = first == "passthrough" or get_tags(first).input_tags.sparse
+    first, estimator = steps_of(model)[0], last_step(model)
+    takes_sparse = get_tags(first).input_tags.sparse
     X = transformed(model, (data if takes_sparse else densified(data)).X)
     scores = estimator.decision_function(X)
     if args.instance_scores:

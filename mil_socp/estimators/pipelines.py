@@ -1,0 +1,72 @@
+"""Look through Pipelines and fitted searches, to the estimator at the end."""
+
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from mil_socp.exceptions import InputError
+from mil_socp.support.types import Array
+
+
+def steps_of(model: BaseEstimator) -> list[BaseEstimator]:
+    """Return the estimators that the data goes through, in order."""
+    model = getattr(model, "best_estimator_", model)
+    if not isinstance(model, Pipeline):
+        return [model]
+    used = [step for _, step in model.steps if step not in (None, "passthrough")]
+    return [inner for step in used for inner in steps_of(step)]
+
+
+def last_step(model: BaseEstimator) -> BaseEstimator:
+    """Return the estimator at the end of a Pipeline, or the model itself."""
+    return steps_of(model)[-1]
+
+
+def step_texts(model: BaseEstimator) -> list[str]:
+    """Write each step with its settings, on one line."""
+    return [" ".join(repr(step).split()) for step in steps_of(model)]
+
+
+def transformed(model: BaseEstimator, X: Any) -> Any:
+    """Return X as the last step of a fitted model sees it."""
+    for step in steps_of(model)[:-1]:
+        X = step.transform(X)
+    return X
+
+
+def groups_keywords(model: BaseEstimator, groups: Any) -> dict[str, Any]:
+    """Return the keywords of `fit` that take any groups to a search inside the model."""
+    if isinstance(model, Pipeline):
+        name, step = model.steps[-1]
+        return {f"{name}__{key}": groups for key in groups_keywords(step, groups)}
+    # scikit-learn's searches take them among other keywords.
+    takes = isinstance(model, GridSearchCV | RandomizedSearchCV) or has_fit_parameter(
+        model, "groups"
+    )
+    return {"groups": groups} if takes and groups is not None else {}
+
+
+def instance_scores(model: BaseEstimator, bags: Any) -> list[Array]:
+    """Score each instance with a fitted estimator of bags, or with a Pipeline that ends in one.
+
+    Parameters
+    ----------
+    model : fitted estimator, Pipeline or GridSearchCV
+    bags : list of (n_i, d) arrays, sparse matrices or DataFrames, or a 3-D array
+        As the first step takes them.
+
+    Returns
+    -------
+    list of ndarray, each of shape (n_i,), or (n_i, n_classes) for more than two classes
+        High for the positive class.
+    """
+    check_is_fitted(model)
+    if not hasattr(estimator := last_step(model), "instance_scores"):
+        raise InputError(
+            f"{type(estimator).__name__} does not score instances. Give an estimator of bags, "
+            "such as EMILClassifier, or a Pipeline that ends in one."
+        )
+    return list(estimator.instance_scores(transformed(model, bags)))
