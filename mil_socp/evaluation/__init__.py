@@ -1,0 +1,1 @@
+"""Cross-validate estimators on the same folds, and report what was found."""

@@ -1,0 +1,271 @@
+"""Cross-validate several estimators on the same folds."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.linear_model import RidgeClassifierCV, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.utils import get_tags
+from tqdm.auto import tqdm
+
+from mil_socp.data.bag_data import BagData
+from mil_socp.data.bags import column_names, is_flat
+from mil_socp.data.labels import positive_class
+from mil_socp.data.targets import encode_targets, numeric_targets
+from mil_socp.estimators.kernel_estimator import KernelEstimator
+from mil_socp.estimators.pipelines import step_texts
+from mil_socp.evaluation.design import Design
+from mil_socp.evaluation.fold import run_fold
+from mil_socp.evaluation.study import Study
+from mil_socp.exceptions import InputError
+from mil_socp.support.checks import check_count, first_missing
+
+BASELINE = "ridge on bag means"
+_RIDGES = (0.01, 0.1, 1, 10, 100, 1000, 10000)
+
+
+def evaluate(
+    estimators: Mapping[str, BaseEstimator] | BaseEstimator,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    repeats: int = 1,
+    random_state: int = 0,
+    pos_label: Any = None,
+    baseline: bool = True,
+    ids: Any = None,
+    feature_names: Sequence[str] | None = None,
+    coordinates: Any = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> Study:
+    """Cross-validate classifiers, or regressors, on the same folds.
+
+    Parameters
+    ----------
+    estimators : dict from name to estimator, or one estimator
+        This package's or any others. Given bags, one that is made of scikit-learn's own parts
+        alone, with no `FunctionTransformer`, sees each bag's mean.
+    X : bags, samples or BagData
+        As the estimators take it. A `BagData` also gives `y`, `ids`, `feature_names` and
+        `coordinates`.
+    y : array-like of shape (n,)
+    groups : array-like of shape (n,) or str, optional
+        Rows of one group, such as a patient, stay in one fold, also in a search within `fit`, and
+        are resampled together. With a `BagData`, it may be a column of its `metadata`.
+    cv : int, splitter or iterable of splits, optional
+        A number means shuffled folds, stratified for classes. The default is 10, or as many as
+        the rarest class allows.
+    repeats : int
+        How many times to draw a number of folds.
+    random_state : int
+        Seeds the folds and the confidence intervals.
+    pos_label : optional
+        The positive class of two, which every estimator with a `pos_label` is given. By default
+        the estimators' own, or else the later in sorted order.
+    baseline : bool
+        For bags of rows, also run "ridge on bag means", which tunes itself.
+    ids : array-like of shape (n,), optional
+        Names for the rows, in place of their positions.
+    feature_names : sequence of str, optional
+    coordinates : list of (n_i, 2) arrays, optional
+        The instances' positions, for the report's heatmaps.
+    n_jobs : int, optional
+        Runs the fits side by side, through joblib.
+    verbose : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    Study
+    """
+    if isinstance(X, BagData):
+        y, ids = X.y if y is None else y, X.bag_ids if ids is None else ids
+        coordinates = X.coordinates if coordinates is None else coordinates
+        groups, feature_names, X = _column(X, groups), feature_names or X.feature_names, X.bags
+    models = _named(estimators)
+    unit, counts = _count(X, models)
+    count = counts[f"{unit}s"]
+    y, classes = _labels(y, count, unit, classify=is_classifier(next(iter(models.values()))))
+    positive = _positive(pos_label, classes, models)
+    design = Design(
+        y=y,
+        ids=np.arange(count) if ids is None else _one_each("ids", ids, count, unit),
+        groups=None if groups is None else _one_each("groups", groups, count, unit),
+        unit=unit,
+        classes=classes,
+        positive=positive,
+        counts=counts,
+        feature_names=list(feature_names or column_names(X[0] if unit == "bag" else X) or ())
+        or None,
+        coordinates=None if coordinates is None else _positions(coordinates, X, unit),
+        cv=cv,
+        repeats=check_count("repeats", repeats),
+        seed=check_count("random_state", random_state, least=0),
+    )
+    splits = range(len(design.splits))
+    if positive is not None:
+        models = {name: _told(model, positive) for name, model in models.items()}
+    pooled = [name for name, model in models.items() if unit == "bag" and _takes_rows(model)]
+    means = _bag_means(X) if pooled or (baseline and unit == "bag") else None
+    if pooled and means is None:
+        raise InputError(f"{pooled[0]!r} takes a table, and these bags have no means to make one.")
+    if baseline and means is not None and BASELINE not in models:
+        ridge = (RidgeClassifierCV if classes else RidgeCV)(alphas=_RIDGES)
+        models[BASELINE] = make_pipeline(
+            StandardScaler(with_mean=not sparse.issparse(means)), ridge
+        )
+        pooled.append(BASELINE)
+
+    tasks = [
+        delayed(run_fold)(models[name], means if name in pooled else X, design, split)
+        for name, split in product(models, splits)
+    ]
+    folds = _run(tasks, n_jobs, verbose)
+    for message in {str(said): said for fold in folds for said in fold.warnings}.values():
+        warnings.warn(message, stacklevel=2)
+    by_model = {name: folds[k * len(splits) :][: len(splits)] for k, name in enumerate(models)}
+    about = {
+        name: "each bag's mean, then " * (name in pooled) + ", then ".join(step_texts(model))
+        for name, model in models.items()
+    }
+    return Study(design, by_model, about)
+
+
+def _run(tasks: list[Any], n_jobs: int | None, verbose: bool) -> list[Any]:
+    try:
+        parallel = Parallel(n_jobs, return_as="generator")
+    except ValueError:
+        # Some backends give their results only once they are all there.
+        parallel = Parallel(n_jobs)
+    return list(tqdm(parallel(tasks), "Folds", len(tasks), unit="fold", disable=not verbose))
+
+
+def _named(estimators: Any) -> dict[str, BaseEstimator]:
+    one = {type(estimators).__name__: estimators}
+    models = {
+        str(k): v for k, v in (estimators if isinstance(estimators, Mapping) else one).items()
+    }
+    for name, model in models.items():
+        if not isinstance(model, BaseEstimator) or not (
+            is_classifier(model) or is_regressor(model)
+        ):
+            raise InputError(
+                f"{name!r} is not a classifier or a regressor. Give one, or a dict of them by name."
+            )
+    if len(set(map(is_classifier, models.values()))) != 1:
+        raise InputError("Give at least one estimator, and only classifiers or only regressors.")
+    return models
+
+
+def _parts(model: BaseEstimator) -> list[BaseEstimator]:
+    return [part for part in (model, *model.get_params().values()) if hasattr(part, "get_params")]
+
+
+def _takes_rows(model: BaseEstimator) -> bool:
+    return all(
+        type(part).__module__.startswith("sklearn.") and not isinstance(part, FunctionTransformer)
+        for part in _parts(model)
+    )
+
+
+def _count(X: Any, models: dict[str, BaseEstimator]) -> tuple[str, dict[str, int]]:
+    """Tell bags from samples, and count them."""
+    if any(get_tags(model).input_tags.pairwise for model in models.values()):
+        grams = list(X.values()) if isinstance(X, dict) else X
+        return "sample", {"samples": np.shape(grams[0])[0]}
+    if is_flat(X):
+        return "sample", dict(zip(("samples", "features"), np.shape(X), strict=False))
+    parts = [part for model in models.values() for part in _parts(model)]
+    if any(isinstance(part, KernelEstimator) for part in parts) and isinstance(X, np.ndarray):
+        return "sample", {"samples": len(X)}
+    if not isinstance(X, Sequence | np.ndarray) or not len(X):
+        raise InputError(f"X must be a table, or a list of one or more bags, not {X!r:.60}.")
+    sizes = [bag.shape[0] if hasattr(bag, "shape") else len(bag) for bag in X]
+    width = {"features": X[0].shape[1]} if getattr(X[0], "ndim", 0) == 2 else {}
+    return "bag", {"bags": len(X), "instances": sum(sizes)} | width
+
+
+def _labels(y: Any, count: int, unit: str, *, classify: bool) -> tuple[NDArray[Any], list[Any]]:
+    if classify:
+        return np.ravel(y), np.asarray(encode_targets(y, count, unit).classes).tolist()
+    first, *others = numeric_targets(y, count, unit).values
+    if others:
+        raise InputError(f"A study has one target, but y has {1 + len(others)}. Evaluate each.")
+    return first, []
+
+
+def _one_each(name: str, given: Any, count: int, unit: str) -> NDArray[Any]:
+    values = np.asarray(given)
+    if values.shape != (count,):
+        raise InputError(
+            f"{name} must have one entry for each of the {count} {unit}s, not shape {values.shape}."
+        )
+    blank = np.flatnonzero(values.astype(str) == "").tolist()
+    if (row := next(iter(blank), first_missing(values))) is not None:
+        raise InputError(f"{name} has no entry for {unit} {row}.")
+    return values
+
+
+def _column(data: BagData, groups: Any) -> Any:
+    if not isinstance(groups, str):
+        return groups
+    if groups not in (known := [] if data.metadata is None else list(data.metadata)):
+        raise InputError(f"groups={groups!r} is not a column of the metadata, which has {known}.")
+    return np.asarray(data.metadata)[:, known.index(groups)]
+
+
+def _positions(coordinates: Any, X: Any, unit: str) -> list[Any]:
+    if unit != "bag" or len(coordinates) != len(X):
+        raise InputError("coordinates must have one array for each bag.")
+    for index, (places, bag) in enumerate(zip(coordinates, X, strict=True)):
+        if np.shape(places) != (wanted := (bag.shape[0] if hasattr(bag, "shape") else len(bag), 2)):
+            raise InputError(f"Bag {index}'s coordinates are {np.shape(places)}, not {wanted}.")
+    return list(coordinates)
+
+
+def _label_settings(model: BaseEstimator) -> dict[str, Any]:
+    return {k: v for k, v in model.get_params().items() if k.rpartition("__")[2] == "pos_label"}
+
+
+def _positive(given: Any, classes: list[Any], models: dict[str, BaseEstimator]) -> Any:
+    """Return the class that is named, or that the estimators would take. Past two there is none."""
+    own = [label for model in models.values() for label in _label_settings(model).values()]
+    named = list(dict.fromkeys(label for label in (given, *own) if label is not None))
+    if len(named) > 1:
+        raise InputError(f"A study has one positive class, but `pos_label` names {named}.")
+    if named and (len(classes) != 2 or named[0] not in classes):
+        raise InputError(f"`pos_label` must be one of two classes, but y has {classes[:10]}.")
+    if len(classes) != 2:
+        return None
+    if named or own:
+        return positive_class(np.array(classes, dtype=object), next(iter(named), None))
+    return classes[1]
+
+
+def _told(model: BaseEstimator, positive: Any) -> BaseEstimator:
+    return clone(model).set_params(**dict.fromkeys(_label_settings(model), positive))
+
+
+def _bag_means(bags: Any) -> Any:
+    """Return a table of the bags' means, or None if they are not all rows of finite numbers."""
+    try:
+        if sparse.issparse(bags[0]):
+            rows = [sparse.csr_array(np.full((1, b.shape[0]), 1 / b.shape[0])) @ b for b in bags]
+            return sparse.vstack(rows, format="csr")
+        if hasattr(bags[0], "columns"):
+            bags = [bag[bags[0].columns] for bag in bags]
+        means = np.array([np.asanyarray(bag).mean(axis=0, dtype=float) for bag in bags])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return means if means.ndim == 2 and np.isfinite(means).all() else None

@@ -1,0 +1,139 @@
+"""A study as one HTML page. The template escapes all that it is given."""
+
+import os
+import re
+from datetime import date
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from sklearn.metrics import confusion_matrix
+
+from mil_socp import __version__
+from mil_socp.evaluation import pictures
+from mil_socp.evaluation.design import Design
+from mil_socp.evaluation.fold import Fold
+from mil_socp.evaluation.measures import TITLES
+from mil_socp.evaluation.predictions import Predictions
+from mil_socp.plot.canvas import colour
+from mil_socp.support.atomic import atomic_path
+from mil_socp.support.types import Array
+
+_WORST, _CLASSES_DRAWN, _SLIDES_OF_A_KIND = 10, 12, 3
+_UNSEEN = re.compile(r"[\x00-\x1f\u202a-\u202e\u2066-\u2069]")
+
+
+def write_report(
+    path: str | os.PathLike[str], design: Design, folds: dict[str, list[Fold]], **tables: Any
+) -> None:
+    """Fill the template with the study's `tables`, and with what is drawn from its folds."""
+    found = {name: Predictions.joined([f.predictions for f in own]) for name, own in folds.items()}
+    y, positives = design.y[design.rows], next(iter(found.values())).positives
+    curves = {
+        name: pictures.roc(y == name, [own.ranking[:, k] for own in found.values()], design.folds)
+        for k, name in enumerate(positives[:_CLASSES_DRAWN])
+        if 0 < np.mean(y == name) < 1
+    }
+    sections = {name: _section(design, found[name], own) for name, own in folds.items()}
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"number": _number, "visible": _visible}
+    template = environment.from_string(
+        files(__package__).joinpath("report.html").read_text("utf-8")
+    )
+    page = template.render(
+        design=design,
+        sizes={name: int(np.sum(design.y == name)) for name in design.classes},
+        curves=curves,
+        sections=sections,
+        titles=TITLES,
+        colour=colour,
+        version=__version__,
+        today=date.today().isoformat(),
+        **tables,
+    )
+    with atomic_path(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _section(design: Design, found: Predictions, folds: list[Fold]) -> dict[str, Any]:
+    """Gather what is shown of one model."""
+    y, cases = design.y[design.rows], _cases(design, found)
+    wrong = cases[cases.wrong > 0] if design.classes else cases
+    section = {
+        "seconds": np.mean([fold.seconds for fold in folds]),
+        "worst": wrong.head(_WORST).to_dict("records"),
+        "slides": _slides(design, cases, folds),
+    }
+    if not design.classes:
+        return section | {"scatter": pictures.scatter(y, found.predicted)}
+    has_chances = bool(found.probabilities.size)
+    values, times = found.probabilities if has_chances else found.scores, len(y) // len(cases)
+    rates = {
+        name: pictures.rates(y == name, own, times, are_probabilities=has_chances)
+        for name, own in zip(found.positives[:_CLASSES_DRAWN], values.T, strict=False)
+    }
+    confusion = confusion_matrix(y, found.predicted, labels=design.classes).tolist()
+    return section | {"rates": rates, "has_chances": has_chances, "confusion": confusion}
+
+
+def _cases(design: Design, found: Predictions) -> pd.DataFrame:
+    """Return each bag or sample with its mean result over the repeats, from the worst down."""
+    y = design.y[design.rows]
+    table = pd.DataFrame({"prediction": found.predicted, "wrong": found.predicted != y})
+    if not design.classes:
+        table["value"], table["error"] = found.predicted, np.abs(found.predicted - y)
+    else:
+        hits, scores = np.column_stack([y == name for name in found.positives]), found.scores
+        # How far the score of the true class falls short of zero, or of the best other class's.
+        own, rival = (hits * scores).sum(axis=1), np.where(hits, -np.inf, scores).max(axis=1)
+        is_binary = len(found.positives) == 1
+        table["value"] = scores[:, 0] if is_binary else own
+        table["error"] = np.where(hits[:, 0], -1, 1) * scores[:, 0] if is_binary else rival - own
+    by_row = table.groupby(design.rows)
+    cases = by_row[["value", "error", "wrong"]].mean()
+    cases["prediction"] = table.prediction[by_row.error.idxmax()].to_numpy()
+    cases["id"], cases["label"] = design.ids[cases.index], design.y[cases.index]
+    cases["group"] = None if design.groups is None else design.groups[cases.index]
+    return cases.sort_values("error", ascending=False, kind="stable")
+
+
+def _slides(design: Design, cases: pd.DataFrame, folds: list[Fold]) -> list[dict[str, Any]]:
+    """Draw the bags with the highest scores, those with the lowest, and the worst errors."""
+    scores: dict[int, Array] = {}
+    for fold in folds:
+        scores |= fold.instance_scores
+    if not scores or design.coordinates is None:
+        return []
+    cases = cases[cases.index.isin(scores)]
+    wrong = cases[cases.wrong > 0.5].index[:_SLIDES_OF_A_KIND]
+    ranked = cases.drop(wrong).sort_values("value", ascending=False).index
+    kinds = dict.fromkeys(ranked[:_SLIDES_OF_A_KIND], "among the highest")
+    kinds |= {row: "among the lowest" for row in ranked[-_SLIDES_OF_A_KIND:] if row not in kinds}
+    kinds |= dict.fromkeys(wrong, "among the worst errors")
+    shown = {row: scores[row] for row in kinds}
+    if len(design.classes) > 2:
+        shown = {row: own[:, design.classes.index(design.y[row])] for row, own in shown.items()}
+    values = np.concatenate(list(shown.values()))
+    # The lower half is background, and would take the colours that witnesses need.
+    limits = float(np.median(values)), float(values.max())
+    return [
+        cases.loc[row].to_dict()
+        | {"kind": kind, "picture": pictures.slide(shown[row], design.coordinates[row], limits)}
+        for row, kind in kinds.items()
+    ]
+
+
+def _visible(value: object) -> str:
+    """Spell out the characters that would hide, or turn the rest of a name round."""
+    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], str(value))
+
+
+def _number(value: float, sign: str = "") -> str:
+    if not np.isfinite(value):
+        return "–"
+    is_plain = value == 0 or 0.001 <= abs(value) < 1e4
+    return format(value, f"{sign}.3f" if is_plain else f"{sign}.3g").replace("-", "−")
