@@ -17,6 +17,7 @@ nav:
       - Baselines: baselines.md
       - Large data: large-data.md
   - Kernel learning: kernel-learning.md
+  - Multi-view data: multi-view.md
   - Solving and inspecting:
       - Choosing a solver: solvers.md
       - Inspecting a problem: inspecting.md

@@ -18,6 +18,7 @@ from .estimators.baselines import InstanceSVMClassifier as InstanceSVMClassifier
 from .estimators.baselines import MISVMClassifier as MISVMClassifier
 from .estimators.baselines import miSVMClassifier as miSVMClassifier
 from .estimators.ckl import CKLClassifier as CKLClassifier
+from .estimators.ckl import CKLRegressor as CKLRegressor
 from .estimators.composite import CompositeEMILClassifier as CompositeEMILClassifier
 from .estimators.emil import EMILClassifier as EMILClassifier
 from .estimators.emil import EMILRegressor as EMILRegressor
@@ -25,6 +26,7 @@ from .estimators.emil_cv import EMILClassifierCV as EMILClassifierCV
 from .estimators.from_results import as_classifier as as_classifier
 from .estimators.kernel_path import regularisation_path as regularisation_path
 from .estimators.mkl import MKLClassifier as MKLClassifier
+from .estimators.mkl import MKLRegressor as MKLRegressor
 from .estimators.per_instance import PerInstance as PerInstance
 from .estimators.robust_svm import RobustSVMClassifier as RobustSVMClassifier
 from .io.bag_files import read_bags as read_bags
@@ -42,6 +44,7 @@ from .kernels.functions import Linear as Linear
 from .kernels.functions import Polynomial as Polynomial
 from .kernels.kernel import Kernel as Kernel
 from .kernels.stack import KernelStack as KernelStack
+from .kernels.views import join_views as join_views
 from .loops.cccp import CCCP as CCCP
 from .loops.comparison import compare as compare
 from .loops.composite import CompositeCCCP as CompositeCCCP

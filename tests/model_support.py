@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_regressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
@@ -55,6 +56,8 @@ KINDS = {
         ms.CKLClassifier(feature_groups=TREE, p=(0.5, 0.5), q=0, method=ms.Newton(tol=1e-3)),
         "table",
     ),
+    "mkl_regressor": lambda: (ms.MKLRegressor(kernels="rbf", views=list("aabb")), "table"),
+    "ckl_regressor": lambda: (ms.CKLRegressor(loss="epsilon", tol=1e-3), "table"),
     "kernel_map": lambda: (ms.KernelMap(**RBF), "bags"),
     "per_instance": lambda: (ms.PerInstance(RobustScaler()), "bags"),
     "pipeline": lambda: (
@@ -85,12 +88,15 @@ def fitted(kind):
     """Return the fitted estimator, its X, and the form of that."""
     (estimator, form), (bags, y) = KINDS[kind](), training_data()
     X = as_input(bags, form)
+    y = [bag.sum() for bag in bags] if is_regressor(estimator) else y
     return estimator.fit(X, y), X, form
 
 
 def outputs(estimator, X):
     if hasattr(estimator, "decision_function"):
         return estimator.decision_function(X)
+    if is_regressor(estimator):
+        return estimator.predict(X)
     return np.vstack(estimator.transform(X))
 
 

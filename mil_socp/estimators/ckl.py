@@ -1,15 +1,25 @@
-"""Composite kernel learning as a scikit-learn classifier."""
+"""Composite kernel learning as scikit-learn estimators."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mil_socp.estimators.base import Classifier
+from mil_socp.estimators.base import Classifier, Regressor
 from mil_socp.estimators.kernel_estimator import KernelEstimator
+from mil_socp.estimators.kernel_input import ScoresById
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class CKLClassifier(Classifier, KernelEstimator):
+class _CKL(KernelEstimator):
+    p: float | Sequence[float] = 0.5
+    q: float = 0.5
+
+    def _exponents(self) -> list[tuple[Any, float]]:
+        return [(self.p, self.q)]
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class CKLClassifier(ScoresById, Classifier, _CKL):
     """Composite kernel learning: an SVM that learns which groups of kernels matter.
 
     It minimises J = ½ Ω² + C Σ ω_i max(0, 1 − y_i (Σ f_m(x_i) + b)), where Ω is the mixed norm
@@ -18,7 +28,10 @@ class CKLClassifier(Classifier, KernelEstimator):
 
     Parameters
     ----------
-    C : float
+    C : float or "auto"
+        "auto" chooses it by cross-validation along a warm-started path, and refits.
+    loss : {"hinge", "logistic"} or Loss
+        What stands for the hinge in J.
     p : float or sequence of float
         The exponent of the groups; in a deeper tree, one for each level of groups.
     q : float
@@ -30,7 +43,8 @@ class CKLClassifier(Classifier, KernelEstimator):
         `kernel_dictionary`; or "precomputed".
     views : dict, sequence, "columns" or "channels", optional
         Sets of columns, on each of which every kernel is put: a dict from name to columns, or
-        one label for each column.
+        one label for each column. A sample whose view is NaN throughout lacks that view. X may
+        also be a dict from name to table, matched on the index; see `join_views`.
     feature_groups : sequence, dict, "views" or "channels", optional
         The hierarchy: one label or path for each column, view or kernel, or a dict, nested to any
         depth, from name to those. Groups may overlap. None is one group. Where it groups the
@@ -40,8 +54,9 @@ class CKLClassifier(Classifier, KernelEstimator):
     kernel_scaling : {"variance", "trace", None}
         "variance" gives each kernel unit variance in feature space, which leaves standardised
         columns as they are.
-    gamma : float, optional
-        The bandwidth of kernels given by name. By default each gets one from its own columns.
+    gamma : float or "auto", optional
+        The bandwidth of kernels given by name. By default each gets one from its own columns, and
+        "auto" searches for a factor on those.
     degree : int
     coef0 : float
         "poly" is (gamma x·x′ + coef0)^degree.
@@ -62,6 +77,10 @@ class CKLClassifier(Classifier, KernelEstimator):
         Where J is not convex, the data, p and q must be the same too, and C no larger.
     verbose : bool
         Show the rounds.
+    probability : bool
+        Calibrate on out-of-fold scores, for `predict_proba`.
+    cv, scoring, n_jobs
+        The folds, the measure and the processes of a search, as in scikit-learn.
 
     Attributes
     ----------
@@ -76,6 +95,10 @@ class CKLClassifier(Classifier, KernelEstimator):
         Only where every kernel is linear. The columns of a 3-D X run channel by channel.
     intercept_, objective_ : ndarray of shape (n_problems,)
     result_ : list of Result
+    C_ : float
+        After a search, `cv_results_` has every candidate's scores.
+    view_columns_ : dict
+        Each view's column names, where X was a dict of tables.
     n_iter_ : int
         The most rounds that a problem took.
     support_ : ndarray of shape (n_support,)
@@ -84,14 +107,36 @@ class CKLClassifier(Classifier, KernelEstimator):
     hierarchy_ : Hierarchy
     leaf_norms_ : ndarray of shape (n_problems, n_leaves)
         ‖f_m‖.
-    kernels_ : list of Kernel or None
+    kernels_ : sequence of Kernel or None
         None for precomputed kernels.
     kernel_scales_, gamma_ : ndarray of shape (n_kernels,)
         Each kernel's multiplier, and its bandwidth (NaN where it has none).
     """
 
-    p: float | Sequence[float] = 0.5
-    q: float = 0.5
+    loss: Any = "hinge"
 
-    def _exponents(self) -> dict[str, Any]:
-        return {"p": self.p, "q": self.q}
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class CKLRegressor(ScoresById, Regressor, _CKL):
+    """Composite kernel learning for numeric targets.
+
+    It minimises J = ½ Ω² + C Σ ω_i ℓ(y_i − Σ f_m(x_i) − b). Each column of a 2-D y gets its own
+    weights, from kernels that are built once.
+
+    It has the attributes of `CKLClassifier` but `classes_`, with one problem for each target,
+    and `dual_coef_` holds α. `target_names_` lists the columns of y, and is None for a 1-D y.
+
+    Parameters
+    ----------
+    C : float or "auto"
+        Where y has several columns, "auto" chooses for each, and `C_` is an array.
+    loss : {"squared", "epsilon"}
+        ℓ(r) is r²/2, as in kernel ridge regression with alpha = 1/C; or max(0, |r| − epsilon), as
+        in support vector regression.
+    epsilon : float
+        In the units of y.
+    p, q, kernels, views, feature_groups, names, kernel_scaling, gamma, degree, coef0
+        As for `CKLClassifier`.
+    method, solver, tol, max_iter, time_limit, memory_gb, warm_start, verbose, cv, scoring, n_jobs
+        As for `CKLClassifier`.
+    """

@@ -67,7 +67,7 @@ def regularisation_path(
 
     Parameters
     ----------
-    estimator : MKLClassifier or CKLClassifier
+    estimator : MKLClassifier, CKLClassifier, MKLRegressor or CKLRegressor
         It gives every setting but C, and is not changed.
     X, y, sample_weight
         As for its `fit`.
@@ -78,7 +78,9 @@ def regularisation_path(
     RegularisationPath
     """
     if not isinstance(estimator, KernelEstimator):
-        raise InputError(f"A path needs an MKLClassifier or a CKLClassifier, not {estimator!r}.")
+        raise InputError(
+            f"A path needs an MKLClassifier, CKLClassifier or their regressor, not {estimator!r}."
+        )
     values = np.array([check_number("Each C", C) for C in Cs] if np.iterable(Cs) else [])
     if not values.size:
         raise InputError(f"Cs must list at least one value of C, not {Cs!r}.")

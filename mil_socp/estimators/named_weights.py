@@ -50,21 +50,27 @@ class WeightLearner(Minimiser[TrainingT, ModelT]):
         return self.linear_coef_
 
     def kernel_weights(self) -> pd.DataFrame:
-        """Return `sigma_` by name: a column for each kernel, a row for each positive class."""
+        """Return `sigma_` by name: a column for each kernel, a row for each class or target."""
         check_is_fitted(self, "sigma_")
         return self._frame(self.sigma_, self.kernel_names_)
 
     def relevance(self, level: int = 0) -> pd.DataFrame:
         """Return each node's share of one level of the hierarchy, by name; 0 is the top groups."""
         check_is_fitted(self, "sigma_")
-        shares = [self.hierarchy_.relevance(norms, level) for norms in self.leaf_norms_]
+        pairs = zip(self._fitted_hierarchies(), self.leaf_norms_, strict=True)
+        shares = [hierarchy.relevance(norms, level) for hierarchy, norms in pairs]
         return self._frame(np.array(shares), self.hierarchy_.names[level])
+
+    def _fitted_hierarchies(self) -> list[Hierarchy]:
+        return [self.hierarchy_] * len(self.leaf_norms_)
 
     def _frame(self, values: Array, names: Sequence[Any]) -> pd.DataFrame:
         import pandas as pd
 
-        positives = pd.Index(self.classes_[-len(values) :], name="class")
-        return pd.DataFrame(values, index=positives, columns=pd.Index(names))
+        rows = pd.Index(
+            self._problem_names(), name="class" if hasattr(self, "classes_") else "target"
+        )
+        return pd.DataFrame(values, index=rows, columns=pd.Index(names))
 
     def _by_channel(self) -> bool:
         return is_word(self.feature_groups, "channels") or is_word(self.views, "channels")
@@ -98,16 +104,19 @@ class WeightLearner(Minimiser[TrainingT, ModelT]):
                 return None
         return [result.solution for result in earlier.result_]
 
-    def _keep_weights(self, hierarchy: Hierarchy, norms: list[Array], scales: Array) -> None:
+    def _keep_weights(
+        self, hierarchy: Hierarchy | list[Hierarchy], norms: list[Array], scales: Array
+    ) -> None:
         """Keep σ and each problem's leaf norms, with the names that they go by."""
-        self.hierarchy_, self.group_names_ = hierarchy, hierarchy.group_names
+        trees = hierarchy if isinstance(hierarchy, list) else [hierarchy] * len(norms)
+        self.hierarchy_, self.group_names_ = trees[0], trees[0].group_names
         self.kernel_scales_, self.leaf_norms_ = scales, np.array(norms)
         self.sigma_ = np.array([result.solution.sigma for result in self.result_])
-        self.group_relevance_ = np.array([hierarchy.relevance(leaves) for leaves in norms])
+        self.group_relevance_ = np.array(list(map(Hierarchy.relevance, trees, norms)))
 
     def _keep_kernels(self, kernels: Sequence[Kernel], slopes: Array, width: int) -> None:
         """Keep the kernels, and add up the linear ones' leading `slopes` by input column."""
-        self.kernels_: Sequence[Kernel] | None = list(kernels)
+        self.kernels_: Sequence[Kernel] | None = kernels
         self.kernel_names_ = names_of(kernels)
         self.gamma_ = np.full(len(kernels), np.nan)
         if not isinstance(kernels, ColumnKernels):

@@ -228,7 +228,8 @@ class ComputedGram:
 
 def store_all(grams: Iterable[ComputedGram]) -> Iterator[StoredGram]:
     """Compute Gram matrices of the same samples. Neighbours on one view share their distances."""
-    view, shared = None, {}
+    view = None
+    shared: dict[object, Array] = {}
     for gram in grams:
         kernel, function = gram.kernel, gram.kernel.function
         if type(function) not in (Gaussian, Polynomial) or gram.missing is not None:

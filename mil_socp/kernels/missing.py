@@ -23,6 +23,12 @@ def entries_where(table: Matrix, test: Callable[[Array], Mask]) -> tuple[Indices
     return np.searchsorted(table.indptr, found, side="right") - 1, table.indices[found]
 
 
+def all_nan(view: Matrix) -> Mask:
+    """Tell for each sample whether its view is NaN throughout."""
+    view = view.reshape((view.shape[0], -1))
+    return np.bincount(entries_where(view, np.isnan)[0], minlength=view.shape[0]) == view.shape[1]
+
+
 def find_missing(
     table: Matrix, kernels: Sequence[Kernel], samples: Sequence[Any], *, allowed: bool
 ) -> dict[int, Mask]:
@@ -36,9 +42,9 @@ def find_missing(
     for m in odd[1][:1] if isinstance(kernels, ColumnKernels) else range(len(kernels)):
         kernel = kernels[m]
         view = kernel.view(table).reshape((count, -1))
-        gaps = np.bincount(entries_where(view, np.isnan)[0], minlength=count)
-        absent = (gaps == view.shape[1]) & allowed
-        partial = np.flatnonzero((gaps > 0) & ~absent & (not takes_series(kernel.function)))
+        absent = all_nan(view) & allowed
+        gaps = entries_where(view, np.isnan)[0]
+        partial = gaps[~absent[gaps] & (not takes_series(kernel.function))]
         for sample in partial[:1] if allowed else ():
             raise InputError(
                 f"The view of the kernel {kernel.name!r} is partly NaN in sample "

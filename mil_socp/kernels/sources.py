@@ -129,3 +129,24 @@ def gram_bytes(n_grams: int, n_samples: int) -> float:
 def work_bytes(n_samples: int) -> float:
     """Return the memory that a loop needs for the combined kernel and its factor."""
     return 16.0 * n_samples**2
+
+
+def refuse_categories(X: Any, owner: str = "X") -> None:
+    """Refuse a DataFrame's or a Series's columns of text or of categories."""
+    if not hasattr(X, "loc"):
+        return
+    frame = X if hasattr(X, "columns") else X.to_frame()
+    for at, kind in enumerate(frame.dtypes):
+        if kind.kind == "O" and (kind.name == "category" or _is_text(frame.iloc[:, at])):
+            raise InputError(
+                f"The column {frame.columns[at]!r} of {owner} is categorical. Turn it into numbers "
+                "first, with scikit-learn's OneHotEncoder or with pandas.get_dummies."
+            )
+
+
+def _is_text(column: Any) -> bool:
+    try:
+        column.dropna().astype(float)
+    except (TypeError, ValueError):
+        return True
+    return False

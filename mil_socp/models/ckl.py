@@ -118,6 +118,11 @@ class CKL:
         )
         return leaf_sigma * self._by_leaf(squares)
 
+    def scores(self, solution: KernelMachine) -> Array:
+        """Return Σ f_m(x_i) + b, of shape (n_samples,)."""
+        beta = solution.alpha * self.risk.signs
+        return self.kernels.measure(beta, solution.sigma, idle=False)[1] + solution.b
+
     def mixed_norm(self, solution: KernelMachine) -> float:
         """Return Ω."""
         return self.hierarchy.norm(self.norms(solution))

@@ -1,6 +1,7 @@
 """The tree of groups over the kernels, and the mixed norm that it defines."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -75,11 +76,7 @@ class Hierarchy:
         kernels: int | Iterable[Any] | None = None,
         unit: str = "kernel",
     ) -> None:
-        upper = list(p) if isinstance(p, Sequence | np.ndarray) and np.ndim(p) else [p]
-        self.exponents = (
-            *(check_number("p", exponent, allow_zero=True) for exponent in upper),
-            check_number("q", q, allow_zero=True),
-        )
+        self.exponents = _checked_exponents(p, q)
         members = _member_names(kernels)
         leaves = read_paths(groups, members, unit)
         listed = np.array([member for _, member in leaves], dtype=np.intp)
@@ -89,6 +86,14 @@ class Hierarchy:
         self.leaf_kernels = listed[order]
         self.names, self.parents = _link(paths, order)
         self.check_covers(members, unit)
+
+    def with_exponents(self, p: float | Sequence[float], q: float) -> "Hierarchy":
+        """Return the same tree under other exponents, of which there must be as many."""
+        other = copy(self)
+        other.exponents = _checked_exponents(p, q)
+        if other.depth != self.depth:
+            raise InputError(f"`p` must hold {self.depth - 1} exponents, not {other.depth - 1}.")
+        return other
 
     @property
     def depth(self) -> int:
@@ -220,6 +225,12 @@ class Hierarchy:
         p = upper[0] if len(upper) == 1 else tuple(upper)
         sizes = " > ".join(str(len(level)) for level in self.parents[:-1])
         return f"Hierarchy({sizes} groups, {self.n_kernels} kernels, p={p}, q={q})"
+
+
+def _checked_exponents(p: Any, q: float) -> tuple[float, ...]:
+    upper = list(p) if isinstance(p, Sequence | np.ndarray) and np.ndim(p) else [p]
+    checked = (check_number("p", exponent, allow_zero=True) for exponent in upper)
+    return (*checked, check_number("q", q, allow_zero=True))
 
 
 def _member_names(kernels: int | Iterable[Any] | None) -> list[Any] | None:

@@ -87,4 +87,6 @@ CATALOGUE = (
         "CKLClassifier", "ckl", "ckl", "sample", "composite kernel learning, over groups of kernels"
     ),
     Listing("EMILRegressor", "emil_regressor", "emil-regressor", "bag", "eMIL for numeric targets"),
+    Listing("MKLRegressor", "mkl_regressor", "mkl-regressor", "sample", "MKL for numeric targets"),
+    Listing("CKLRegressor", "ckl_regressor", "ckl-regressor", "sample", "CKL for numeric targets"),
 )

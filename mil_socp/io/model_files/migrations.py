@@ -18,13 +18,15 @@ _WITH_ONE_LAM = ("emil", "robust_svm", "witness_svm", "relabelled_svm", "instanc
 
 
 def _from_version_1(tag: str, settings: dict[str, Any], state: dict[str, Any]) -> None:
-    """Record what a fit could not yet choose: the positive class, and λ."""
+    """Record what a fit could not yet choose: the positive class, λ, and MKL's norm."""
     if "classes_" not in state:
         return
     if tag in (*_WITH_ONE_LAM, "emil_cv", "composite_emil") and len(state["classes_"]) == 2:
         state["pos_label_"] = state["classes_"][1]
     if tag in _WITH_ONE_LAM:
         state["lam_"] = settings["lam"]
+    if tag == "mkl":
+        state["norm_"] = float(settings["norm"])
 
 
 # MIGRATIONS[n](tag, settings, state) changes one object of version n, in place, to version n + 1.

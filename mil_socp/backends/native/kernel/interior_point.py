@@ -39,6 +39,8 @@ class KernelInteriorPoint:
     products : Products
     """
 
+    products: Products
+
     def __init__(
         self, problem: KernelDual, alpha: Array | None = None, eta: Array | None = None
     ) -> None:
@@ -70,8 +72,8 @@ class KernelInteriorPoint:
         a, risk, pairs = self.point.a, self._problem.risk, self.point.primal @ self.point.dual
         if not risk.loss.regression:
             return float(pairs / a.sum())
-        pairs = max(pairs, self._infeasibility if self.terms.free else 0)
-        return float(pairs / max(abs(risk.dual_value(self.alpha)), self._top, 1e-300))
+        unmet = max(float(pairs), self._infeasibility if self.terms.free else 0)
+        return float(unmet / max(abs(risk.dual_value(self.alpha)), self._top, 1e-300))
 
     def live_units(self) -> Array:
         """Return η, with zero wherever it is below the unit's slack relative to τ."""
