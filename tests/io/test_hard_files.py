@@ -77,6 +77,13 @@ def test_a_column_that_does_not_nest_is_named(saved):
         read_groups(saved('{"a":' * 100_000, "g.json"), None, None)
 
 
+def test_marks_within_a_group_s_name_are_no_separators(saved):
+    assert read_groups(saved("column,group\na,x;1|2\nb,z\n"), None, None) == {
+        "x;1|2": ["a"],
+        "z": ["b"],
+    }
+
+
 def flips(path, count):
     """Change one bit of a file at a time, evenly over its length, and then put it back."""
     whole = path.read_bytes()
@@ -213,6 +220,12 @@ def test_numeric_targets_follow_the_decimal_mark(saved):
     with pytest.raises(FileFormatError, match=r"line 2: the mark in '1,234'.*decimal="):
         ms.read_bags(path)
     assert ms.read_bags(path, decimal=".").y.tolist() == [1234, 950]
+
+
+def test_a_slip_among_numeric_targets_is_named(saved):
+    rows = "".join(f"{bag},{y},1\n" for bag, y in enumerate([1.5, "(2.5)", 3, 4, 5.5]))
+    with pytest.warns(ReadingWarning, match=r"numbers, but for '\(2\.5\)' on line 3"):
+        ms.read_bags(saved(f"bag,target,f\n{rows}"))
 
 
 def test_a_header_that_claims_terabytes_is_refused(tmp_path):

@@ -29,6 +29,8 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other}'’\s]\d{{3}})+(?:[{mark}]\d+)?")
     for mark, other in (".,", ",.")
 }
+# Where fewer than one in this many labels is a word, the words are probably slips.
+_FEW = 4
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -179,6 +181,13 @@ def to_labels(
     natural = None if as_text else _natural(_ungrouped(line_of, decimal, source))
     if natural is None:
         _check_letter_case(distinct, raw, lines, source)
+        words = [text for text in distinct if not is_number(text)]
+        if not as_text and 0 < _FEW * len(words) < len(distinct):
+            source.remark(
+                f"the labels are numbers, but for {words[0][:40]!r} on "
+                f"{source.place(line_of[words[0]])}, so all of them are read as text. If they are "
+                "measurements, write that one as a plain number."
+            )
         return np.array(raw)
     meaning = dict(zip(distinct, natural, strict=True))
     return np.array([meaning[text] for text in raw])

@@ -59,7 +59,7 @@ def text_rows(source: Source) -> list[Row]:
     """Return the cells of a small table of words, with each row's line."""
     with source.text() as file:
         text = file.read()
-    return _rows(text, text.splitlines(), source)[1]
+    return _rows(text, text.splitlines(), source, of_words=True)[1]
 
 
 def _inspect(source: Source) -> tuple[str, Layout]:
@@ -71,7 +71,9 @@ def _inspect(source: Source) -> tuple[str, Layout]:
     return separator, find_layout(rows, source, separator)
 
 
-def _rows(head: str, top: list[str], source: Source) -> tuple[str, list[Row]]:
+def _rows(
+    head: str, top: list[str], source: Source, *, of_words: bool = False
+) -> tuple[str, list[Row]]:
     """Split `head`, at the separator that its `top` lines show."""
     if "\0" in head:
         raise source.error(
@@ -80,12 +82,12 @@ def _rows(head: str, top: list[str], source: Source) -> tuple[str, list[Row]]:
         )
     # Excel lets a file name its own separator on its first line.
     hint = re.match(r'"?sep=(.)"?\n', head, re.IGNORECASE)
-    separator = source.separator or (hint[1] if hint else _find_separator(top, source))
+    separator = source.separator or (hint[1] if hint else _find_separator(top, of_words))
     return separator, list(_split(head, 1, separator, source))[bool(hint) :]
 
 
-def _find_separator(lines: list[str], source: Source) -> str:
-    """Return the separator that sets the most numbers apart."""
+def _find_separator(lines: list[str], of_words: bool) -> str:
+    """Return the separator that sets the most numbers apart or, for words, parts the most rows."""
     sample = [line[:2000] for line in lines if line.strip()][: HEAD_ROWS // 2]
 
     def score(separator: str) -> tuple[int, int]:
@@ -95,7 +97,7 @@ def _find_separator(lines: list[str], source: Source) -> str:
         parted = [cells for cells in rows if len(cells) > 1]
         return sum(is_number(cell) for cells in parted for cell in cells), len(parted)
 
-    best = max(_SEPARATORS, key=score)
+    best = max(_SEPARATORS, key=lambda mark: score(mark)[::-1] if of_words else score(mark))
     numbers, parted = score(best)
     if (not numbers or 2 * parted < len(sample)) and score(" ")[0] > numbers:
         return " "

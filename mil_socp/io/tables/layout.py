@@ -8,6 +8,7 @@ from mil_socp.io.tables.cells import Row, find_decimal, is_missing, is_number, u
 from mil_socp.io.tables.columns import (
     BAG_NAMES,
     LABEL_NAMES,
+    SAMPLE_NAMES,
     Roles,
     as_list,
     assign_roles,
@@ -134,6 +135,7 @@ def _named_row(candidates: list[int], rows: list[Row], source: Source) -> int | 
     """Return the row that holds the most names of a bag or label column."""
     given = [*as_list(source.bag), *as_list(source.label)]
     wanted = BAG_NAMES | LABEL_NAMES | {simplify(name) for name in given if isinstance(name, str)}
+    wanted |= SAMPLE_NAMES if source.samples else set()
 
     def score(index: int) -> int:
         cells = rows[index][1]
