@@ -4,16 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import minimize
 
+from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.pooled_bags import PooledBags
 from mil_socp.models.protocols import SmoothModel
-from mil_socp.support.types import Array
+from mil_socp.support.types import Array, Matrix
 
 # Progress is judged over several iterations, since L-BFGS often gains little in a single one.
 _WINDOW = 5
 # The share of the bags taken to lie on the hinge's corner, when the curvature is estimated.
 _ON_THE_CORNER = 0.01
+# Single precision knows no smaller eigenvalue of a matrix with a unit diagonal.
+_FLATTEST = 1e-5
 
 
 class Descent:
@@ -33,6 +38,14 @@ class Descent:
         self._means = model.columns.means[self._varying]
         curvature = _ON_THE_CORNER * np.sum(model.weights)
         self._units = 1 / np.sqrt(model.lam + curvature * variances[self._varying])
+        self._whitening = None
+        if isinstance(model, EMIL) and is_large(model) and model.scatters:
+            # Correlated columns cost many iterations, and here each is a pass over all the data.
+            within = sum(model.scatters)[np.ix_(self._varying, self._varying)] / 2
+            spread = within + np.cov(_dense(model.score.centres[:, self._varying]).T, ddof=0)
+            curved = model.lam * np.eye(len(spread)) + curvature * spread
+            values, vectors = np.linalg.eigh(self._units * curved * self._units[:, None])
+            self._whitening = vectors / np.sqrt(np.maximum(values, _FLATTEST))
         self._bias_unit = 1 / np.sqrt(curvature)
         self.iterations = 0
 
@@ -78,10 +91,14 @@ class Descent:
 
     def _coordinates(self, point: Hyperplane) -> Array:
         centred_bias = point.b + self._model.columns.means @ point.w
-        return np.append(point.w[self._varying] / self._units, centred_bias / self._bias_unit)
+        scaled = point.w[self._varying] / self._units
+        if self._whitening is not None:
+            scaled = np.linalg.solve(self._whitening, scaled)
+        return np.append(scaled, centred_bias / self._bias_unit)
 
     def _point(self, coordinates: Array) -> Hyperplane:
-        varying = coordinates[:-1] * self._units
+        scaled = coordinates[:-1] if self._whitening is None else self._whitening @ coordinates[:-1]
+        varying = scaled * self._units
         w = np.zeros(self._model.n_features)
         w[self._varying] = varying
         return Hyperplane(w, float(coordinates[-1] * self._bias_unit - self._means @ varying))
@@ -91,5 +108,16 @@ class Descent:
         slope = self._model.smoothed(point.w, point.b, delta)
         gradient = np.empty_like(coordinates)
         gradient[:-1] = (slope.w[self._varying] - slope.b * self._means) * self._units
+        if self._whitening is not None:
+            gradient[:-1] = gradient[:-1] @ self._whitening
         gradient[-1] = slope.b * self._bias_unit
         return slope.value, gradient
+
+
+def is_large(model: EMIL) -> bool:
+    """Tell whether each evaluation of the model is a long pass over its instances."""
+    return isinstance(model.score, PooledBags) and model.score.is_large
+
+
+def _dense(table: Matrix) -> Array:
+    return table.toarray() if sparse.issparse(table) else table

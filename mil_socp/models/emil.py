@@ -14,6 +14,7 @@ from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hyperplane import Slope, check_normal
 from mil_socp.models.losses import LossLike, as_loss
 from mil_socp.models.own_terms import ConstraintFunction, PenaltyFunction
+from mil_socp.models.pooled_bags import PooledBags
 from mil_socp.models.scores import Score
 from mil_socp.models.smoothing import smoothed_loss
 from mil_socp.models.supervised import SupervisedBags
@@ -22,6 +23,8 @@ from mil_socp.support.checks import (
 )
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Matrix
+
+_WIDEST_SCATTER = 2048
 
 
 class EMIL(SupervisedBags):
@@ -129,6 +132,21 @@ class EMIL(SupervisedBags):
     def columns(self) -> ColumnMoments:
         """Each feature's mean and variance."""
         return column_moments(self.score)
+
+    @cached_property
+    def scatters(self) -> tuple[Array, Array] | None:
+        """The mean covariance of the bags with high targets, and with low ones.
+
+        None unless the bags are pooled, and have instances enough to estimate a matrix that fits.
+        """
+        score, width = self.score, self.n_features
+        if not isinstance(score, PooledBags) or width > _WIDEST_SCATTER:
+            return None
+        pulls = self.weights * (self.y - np.average(self.y, weights=self.weights))
+        if score.factors.offsets[-1] - len(score) < 10 * width or not pulls.max() > 0:
+            return None
+        pulls /= np.abs(pulls).sum() / 2
+        return score.scatter(np.maximum(pulls, 0)), score.scatter(np.maximum(-pulls, 0))
 
     @cached_property
     def rising_factors(self) -> Factors:

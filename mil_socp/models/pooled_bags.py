@@ -1,6 +1,7 @@
 """Bags that are scored by pooling their instances' scores."""
 
 import copy
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +16,12 @@ from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hyperplane import check_normal
 from mil_socp.models.poolings import Mean, PoolingLike, Spread, as_pooling
 from mil_socp.models.scores import Pooling, Score, images_of
+from mil_socp.support.checks import check_weights
 from mil_socp.support.types import Array, Matrix
 
-_ENTRIES_AT_ONCE = 2**16
+_ENTRIES_AT_ONCE = 2**18
+# From this many numbers on, a pass over the instances outweighs all else that a descent does.
+_LARGE = 4_000_000
 
 
 class PooledBags(Score):
@@ -53,6 +57,11 @@ class PooledBags(Score):
         """Whether the score is the centre's, so that no instance need be read."""
         return isinstance(self.pooling, Mean)
 
+    @property
+    def is_large(self) -> bool:
+        """Whether the cost of a fit is that of its passes over the instances."""
+        return bool(self.factors.rows.size >= _LARGE)
+
     @cached_property
     def linear(self) -> Matrix:
         """The centres for the mean, and otherwise zeros."""
@@ -83,17 +92,33 @@ class PooledBags(Score):
 
     def variances_within(self) -> Array:
         """Return each column's variance within a bag, summed over the bags."""
-        rows, owners = self.factors.rows, self.factors.owners
-        shares = 1 / self.bags.sizes[owners]
+        rows = self.factors.rows
         if sparse.issparse(rows):
-            squares = column_squares(scale_rows(rows, np.sqrt(shares)))
+            squares = column_squares(scale_rows(rows, self.bags.sizes[self.factors.owners] ** -0.5))
             return np.maximum(squares - column_squares(self.centres), 0)
-        total, height = np.zeros(self.n_features), max(_ENTRIES_AT_ONCE // self.n_features, 1)
-        centres, shares = self.centres.astype(rows.dtype), shares.astype(rows.dtype)
-        for start in range(0, len(rows), height):
-            part = slice(start, start + height)
-            total += shares[part] @ np.square(rows[part] - centres[owners[part]])
+        parts = self._deviations(np.ones(len(self)))
+        return sum((column_squares(part) for part in parts), np.zeros(self.n_features))
+
+    def scatter(self, weights: Array) -> Array:
+        """Return Σ weights_i Cov_i, of shape (n_features, n_features). No weight is negative."""
+        total = np.zeros((self.n_features, self.n_features))
+        for part in self._deviations(weights):
+            total += part.T @ part
         return total
+
+    def _deviations(self, weights: Array) -> Iterator[Array]:
+        """Yield runs of instances less their bag's mean, scaled to give weights_i Cov_i."""
+        rows, owners = self.factors.rows, self.factors.owners
+        scales = np.sqrt(weights / self.bags.sizes).astype(rows.dtype)
+        centres, height = self.centres.astype(rows.dtype), _ENTRIES_AT_ONCE // self.n_features + 1
+        chosen = np.flatnonzero(scales[owners])
+        for start in range(0, len(chosen), height):
+            run = chosen[start : start + height]
+            part = rows[run]
+            part -= centres[owners[run]]
+            part = part.toarray() if sparse.issparse(part) else part
+            part *= scales[owners[run], None]
+            yield part
 
     def scatter_times(self, weights: Array, vector: Array) -> Array:
         """Return Σ weights_i Cov_i times `vector`."""
@@ -102,8 +127,17 @@ class PooledBags(Score):
         return images_of(factors.rows.T, (weights / self.bags.sizes)[factors.owners] * deviations)
 
 
-def bag_score(bags: Any, pooling: PoolingLike, kappa: Any = 1.0) -> Score:
-    """Return the ellipsoids, or the pooled bags, that an estimator's settings mean."""
-    if isinstance(pooling, str) and pooling == "ellipsoid":
+def bag_score(bags: Any, pooling: PoolingLike, kappa: Any = 1.0, *, steps: bool = True) -> Score:
+    """Return the ellipsoids, or the pooled bags, that an estimator's settings mean.
+
+    Without convex `steps`, large ellipsoids stay as instances unless their factors are far smaller.
+    """
+    if not (isinstance(pooling, str) and pooling == "ellipsoid"):
+        return PooledBags(bags, as_pooling(pooling, kappa))
+    bags = as_bags(bags)
+    rows, factor_bytes = bags.instances, 8 * np.minimum(bags.sizes - 1, bags.n_features).sum()
+    shrinks = not sparse.issparse(rows) and 4 * factor_bytes < rows.itemsize * len(rows)
+    if steps or rows.size < _LARGE or shrinks:
         return Ellipsoids.from_bags(bags, kappa=kappa)
-    return PooledBags(bags, as_pooling(pooling, kappa))
+    kappas = [kappa(bag) for bag in bags] if callable(kappa) else kappa
+    return PooledBags(bags, Spread(check_weights(kappas, len(bags), "bag", name="kappa")))

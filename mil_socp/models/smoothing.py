@@ -1,11 +1,16 @@
 """The loss of bags with its corners rounded (§3.3), and its gradient."""
 
 import numpy as np
+from scipy import sparse
 
+from mil_socp.data.factors import Factors
 from mil_socp.models.hyperplane import Slope
 from mil_socp.models.losses import Hinge, Loss, terms_of
 from mil_socp.models.scores import Score, images_of, pooled
 from mil_socp.support.types import Array
+
+# A bag of this many numbers is worth a call of its own, so that others can be passed over.
+_LARGE_BAG = 2**14
 
 
 def smoothed_loss(
@@ -25,5 +30,17 @@ def smoothed_loss(
     reach, shares = pooled(score.pooling, factors, w)
     values, slopes = loss.smoothed(terms.excess(score.linear @ w + reach + b), delta)
     pulls = weights * np.bincount(terms.owners, terms.signs * slopes)
-    gradient = pulls @ score.linear + images_of(factors.rows.T, shares * pulls[factors.owners])
+    gradient = pulls @ score.linear + _pulled(factors, shares, pulls)
     return Slope(float(weights[terms.owners] @ values), gradient, float(pulls.sum()))
+
+
+def _pulled(factors: Factors, shares: Array, pulls: Array) -> Array:
+    """Return Σ pulls_i A_iᵀ shares_i. Most bags lie beyond the margin, and do not pull."""
+    rows, ends = factors.rows, factors.offsets
+    if sparse.issparse(rows) or rows.size < _LARGE_BAG * len(factors):
+        return images_of(rows.T, shares * pulls[factors.owners])
+    total = np.zeros(rows.shape[1])
+    for bag in np.flatnonzero(pulls):
+        part = slice(ends[bag], ends[bag + 1])
+        total += pulls[bag] * images_of(rows[part].T, shares[part])
+    return total
