@@ -28,7 +28,10 @@ from .estimators.kernel_path import regularisation_path as regularisation_path
 from .estimators.mkl import MKLClassifier as MKLClassifier
 from .estimators.mkl import MKLRegressor as MKLRegressor
 from .estimators.per_instance import PerInstance as PerInstance
+from .estimators.pipelines import instance_scores as instance_scores
 from .estimators.robust_svm import RobustSVMClassifier as RobustSVMClassifier
+from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.study import Study as Study
 from .io.bag_files import read_bags as read_bags
 from .io.bag_files import write_bags as write_bags
 from .io.model_files.archive import load as load

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from mil_socp.exceptions import InputError, Message
-from mil_socp.loops.descent import Descent
+from mil_socp.loops.descent import Descent, is_large
 from mil_socp.loops.local_search import LocalSearch, own_terms_of
 from mil_socp.loops.result import Status
 from mil_socp.loops.starts import leave_stationary_start
@@ -34,8 +34,11 @@ class LBFGS(LocalSearch):
     ----------
     deltas : sequence of float
         The width δ of the rounded corner in each stage.
-    tol : float
+    tol : float, default 1e-5
         A stage ends when five iterations lower the smoothed objective by less than this share.
+    large_tol : float, optional
+        The same on `PooledBags` of four million numbers or more, where each iteration is a long
+        pass. By default it is `tol` where that is given, and otherwise 3e-3.
     max_iter : int
         The most iterations, over all stages.
     solver : str or Backend
@@ -45,11 +48,17 @@ class LBFGS(LocalSearch):
     """
 
     deltas: Sequence[float] = (1.0, 0.1, 0.01, 0.001)
-    tol: float = 1e-5
+    tol: float = None  # type: ignore[assignment]
+    large_tol: float | None = None
     max_iter: int = 50_000
 
     def __post_init__(self) -> None:
+        if self.tol is None:
+            object.__setattr__(self, "tol", 1e-5)
+            object.__setattr__(self, "large_tol", self.large_tol or 3e-3)
         super().__post_init__()
+        if self.large_tol is not None:
+            check_number("large_tol", self.large_tol)
         if np.ndim(self.deltas) != 1 or not len(self.deltas):
             raise InputError(f"deltas must be a list of widths, not {self.deltas!r}.")
         for delta in self.deltas:
@@ -70,6 +79,7 @@ class LBFGS(LocalSearch):
         descent, start = Descent(cast("SmoothModel", model)), trace.history[-1]
         point = leave_stationary_start(model, start.solution, start.objective)
         recorded_at = -1
+        tol = (isinstance(model, EMIL) and is_large(model) and self.large_tol) or self.tol
 
         def record(iterate: Hyperplane) -> None:
             nonlocal recorded_at
@@ -86,7 +96,7 @@ class LBFGS(LocalSearch):
             if trace.out_of_time:
                 break
             left = self.max_iter - descent.iterations
-            point = descent.run(point, delta, tol=self.tol, max_iter=left, watch=watch)
+            point = descent.run(point, delta, tol=tol, max_iter=left, watch=watch)
             record(point)
             if descent.iterations >= self.max_iter:
                 return Status.ITERATION_LIMIT
