@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := pyproject.toml
+INSTALLED := pyproject.toml $(wildcard mil_socp/backends/native/hinge/core/*)
 
 .PHONY: demo test lint bench docs
 

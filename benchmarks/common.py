@@ -78,6 +78,9 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 
 def describe_machine() -> str:
     """Name the processor, the BLAS threads and the versions."""
+    # Imported here, so that processes whose memory is measured load only what they use.
+    from mil_socp.backends.native.hinge.compiled import COMPILED
+
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
@@ -86,6 +89,6 @@ def describe_machine() -> str:
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     return (
         f"{models[0] if models else platform.processor()}, {os.cpu_count()} cores, "
-        f"{threads} BLAS thread(s); "
+        f"{threads} BLAS thread(s), {'with' if COMPILED else 'without'} the compiled core; "
         f"Python {platform.python_version()}, {versions}"
     )

@@ -4,11 +4,8 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.backends import Hints, Native, solve
-from mil_socp.backends.native.hinge import working_set
-from mil_socp.backends.native.hinge.by_columns import ByColumns
-from mil_socp.backends.native.hinge.by_iteration import ByIteration
-from mil_socp.backends.native.hinge.by_rows import ByRows
-from mil_socp.backends.native.hinge.choice import choose_system
+from mil_socp.backends.native.hinge import compiled, working_set
+from mil_socp.backends.native.hinge.choice import Form, choose_form
 from mil_socp.backends.native.hinge.cones import Cones, NesterovTodd
 from mil_socp.exceptions import MemoryLimitError
 from tests.support import random_bags, random_model, sparse_bags
@@ -31,17 +28,19 @@ def test_the_scaling_maps_the_multiplier_to_the_slack():
     np.testing.assert_allclose(cones.product(pair[0], quotient), step[0])
 
 
+@pytest.mark.parametrize("in_c", sorted({False, compiled.COMPILED}))
 @pytest.mark.parametrize("step", ["paper", "tight"])
 @pytest.mark.parametrize(
-    "system",
-    [ByColumns, ByRows, lambda h: ByIteration(h, None), lambda h: ByIteration(h, 3)],
+    "form",
+    [Form("columns"), Form("rows"), Form("iteration"), Form("iteration", 1)],
     ids=["columns", "rows", "iteration", "iteration, then rows"],
 )
-def test_every_form_of_the_newton_system_reaches_the_optimum(monkeypatch, system, step):
+def test_every_form_of_the_newton_system_reaches_the_optimum(monkeypatch, form, step, in_c):
     bags, y = sparse_bags(n_bags=20, n_features=150, sizes=(1, 45))
     socp = ms.emil_socp(ms.EMIL(ms.Ellipsoids.from_bags(bags), y), np.ones(150), step=step)
     expected = solve(socp, "clarabel").report.value
-    monkeypatch.setattr(working_set, "choose_system", system)
+    monkeypatch.setattr(working_set, "choose_form", lambda _: form)
+    monkeypatch.setattr(compiled, "COMPILED", in_c)
     report = solve(socp, "native").report
     assert report.status == "optimal"
     assert report.value == pytest.approx(expected, rel=1e-6)
@@ -49,11 +48,11 @@ def test_every_form_of_the_newton_system_reaches_the_optimum(monkeypatch, system
 
 def test_the_form_follows_the_shape():
     def form(bags, y):
-        return type(choose_system(ms.robust_svm(ms.EMIL(ms.Ellipsoids.from_bags(bags), y)).hinges))
+        return choose_form(ms.robust_svm(ms.EMIL(ms.Ellipsoids.from_bags(bags), y)).hinges).by
 
-    assert form(*random_bags(n_features=4)) is ByColumns
-    assert form(*random_bags(n_features=400)) is ByRows
-    assert form(*sparse_bags(n_bags=600, n_features=66_000)) is ByIteration
+    assert form(*random_bags(n_features=4)) == "columns"
+    assert form(*random_bags(n_features=400)) == "rows"
+    assert form(*sparse_bags(n_bags=600, n_features=66_000)) == "iteration"
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,20 +1,21 @@
 """The native backend on every built-in loss and pooling, against Clarabel."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import mil_socp as ms
 from mil_socp.backends import Clarabel, Hints, Native, solve
-from mil_socp.backends.native.hinge import working_set
-from mil_socp.backends.native.hinge.by_columns import ByColumns
-from mil_socp.backends.native.hinge.by_iteration import ByIteration
-from mil_socp.backends.native.hinge.by_rows import ByRows
+from mil_socp.backends.native.hinge import compiled, working_set
+from mil_socp.backends.native.hinge.choice import Form
 from mil_socp.models.pooled_bags import bag_score
 from tests.support import random_bags, sparse_bags
 
 POOLINGS = ["ellipsoid", "mean", "max", ms.TopK(2), ms.TopK(2.5), ms.SoftMax(0.5)]
 LOSSES = ["hinge", "logistic", "squared", "epsilon"]
-FORMS = [ByColumns, ByRows, lambda hinges: ByIteration(hinges, None)]
+COMPILED = compiled.COMPILED
+FORMS = [Form("columns", corrections=3), Form("rows"), Form("iteration")]
 
 
 def step_of(bags, y, pooling, loss="hinge", *, scale=1.0, step="tight"):
@@ -33,8 +34,9 @@ def test_every_form_agrees_with_clarabel(monkeypatch, pooling, loss):
     for forms, data in [(FORMS[:2], random_bags()), (FORMS, sparse_bags(n_features=40))]:
         step = step_of(*data, pooling, loss)
         expected = solve(step, Clarabel()).report.value
-        for form in forms:
-            monkeypatch.setattr(working_set, "choose_system", form)
+        for form, in_c in itertools.product(forms, {False, COMPILED}):
+            monkeypatch.setattr(working_set, "choose_form", lambda _, form=form: form)
+            monkeypatch.setattr(compiled, "COMPILED", in_c)
             report = solve(step).report
             assert (report.solver, report.status) == ("native", "optimal")
             assert report.gap < 2e-8

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 import mil_socp as ms
+from mil_socp.backends.native.hinge.compiled import COMPILED
 from mil_socp.cli.console import Answer, aligned
 from mil_socp.loops.registry import loop_names
 from mil_socp.support.tables import format_table
@@ -20,5 +21,11 @@ def run(args: Namespace) -> Answer:
     notes = "The default, auto, is native wherever that can solve the subproblem."
     if "ecos" not in conic:
         notes += "\nECOS is not installed: `pip install ecos` adds it."
+    if not COMPILED:
+        notes += (
+            "\nThe native solver has no compiled core, so NumPy does its work, more slowly. "
+            "Reinstall where there is a C compiler."
+        )
     table = format_table(("--solver", "solves"), rows)
-    return Answer({"solvers": solvers, "methods": loops}, [table, notes, aligned(lines)])
+    record = {"solvers": solvers, "methods": loops, "compiled": COMPILED}
+    return Answer(record, [table, notes, aligned(lines)])

@@ -11,6 +11,7 @@ from mil_socp.backends.native.hinge.newton_system import (
     Direction,
     NewtonSystem,
     gram_of_columns,
+    images_of,
     solve_cholesky,
 )
 from mil_socp.backends.native.hinge.weighting import Weighting
@@ -63,7 +64,7 @@ class ByColumns(NewtonSystem):
         right[:-1] = residual_w + self.transposed @ weighted
         right[-1] = residual_b + self.hinges.signs @ weighted[: self.count]
         step = -solve_cholesky(self._factor, right)
-        z = self._weigh(target + self.images(step[:-1], step[-1]))
+        z = self._weigh(target + images_of(self.hinges, step[:-1], step[-1]))
         return Direction(step[:-1], step[-1], z)
 
     def _weigh(self, vector: Array) -> Array:

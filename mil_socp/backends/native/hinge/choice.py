@@ -1,11 +1,9 @@
 """Choose the cheapest form of the Newton system that fits in memory."""
 
+from typing import Literal, NamedTuple
+
 from scipy import sparse
 
-from mil_socp.backends.native.hinge.by_columns import ByColumns
-from mil_socp.backends.native.hinge.by_iteration import ByIteration
-from mil_socp.backends.native.hinge.by_rows import ByRows
-from mil_socp.backends.native.hinge.newton_system import NewtonSystem
 from mil_socp.builders.hinges import Hinges
 from mil_socp.data.segments import column_squares
 from mil_socp.models.losses import has_corner
@@ -18,6 +16,24 @@ _AFFORDABLE_WIDTH = 3000
 # A sparse product costs about this many of BLAS's operations for each stored entry.
 _SPARSE_ENTRY = 150
 _FEWEST_STEPS = 25
+_NARROW = 32
+
+
+class Form(NamedTuple):
+    """How to solve the Newton system.
+
+    Attributes
+    ----------
+    by : {"columns", "rows", "iteration"}
+    patience : int or None
+        The steps of conjugate gradients in one solve after which the row form takes over.
+    corrections : int
+        The most correctors an iteration. They pay where a solve is cheap beside a factorisation.
+    """
+
+    by: Literal["columns", "rows", "iteration"]
+    patience: int | None = None
+    corrections: int = 1
 
 
 def iteration_cost(hinges: Hinges) -> float:
@@ -37,7 +53,7 @@ def softening(hinges: Hinges) -> float:
     return _STIFFEST / max(_stiffness(hinges), _STIFFEST)
 
 
-def choose_system(hinges: Hinges) -> NewtonSystem:
+def choose_form(hinges: Hinges) -> Form:
     """Return the form to use, or raise `MemoryLimitError` where none fits."""
     height, width = _shape(hinges)
     by_columns, by_rows = _direct_costs(hinges)
@@ -48,15 +64,17 @@ def choose_system(hinges: Hinges) -> NewtonSystem:
         # How many steps of conjugate gradients cost as much as the direct form.
         steps = int(min(by_columns, by_rows) / (_SPARSE_ENTRY * (entries + 20 * height)))
         if not fits_in_memory(size):
-            return ByIteration(hinges, None)
+            return Form("iteration")
         if steps >= _FEWEST_STEPS and not columns:
-            return ByIteration(hinges, steps)
+            return Form("iteration", steps)
     require_memory(
         size,
         f"The native solver, on {height:,} rows and {width:,} columns,",
         "Use LBFGS (`method='lbfgs'`), which needs no such matrix.",
     )
-    return ByColumns(hinges) if columns else ByRows(hinges)
+    return Form(
+        "columns" if columns else "rows", corrections=3 if min(height, width) > _NARROW else 1
+    )
 
 
 def _keeps_optimum(hinges: Hinges) -> bool:

@@ -84,6 +84,10 @@ class NesterovTodd:
         result *= self._eta
         return result
 
+    def apply_inverse(self, vector: Array) -> Array:
+        """Return W⁻¹ times `vector`."""
+        return self.cones.reflection * self.apply(self.cones.reflection * vector) / self._eta**2
+
     def apply_twice(self, vector: Array) -> Array:
         """Return W² times `vector`."""
         along = 2 * self.cones.dot(self.axis, vector)[self.cones.members]

@@ -8,63 +8,59 @@ The multipliers are always feasible, so every iterate gives a value and a lower 
 """
 
 import math
-from typing import NamedTuple
+from abc import ABC, abstractmethod
 
 import numpy as np
 
 from mil_socp.backends.native.goal import Goal
-from mil_socp.backends.native.hinge.cones import NesterovTodd
-from mil_socp.backends.native.hinge.newton_system import NewtonSystem
+from mil_socp.backends.native.hinge.newton_system import images_of
 from mil_socp.backends.native.hinge.terms import DualTerms, dual_terms
 from mil_socp.builders.conditioning import usual_shares
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.support.types import Array
 
-_TO_BOUNDARY = 0.99
 _MOST_RETREAT = 0.3
 # The method gives up after this many iterations that do not narrow the gap.
 _PATIENCE = 12
 _NEAR_THE_END = 1e-5
 
 
-class Step(NamedTuple):
-    """A direction for the whole iterate, and how far along it the cones reach."""
-
-    w: Array
-    b: float
-    pair: Array
-    longest: float
-
-
-class InteriorPoint:
-    """The iterate, and the loop that moves it.
+class InteriorPoint(ABC):
+    """The iterate, and the loop that moves it. A subclass takes the steps.
 
     Attributes
     ----------
-    pair : ndarray of shape (2, size)
+    plane : ndarray of shape (n_features + 1,)
+        w, and then b.
+    pair : ndarray of shape (2, length)
         The slack and the multipliers, as they lie in the cones.
     value, bound : float
         The objective at the iterate, and the dual objective.
     """
 
-    def __init__(self, system: NewtonSystem, near: HingePoint | None = None) -> None:
-        self.system, self.hinges = system, system.hinges
-        self.terms = terms = dual_terms(self.hinges)
-        damping = _damping(self.hinges)
+    value: float
+    bound: float
+
+    def __init__(self, hinges: Hinges, near: HingePoint | None) -> None:
+        self.hinges, self.terms = hinges, dual_terms(hinges)
+        terms, damping = self.terms, _damping(hinges)
         start, room = _interior_start(terms, near, damping)
-        self.w, self.b = start.w, start.b
-        self._images = system.images(self.w, self.b)
         duals = terms.spread(np.concatenate([start.a, start.u]))
-        duals[: terms.count] += self.hinges.weights if terms.capped else start.a
-        self.pair = np.stack([terms.slack_at(self._excess(duals), room, damping), duals])
-        self._measure()
+        duals[: terms.count] += hinges.weights if terms.capped else start.a
+        excess = terms.excess(images_of(hinges, start.w, start.b), duals)
+        self.plane = np.append(start.w, start.b)
+        self.pair = np.array([terms.slack_at(excess, room, damping), duals])
 
     @property
     def point(self) -> HingePoint:
-        """The iterate."""
+        """A copy of the iterate."""
         count = self.terms.count
-        z = self.pair[1, count : count + self.terms.size]
-        return HingePoint(self.w, float(self.b), z[:count], z[count:])
+        z = self.pair[1, count : count + self.terms.size].copy()
+        return HingePoint(self.plane[:-1].copy(), float(self.plane[-1]), z[:count], z[count:])
+
+    @abstractmethod
+    def step(self) -> bool:
+        """Move the iterate, and measure it. False means that rounding prevented that."""
 
     def run(self, goal: Goal, pause_at: float = 0.0) -> tuple[HingePoint, str]:
         """Step until `goal` ends it, or the relative gap is below `pause_at`, which gives "paused".
@@ -78,69 +74,17 @@ class InteriorPoint:
                 return self.point, "paused"
             idle = 0 if value - bound < 0.99 * least_gap else idle + 1
             least_gap = min(least_gap, value - bound)
+            near_the_end = self.pair[0] @ self.pair[1] <= _NEAR_THE_END * abs(value)
             if idle >= _PATIENCE or not self.step():
-                near_the_end = self.pair[0] @ self.pair[1] <= _NEAR_THE_END * abs(value)
                 ending = "limited by rounding" if near_the_end else "no further progress"
                 break
             goal.iterations += 1
+            point = self.point
             if self.value < value:
-                value, primal = self.value, self.point
+                value, primal = self.value, point
             if self.bound > bound:
-                bound, dual = self.bound, self.point
+                bound, dual = self.bound, point
         return HingePoint(primal.w, primal.b, dual.a, dual.u), ending
-
-    @np.errstate(divide="raise", invalid="raise", over="raise")
-    def step(self) -> bool:
-        """Scale, factor, predict, correct and move. False means that rounding prevented it."""
-        try:
-            scaling = NesterovTodd(self.terms.cones, self.pair)
-            self.system.factor(self.terms.weighting(scaling), scaling.determinants.mean())
-            excess = self._excess(self.pair[1])
-            predictor = self._direction(scaling, excess, np.zeros_like(self.pair[0]))
-            step = self._direction(scaling, excess, self._centring(scaling, predictor))
-            length = min(1.0, _TO_BOUNDARY * step.longest)
-            self.w, self.b = self.w + length * step.w, self.b + length * step.b
-            self.pair = self.pair + length * step.pair
-            self._images = self.system.images(self.w, self.b)
-            self.terms.settle(self.pair, self._images)
-            self._measure()
-        except (np.linalg.LinAlgError, FloatingPointError):
-            return False
-        return True
-
-    def _excess(self, duals: Array) -> Array:
-        """Return h + M w + e b − ∇ψ."""
-        excess = self._images - self.terms.gradient(duals)
-        excess[: self.terms.count] += self.hinges.levels
-        return excess
-
-    def _measure(self) -> None:
-        hinges, point = self.hinges, self.point
-        rest, pull = hinges.dual_parts(point.a, point.u)
-        imbalance = hinges.linear_bias + float(hinges.signs @ point.a)
-        self._residuals = hinges.lam * self.w + pull, imbalance
-        self.value = hinges.value(self.w, self.b)
-        # Rounding leaves c₀ + e·a slightly off zero, and restoring it costs about the last part.
-        ridge = float(pull @ pull) / (2 * hinges.lam)
-        self.bound = rest - ridge - abs(imbalance) * (1 + abs(self.b))
-
-    def _direction(self, scaling: NesterovTodd, excess: Array, target: Array) -> Step:
-        """Solve the Newton equations with s + ds + W² C dz = target."""
-        found = self.system.solve(excess + self.terms.gather(target), *self._residuals)
-        duals = self.terms.spread(found.z)
-        pair = np.stack([target - self.pair[0] - scaling.apply_twice(duals), duals])
-        return Step(found.w, found.b, pair, scaling.longest_step(pair))
-
-    def _centring(self, scaling: NesterovTodd, predictor: Step) -> Array:
-        """Aim nearer the central path the less the predictor gained, and undo its curvature."""
-        cones, (slack, dual) = self.terms.cones, self.pair
-        reached = self.pair + min(1.0, predictor.longest) * predictor.pair
-        products = slack @ dual
-        barrier = (reached[0] @ reached[1] / products) ** 3 * products / cones.count
-        scaled, scaled_step = scaling.apply(dual), scaling.apply(predictor.pair[1])
-        wanted = cones.product(scaled + scaled_step, scaled_step)
-        wanted[: cones.count] += barrier
-        return scaling.apply(cones.divide(wanted, scaled, scaling.determinants))
 
 
 def level_and_unit(hinges: Hinges) -> tuple[float, float]:

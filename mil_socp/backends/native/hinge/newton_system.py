@@ -8,6 +8,7 @@ With M the slopes stacked on the factors, e the signs, and T the iteration's `We
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
@@ -26,19 +27,13 @@ class Direction(NamedTuple):
 
 
 class NewtonSystem(ABC):
-    """One way to solve the system. `factor` is called once an iteration, and `solve` twice."""
+    """One way to solve the system. Each iteration calls `factor` once, and then `solve`."""
 
     def __init__(self, hinges: Hinges) -> None:
         self.hinges = hinges
         self.count = len(hinges.signs)
         self.matrix = stack_rows([hinges.slopes, hinges.factors.rows])
         self.transposed = self.matrix.T.tocsr() if sparse.issparse(self.matrix) else self.matrix.T
-
-    def images(self, w: Array, b: float) -> Array:
-        """Return M w + e b."""
-        images = self.matrix @ w
-        images[: self.count] += b * self.hinges.signs
-        return images
 
     @abstractmethod
     def factor(self, weighting: Weighting, barrier: float) -> None:
@@ -47,6 +42,11 @@ class NewtonSystem(ABC):
     @abstractmethod
     def solve(self, target: Array, residual_w: Array, residual_b: float) -> Direction:
         """Solve the system."""
+
+
+def images_of(hinges: Hinges, w: Array, b: float) -> Array:
+    """Return M w + e b."""
+    return np.concatenate([hinges.slopes @ w + b * hinges.signs, hinges.factors.rows @ w])
 
 
 def gram_of_columns(matrix: Matrix) -> Array:

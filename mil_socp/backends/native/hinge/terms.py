@@ -36,9 +36,9 @@ def top_of(hinges: Hinges) -> float:
 
 
 class DualTerms(ABC):
-    """The loss's part. A subclass adds that of the norm, or of a pooling."""
+    """The loss's part. A subclass adds that of the norm, or of a pooling with `k` and `tau`."""
 
-    cones: Cones
+    k = tau = 0.0
 
     def __init__(self, hinges: Hinges) -> None:
         self.hinges, self.factors, self.count = hinges, hinges.factors, len(hinges.signs)
@@ -56,14 +56,18 @@ class DualTerms(ABC):
         gathered[: self.count] -= self.capped * slack[: self.count]
         return gathered
 
-    def gradient(self, duals: Array) -> Array:
-        """Return ∇ψ, given the multipliers as they lie in the cones."""
-        gradient = np.zeros(self.size)
-        gradient[: self.count] = self._loss_derivatives(duals)[0]
-        return gradient
+    def excess(self, images: Array, duals: Array) -> Array:
+        """Return h + M w + e b − ∇ψ, given M w + e b and the multipliers in the cones."""
+        excess = images.copy()
+        excess[: self.count] += self.hinges.levels - self._loss_derivatives(duals)[0]
+        return excess
 
     def settle(self, pair: Array, images: Array) -> None:  # noqa: B027
         """Mend in place what a straight step misses of ψ's curvature, given M w + e b."""
+
+    @abstractmethod
+    def cones(self) -> Cones:
+        """Return the cones."""
 
     @abstractmethod
     def even_tails(self, a: Array) -> Array:
@@ -99,9 +103,9 @@ class DualTerms(ABC):
 class NormTerms(DualTerms):
     """Each (a_i, u_i) lies in a second-order cone."""
 
-    def __init__(self, hinges: Hinges) -> None:
-        super().__init__(hinges)
-        self.cones = Cones(2 * self.count, self.factors.owners + self.count)
+    def cones(self) -> Cones:
+        """Return the caps' half-lines, and a cone for each term."""
+        return Cones(2 * self.count, self.factors.owners + self.count)
 
     def even_tails(self, a: Array) -> Array:
         """Return zeros."""
@@ -136,40 +140,43 @@ class PoolTerms(DualTerms):
 
     def __init__(self, hinges: Hinges) -> None:
         super().__init__(hinges)
-        self.cones = Cones(2 * self.size, self.factors.owners[:0])
-        self._k, self._owners = top_of(hinges), self.factors.owners
-        self._tau = hinges.pooling.tau if isinstance(hinges.pooling, SoftMax) else 0.0
+        self.k, self._owners = top_of(hinges), self.factors.owners
+        self.tau = hinges.pooling.tau if isinstance(hinges.pooling, SoftMax) else 0.0
+
+    def cones(self) -> Cones:
+        """Return two half-lines for each entry of z."""
+        return Cones(2 * self.size, self._owners[:0])
 
     def spread(self, z: Array) -> Array:
         """Return C z."""
-        return np.concatenate([super().spread(z), z[self._owners] / self._k - z[self.count :]])
+        return np.concatenate([super().spread(z), z[self._owners] / self.k - z[self.count :]])
 
     def gather(self, slack: Array) -> Array:
         """Return Cᵀ slack."""
         gathered, above = super().gather(slack), slack[self.count + self.size :]
-        gathered[: self.count] += self._sums(above) / self._k
+        gathered[: self.count] += self._sums(above) / self.k
         gathered[self.count :] -= above
         return gathered
 
-    def gradient(self, duals: Array) -> Array:
-        """Return ∇ψ, up to a shift that T ignores."""
-        gradient = super().gradient(duals)
-        if self._tau:
+    def excess(self, images: Array, duals: Array) -> Array:
+        """Return h + M w + e b − ∇ψ, up to a shift that T ignores."""
+        excess = super().excess(images, duals)
+        if self.tau:
             a, u = self._multipliers(duals)
-            gradient[self.count :] = self._tau * np.log(u / self.even_tails(a))
-        return gradient
+            excess[self.count :] -= self.tau * np.log(u / self.even_tails(a))
+        return excess
 
     def settle(self, pair: Array, images: Array) -> None:
         """Take a Newton step on the logarithms of the soft-max's shares, with w and a held.
 
         Where a falls a hundredfold, a straight step magnifies the error in u/a as much.
         """
-        if not self._tau:
+        if not self.tau:
             return
         (a, u), owners = self._multipliers(pair[1]), self._owners
         floor = self._multipliers(pair[0])[1]
-        errors = (images - self.gradient(pair[1]) + self.gather(pair[0]))[self.count :]
-        rates = 1 / (self._tau + floor)
+        errors = (self.excess(images, pair[1]) + self.gather(pair[0]))[self.count :]
+        rates = 1 / (self.tau + floor)
         errors -= self._sums(u * rates * errors)[owners] / self._sums(u * rates)[owners]
         growth = np.exp(np.clip(errors * rates, -_MOST_GROWTH, _MOST_GROWTH))
         growth *= a[owners] / self._sums(u * growth)[owners]
@@ -183,25 +190,25 @@ class PoolTerms(DualTerms):
 
     def slack_at(self, excess: Array, room: float, damping: Array) -> Array:
         """Return ξ, the heads, and how far each score is below and above its bag's k-th."""
-        depths = depths_below_top(self.factors, excess[self.count :], self._k)
+        depths = depths_below_top(self.factors, excess[self.count :], self.k)
         lower, higher = depths.clip(min=0), -depths.clip(max=0)
         cuts = self._sums(excess[self.count :] + depths) / np.maximum(self.factors.heights, 1)
-        pooled = cuts + self._sums(higher) / self._k
+        pooled = cuts + self._sums(higher) / self.k
         above, below = self._loss_slacks(excess[: self.count] + pooled, room, damping)
-        thin = room * self._k / self.factors.heights[self._owners]
+        thin = room * self.k / self.factors.heights[self._owners]
         return np.concatenate([above, below, lower + room, higher + thin])
 
     def weighting(self, scaling: NesterovTodd) -> Weighting:
         """Minimise S's quadratic form over the du with Σ du = da."""
-        owners, count, tau = self._owners, self.count, self._tau
+        owners, count, tau = self._owners, self.count, self.tau
         a, u = self._multipliers(scaling.dual)
         floor, ceiling = scaling.eta_squared[2 * count :].reshape(2, -1)
         weights = 1 / (floor + ceiling + tau / u)
         portions = weights / self._sums(weights)[owners]
-        shares = weights * (ceiling / self._k + tau / a[owners])
+        shares = weights * (ceiling / self.k + tau / a[owners])
         shares += portions * (1 - self._sums(shares))[owners]
         # As a sum of squares, the form's least value loses no digits.
-        least = floor * shares**2 + ceiling * (shares - 1 / self._k) ** 2
+        least = floor * shares**2 + ceiling * (shares - 1 / self.k) ** 2
         least += tau / u * (shares - u / a[owners]) ** 2
         curvature = self._loss_curvature(scaling) + scaling.eta_squared[count : 2 * count]
         heads = (curvature + self._sums(least)) ** -0.5

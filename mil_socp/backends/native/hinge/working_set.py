@@ -11,8 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.backends.native.goal import Goal
-from mil_socp.backends.native.hinge.choice import choose_system, iteration_cost, softening
-from mil_socp.backends.native.hinge.interior_point import InteriorPoint, level_and_unit
+from mil_socp.backends.native.hinge.choice import choose_form, iteration_cost, softening
+from mil_socp.backends.native.hinge.compiled import begin
+from mil_socp.backends.native.hinge.interior_point import level_and_unit
 from mil_socp.backends.native.hinge.terms import depths_below_top, top_of
 from mil_socp.backends.protocol import Hints
 from mil_socp.builders.conditioning import Conditioning, usual_shares
@@ -116,7 +117,7 @@ def _solve_on(
     cost = iteration_cost(part)
     pause_at = _GAP_TO_CHOOSE if may_pause and cost > _WORTH_A_PAUSE else 0.0
     with blas_threads_for(cost):
-        point, ending = InteriorPoint(choose_system(part), near).run(goal, pause_at)
+        point, ending = begin(part, choose_form(part), near).run(goal, pause_at)
     a, u = np.zeros(count), np.zeros(len(owners))
     a[terms] = point.a
     u[rows] = a[owners[rows]] / heights[owners[rows]]
