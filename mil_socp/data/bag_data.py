@@ -79,20 +79,17 @@ def make_bags(X: Any, bag_ids: Any, y: Any = None) -> BagData:
             f"but has shape {ids.shape}."
         )
     names = column_names(X)
-    return sort_into_bags(instances, ids, y, list(names) if names else None)
-
-
-def sort_into_bags(
-    instances: Matrix, ids: NDArray[Any], y: Any, names: list[str] | None, *, copy: bool = True
-) -> BagData:
-    """Do the work of `make_bags`. Without `copy`, rows that are already in order are shared."""
     owners, unique_ids = _number_by_appearance(ids)
-    order = np.argsort(owners, kind="stable")
-    offsets = offsets_of(np.bincount(owners))
-    labels = None if y is None else _bag_labels(y, unique_ids, owners, order[offsets[:-1]])
+    labels = None if y is None else _bag_labels(y, unique_ids, owners)
+    bags = sort_into_bags(instances, owners, copy=True)
+    return BagData(bags, labels, unique_ids, list(names) if names else None)
+
+
+def sort_into_bags(rows: Matrix, owners: Indices, *, copy: bool = False) -> list[Matrix]:
+    """Return the rows of each bag. Without `copy`, rows that are already in order are shared."""
     if copy or (np.diff(owners) < 0).any():
-        instances = instances[order]
-    return BagData(list(Bags(instances, offsets)), labels, unique_ids, names)
+        rows = rows[np.argsort(owners, kind="stable")]
+    return list(Bags(rows, offsets_of(np.bincount(owners))))
 
 
 def _as_table(X: Any) -> Matrix:
@@ -129,7 +126,7 @@ def _is_indexed_by_bag(y: Any, names: list[Any], rows: int) -> bool:
     return False
 
 
-def _bag_labels(y: Any, ids: NDArray[Any], owners: Indices, first_rows: Indices) -> NDArray[Any]:
+def _bag_labels(y: Any, ids: NDArray[Any], owners: Indices) -> NDArray[Any]:
     names = ids.tolist()
     if _is_indexed_by_bag(y, names, len(owners)):
         y = dict(y.items())
@@ -146,6 +143,7 @@ def _bag_labels(y: Any, ids: NDArray[Any], owners: Indices, first_rows: Indices)
     by_row = labels if labels.shape == owners.shape else labels[owners]
     if (row := first_missing(by_row)) is not None:
         raise InputError(f"Bag {names[owners[row]]!r} has a missing label, on row {row}.")
+    first_rows = np.unique(owners, return_index=True)[1]
     by_bag = by_row[first_rows]
     if (conflicts := np.flatnonzero(by_row != by_bag[owners])).size:
         row = int(conflicts[0])

@@ -31,6 +31,7 @@ _GROUPED = {
 }
 # Where fewer than one in this many labels is a word, the words are probably slips.
 _FEW = 4
+_ENOUGH_VOTES = 500
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -68,6 +69,8 @@ def find_decimal(
     votes: Counter[str] = Counter()
     doubtful: dict[str, tuple[int, str]] = {}
     for line, cells in rows:
+        if len(votes) == 1 and votes.total() > _ENOUGH_VOTES:
+            break
         for cell in (cells[j].strip() for j in columns if j < len(cells)):
             at = max(cell.rfind("."), cell.rfind(","))
             if at < 0 or cell.count(cell[at]) > 1 or not is_number(cell):
@@ -177,7 +180,7 @@ def to_labels(
         )
     if typed:
         return np.array(raw)
-    line_of = dict(zip(raw, lines, strict=True))
+    line_of = dict(zip(raw, np.asarray(lines).tolist(), strict=True))
     natural = None if as_text else _natural(_ungrouped(line_of, decimal, source))
     if natural is None:
         _check_letter_case(distinct, raw, lines, source)

@@ -47,7 +47,9 @@ def parquet_chunks(source: Source, chunk_bytes: int = CHUNK_BYTES) -> Iterator[R
         roles = assign_roles(names, len(names), source)
         source.check_size(8 * file.metadata.num_rows * len(roles.features))
         for batch in file.iter_batches(batch_size=1 + chunk_bytes // (8 * len(names))):
-            yield _table_rows(batch.to_pandas(ignore_metadata=True), roles, source, done)
+            # Split, the columns are not copied.
+            frame = batch.to_pandas(ignore_metadata=True, split_blocks=True, use_threads=False)
+            yield _table_rows(frame, roles, source, done)
             done += batch.num_rows
 
 
@@ -122,7 +124,9 @@ def frame_cells(column: Any, convert: Any = lambda value: value) -> NDArray[Any]
 
 def _numbers(frame: Any, lines: Indices, source: Source) -> Array:
     if all(dtype.kind in "biuf" for dtype in frame.dtypes):
-        return np.array(frame.to_numpy(dtype=float, na_value=np.nan), order="C")
+        return np.column_stack(
+            [column.to_numpy(float, na_value=np.nan) for _, column in frame.items()]
+        )
     if frame.shape[1] > 1:
         return np.hstack(
             [_numbers(frame.iloc[:, [j]], lines, source) for j in range(frame.shape[1])]

@@ -1,6 +1,5 @@
 """Sort checked rows into bags, all at once or a chunk at a time."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,15 +17,14 @@ def gather(rows: Rows, *, instance_labels: bool = False) -> BagData:
     """Sort rows into bags. With `instance_labels`, a bag takes its largest label."""
     index = BagIndex(instance_labels)
     owners = index.number(rows)
-    data = sort_into_bags(rows.X, owners, None, rows.feature_names, copy=False)
-    places = rows.coordinates
-    return replace(
-        data,
-        y=index.labels,
-        bag_ids=index.ids,
-        credit=rows.credit,
-        metadata=as_frame(_by_bag(rows, owners)),
-        coordinates=None if places is None else sort_into_bags(places, owners, None, None).bags,
+    return BagData(
+        sort_into_bags(rows.X, owners),
+        index.labels,
+        index.ids,
+        rows.feature_names,
+        rows.credit,
+        metadata=as_frame(_by_bag(rows, owners)) if rows.metadata else None,
+        coordinates=None if rows.coordinates is None else sort_into_bags(rows.coordinates, owners),
     )
 
 
