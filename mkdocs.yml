@@ -18,6 +18,7 @@ nav:
       - Large data: large-data.md
   - Kernel learning: kernel-learning.md
   - Multi-view data: multi-view.md
+  - A whole study: study.md
   - Solving and inspecting:
       - Choosing a solver: solvers.md
       - Inspecting a problem: inspecting.md

@@ -1,4 +1,4 @@
-"""Draw the pictures in docs/images/. The P300 ones need MIL_SOCP_DATA, or a download."""
+"""Draw the pictures in docs/images/. MUSK1 and P300 need MIL_SOCP_DATA, or a download."""
 
 from collections.abc import Iterator
 from io import BytesIO
@@ -9,6 +9,8 @@ import numpy as np
 from matplotlib import pyplot as plt
 from PIL import Image
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import mil_socp as ms
 from mil_socp.estimators.kernel_path import regularisation_path
@@ -58,6 +60,31 @@ def bag_pictures() -> Pictures:
     yield "sparsity", ms.plot.sparsity(ms.emil_socp(model, np.ones(model.n_features))).figure
 
 
+def musk_pictures() -> Pictures:
+    data = ms.datasets.fetch_bags("musk1")
+    figure, panels = plt.subplots(1, 2, figsize=(10, 4.4), layout="constrained")
+    for ax, pooling in zip(panels, ("ellipsoid", "max"), strict=True):
+        emil = ms.EMILClassifier(lam=10, pooling=pooling)
+        model = make_pipeline(ms.PerInstance(StandardScaler()), emil).fit(data.bags, data.y)
+        ms.plot.ellipsoids(data.bags, data.y, model, ax=ax).set_title(pooling, pad=24)
+    yield "many_bags", figure
+
+
+def held_out_pictures() -> Pictures:
+    size = {"bag_size": 500, "n_features": 32, "shift": 3.5, "witness_fraction": (0.005, 0.05)}
+    train, test = (ms.datasets.make_slide_bags(200, random_state=seed, **size) for seed in (0, 1))
+    fit = ms.EMILClassifier(pooling=ms.SoftMax(0.5), probability=True).fit(train.bags, train.y)
+    figure, panels = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
+    top = fit.decision_function(test.bags).argmax()
+    ms.plot.heatmap(fit.instance_scores(test.bags)[top], test.coordinates[top], ax=panels[0])
+    ms.plot.calibration(test.y, fit.predict_proba(test.bags), ax=panels[1])
+    # The target is the percentage of a slide that is lesion.
+    y, y_test = ([100 * np.mean(z > 0) for z in data.instance_labels] for data in (train, test))
+    regressor = ms.EMILRegressor(pooling=ms.TopK(25)).fit(train.bags, y)
+    ms.plot.predictions(y_test, regressor.predict(test.bags), ax=panels[2])
+    yield "held_out", figure
+
+
 def p300_pictures() -> Pictures:
     data, rng = ms.datasets.fetch_p300(), np.random.default_rng(0)
     draws = [rng.choice(len(data.y), EPOCHS, replace=False) for _ in range(DRAWS)]
@@ -90,7 +117,7 @@ def save(figure: Any, path: Path) -> None:
 def main() -> None:
     plt.switch_backend("agg")
     FOLDER.mkdir(exist_ok=True)
-    for pictures in (bag_pictures, p300_pictures):
+    for pictures in (bag_pictures, musk_pictures, held_out_pictures, p300_pictures):
         for name, figure in pictures():
             save(figure, path := FOLDER / f"{name}.png")
             print(f"{path.name}: {path.stat().st_size / 1000:.0f} kB", flush=True)

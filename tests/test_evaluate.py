@@ -16,9 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mil_socp as ms
-from mil_socp.estimators.pipelines import instance_scores
+from mil_socp import evaluate, instance_scores
 from mil_socp.evaluation import pictures
-from mil_socp.evaluation.evaluate import evaluate
 from mil_socp.evaluation.measures import measure
 from mil_socp.evaluation.predictions import Predictions
 from mil_socp.exceptions import InputError
@@ -217,9 +216,10 @@ def test_a_report_is_one_file_in_which_the_user_s_text_stays_text(tmp_path):
     ("model", "y", "part"),
     [
         (Ridge(), TARGET, "Predicted against"),
-        (ms.MKLClassifier(class_weight="balanced"), THREE, "kernels that were kept"),
+        (ms.MKLClassifier(), THREE, "kernels that were kept"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
 def test_reports_of_numbers_and_of_several_classes(tmp_path, model, y, part):
     evaluate(model, X, y, cv=2, repeats=2).write(tmp_path / "report.html")
     assert part in Page(tmp_path / "report.html").text

@@ -50,9 +50,11 @@ def _run(argv: list[str]) -> int:
     except SystemExit:
         # Only --help and --version end in this way.
         return 0
+    # How messages name the data. Unless there are several files, it is also the path.
+    args.data = ", ".join(getattr(args, "files", ()))
     command = importlib.import_module(f"mil_socp.cli.commands.{args.command}")
     with warnings.catch_warnings():
-        warnings.showwarning = console.warning_printer()
+        warnings.showwarning = console.warning_printer(args)
         if answer := command.run(args):
             answer.show(as_json=args.json)
     return 0

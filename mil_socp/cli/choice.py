@@ -2,11 +2,11 @@
 
 import inspect
 from argparse import Namespace
-from collections.abc import Collection
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Set
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer_names
 
 import mil_socp as ms
@@ -15,16 +15,19 @@ from mil_socp.exceptions import InputError
 from mil_socp.io.tables.groups import read_groups
 from mil_socp.kernels.named import KERNELS
 from mil_socp.loops.loop import Loop
+from mil_socp.models.poolings import POOLINGS, PoolingLike
 from mil_socp.support.catalogue import Listing
 from mil_socp.support.checks import check_choice
 
 _KAPPA_RULES = {"gaussian": "GaussianKappa", "chebyshev": "ChebyshevKappa"}
+_POOLINGS = {"top": "TopK", "softmax": "SoftMax"}
 _KERNELS_USING = {
     "gamma": ("rbf", "poly", "gak"),
     "degree": ("poly",),
     "coef0": ("poly",),
     "max_basis": ("rbf", "poly", "gak", "usual"),
 }
+_TUNABLE = ("lam", "C", "norm", "gamma")
 _LOOP_FLAGS = ("step", "tol", "max_iter", "time_limit", "restarts")
 # The settings that take a file, and the one word that each takes in its place.
 _FILE_FLAGS = {"feature_groups": "views", "views": "columns"}
@@ -37,15 +40,12 @@ class Choice:
     name: str
     settings: dict[str, Any]
     encoding: str | None = None
+    levels: list[str | int] | None = None
 
     @classmethod
     def of(cls, args: Namespace, *, own: Collection[str] = ()) -> "Choice":
         """Check the flags before any data is read. The command acts on its `own` ones itself."""
         blank = cls(args.model or "emil", {})
-        if blank.model.searches and args.command in ("compare", "inspect"):
-            raise UsageError(
-                f"{args.command} looks at one problem, and --model {blank.name} tries many."
-            )
         flags = given(args, [name for name in SETTINGS if name not in own])
         if args.series is not None:
             if "kernel" not in blank._parameters():
@@ -57,9 +57,8 @@ class Choice:
                 refuse([name], f"is not used by --model {blank.name}. It is for {users}")
         blank._check_kernel_flags(flags)
         settings = {blank._keyword(name): blank._value(name, flags[name]) for name in flags}
-        choice = cls(blank.name, settings, args.encoding)
-        if not choice.runs_many:
-            refuse(flags.keys() & {"random_state", "n_jobs"}, "needs --restarts, or emil-cv")
+        choice = cls(blank.name, settings, args.encoding, args.levels)
+        choice._check_needs(args, flags.keys())
         if not choice.model.searches and "method" not in own:
             choice.check_loops([choice.loop()])
         return choice
@@ -81,9 +80,24 @@ class Choice:
         return "gak" in self.kernels
 
     @property
+    def regresses(self) -> bool:
+        """Whether it predicts a number."""
+        return issubclass(getattr(ms, self.model.estimator), RegressorMixin)
+
+    @property
+    def tunes(self) -> bool:
+        """Whether a fit chooses some of its own settings."""
+        return self.model.searches or any(self.settings.get(name) == "auto" for name in _TUNABLE)
+
+    @property
+    def has_folds(self) -> bool:
+        """Whether a fit cross-validates within itself."""
+        return self.tunes or "probability" in self.settings
+
+    @property
     def runs_many(self) -> bool:
-        """Whether one fit is several seeded runs, which can go side by side."""
-        return self.model.searches or bool(self.settings.get("restarts"))
+        """Whether one fit is several runs, which can go side by side."""
+        return self.has_folds or bool(self.settings.get("restarts"))
 
     def takes(self, setting: str) -> bool:
         """Tell whether the model acts on this setting."""
@@ -92,9 +106,12 @@ class Choice:
     def estimator(self, names: list[str] | None = None, **more: Any) -> BaseEstimator:
         """Make the estimator for columns with these names, and with those of `more` it takes."""
         settings = dict(self.settings)
+        if "pooling" in settings:
+            settings["pooling"] = _pooling(settings["pooling"])
         for name, word in _FILE_FLAGS.items():
             if settings.get(name, word) != word:
-                settings[name] = read_groups(settings[name], names, self.encoding)
+                levels = self.levels if name == "feature_groups" else None
+                settings[name] = read_groups(settings[name], names, self.encoding, levels)
         seeded = {"random_state": 0} if self.runs_many else {}
         offered = seeded | {"names": names} | more
         taken = {name: v for name, v in offered.items() if self.takes(name) and v is not None}
@@ -102,9 +119,12 @@ class Choice:
 
     def loop(self, **more: Any) -> Loop:
         """Return the loop that the estimator would run, having checked its settings."""
-        estimator = self.estimator(**more)
+        # Files of groups have no say in it, and cannot be read before the columns are known.
+        kept = {name: value for name, value in self.settings.items() if name not in _FILE_FLAGS}
+        estimator = replace(self, settings=kept).estimator(**more)
         try:
-            return estimator._loop()
+            estimator._loss()
+            return estimator._concrete()._loop()
         except InputError as error:
             raise UsageError(error.template) from None
 
@@ -120,7 +140,10 @@ class Choice:
             name: ",".join(map(str, value)) if isinstance(value, list | tuple) else value
             for name, value in self.settings.items()
         }
-        return " ".join([self.name, *(f"{flag_name(name)} {values[name]}" for name in values)])
+        flags = (
+            flag_name(name) + f" {value}" * (value is not True) for name, value in values.items()
+        )
+        return " ".join([self.name, *flags])
 
     def _parameters(self) -> Collection[str]:
         return inspect.signature(getattr(ms, self.model.estimator)).parameters
@@ -142,6 +165,30 @@ class Choice:
             refuse([name], f"takes one name here, not {len(value)}")
         return value if len(value) > 1 else value[0]
 
+    def _check_needs(self, args: Namespace, flags: Set[str]) -> None:
+        """Refuse the flags that mean something only beside another."""
+        if args.command in ("compare", "inspect") and self.has_folds:
+            why = "auto tries" if self.tunes else "--probability fits"
+            why = f"--model {self.name} tries" if self.model.searches else why
+            raise UsageError(f"{args.command} looks at one problem, and {why} many.")
+        search = "a setting that is auto, or emil-cv"
+        if not self.tunes:
+            refuse(flags & {"scoring"}, f"needs {search}")
+        if not self.has_folds:
+            inner = {"cv"} | (given(args, ["split_by"]).keys() if args.command == "fit" else set())
+            refuse(inner & {*flags, "split_by"}, f"needs inner folds: --probability, {search}")
+        if not self.runs_many:
+            refuse(flags & {"random_state", "n_jobs"}, f"needs --restarts, --probability, {search}")
+        if self.settings.get("loss") != "epsilon":
+            refuse(flags & {"epsilon"}, "needs --loss epsilon")
+        pooling = self.settings.get("pooling", "mean" if self.regresses else "ellipsoid")
+        if pooling != "ellipsoid":
+            refuse(flags & {"kappa"}, "needs --pooling ellipsoid")
+        if self.settings.get("feature_groups", "views") == "views":
+            refuse(given(args, ["levels"]), "needs a table of groups, as --groups FILE")
+        if self.regresses:
+            refuse(given(args, ["positive"]), "is for classifiers")
+
     def _check_kernel_flags(self, flags: dict[str, Any]) -> None:
         kernels = flags.get("kernel", ["auto"] * self.model.searches)
         extra = ["auto"] if self.model.searches else ["usual"] * self.takes("views")
@@ -153,6 +200,19 @@ class Choice:
         for name, users in _KERNELS_USING.items():
             if name in flags and not {*users, "auto"} & set(kernels):
                 refuse([name], f"needs --kernel {' or '.join(k for k in users if k in KERNELS)}")
+
+
+def _pooling(text: str) -> PoolingLike:
+    kind, _, number = text.lower().partition(":")
+    try:
+        if kind in _POOLINGS:
+            return getattr(ms, _POOLINGS[kind])(float(number))
+        return check_choice("pooling", text.lower(), POOLINGS)
+    except ValueError:
+        raise UsageError(
+            f"--pooling takes {', '.join(POOLINGS)}, top:K with K of 1 or more, or softmax:TAU "
+            f"with TAU above 0; not {text!r}."
+        ) from None
 
 
 def _kappa(text: str) -> Any:

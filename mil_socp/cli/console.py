@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 from mil_socp.cli.flags import as_flag
-from mil_socp.exceptions import reworded
+from mil_socp.exceptions import ReadingWarning, reworded
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,16 @@ def discard(stream: TextIO) -> None:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def warning_printer() -> Callable[..., None]:
+def warning_printer(args: Namespace) -> Callable[..., None]:
     """Return a `warnings.showwarning` that gives each message once, with no line of code."""
     seen: set[str] = set()
 
     def show(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in seen:
             seen.add(str(message))
-            complain(f"warning: {reworded(message, as_flag)}")
+            if not isinstance(message, ReadingWarning):
+                complain(f"warning: {reworded(message, as_flag)}")
+            elif not args.quiet:
+                complain(f"remark: {reworded(message, as_flag)}")
 
     return show

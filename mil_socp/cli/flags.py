@@ -36,6 +36,14 @@ def columns(text: str) -> list[str | int]:
     return [column(entry) for entry in words(text)]
 
 
+def number_or_auto(text: str) -> float | str:
+    """Read a setting that a search can choose."""
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise ArgumentTypeError(f"invalid float value: {text!r}. Give a number, or auto") from None
+
+
 def numbers(text: str) -> list[float]:
     """Read a list of numbers."""
     return [float(entry) for entry in words(text)]
@@ -77,12 +85,15 @@ def switch(help: str) -> dict[str, Any]:
 
 # The keywords of read_bags, with `id` for a table of samples and `series` for time series.
 READING: dict[str, dict[str, Any]] = {
+    "labels": flag(str, "FILE", "a sheet of labels, for a folder of bags or for views"),
     "label": flag(column, "COLUMN", "the labels (default: a column named label, class, ...)"),
     "bag": flag(column, "COLUMN", "the bag of each row (default: a column named bag, ...)"),
     "id": flag(column, "COLUMN", "the name of each sample, for mkl and ckl"),
     "series": flag(column, "COLUMN", "each row is one step of the time series named here"),
     "features": flag(columns, "A,B", "read these features only", action="extend"),
     "ignore": flag(columns, "A,B", "leave these columns out", action="extend"),
+    "metadata": flag(columns, "A,B", "these describe a bag, and are no features", action="extend"),
+    "coordinates": flag(columns, "X,Y", "these say where an instance lies, and are no features"),
     "instance_labels": switch("the labels are the instances', and a bag takes the largest"),
     "format": flag(str, "NAME", "csv, tsv, xlsx, parquet, arff, c45, sparse, matlab or npz"),
     "header": {"action": BooleanOptionalAction, "help": "whether there is a row of names"},
@@ -91,18 +102,23 @@ READING: dict[str, dict[str, Any]] = {
     "sheet": flag(column, "SHEET", "the sheet of a workbook"),
     "encoding": flag(str, "NAME", "of a text file (default: UTF-8)"),
     "n_features": flag(int, "N", "the width of sparse text"),
+    "index_base": {"type": int, "choices": (0, 1), "help": "the first index of sparse text"},
     "size_limit": flag(float, "BYTES", "the largest file to read whole (default: 2e9)"),
 }
 # The estimators' settings. Where one is not given, the estimator's own default holds.
 SETTINGS: dict[str, dict[str, Any]] = {
-    "lam": flag(float, "X", "λ, for models of bags; larger regularises more (default: 1)"),
+    "lam": flag(number_or_auto, "X", "λ for bags, or auto; larger regularises more (default: 1)"),
+    "pooling": flag(str, "NAME", "ellipsoid, mean, max, top:K or softmax:TAU"),
+    "loss": flag(str, "NAME", "hinge or logistic; for a regressor, squared or epsilon"),
+    "epsilon": flag(float, "X", "the error that --loss epsilon lets pass (default: 0.1)"),
+    "probability": switch("calibrate the scores, and give probabilities"),
     "kappa": flag(str, "X", "an ellipsoid's reach: a number, gaussian:ALPHA or chebyshev:ALPHA"),
-    "C": flag(float, "X", "for mkl and ckl; larger regularises less (default: 1)", also="-C"),
+    "C": flag(number_or_auto, "X", "for mkl and ckl, or auto; larger regularises less", also="-C"),
     "p": flag(exponents, "X[,X]", "the exponent of the groups; one for each level of a tree"),
     "q": flag(float, "X", "the exponent of the kernels"),
-    "norm": flag(float, "X", "mkl's norm on the weights; 1 selects kernels"),
+    "norm": flag(number_or_auto, "X", "mkl's norm on the weights, or auto; 1 selects kernels"),
     "kernel": flag(words, "NAME", "linear, rbf, poly, gak, usual or a list", also="--kernels"),
-    "gamma": flag(float, "X", "the kernel's bandwidth (default: from the data)"),
+    "gamma": flag(number_or_auto, "X", "the kernel's bandwidth, or auto (default: from the data)"),
     "degree": flag(int, "N", "of poly"),
     "coef0": flag(float, "X", "of poly"),
     "max_basis": flag(int, "N", "the most instances in a kernel map"),
@@ -114,8 +130,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "lams": flag(numbers, "X,X", "the λ that emil-cv tries"),
     "kappas": flag(numbers, "X,X", "the κ that emil-cv tries"),
     "n_best": flag(int, "N", "how many settings emil-cv averages"),
-    "cv": flag(int, "N", "the folds within emil-cv"),
-    "scoring": flag(str, "NAME", "what emil-cv maximises, such as roc_auc"),
+    "cv": flag(int, "N", "the folds within a search or a calibration"),
+    "scoring": flag(str, "NAME", "what a search maximises, such as roc_auc"),
     "method": flag(words, "NAME", "the outer loop; `mil-socp solvers` lists them"),
     "solver": flag(words, "NAME", "for every subproblem; `mil-socp solvers` lists them"),
     "step": {"choices": ("tight", "paper"), "help": "CCCP's bound; paper is Algorithm 1"},
@@ -126,7 +142,9 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "random_state": flag(seed, "N", "for folds, restarts and searches (default: 0)", also="--seed"),
     "n_jobs": flag(jobs, "N", "processes for the same; -1 is all cores", also="--jobs"),
 }
-_COMMANDS_FOR = {"stream_bags": "--stream", "read_bags": "the same command without --stream"}
+# Other Python names that messages mention.
+_SPELT = {"stream_bags": "--stream", "read_bags": "the same command without --stream"}
+_RENAMED = {"pos_label": "positive", "groups": "split_by", "kernels": "kernel"}
 
 
 def flag_name(setting: str) -> str:
@@ -136,11 +154,12 @@ def flag_name(setting: str) -> str:
 
 def as_flag(name: str, value: str | None) -> str:
     """Spell a Python name that a message mentions, with the text after its "=" if it has one."""
-    if name not in (*READING, *SETTINGS, "directory"):
-        return _COMMANDS_FOR.get(name, name if value is None else f"{name}={value}")
+    name = _RENAMED.get(name, name)
+    if name not in (*READING, *SETTINGS, *_RENAMED.values(), "directory", "levels"):
+        return _SPELT.get(name, name if value is None else f"{name}={value}")
     if value in ("True", "False"):
         return flag_name(name if value == "True" else f"no_{name}")
-    return f"{flag_name(name)} {value or ''}".rstrip()
+    return " ".join([flag_name(name), *([value.strip("'\"")] if value else [])])
 
 
 def given(args: Namespace, names: Iterable[str]) -> dict[str, Any]:

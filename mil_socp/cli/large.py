@@ -1,12 +1,11 @@
 """Data that does not fit in memory: a streamed table, shards, and a cluster."""
 
-import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -18,7 +17,10 @@ from mil_socp.exceptions import InputError
 from mil_socp.io.formats.readers import read_table_chunks
 from mil_socp.io.streamed import StreamedBags, gather_stream
 from mil_socp.io.tables.rows import Rows
+from mil_socp.support.staging import scratch_folder
 from mil_socp.support.types import Matrix
+
+_Found = TypeVar("_Found")
 
 
 def on_cluster(args: Namespace) -> AbstractContextManager[Any]:
@@ -32,7 +34,10 @@ def on_cluster(args: Namespace) -> AbstractContextManager[Any]:
 def check_stream_flags(args: Namespace) -> None:
     """Refuse the flags that need --stream, or that cannot go with it."""
     if args.stream:
-        refuse(given(args, ("size_limit", "sheet", "instance_scores")), "cannot go with --stream")
+        unused = ("size_limit", "sheet", "instance_scores", "labels", "split_by")
+        refuse(given(args, unused), "cannot go with --stream")
+        if len(args.files) > 1 or Path(args.data).is_dir():
+            refuse(["stream"], "reads one long table")
     else:
         refuse(given(args, ["directory"]), "needs --stream")
 
@@ -53,19 +58,24 @@ def first_chunk(args: Namespace, reading: dict[str, Any]) -> Data:
         return Data.of_rows(next(stream), reading)
 
 
-@contextmanager
-def streamed(
-    args: Namespace, top: Data, kappa: Any, scale: Callable[[Matrix], Matrix]
-) -> Iterator[tuple[StreamedBags, Data]]:
-    """Give the ellipsoids of the scaled table. Under --directory they are on disk meanwhile."""
+def over_ellipsoids(
+    args: Namespace,
+    top: Data,
+    kappa: Any,
+    scale: Callable[[Matrix], Matrix],
+    work: Callable[[StreamedBags, Data], _Found],
+) -> _Found:
+    """Do some work on the ellipsoids of the scaled table, which lie under --directory meanwhile."""
     if args.directory is not None and not Path(args.directory).is_dir():
         raise InputError(f"--directory must be a folder that exists, not {args.directory}.")
-    folder = args.directory and tempfile.TemporaryDirectory(
-        prefix="mil-socp-", dir=args.directory, ignore_cleanup_errors=True
-    )
-    with folder or nullcontext() as directory:
+
+    # The mapped files close with this function's variables, before their folder is removed.
+    def run(directory: Path | None) -> _Found:
         stream = chunks(args, top.reading, "Ellipsoids")
         scaled = (replace(rows, X=scale(rows.X)) for rows in stream)
         bags = gather_stream(scaled, kappa, directory, top.reading.get("instance_labels", False))
         counts = {"bags": len(bags.bag_ids), "features": top.counts["features"]}
-        yield bags, replace(top, X=None, y=bags.y, ids=bags.bag_ids.tolist(), counts=counts)
+        return work(bags, replace(top, X=None, y=bags.y, ids=bags.bag_ids.tolist(), counts=counts))
+
+    with scratch_folder(args.directory) if args.directory else nullcontext() as directory:
+        return run(directory)

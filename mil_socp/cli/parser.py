@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from mil_socp import __version__
 from mil_socp.cli.commands import COMMANDS
-from mil_socp.cli.flags import MODELS, READING, SETTINGS, UsageError, flag_name
+from mil_socp.cli.flags import MODELS, READING, SETTINGS, UsageError, columns, flag_name
 
 _EXAMPLES = """mil-socp demo
 mil-socp cv musk1.arff
@@ -62,6 +62,10 @@ def _add_model(parser: ArgumentParser) -> None:
     group.add_argument("--model", choices=MODELS, metavar="NAME", help="one of the above")
     words = "scale the columns, from the training data alone (default: yes)"
     group.add_argument("--standardise", action=BooleanOptionalAction, help=words)
+    words = "the class that a score above zero means; past two, the one to set against the rest"
+    group.add_argument("--positive", metavar="CLASS", help=words)
+    words = "the columns of a table of groups that are its levels, from the top"
+    group.add_argument("--levels", type=columns, metavar="A,B", help=words)
     for name, options in SETTINGS.items():
         known = dict(options)
         group.add_argument(flag_name(name), *known.pop("also", "").split(), **known)

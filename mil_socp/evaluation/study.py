@@ -47,6 +47,11 @@ class Study:
         }
 
     @property
+    def protocol(self) -> str:
+        """How the folds were made, in words."""
+        return self._design.describe()
+
+    @property
     def splits(self) -> list[tuple[Indices, Indices]]:
         """The training rows and the test rows of each fold, as scikit-learn's `cv` takes them."""
         return self._design.splits
@@ -168,7 +173,7 @@ class Study:
             for (name, key), row in self.scores.iterrows()
         ]
         table = format_table(("model", "measure", "estimate", "95 % interval"), rows)
-        return f"Folds: {self._design.describe()}\n{table}"
+        return f"Folds: {self.protocol}\n{table}"
 
     @cached_property
     def _draws(self) -> dict[str, dict[str, Array]]:

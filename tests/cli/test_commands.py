@@ -131,6 +131,7 @@ def test_the_demo_runs_with_no_extras():
     assert len(values) == 3
     assert max(values) == pytest.approx(min(values), rel=1e-5)
     assert facts["test_accuracy"] > 0.75
+    assert facts["constrained"]["largest_weight"] == pytest.approx(0.5, abs=1e-5)
     assert facts["ckl"]["test_accuracy"] > 0.9
     assert 0 in facts["ckl"]["group_relevance"].values()
 
@@ -151,6 +152,10 @@ def test_folds_and_shards_on_a_scheduler(cli, files):
         assert c.scheduler.n_tasks > 0
         fit = cli.json(
             f"fit shards --lam 5 --max-iter 3 -o m.model --scheduler {c.scheduler_address}"
+        )
+        line = f"fit shards --max-iter 1 -o no.model --scheduler {c.scheduler_address}"
+        assert (
+            cli.json(f"{line} --positive no")["positive"] == ms.load("no.model").pos_label_ == "no"
         )
     assert folds["auc"] == cli.json("cv bags.csv --folds 2")["auc"]
     model = ms.load("m.model")

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from openpyxl import load_workbook
+from sklearn.base import is_regressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -26,8 +27,8 @@ def expected(cli, files):
     return standardised(ms.EMILClassifier()).fit(files.bags, files.y).decision_function(files.bags)
 
 
-def test_every_public_classifier_is_a_model():
-    named = {name for name in ms.__all__ if "Classifier" in name}
+def test_every_public_estimator_is_a_model():
+    named = {name for name in ms.__all__ if "Classifier" in name or "Regressor" in name}
     assert {model.estimator for model in MODELS.values()} == named
 
 
@@ -40,11 +41,16 @@ def test_each_model_scores_as_in_python(cli, files, name):
         estimator = make_pipeline(StandardScaler(), estimator)
     elif not model.searches:
         estimator = standardised(estimator)
+    y, key, classes = files.y, "score", ["no", "yes"]
+    if is_regressor(estimator):
+        y, key, classes = 1.5 * (y == "yes"), "prediction", None
+        pd.read_csv(file).assign(label=lambda t: 1.5 * (t.label == "yes")).to_csv(file, index=False)
     assert "scaling " in cli(f"fit {file} --model {name} -o m.model").out
-    wanted = estimator.fit(X, files.y).decision_function(X)
-    assert_allclose(cli.scores(f"m.model {file}"), wanted, atol=1e-6)
+    wanted = getattr(estimator.fit(X, y), "decision_function", estimator.predict)(X)
+    found = [row[key] for row in cli.json(f"predict m.model {file}")["predictions"]]
+    assert_allclose(found, wanted, atol=1e-6)
     assert list(ms.load("m.model").feature_names_in_) == list("abcd")
-    assert cli.json("inspect m.model")["classes"] == ["no", "yes"]
+    assert cli.json("inspect m.model")["classes"] == classes
 
 
 def test_flags_reach_the_estimator(cli, files):
@@ -60,7 +66,10 @@ def test_csv_on_standard_output(cli, expected):
     result = cli("predict m.model bags.csv")
     assert result.out.startswith('"bag","score","prediction","label"\n"000",')
     assert result.out.count("\n") == 17
-    assert result.err == "Scored 16 bags. Against the file's labels, the accuracy is 1.000.\n"
+    assert result.err == (
+        "Scored 16 bags. A score above zero means yes. "
+        "Against the file's labels, the accuracy is 1.000.\n"
+    )
 
 
 def test_columns_are_matched_by_name_with_or_without_labels(cli, files, expected):

@@ -16,7 +16,7 @@ from mil_socp.datasets.simulated import SimulatedBags
 from mil_socp.support.tables import format_table
 
 _SOLVERS = ("native", "clarabel", "ecos", "scs")
-_BAGS, _DIGIT, _LAM = 200, 9, 1.0
+_BAGS, _DIGIT, _LAM, _BOUND = 200, 9, 1.0, 0.5
 _PAIR, _C = (5, 6), 0.1
 
 
@@ -56,6 +56,7 @@ def _tour(solvers: list[str]) -> Iterator[Answer]:
     table = ms.compare(model, {"cccp": ms.CCCP(), "lbfgs": ms.LBFGS()})
     yield Answer({"loops": table.rows}, [f"The whole fit, from one start:\n{table}"])
     yield _held_out(ms.as_classifier(model, table["cccp"], kappa=1.0), test)
+    yield _constrained(train, test)
     yield _ckl()
 
 
@@ -80,6 +81,22 @@ def _held_out(classifier: ms.EMILClassifier, test: SimulatedBags) -> Answer:
     return Answer({"test_accuracy": accuracy, "witnesses_found": found}, [words])
 
 
+def _constrained(train: SimulatedBags, test: SimulatedBags) -> Answer:
+    classifier = ms.EMILClassifier(lam=_LAM, constraints=lambda w, b: [w >= -_BOUND, w <= _BOUND])
+    accuracy = classifier.fit(train.bags, train.y).score(test.bags, test.y)
+    weights = classifier.coef_[0]
+    solver = next(entry.report.solver for entry in classifier.result_[0].history if entry.report)
+    bound = int(np.sum(np.abs(weights) > 0.999 * _BOUND))
+    words = (
+        f"The same fit under a constraint of your own, so that no one pixel counts for much:\n"
+        f"  constraints=lambda w, b: [w >= -{_BOUND}, w <= {_BOUND}]\n"
+        f"On {solver}, {bound} of {len(weights)} weights end on a bound, and the objective is "
+        f"{classifier.objective_[0]:.4g}.\nTest accuracy: {accuracy:.3f}."
+    )
+    facts = {"largest_weight": np.abs(weights).max(), "bound": _BOUND, "test_accuracy": accuracy}
+    return Answer({"constrained": facts}, [words])
+
+
 def _ckl() -> Answer:
     images, digits = load_digits(return_X_y=True)
     train, test = np.array_split(np.flatnonzero(np.isin(digits, _PAIR)), 2)
@@ -98,5 +115,5 @@ def _ckl() -> Answer:
     )
     facts = {"group_relevance": dict(zip(names, relevance[0], strict=True)), "kernels": pixels}
     title = _title("CKL: learning which groups matter")
-    table = weights_table("group", names, relevance, [str(_PAIR[1])])
+    table = weights_table("group", names, relevance, [f"class {_PAIR[1]}"])
     return Answer({"ckl": facts | {"test_accuracy": accuracy}}, [title, story, table, closing])

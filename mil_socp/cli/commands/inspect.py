@@ -12,7 +12,7 @@ from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, aligned, shows_progress
 from mil_socp.cli.fit_report import describe_fit
 from mil_socp.cli.flags import READING, SETTINGS, UsageError, given, refuse
-from mil_socp.cli.outputs import check_output
+from mil_socp.cli.outputs import check_outputs
 from mil_socp.cli.training import Training
 from mil_socp.cli.training_file import TrainingFile
 from mil_socp.estimators.pipelines import last_step, step_texts
@@ -20,15 +20,25 @@ from mil_socp.exceptions import ScalingWarning
 from mil_socp.io.model_files.archive import is_model_file, read_model_file
 from mil_socp.loops.loop import Loop
 
-_OWN_FLAGS = ("model", "standardise", "positive", "round", "form", "one_shot", "latex", "output")
+_OWN_FLAGS = (
+    "model",
+    "standardise",
+    "positive",
+    "levels",
+    "round",
+    "form",
+    "one_shot",
+    "latex",
+    "output",
+)
 
 
 def run(args: Namespace) -> Answer:
     """Run the loop, build one of its subproblems again, solve it and show it."""
-    if Path(args.data).suffix == ".model" or is_model_file(args.data):
+    if Path(args.data).suffix == ".model" or is_model_file(args.files[0]):
         return _describe_model_file(args)
     choice = Choice.of(args)
-    check_output(args.output, (args.data, args.feature_groups, args.views), (".cbf", ".json"))
+    check_outputs(args, output=(".cbf", ".json"))
     loop = _loop(args, choice)
     training = Training.of(args, choice)
     model, heading = training.problem()
@@ -55,7 +65,9 @@ def run(args: Namespace) -> Answer:
 
 
 def _loop(args: Namespace, choice: Choice) -> Loop:
-    loop = choice.loop(verbose=shows_progress(args))
+    # The default for some poolings is L-BFGS, which has no steps to show.
+    method = "cccp" if choice.takes("pooling") else None
+    loop = choice.loop(verbose=shows_progress(args), method=method)
     if args.one_shot:
         if choice.model.unit != "sample":
             raise UsageError("--one-shot is for mkl and ckl, where they are convex.")
@@ -105,6 +117,7 @@ def _describe_model_file(args: Namespace) -> Answer:
         "feature_names": trained.names,
         "reading": trained.reading,
     }
+    facts["positive"] = None if trained.positive is None else str(trained.positive)
     names = trained.names or ["unnamed"]
     lines = {
         "file": f"{args.data}: format {stored.format_version}, by mil_socp {stored.written_by}",
@@ -112,4 +125,5 @@ def _describe_model_file(args: Namespace) -> Answer:
         "classes": "none" if classes is None else ", ".join(map(str, classes.tolist())),
         "features": f"{trained.width} ({', '.join(names[:8])}{', …' if names[8:] else ''})",
     }
-    return Answer(facts, [aligned(lines)]) + describe_fit(estimator)
+    lines |= {} if trained.positive is None else {"positive": facts["positive"]}
+    return Answer(facts, [aligned(lines)]) + describe_fit(estimator, trained.positive)
