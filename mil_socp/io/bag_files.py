@@ -22,7 +22,7 @@ from mil_socp.io.tables.cells import tidy, to_labels
 from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, simplify
 from mil_socp.io.tables.gathering import gather
 from mil_socp.io.tables.rows import id_text
-from mil_socp.io.tables.source import SIZE_LIMIT, Column, FilePath, Source, format_of
+from mil_socp.io.tables.source import SIZE_LIMIT, Column, FilePath, Source, existing_file, format_of
 from mil_socp.io.tables.writer import TABLE_FORMATS, write_table
 from mil_socp.support.atomic import atomic_path
 
@@ -129,7 +129,12 @@ def read_bags(
     }
     if labels is None and is_shard_folder(path):
         return _read_shards(Path(path).expanduser(), instance_labels, settings)
-    if labels is not None or holds_whole_bags(path, format):
+    if labels is not None and not holds_whole_bags(path, format):
+        raise InputError(
+            f"`labels=` is the sheet for a folder of bags, but {existing_file(path)} is a file. "
+            "Name its column of labels with `label=`."
+        )
+    if holds_whole_bags(path, format):
         if instance_labels:
             raise InputError("`instance_labels=True` is for a long table, not for a file a bag.")
         return read_folder(path, labels, **settings)

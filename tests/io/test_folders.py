@@ -157,6 +157,16 @@ def test_a_folder_is_read_into_one_array_with_no_second_copy(tmp_path, monkeypat
         ms.read_bags(tmp_path)
 
 
+def test_a_folder_of_tables_gets_one_remark_and_its_columns_are_matched_by_name(tmp_path):
+    (tmp_path / "a.csv").write_text("f,tile_x\n1,2\n")
+    (tmp_path / "b.csv").write_text("tile_x,f\n3,4\n5,6\n")
+    with pytest.warns(ReadingWarning, match="positions: 'tile_x'") as caught:
+        bags = ms.read_bags(tmp_path).bags
+    assert (len(caught), [bag.tolist() for bag in bags]) == (1, [[[1, 2]], [[4, 3], [6, 5]]])
+    with pytest.raises(InputError, match=r"a\.csv is a file.*with label="):
+        ms.read_bags(tmp_path / "a.csv", labels="f")
+
+
 def test_a_folder_of_shards_is_still_shards(tmp_path):
     ms.write_shards(tmp_path, BAGS, [1, 0, 1], n_shards=2)
     data = ms.read_bags(tmp_path)

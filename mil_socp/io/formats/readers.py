@@ -51,7 +51,9 @@ def read_rows(source: Source) -> Rows:
     if as_list(source.metadata) and not rows.metadata:
         raise source.error("`metadata=` names columns of a long table, which this file is not.")
     rows = _finished(rows)
-    remark_on_columns(rows)
+    # The files of a folder get one remark in all.
+    if not source.one_bag:
+        remark_on_columns(rows.feature_names, rows.source)
     return rows
 
 
@@ -128,7 +130,7 @@ def alike(chunks: Iterable[Rows], name: str) -> Generator[Rows, None, None]:
         kind = "missing" if labels is None else "numbers" if labels.dtype.kind in "biuf" else "text"
         if not first_kind:
             first_kind, names, width = kind, own, rows.X.shape[1]
-            remark_on_columns(rows)
+            remark_on_columns(own, source)
         if kind != first_kind:
             raise source.error(
                 f"labels from here to {source.place(rows.lines[-1])} are {kind}, but those "

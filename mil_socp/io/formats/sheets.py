@@ -21,7 +21,7 @@ from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Indices
 
 Known = Callable[[str], bool]
-_SETTINGS = ("bag", "label", "metadata", "sheet", "encoding")
+_SETTINGS = ("bag", "label", "metadata", "sheet", "encoding", "decimal")
 
 
 @dataclass(frozen=True, eq=False)

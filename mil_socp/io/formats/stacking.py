@@ -13,6 +13,7 @@ from mil_socp.exceptions import InputError, ReadingWarning
 from mil_socp.io.formats.single_bag import ARRAY_FORMATS, BagFile
 from mil_socp.io.tables.columns import listing, select_features
 from mil_socp.io.tables.rows import as_features
+from mil_socp.io.tables.suspects import remark_on_columns
 from mil_socp.support.memory import require_memory
 
 
@@ -33,6 +34,7 @@ def stacked(bags: list[BagFile], folder: Path) -> tuple[list[Any], list[str] | N
         )
     named = next((bag for bag in bags if bag.names), usual)
     columns = [_columns(bag, named) for bag in bags]
+    remark_on_columns(named.names, named.source)
     is_single = all(bag.dtype.kind == "f" and bag.dtype.itemsize <= 4 for bag in bags)
     dtype = np.dtype(np.float32 if is_single else float)
     offsets = offsets_of([bag.shape[0] for bag in bags])

@@ -197,8 +197,8 @@ def _obvious_label(
         found = [j for j, name in free.items() if name == "y"]
         if found and "x" in free.values():
             raise source.error(
-                "this may be the label or a coordinate. Name it with `label=`, or list the "
-                "features with `features=`.",
+                "this may be the label or a coordinate. Name it with `label=` or `coordinates=`, "
+                "or list the features with `features=`.",
                 column=names[found[0]],
             )
     if source.label is False or (label is not None and source.features is not None):

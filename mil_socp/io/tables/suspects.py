@@ -6,6 +6,7 @@ import numpy as np
 
 from mil_socp.io.tables.columns import listing
 from mil_socp.io.tables.rows import Rows
+from mil_socp.io.tables.source import Source
 
 # A name is matched in lower case, with one space between its words.
 _SUSPECTS = {
@@ -17,13 +18,12 @@ _SUSPECTS = {
 _ANY_SUSPECT = re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in _SUSPECTS.items()))
 
 
-def remark_on_columns(rows: Rows) -> None:
+def remark_on_columns(names: list[str] | None, source: Source) -> None:
     """Name the features that look like labels, ids or positions, unless the user chose them."""
-    if rows.source.features is not None or not rows.feature_names:
+    if source.features is not None or not names:
         return
     words = {
-        name: re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().lower()
-        for name in rows.feature_names
+        name: re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().lower() for name in names
     }
     is_plane = {"x", "y"} <= set(words.values())
     found: dict[str, list[str]] = {}
@@ -33,8 +33,8 @@ def remark_on_columns(rows: Rows) -> None:
         elif match := _ANY_SUSPECT.fullmatch(text):
             found.setdefault(match.lastgroup or "", []).append(name)
     if found:
-        kinds = "; ".join(f"{kind}: {listing(names)}" for kind, names in found.items())
-        rows.source.remark(
+        kinds = "; ".join(f"{kind}: {listing(own)}" for kind, own in found.items())
+        source.remark(
             f"some columns are read as features, but are named like {kinds}. A model would learn "
             "from them. Leave them out with `ignore=`, `metadata=` or `coordinates=`, or list the "
             "features with `features=`."
