@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 from sklearn.model_selection import KFold
+from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 import mil_socp as ms
@@ -24,12 +25,12 @@ def unit_variance(grams: list[np.ndarray]) -> np.ndarray:
     return np.array([gram / (gram.diagonal().mean() - gram.mean()) for gram in grams])
 
 
-def wheat() -> Case:
+def wheat(*, standardise: bool = True) -> Case:
     """Return the kernels, the targets, and the mask of each fold's test rows."""
     with np.load(data_dir() / "regression" / "wheat.npz") as file:
         X, Y, pedigree = (file[name].astype(float) for name in ("X", "Y", "K_pedigree"))
         folds = file["fold"]
-    X -= X.mean(axis=0)
+    X = scale(X, with_std=standardise)
     distances = pdist(X, "sqeuclidean")
     relative = squareform(distances) / np.median(distances)
     grams = [X @ X.T, *(np.exp(-factor * relative) for factor in SHARPNESS), pedigree]
@@ -80,8 +81,13 @@ def main() -> None:
     warnings.simplefilter("ignore", FitWarning)
     with threadpool_limits(1):
         print(describe_machine())
-        for name in sys.argv[1:] or ("wheat", "simulated"):
-            case = {"wheat": wheat, "simulated": simulated}[name]()
+        cases = {
+            "wheat": wheat,
+            "wheat_unscaled": lambda: wheat(standardise=False),
+            "simulated": simulated,
+        }
+        for name in sys.argv[1:] or cases:
+            case = cases[name]()
             found = {"MKLRegressor": measure(case, ours), "himalaya": measure(case, himalaya)}
             rows = [
                 [

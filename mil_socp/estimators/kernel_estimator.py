@@ -29,7 +29,7 @@ from mil_socp.support.types import Array, Indices, Mask, Matrix
 from mil_socp.tuning.folds import Split
 
 # From the plain sum of the kernels to their selection. Of equal scores, the first is taken.
-_NORMS = (np.inf, 2.0, 1.0)
+_NORMS = (np.inf, 2.0, 4 / 3, 1.0)
 # A search's range of C, for a combined kernel of unit variance, in steps of half a decade.
 _LOWEST_C, _HIGHEST_C = 0.03, 100.0
 # Held-out scores settle long before the weights do.

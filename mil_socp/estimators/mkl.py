@@ -46,8 +46,8 @@ class MKLClassifier(ScoresById, Classifier, _MKL):
     C : float or "auto"
     norm : float or "auto"
         The norm on σ, 1 or more. 1 selects kernels, with exact zeros. Larger values (ℓp-norm MKL)
-        keep them all, and infinity is the SVM on their sum. "auto" tries infinity, 2 and 1,
-        and keeps its choice in `norm_`.
+        keep them all, and infinity is the SVM on their sum. "auto" tries infinity, 2, 4/3
+        and 1, and keeps its choice in `norm_`.
     feature_groups : sequence, dict, "views" or "channels", optional
         One level of groups. Unless they overlap they do not change the penalty, and only say
         how `group_relevance_` adds up.
