@@ -52,11 +52,16 @@ class Polynomial:
         """Return the (n_left, n_right) kernel matrix."""
         return self.of_products(inner_products(left, right))
 
-    def of_products(self, products: Array) -> Array:
+    def of_products(self, products: Array, out: Array | None = None) -> Array:
         """Return the kernel's values, given x·x′."""
-        base = self.gamma * products + self.coef0
-        # NumPy's power is many times slower than a product.
-        return base * base * base if self.degree == 3 else base**self.degree
+        values = np.multiply(products, self.gamma, out=out)
+        values += self.coef0
+        if self.degree == 3:
+            # NumPy's power is many times slower than a product.
+            values *= values * values
+        else:
+            values **= self.degree
+        return values
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ both the memory and the time of a pass, which memory traffic dominates.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -226,14 +226,17 @@ class ComputedGram:
             yield rows, self._block(view, rows, slice(rows.stop))
 
 
-def store_all(grams: Iterable[ComputedGram]) -> Iterator[StoredGram]:
+def store_all(grams: list[ComputedGram]) -> Iterator[StoredGram]:
     """Compute Gram matrices of the same samples. Neighbours on one view share their distances."""
     view = None
     shared: dict[object, Array] = {}
-    for gram in grams:
+    # One block, which the system can give in large pages, is far quicker to fill than many.
+    block = np.empty((len(grams), triangle_size(grams[0].order) if grams else 0))
+    for gram, values in zip(grams, block, strict=True):
         kernel, function = gram.kernel, gram.kernel.function
         if type(function) not in (Gaussian, Polynomial) or gram.missing is not None:
-            yield gram.stored()
+            values[:] = gram.triangle()
+            yield StoredGram(gram.order, values)
             continue
         if not np.array_equal(view, kernel.columns):  # type: ignore[arg-type]
             view, shared = kernel.columns, {}
@@ -242,8 +245,8 @@ def store_all(grams: Iterable[ComputedGram]) -> Iterator[StoredGram]:
         if basis not in shared:
             shared[basis] = replace(gram, kernel=replace(kernel, function=basis)).triangle()
         with np.errstate(over="ignore", invalid="ignore"):
-            values = (function.of_distances if gaussian else function.of_products)(shared[basis])
-        yield StoredGram(gram.order, kernel.finite(values))
+            (function.of_distances if gaussian else function.of_products)(shared[basis], values)
+        yield StoredGram(gram.order, values if gaussian else kernel.finite(values))
 
 
 def kernel_times(kernel: Kernel, left: Matrix, right: Matrix, coefficients: Array) -> Array:

@@ -129,6 +129,11 @@ def _read_labels(groups: Any, names: Sequence[Any] | None, unit: str) -> list[tu
     if not len(labels) or (names is not None and len(labels) != len(names)):
         wanted = f"each {unit}" if names is None else f"each of the {len(names)} {unit}s"
         raise InputError(f"Groups need one label for {wanted}, but there are {len(labels)}.")
+    if isinstance(groups, np.ndarray) and groups.ndim == 1 and groups.dtype.kind in "iuU":
+        order = (
+            np.arange(len(groups)) if groups.dtype.kind == "U" else groups.argsort(kind="stable")
+        )
+        return list(zip(zip(groups[order].tolist(), strict=True), order.tolist(), strict=True))
     leaves = []
     for member, label in enumerate(labels):
         is_path = isinstance(label, tuple | list | np.ndarray)

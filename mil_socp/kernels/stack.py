@@ -124,7 +124,9 @@ class KernelStack:
         for m in missing.keys() & computed.keys():
             computed[m] = computed[m].with_missing(missing[m], weights)
         trusted = {m: g for m, g in computed.items() if g.kernel.is_known_definite}
-        stored = dict(zip(trusted, store_all(trusted.values()), strict=True)) if store else trusted
+        stored = (
+            dict(zip(trusted, store_all(list(trusted.values())), strict=True)) if store else trusted
+        )
         grams = {m: stored.get(m) or _checked(gram, store) for m, gram in computed.items()}
         columns, owners = linear_columns(listed, table.shape[1])
         features = table[:, columns]
@@ -160,6 +162,11 @@ class KernelStack:
     def on_demand(self) -> bool:
         """Whether some Gram matrices are computed anew at each use."""
         return any(isinstance(gram, ComputedGram) for gram in self.grams.values())
+
+    @cached_property
+    def single_features(self) -> np.ndarray:
+        """The features in single precision, for a solver's early steps."""
+        return self.features.astype(np.float32)
 
     @cached_property
     def by_column(self) -> bool:
@@ -220,7 +227,11 @@ class KernelStack:
         It is sparse where the features are, and the kernels outnumber the samples.
         """
         slopes = self.features @ vector * self.scales[self.owners]
-        products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
+        products = (
+            np.zeros((len(self), self.n_samples))
+            if not slopes.size
+            else summing_matrix(offsets_of(self.widths), slopes) @ self.features
+        )
         if sparse.issparse(products) and (self.grams or len(self) <= self.n_samples):
             products = products.toarray()
         for m, gram in self.grams.items():
@@ -258,6 +269,8 @@ class KernelStack:
 
     def take(self, kernels: Indices, samples: Indices | None = None) -> KernelStack:
         """Keep some kernels, and some samples. Both are positions, in rising order."""
+        if len(kernels) == len(self) and (samples is None or len(samples) == self.n_samples):
+            return self
         rows = np.isin(self.owners, np.arange(len(self))[kernels])
         features = self.features if rows.all() else self.features[np.flatnonzero(rows)]
         chosen = np.arange(len(self))[kernels].tolist()

@@ -85,7 +85,6 @@ class NewtonEquations:
         self._values = problem.values(self._squares)
         self._sigma = problem.by_kernel(problem.leaf_sigma(self._values, eta))
         self._maps = problem.gradient_maps(self._values)
-        self._to_kernels = self._maps[0].T
         self._curvatures = problem.curvatures(self._values, eta)
 
         levels = 0.5 * self._values[0]
@@ -147,7 +146,9 @@ class NewtonEquations:
 
     def _gradient_of(self, weights: Array) -> Array:
         """Return the gradient of Σ weights_l h_l by β."""
-        return self._products.combine(self._to_kernels @ weights)
+        top = self._maps[0]
+        entries = top.data * np.repeat(weights, np.diff(top.indptr))
+        return self._products.combine(np.bincount(top.indices, entries).astype(float))
 
 
 def _solve_two(matrix: Array, side: Array) -> tuple[float, float]:

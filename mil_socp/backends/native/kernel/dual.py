@@ -18,6 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.builders.kernel_problem import KernelProblem
+from mil_socp.data.segments import offsets_of
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.kernel_machine import Risk
 from mil_socp.models.nested_norm import NestedNorm
@@ -115,15 +116,27 @@ class KernelDual:
         """Add up the leaves of each kernel."""
         return np.bincount(self.leaf_kernels, leaf_values).astype(float, copy=False)
 
+    @cached_property
+    def _to_leaves(self) -> Matrix:
+        starts = np.arange(len(self.leaves) + 1)
+        return sparse.csr_array((self.leaf_scales, self.leaf_kernels, starts))
+
     def gradient_maps(self, values: list[Array]) -> list[Matrix]:
         """For each tier, return the sparse matrix from the K_mβ to its nodes' half gradients."""
-        count = len(self.leaves)
-        maps = [sparse.csr_array((self.leaf_scales, self.leaf_kernels, np.arange(count + 1)))]
+        maps = [self._to_leaves]
         for tier in reversed(range(len(self.forest.powers))):
             parents = self.forest.parents[tier]
             slopes = self.forest.ratios(values, tier) ** (self.forest.powers[tier] - 1)
-            joining = sparse.csc_array((slopes, parents, np.arange(len(parents) + 1)))
-            maps.append((joining @ maps[-1]).tocsr())
+            below, sizes = maps[-1], np.diff(maps[-1].indptr)
+            # Each node takes over its children's entries. A kernel may stand twice in one row.
+            owners = np.repeat(parents, sizes)
+            order, starts = np.argsort(owners, kind="stable"), offsets_of(np.bincount(owners))
+            entries = (below.data * np.repeat(slopes, sizes))[order]
+            maps.append(
+                sparse.csr_array(
+                    (entries, below.indices[order], starts), (len(starts) - 1, below.shape[1])
+                )
+            )
         return maps[::-1]
 
     def curvatures(self, values: list[Array], eta: Array) -> list[Array]:

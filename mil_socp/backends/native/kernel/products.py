@@ -35,6 +35,8 @@ class Products:
 
     def mix(self, mixing: sparse.csr_array) -> Matrix:
         """Return one such sum for each row of `mixing`."""
+        if (self.factors == 1).all():
+            return mixing @ self.rows
         entries = mixing.data * self.factors[mixing.indices]
         return sparse.csr_array((entries, mixing.indices, mixing.indptr), mixing.shape) @ self.rows
 

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_solve
+from scipy.linalg import blas, cho_solve, lapack
 
 from mil_socp.backends.native.cholesky import cholesky
 from mil_socp.backends.native.kernel.products import Products
 from mil_socp.data.segments import column_squares, scale_rows, stack_rows
 from mil_socp.kernels.grams import add_outer_products
 from mil_socp.kernels.stack import KernelStack
+from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Matrix
 
 Solver = Callable[[Array], Array]
@@ -21,6 +22,8 @@ _NARROW = 0.6
 _HIGH_LEVERAGE = 1e4
 # No more samples than features lie on the margin, unless ties put them there.
 _SPARE_HELD = 300
+# Single precision serves from this order on, while no sample has a higher leverage than this.
+_SINGLE_FROM, _SINGLE_LEVERAGE = 200, 3e4
 
 
 def factorise(
@@ -57,7 +60,8 @@ def factorise(
             sigma += np.bincount(owners[single], folded[single], len(sigma))
             kept = np.flatnonzero(~single & (weights > 0))
             if kept.size:
-                blocks.append(scale_rows(products.mix(mixing[kept]), np.sqrt(weights[kept])))
+                chosen = mixing if len(kept) == len(weights) else mixing[kept]
+                blocks.append(scale_rows(products.mix(chosen), np.sqrt(weights[kept])))
     width = sum(block.shape[0] for block in [kernels.features, *blocks])
     if not kernels.grams and width < _NARROW * len(diagonal):
         stacked = stack_rows([kernels.weighted_features(sigma), *blocks])
@@ -66,6 +70,12 @@ def factorise(
             if stacked.shape[0]
             else lambda sides: sides / diagonal[:, None]
         )
+
+    large = len(diagonal) >= _SINGLE_FROM and not (
+        kernels.grams or sparse.issparse(kernels.features)
+    )
+    if large and (solve := _in_single_precision(diagonal, kernels, sigma, blocks)):
+        return solve
 
     def assemble() -> Array:
         upper = kernels.combine_upper(sigma)
@@ -110,5 +120,37 @@ def _through_rows(diagonal: Array, rows: Matrix) -> Solver:
     return solve
 
 
+def _in_single_precision(
+    diagonal: Array, kernels: KernelStack, sigma: Array, blocks: list[Matrix]
+) -> Solver | None:
+    """Factorise at twice the speed, if the diagonal dwarfs the rounding errors of the rest.
+
+    A slightly wrong direction does no harm, since the residuals are kept in double precision.
+    """
+    roots, weights = diagonal**-0.5, sigma * kernels.scales
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled = kernels.single_features * np.sqrt(weights, dtype=np.float32)[kernels.owners, None]
+        rows = np.concatenate([scaled, *blocks], dtype=np.float32) if blocks else scaled
+        rows *= roots.astype(np.float32)
+        if not column_squares(rows).max() < _SINGLE_LEVERAGE:
+            return None
+    require_memory(
+        4.0 * len(roots) ** 2, f"A matrix of order {len(roots)}", "Fit on fewer samples."
+    )
+    upper = blas.ssyrk(1.0, rows.T)
+    upper[np.diag_indices_from(upper)] += 1
+    factor, failed = lapack.spotrf(upper, overwrite_a=True, clean=False)
+    roots = roots[:, None]
+    return None if failed else lambda sides: roots * _solve_with(factor, roots * sides)
+
+
 def _cholesky(assemble: Callable[[], Array]) -> Solver:
-    return partial(cho_solve, (cholesky(assemble), False), check_finite=False)
+    return partial(_solve_with, cholesky(assemble))
+
+
+def _solve_with(factor: np.ndarray, sides: Array) -> Array:
+    """Solve with UᵀU. For a column or two, LAPACK's own routine is several times slower."""
+    if sides.shape[1] > 2:
+        return cho_solve((factor, False), sides, check_finite=False)
+    solve = blas.strsv if factor.dtype == np.float32 else blas.dtrsv
+    return np.array([solve(factor, solve(factor, side, trans=1)) for side in sides.T], float).T
