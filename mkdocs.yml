@@ -11,6 +11,8 @@ nav:
   - Choosing a model: choosing-a-model.md
   - Bags:
       - eMIL: emil.md
+      - Choosing a pooling: pooling.md
+      - A model from parts: parts.md
       - Kernels and time series: kernels-and-series.md
       - Tuning: tuning.md
       - Composite eMIL: composite.md
@@ -36,6 +38,8 @@ nav:
   - Benchmarks:
       - Method: benchmarks/index.md
       - eMIL's speed: benchmarks/emil.md
+      - Pooling: benchmarks/pooling.md
+      - Large bags: benchmarks/slides.md
       - Accuracy: benchmarks/accuracy.md
       - The cost of tuning: benchmarks/search-cost.md
       - Kernel learning: benchmarks/kernel-learning.md

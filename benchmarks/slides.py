@@ -27,6 +27,7 @@ def attention(train: ms.BagData) -> Scorer:
     from torch import nn
 
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # Tiny attention weights would slow it down.
     torch.manual_seed(0)
     width = train.bags[0].shape[1]
     content, gate = nn.Linear(width, HIDDEN), nn.Linear(width, HIDDEN)
