@@ -14,6 +14,8 @@ SPEED = (
     "emil_general",
     "emil_blas",
     "emil_scale",
+    "pooling",
+    "slides",
     "search_cost",
     "composite",
     "mkl_speed",

@@ -10,7 +10,7 @@ from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.conic.cvxpy_internals import set_multipliers
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.exceptions import InputError
-from mil_socp.models.losses import has_corner
+from mil_socp.models.losses import Squared, has_corner
 from mil_socp.models.penalties import Ridge
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices
@@ -51,7 +51,11 @@ class HingeEncoding(Encoding):
         self.blocks = []
 
         cornered = has_corner(hinges.loss)
-        loss = hinges.weights @ (self._xi if cornered else hinges.loss.expression(self._xi))
+        if type(hinges.loss) is Squared:
+            # ξ is only bounded below, so this is the same loss, and its optimum is one point.
+            loss = hinges.weights @ cp.square(self._xi) / 2
+        else:
+            loss = hinges.weights @ (self._xi if cornered else hinges.loss.expression(self._xi))
         if not loss.is_convex():
             raise InputError(
                 f"The expression of the `loss` {hinges.loss!r} is not convex in cvxpy."

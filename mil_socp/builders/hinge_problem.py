@@ -20,7 +20,7 @@ _LOSSES: dict[type, Line] = {
     Hinge: Line("ξ_i", r"\xi_i"),
     Epsilon: Line("ξ_i", r"\xi_i"),
     Logistic: Line("log(1 + exp(ξ_i))", r"\log(1 + e^{\xi_i})"),
-    Squared: Line("max(0, ξ_i)²/2", r"\max(0, \xi_i)^2 / 2"),
+    Squared: Line("ξ_i²/2", r"\xi_i^2 / 2"),
 }
 
 

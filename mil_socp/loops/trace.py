@@ -92,11 +92,12 @@ class Trace:
         except Exception as error:
             native = getattr(error, "native_status", "") or f"{type(error).__name__}: {error}"
             index = len(self.history)
-            message = f"{backend.name} failed in round {index}, with native status {native!r}."
+            name = getattr(error, "solver", "") or backend.name
+            message = f"{name} failed in round {index}, with native status {native!r}."
             result = self.result(Status.FAILED, message) if self.history else None
             if result:
                 message += f" The best iterate (objective {result.objective:.6g}) is in .result."
-            raise SolverError(message, backend.name, native, index, result) from error
+            raise SolverError(message, name, native, index, result) from error
 
     def result(self, status: Status, message: str = "") -> Result:
         """Freeze the run."""

@@ -32,13 +32,18 @@ class SupervisedBags(ABC):
         constraints: ConstraintFunction | None,
         penalty: PenaltyFunction | None,
     ) -> None:
-        count, self.n_features = shape
+        count, self._width = shape
         self.loss = loss
         self.lam = check_number("lam", lam, allow_zero=penalty is not None)
         self.weights = check_weights(weights, count, "bag")
         self.y = check_targets(loss, y, self.weights, "bag")
         self.terms = terms_of(loss, self.y)
         self.own = OwnTerms.of(penalty, constraints, self.n_features)
+
+    @property
+    def n_features(self) -> int:
+        """The length of w."""
+        return self._width
 
     @abstractmethod
     def total_loss(self, w: ArrayLike, b: float) -> float:

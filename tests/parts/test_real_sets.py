@@ -1,0 +1,33 @@
+"""Each pooling on standardised public data at λ = 10, against where CCCP in plain cvxpy ends."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import mil_socp as ms
+from tests.parts_support import LOSSES, POOLINGS, brute_force
+from tests.support import real_bags
+
+# The higher of its two ends: from the SVM on the centres, and from the ellipsoids' solution.
+ENDS = {
+    "musk1": {"max": 20.18, "top 2.5": 24.75, "soft-max": 19.64},
+    "elephant": {"max": 47.42, "top 2.5": 48.33, "soft-max": 49.51},
+}
+
+
+@pytest.mark.parametrize("name", ENDS)
+@pytest.mark.parametrize("pooling", ENDS["musk1"])
+def test_both_loops_end_as_low_as_plain_cvxpy(data_dir, name, pooling):
+    bags, y = real_bags(data_dir, name, standardise=True)
+    given, pool = POOLINGS[pooling]
+    for method in ("auto", "cccp"):
+        fit = ms.EMILClassifier(lam=10, pooling=given, method=method).fit(bags, y)
+        w, b, result = fit.coef_[0], fit.intercept_[0], fit.result_[0]
+        assert fit.objective_[0] <= 1.02 * ENDS[name][pooling]
+        slow = brute_force(bags, y, np.ones(len(y)), pool, LOSSES["hinge"], 10, w, b)
+        assert fit.objective_[0] == pytest.approx(slow)
+    assert all(b.objective <= a.objective for a, b in pairwise(result.history))
+    step = result.subproblem(fit.make_models(bags, y)[0], -1)
+    native, general = (ms.backends.solve(step, solver).report for solver in ("native", "clarabel"))
+    assert native.value == pytest.approx(general.value, rel=1e-5)
