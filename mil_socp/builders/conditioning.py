@@ -7,7 +7,7 @@ from scipy import sparse
 
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.data.factors import Factors
-from mil_socp.data.segments import column_squares, scale_columns
+from mil_socp.data.segments import column_squares, owners_of, scale_columns
 from mil_socp.support.types import Array, Indices, Matrix
 
 # Centring a constant column leaves rounding of about this size, relative to the constant.
@@ -58,6 +58,8 @@ class Conditioning:
 
     def suits(self, hinges: Hinges) -> bool:
         """Tell whether a problem with the same factors varies only in the columns kept."""
+        if len(self.columns) == len(self.origin):
+            return True
         varies = _squares(hinges, self.origin) > _noise(hinges, self.origin)
         return bool(varies.sum() == varies[self.columns].sum())
 
@@ -97,8 +99,10 @@ class Conditioning:
 
 def usual_shares(rows: Matrix, lam: float) -> Array:
     """Return 1 for each row, but for an outlier the share of its squared length that is usual."""
-    dense = not sparse.issparse(rows)
-    squares = np.einsum("ij,ij->i", rows, rows) if dense else rows.power(2).sum(axis=1)
+    if sparse.issparse(rows):
+        squares = np.bincount(owners_of(rows.indptr), rows.data**2, rows.shape[0])
+    else:
+        squares = np.einsum("ij,ij->i", rows, rows)
     squares = squares + max(lam, 1e-300)
     median = np.partition(squares, len(squares) // 2)[len(squares) // 2]
     return np.minimum(_OUTLIER**2 * median / squares, 1.0)
@@ -107,7 +111,7 @@ def usual_shares(rows: Matrix, lam: float) -> Array:
 def _centred(hinges: Hinges, origin: Array) -> Matrix:
     if sparse.issparse(hinges.slopes):
         return hinges.slopes
-    return hinges.slopes - hinges.signs[:, None] * origin
+    return hinges.slopes - np.multiply.outer(hinges.signs, origin)
 
 
 def _squares(hinges: Hinges, origin: Array) -> Array:

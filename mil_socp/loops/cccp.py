@@ -17,6 +17,9 @@ from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.protocols import BagModel
 from mil_socp.support.checks import check_choice
 
+# The witnesses are taken this share of the last move ahead, while that gains this many times tol.
+_MOMENTUM, _BRISK = 0.7, 6
+
 
 @dataclass(frozen=True, kw_only=True)
 class CCCP(LocalSearch):
@@ -31,8 +34,9 @@ class CCCP(LocalSearch):
     form : {"quadratic", "epigraph"}
         How general solvers are given the bound. "epigraph" is Eq. 22 to the letter.
     loose : bool
-        Let the native backend end a tight step once it has most of the step's possible gain.
-        The last step, and every step of "paper", is solved in full.
+        Take two shortcuts while tight steps gain much. eMIL's witnesses are taken a little ahead
+        of the iterate, and the native backend ends a step once it has most of its possible gain.
+        The last step, and every step of "paper", takes neither.
     tol : float
         Stop when a round lowers the objective by less than this share.
     max_iter : int
@@ -72,7 +76,7 @@ class CCCP(LocalSearch):
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Take steps until the objective stops falling."""
         steps, backend = steps_for(model), resolve_backend(self.solver)
-        last, outcome = trace.history[-1], None
+        last, outcome, ahead = trace.history[-1], None, None
         convex = is_convex(model)
         loose = self.loose and self.step == "tight" and not convex
         for _ in range(self.max_iter):
@@ -82,7 +86,7 @@ class CCCP(LocalSearch):
                 return Status.TIME_LIMIT
             before = last.objective
             anchor = leave_stationary_start(model, last.solution, before)
-            subproblem = steps.bound(model, anchor, step=self.step, form=self.form)
+            subproblem = steps.bound(model, ahead or anchor, step=self.step, form=self.form)
             # A step that cannot gain tol is the last, and is therefore solved in full.
             to_beat = before - self.tol * abs(before) if loose else None
             outcome = trace.solve(
@@ -98,6 +102,10 @@ class CCCP(LocalSearch):
                 last = trace.record(*best, subproblem=subproblem, report=report, gap=gap)
             if closed:
                 return Status.OPTIMAL
-            if before - after <= self.tol * abs(before):
+            gain, least = before - after, self.tol * abs(before)
+            # A bound taken ahead does not touch the iterate, so its failure proves nothing.
+            if gain <= least and ahead is None:
                 return final_status(trace, report, before, after, self.tol)
+            brisk = loose and isinstance(model, EMIL) and gain > _BRISK * least
+            ahead = Hyperplane(point.w + _MOMENTUM * (point.w - anchor.w), 0.0) if brisk else None
         return Status.ITERATION_LIMIT

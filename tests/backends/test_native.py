@@ -4,7 +4,7 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.backends import Hints, Native, solve
-from mil_socp.backends.native.hinge import compiled, working_set
+from mil_socp.backends.native.hinge import compiled, part
 from mil_socp.backends.native.hinge.choice import Form, choose_form
 from mil_socp.backends.native.hinge.cones import Cones, NesterovTodd
 from mil_socp.exceptions import MemoryLimitError
@@ -39,7 +39,7 @@ def test_every_form_of_the_newton_system_reaches_the_optimum(monkeypatch, form, 
     bags, y = sparse_bags(n_bags=20, n_features=150, sizes=(1, 45))
     socp = ms.emil_socp(ms.EMIL(ms.Ellipsoids.from_bags(bags), y), np.ones(150), step=step)
     expected = solve(socp, "clarabel").report.value
-    monkeypatch.setattr(working_set, "choose_form", lambda _: form)
+    monkeypatch.setattr(part, "choose_form", lambda _: form)
     monkeypatch.setattr(compiled, "COMPILED", in_c)
     report = solve(socp, "native").report
     assert report.status == "optimal"

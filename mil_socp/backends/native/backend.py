@@ -47,10 +47,10 @@ class Native(Settings):
         if hints.to_beat is not None:
             goal.to_beat = hints.to_beat
         if isinstance(subproblem, KernelProblem) and self.can_solve(subproblem):
-            built, point, (solution, ending) = began, None, solve_kernels(subproblem, goal, hints)
+            built, state, (solution, ending) = began, None, solve_kernels(subproblem, goal, hints)
         elif (hinges := subproblem.as_hinges()) is not None:
-            built, (point, ending) = time.perf_counter(), solve_hinges(hinges, goal, hints)
-            solution = subproblem.from_hinge_point(point)
+            built, state = time.perf_counter(), solve_hinges(hinges, goal, hints)
+            solution, ending = subproblem.from_hinge_point(state.point), state.ending
         else:
             part = subproblem.hinges.own_part if isinstance(subproblem, HingeProblem) else None
             what = f"with your own `{part}`" if part else f"({subproblem.title})"
@@ -69,5 +69,5 @@ class Native(Settings):
             iterations=goal.iterations,
             build_seconds=built - began,
             solve_seconds=time.perf_counter() - built,
-            state=point,
+            state=state,
         )

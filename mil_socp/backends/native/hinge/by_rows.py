@@ -8,7 +8,7 @@ from mil_socp.backends.native.cholesky import cholesky
 from mil_socp.backends.native.hinge.newton_system import (
     Direction,
     NewtonSystem,
-    gram_of_columns,
+    gram_of_rows,
     solve_cholesky,
 )
 from mil_socp.backends.native.hinge.weighting import Weighting
@@ -42,8 +42,7 @@ class ByRows(RowSystem):
 
     def __init__(self, hinges: Hinges) -> None:
         super().__init__(hinges)
-        self._gram = gram_of_columns(self.matrix.T).T
-        self._gram /= hinges.lam
+        self._gram = gram_of_rows(hinges)
 
     def factor(self, weighting: Weighting, barrier: float) -> None:
         """Weigh the Gram matrix on both sides, and factor it."""

@@ -17,6 +17,8 @@ _AFFORDABLE_WIDTH = 3000
 _SPARSE_ENTRY = 150
 _FEWEST_STEPS = 25
 _NARROW = 32
+# Weighing an entry of the Gram matrix on both sides costs about this many.
+_WEIGHING = 60
 
 
 class Form(NamedTuple):
@@ -59,7 +61,7 @@ def choose_form(hinges: Hinges) -> Form:
     by_columns, by_rows = _direct_costs(hinges)
     columns = by_columns <= by_rows or (width <= _AFFORDABLE_WIDTH and _stiffness(hinges) > _STIFF)
     entries = hinges.slopes.size + hinges.factors.rows.size
-    size = 8.0 * (entries + 3 * (width if columns else height) ** 2)
+    size = 8.0 * (entries + (3 * width**2 if columns else 4 * height**2))
     if sparse.issparse(hinges.slopes):
         # How many steps of conjugate gradients cost as much as the direct form.
         steps = int(min(by_columns, by_rows) / (_SPARSE_ENTRY * (entries + 20 * height)))
@@ -87,11 +89,14 @@ def _shape(hinges: Hinges) -> tuple[int, int]:
 
 
 def _direct_costs(hinges: Hinges) -> tuple[float, float]:
-    """Count a Cholesky's operations twice, since it runs at about half a product's rate."""
+    """Count operations at the rate of a product in double precision.
+
+    A Cholesky runs at about half of that rate, and most of the column form's product at twice.
+    """
     height, width = map(float, _shape(hinges))
-    by_columns = (height + len(hinges.signs)) * width**2 + 2 * width**3 / 3
+    by_columns = 0.7 * height * width**2 + 2 * width**3 / 3
     gram = 0 if sparse.issparse(hinges.slopes) else height**2 * width / 10
-    return by_columns, 2 * height**3 / 3 + gram
+    return by_columns, 2 * height**3 / 3 + _WEIGHING * height**2 + gram
 
 
 def _stiffness(hinges: Hinges) -> float:

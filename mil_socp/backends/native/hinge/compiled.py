@@ -9,10 +9,9 @@ from scipy.linalg import cython_blas, cython_lapack
 
 from mil_socp.backends.native.hinge.choice import Form
 from mil_socp.backends.native.hinge.interior_point import InteriorPoint
-from mil_socp.backends.native.hinge.newton_system import gram_of_columns
+from mil_socp.backends.native.hinge.newton_system import gram_of_rows
 from mil_socp.backends.native.hinge.reference import ReferencePoint
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.data.segments import stack_rows
 from mil_socp.models.losses import Logistic, Squared
 from mil_socp.support.types import Matrix
 
@@ -63,10 +62,8 @@ class CompiledPoint(InteriorPoint):
         return outcome == _DONE
 
     def _create(self, form: Form) -> None:
-        hinges, terms, gram = self.hinges, self.terms, _NOTHING
-        if form.by == "rows":
-            gram = gram_of_columns(stack_rows([hinges.slopes, hinges.factors.rows]).T).T
-            gram /= hinges.lam
+        hinges, terms = self.hinges, self.terms
+        gram = gram_of_rows(hinges) if form.by == "rows" else _NOTHING
         vectors = (hinges.weights, hinges.levels, hinges.signs, hinges.linear, gram)
         arrays = (
             *_arrays_of(hinges.slopes),

@@ -7,6 +7,7 @@ With M the slopes stacked on the factors, e the signs, and T the iteration's `We
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +15,11 @@ from scipy.linalg import blas
 
 from mil_socp.backends.native.hinge.weighting import Weighting
 from mil_socp.builders.hinges import Hinges
+from mil_socp.data.factors import Factors
 from mil_socp.data.segments import stack_rows
 from mil_socp.support.types import Array, Matrix
+
+_GRAMS: WeakKeyDictionary[Factors, Array] = WeakKeyDictionary()
 
 
 class Direction(NamedTuple):
@@ -54,6 +58,20 @@ def gram_of_columns(matrix: Matrix) -> Array:
     return (
         (matrix.T @ matrix).toarray(order="F") if sparse.issparse(matrix) else (matrix.T @ matrix).T
     )
+
+
+def gram_of_rows(hinges: Hinges) -> Array:
+    """Return M Mᵀ/λ. The factors' own block is made once for all the rounds that share them."""
+    slopes, factors = hinges.slopes, hinges.factors
+    if factors not in _GRAMS:
+        _GRAMS[factors] = gram_of_columns(factors.rows.T)
+    count, cross = slopes.shape[0], factors.rows @ slopes.T
+    gram = np.empty((count + cross.shape[0],) * 2)
+    gram[:count, :count], gram[count:, count:] = gram_of_columns(slopes.T), _GRAMS[factors].T
+    gram[count:, :count] = cross.toarray() if sparse.issparse(cross) else cross
+    gram[:count, count:] = gram[count:, :count].T
+    gram /= hinges.lam
+    return gram
 
 
 def solve_cholesky(factor: Array, vector: Array) -> Array:

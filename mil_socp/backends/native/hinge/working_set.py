@@ -6,24 +6,22 @@ Under top-k pooling the same goes for instances far below their bag's top.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from mil_socp.backends.native.goal import Goal
-from mil_socp.backends.native.hinge.choice import choose_form, iteration_cost, softening
+from mil_socp.backends.native.hinge.choice import iteration_cost, softening
 from mil_socp.backends.native.hinge.compiled import begin
 from mil_socp.backends.native.hinge.interior_point import level_and_unit
-from mil_socp.backends.native.hinge.terms import depths_below_top, top_of
+from mil_socp.backends.native.hinge.part import Part
+from mil_socp.backends.native.hinge.terms import depths_below_top
 from mil_socp.backends.protocol import Hints
-from mil_socp.builders.conditioning import Conditioning, usual_shares
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.data.factors import Factors
-from mil_socp.data.segments import offsets_of, scale_rows
 from mil_socp.models.losses import Logistic
 from mil_socp.models.poolings import TopK
 from mil_socp.support.threads import blas_threads_for
-from mil_socp.support.types import Array, Indices, Mask
+from mil_socp.support.types import Array, Mask
 
 # Terms within this distance of their hinge's corner are kept, in units of the margin.
 _NEAR = 0.2
@@ -32,37 +30,49 @@ _GAP_TO_CHOOSE = 0.3
 # Below this many operations an iteration, a second pass would cost more than it saves.
 _WORTH_A_PAUSE = 3e7
 _MOST_PASSES = 4
+# A part with more entries than this is not kept for the next round, to spare memory.
+_MOST_KEPT = 2**22
 # A hyperplane's multipliers are estimated as if each hinge's corner were rounded this much.
 _ROUNDING = 0.1
 
 
-def solve_hinges(hinges: Hinges, goal: Goal, hints: Hints) -> tuple[HingePoint, str]:
-    """Return a solution of the whole problem, and how the last pass ended."""
+class Solved(NamedTuple):
+    """A solution of the whole problem, how its last pass ended, and the part that that solved."""
+
+    point: HingePoint
+    ending: str
+    part: Part | None = None
+
+
+def solve_hinges(hinges: Hinges, goal: Goal, hints: Hints) -> Solved:
+    """Solve the problem. The answer serves as `Outcome.state`, to start the next round."""
     if hinges.loss.regression and (flat := _perfect_constant(hinges)):
-        return flat, "solved"
-    near, trusted = _guess(hinges, hints)
+        return Solved(flat, "solved")
+    near, last = _guess(hinges, hints)
     count, weighted = len(hinges.signs), hinges.weights > 0
     everything = np.concatenate([weighted, weighted[hinges.factors.owners]])
     # With a linear part in b, leaving terms out could make the problem unbounded.
     if hinges.linear_bias:
-        return _solve_on(hinges, everything, goal, near)
-    if near is None or not trusted:
-        near, ending = _solve_on(hinges, everything, goal, near, may_pause=True)
-        if ending != "paused":
-            return near, ending
-    reach = _NEAR * level_and_unit(hinges)[1]
-    working = _depths(hinges, near, weighted) < reach
+        return _solve_on(hinges, everything, goal, near, last)
+    if near is None or last is None:
+        last = _solve_on(hinges, everything, goal, near, None, may_pause=True)
+        if last.ending != "paused":
+            return last
+        near = last.point
+    unit = level_and_unit(hinges)[1]
+    depths, working = _depths(hinges, near, weighted) / unit, np.zeros_like(everything)
     for _ in range(_MOST_PASSES):
-        near, ending = _solve_on(hinges, working, goal, near)
-        depths = _depths(hinges, near, weighted)
+        wanted = working | (depths < _NEAR)
+        last = _solve_on(hinges, wanted, goal, near, last, needed=working | (depths < _NEAR / 2))
+        near, working = last.point, last.part.chosen if last.part else wanted
+        depths = _depths(hinges, near, weighted) / unit
         matters = np.concatenate([weighted, working[:count][hinges.factors.owners]])
         if not (matters & ~working & (depths <= 0)).any():
-            return near, ending
+            return last
         value, bound = hinges.value(near.w, near.b), hinges.dual_value(near.a, near.u)
         if whole_ending := goal.ending(value, bound):
-            return near, whole_ending
-        working |= depths < reach
-    return _solve_on(hinges, everything, goal, near)
+            return last._replace(ending=whole_ending)
+    return _solve_on(hinges, everything, goal, near, None)
 
 
 def _perfect_constant(hinges: Hinges) -> HingePoint | None:
@@ -89,63 +99,39 @@ def _depths(hinges: Hinges, point: HingePoint, weighted: Mask) -> Array:
     return np.concatenate([depths, np.zeros(factors.offsets[-1])])
 
 
-def _guess(hinges: Hinges, hints: Hints) -> tuple[HingePoint | None, bool]:
-    """Join the hinted hyperplane to the last round's multipliers (True), or to estimates."""
+def _guess(hinges: Hinges, hints: Hints) -> tuple[HingePoint | None, Solved | None]:
+    """Join the hinted hyperplane to the last round's multipliers, or else to estimates of them."""
     near, last = hints.near, hints.previous.state if hints.previous else None
     if getattr(near, "w", None) is None or len(near.w) != hinges.n_features:
-        return None, False
+        return None, None
     sizes = (len(hinges.signs), hinges.factors.offsets[-1])
-    if isinstance(last, HingePoint) and (len(last.a), len(last.u)) == sizes:
-        return HingePoint(near.w, near.b, last.a, last.u), True
-    return hinges.smoothed_point(near.w, near.b, _ROUNDING), False
+    if isinstance(last, Solved) and (len(last.point.a), len(last.point.u)) == sizes:
+        return HingePoint(near.w, near.b, last.point.a, last.point.u), last
+    return hinges.smoothed_point(near.w, near.b, _ROUNDING), None
 
 
 def _solve_on(
-    hinges: Hinges, chosen: Mask, goal: Goal, near: HingePoint | None, may_pause: bool = False
-) -> tuple[HingePoint, str]:
-    count, owners = len(hinges.signs), hinges.factors.owners
-    terms, rows = np.flatnonzero(chosen[:count]), np.flatnonzero(chosen[count:] & chosen[owners])
-    heights = np.bincount(owners[rows], minlength=count)
-    part, pooled = _restrict(hinges, terms, rows, heights[terms])
-    conditioning = Conditioning.of(part)
-    part = conditioning.apply(part)
-    if near is not None:
-        near = conditioning.forward(HingePoint(near.w, near.b, near.a[terms], near.u[rows[pooled]]))
-    if (share := softening(part)) < 1:
+    hinges: Hinges,
+    chosen: Mask,
+    goal: Goal,
+    near: HingePoint | None,
+    last: Solved | None,
+    *,
+    needed: Mask | None = None,
+    may_pause: bool = False,
+) -> Solved:
+    """Solve on the last part again if that has all that is `needed`, and else on the `chosen`."""
+    earlier = last.part if last else None
+    part = earlier and earlier.updated(hinges, chosen if needed is None else needed)
+    part = part or Part(hinges, chosen)
+    small = part.hinges
+    if (share := softening(small)) < 1:
         # Where the bags are separable the optimum stays put, as the final gap will show.
-        part, goal.to_beat, may_pause = replace(part, weights=share * part.weights), -np.inf, False
-    cost = iteration_cost(part)
+        small = replace(small, weights=share * small.weights)
+        goal.to_beat, may_pause = -np.inf, False
+    cost = iteration_cost(small)
     pause_at = _GAP_TO_CHOOSE if may_pause and cost > _WORTH_A_PAUSE else 0.0
     with blas_threads_for(cost):
-        point, ending = begin(part, choose_form(part), near).run(goal, pause_at)
-    a, u = np.zeros(count), np.zeros(len(owners))
-    a[terms] = point.a
-    u[rows] = a[owners[rows]] / heights[owners[rows]]
-    u[rows[pooled]] = point.u
-    return conditioning.restore(replace(point, a=a, u=u)), ending
-
-
-def _restrict(
-    hinges: Hinges, terms: Indices, rows: Indices, heights: Indices
-) -> tuple[Hinges, Mask]:
-    """Return the problem on these terms and rows, and which of the rows it still has."""
-    whole = len(rows) == hinges.factors.offsets[-1]
-    factors = Factors(
-        hinges.factors.rows if whole else hinges.factors.rows[rows], offsets_of(heights)
-    )
-    slopes, kept = hinges.slopes[terms], np.ones(len(rows), dtype=bool)
-    if hinges.pooling is not None and len(rows):
-        # The top k of at most k scores is their mean, which is linear.
-        short = heights <= max(top_of(hinges), 1)
-        shares = np.where(short[factors.owners], 1.0, usual_shares(factors.rows, hinges.lam))
-        means = factors.combine(shares / np.bincount(factors.owners, shares)[factors.owners])
-        kept = ~short[factors.owners]
-        pooled = factors.rows[kept]
-        if sparse.issparse(means):
-            means = scale_rows(means, short.astype(float))
-        else:
-            # A pooling moves with its scores, so a bag's mean may go to the slope, to be centred.
-            pooled -= means[factors.owners[kept]]
-        slopes, factors = slopes + means, Factors(pooled, offsets_of(heights * ~short))
-    chosen = {name: getattr(hinges, name)[terms] for name in ("weights", "levels", "signs")}
-    return replace(hinges, slopes=slopes, factors=factors, **chosen), kept
+        point, ending = begin(small, part.form, near and part.forward(near)).run(goal, pause_at)
+    is_small = small.slopes.size + small.factors.rows.size <= _MOST_KEPT
+    return Solved(part.restore(point), ending, part if is_small else None)
