@@ -64,6 +64,7 @@ _PACKAGES = {
 _INSTALL_PAGE = "https://www.cvxpy.org/install/"
 # cvxpy lists these beside the solvers that they wrap.
 _WRAPPERS = {"ecos_bb": ("ecos", "integer variables"), "diffcp": ("scs", "derivatives")}
+_SECOND_TRY = 100
 _WITHOUT_SOLUTION = {
     "infeasible": "no w and b meet all of the `constraints=`. Loosen or drop one",
     "unbounded": "the `penalty=` falls without limit. Bound it below, or add `constraints=`",
@@ -150,15 +151,24 @@ class CvxpySolver(Settings):
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Compile the subproblem, or update the last round's, and solve it."""
-        hints = hints or Hints()
         if subproblem.needs_cones and not self.handles_cones:
             raise InputError(f"{self.name} cannot solve second-order cone programs.")
         began = time.perf_counter()
+        try:
+            return self._solve(subproblem, hints or Hints(), self.tol, began)
+        except SolverError:
+            if self.tol != self.default_tol or not self.vocabulary.tol:
+                raise
+        # An interior-point method may pass near the optimum, and then break down on the last
+        # digits. The recomputed gap still decides the status.
+        return self._solve(subproblem, hints or Hints(), _SECOND_TRY * self.tol, began)
+
+    def _solve(self, subproblem: Subproblem, hints: Hints, tol: float, began: float) -> Outcome:
         encoding = hints.previous.state if hints.previous else None
         reused = isinstance(encoding, Encoding) and encoding.update(subproblem)
         if not isinstance(encoding, Encoding) or not reused:
             encoding = subproblem.encode_for_reuse()
-        compiled = self._compile(encoding.problem, hints)
+        compiled = self._compile(encoding.problem, tol, self.seconds_allowed(hints))
         compiled.data = encoding.complete(compiled.data)
         built = time.perf_counter()
         try:
@@ -204,8 +214,8 @@ class CvxpySolver(Settings):
         """
         return None
 
-    def _compile(self, problem: cp.Problem, hints: Hints) -> Compiled:
-        options = self.vocabulary.translate(self.tol, self.max_iter, self.seconds_allowed(hints))
+    def _compile(self, problem: cp.Problem, tol: float, seconds: float | None) -> Compiled:
+        options = self.vocabulary.translate(tol, self.max_iter, seconds)
         try:
             return Compiled(problem, self.name, options | {**self.preset, **self.options})
         except cp.SolverError as error:
@@ -218,5 +228,8 @@ class CvxpySolver(Settings):
             ) from error
 
     def _failure(self, native_status: str) -> SolverError:
-        message = f"{self.name} failed, with native status {native_status!r}."
+        message = (
+            f"{self.name} failed, with native status {native_status!r}. The usual cause is the "
+            "data's scale: standardise the columns, or raise `lam`."
+        )
         return SolverError(message, self.name, native_status)

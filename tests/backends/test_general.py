@@ -8,7 +8,7 @@ import pytest
 
 import mil_socp as ms
 from mil_socp.backends import SCS, Clarabel, CvxpySolver, general, solve
-from mil_socp.exceptions import InputError, MissingDependencyError
+from mil_socp.exceptions import InputError, MissingDependencyError, SolverError
 from tests.support import random_bags, random_model
 
 
@@ -91,3 +91,20 @@ def test_an_inaccurate_solve_is_silent_and_leaves_the_warning_filters_alone(monk
         patch.delattr(warnings, "filterwarnings")
         report = solve(step, SCS(max_iter=5)).report
     assert report.status == "iteration limit"
+
+
+def test_a_breakdown_at_the_default_tolerance_gets_one_looser_try(monkeypatch):
+    step, asked = ms.emil_socp(random_model(), np.ones(4)), []
+    run = general.Compiled.run
+
+    def fails_when_tight(compiled, **how):
+        asked.append(compiled._options["tol_feas"])
+        if asked[-1] < 1e-7:
+            raise cp.SolverError("NumericalError")
+        return run(compiled, **how)
+
+    monkeypatch.setattr(general.Compiled, "run", fails_when_tight)
+    assert solve(step, Clarabel()).report.gap < 1e-5
+    with pytest.raises(SolverError, match=r"NumericalError.*scale"):
+        solve(step, Clarabel(tol=1e-9))
+    assert asked == [1e-8, 1e-6, 1e-9]
