@@ -14,6 +14,9 @@ from .builders.weighted_svm import weighted_svm as weighted_svm
 from .cluster.sharded import ShardedEMIL as ShardedEMIL
 from .data.bag_data import BagData as BagData
 from .data.bag_data import make_bags as make_bags
+from .estimators.annealed import ALPSVMClassifier as ALPSVMClassifier
+from .estimators.annealed import ALSVMClassifier as ALSVMClassifier
+from .estimators.annealed import AWSVMClassifier as AWSVMClassifier
 from .estimators.baselines import InstanceSVMClassifier as InstanceSVMClassifier
 from .estimators.baselines import MISVMClassifier as MISVMClassifier
 from .estimators.baselines import miSVMClassifier as miSVMClassifier
@@ -24,11 +27,15 @@ from .estimators.emil import EMILClassifier as EMILClassifier
 from .estimators.emil import EMILRegressor as EMILRegressor
 from .estimators.emil_cv import EMILClassifierCV as EMILClassifierCV
 from .estimators.from_results import as_classifier as as_classifier
+from .estimators.gpmil import GPMILClassifier as GPMILClassifier
 from .estimators.kernel_path import regularisation_path as regularisation_path
+from .estimators.mica import MICAClassifier as MICAClassifier
 from .estimators.mkl import MKLClassifier as MKLClassifier
 from .estimators.mkl import MKLRegressor as MKLRegressor
 from .estimators.per_instance import PerInstance as PerInstance
 from .estimators.pipelines import instance_scores as instance_scores
+from .estimators.regions import APRClassifier as APRClassifier
+from .estimators.regions import EMDDClassifier as EMDDClassifier
 from .estimators.robust_svm import RobustSVMClassifier as RobustSVMClassifier
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.study import Study as Study

@@ -47,6 +47,13 @@ KINDS = {
     "witness_svm": lambda: (ms.MISVMClassifier(kernel="poly", degree=2, max_basis=6), "bags"),
     "relabelled_svm": lambda: (ms.miSVMClassifier(solver=ms.backends.Native(max_iter=99)), "bags"),
     "instance_svm": lambda: (ms.InstanceSVMClassifier(class_weight={"no": 2, "yes": 1}), "bags"),
+    "al_svm": lambda: (ms.ALSVMClassifier(cooling=10), "bags"),
+    "alp_svm": lambda: (ms.ALPSVMClassifier(positive_share=0.4, cooling=10), "bags"),
+    "aw_svm": lambda: (ms.AWSVMClassifier(temperature=0.01, cooling=10), "sparse"),
+    "mica": lambda: (ms.MICAClassifier(lam=0.1, **RBF), "bags"),
+    "gpmil": lambda: (ms.GPMILClassifier(lam=0.1, **RBF), "bags"),
+    "em_dd": lambda: (ms.EMDDClassifier(n_starts=1, tol=0.5), "bags"),
+    "apr": lambda: (ms.APRClassifier(), "bags"),
     "mkl": lambda: (ms.MKLClassifier(kernels=["linear", "rbf", "poly"]), "table"),
     "mkl_precomputed": lambda: (
         ms.MKLClassifier(kernels="precomputed", norm=2, method=ms.Wrapper(tol=0.01)),

@@ -1,4 +1,4 @@
-"""The convex problems of the copied-label SVM, MI-SVM and mi-SVM. Each is a plain SVM."""
+"""The convex problems of the models with hinges on instances. Each is a weighted SVM."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from mil_socp.builders.hinge_problem import HingeProblem
-from mil_socp.builders.hinges import svm_hinges
+from mil_socp.builders.hinges import Hinges, svm_hinges
+from mil_socp.builders.lasso_problem import LassoProblem
 from mil_socp.builders.subproblem import builder
 from mil_socp.conic.encoding import Line
 from mil_socp.data.segments import means_by_segment, stack_rows
-from mil_socp.models.instance_svms import InstanceModel, Labelling
-from mil_socp.support.types import Array, Indices, Matrix
+from mil_socp.models.annealed_svms import Annealed
+from mil_socp.models.instance_svms import MICA, InstanceModel, Labelling
+from mil_socp.support.types import Array, Indices
 
 _MARGIN = Line("y_i (x_i·w + b) ≥ 1 − ξ_i", r"y_i (x_i^\top w + b) \ge 1 - \xi_i")
 
@@ -30,7 +32,9 @@ def mean_witness_svm(model: InstanceModel, *, form: str = "quadratic") -> HingeP
     means = means_by_segment(instances, model.bags.offsets)[positives]
     bags = np.concatenate([model.owners[negatives], positives])
     points = stack_rows([instances[negatives], means])
-    return _svm(model, points, model.y[bags], bags, "MI-SVM, the start", form)
+    hinges = svm_hinges(points, model.y[bags], model.weights[bags], model.lam)
+    title = "MICA" if isinstance(model, MICA) else "MI-SVM"
+    return _problem(model, hinges, bags, f"{title}, the start", form)
 
 
 @builder
@@ -41,14 +45,26 @@ def relabelled_svm(
     return _labelled_svm(model, model.labelling(w, b), f"{type(model).__name__}, one step", form)
 
 
+@builder
+def annealed_svm(
+    model: Annealed, beliefs: Array, temperature: float, *, form: str = "quadratic"
+) -> HingeProblem:
+    """Build one step of annealing. Its value is the annealed objective at these `beliefs`."""
+    title = f"{type(model).__name__}, one step at T = {temperature:.3g}"
+    return _labelled_svm(model, model.believed(beliefs, temperature), title, form)
+
+
 def _labelled_svm(model: InstanceModel, chosen: Labelling, title: str, form: str) -> HingeProblem:
     points = model.bags.instances[chosen.rows]
-    return _svm(model, points, chosen.labels, model.owners[chosen.rows], title, form)
+    hinges = svm_hinges(points, chosen.labels, model.weights_of(chosen), model.lam)
+    hinges = replace(hinges, constant=chosen.price)
+    return _problem(model, hinges, model.owners[chosen.rows], title, form)
 
 
-def _svm(
-    model: InstanceModel, points: Matrix, labels: Array, bags: Indices, title: str, form: str
+def _problem(
+    model: InstanceModel, hinges: Hinges, bags: Indices, title: str, form: str
 ) -> HingeProblem:
-    hinges = replace(svm_hinges(points, labels, model.weights[bags], model.lam), own=model.own)
+    kind = LassoProblem if isinstance(model, MICA) else HingeProblem
     # Only the negative bags' terms stay the same from round to round.
-    return HingeProblem(hinges, title, [_MARGIN], form, moving=model.y[bags] > 0, bags=bags)
+    moving = model.y[bags] > 0
+    return kind(replace(hinges, own=model.own), title, [_MARGIN], form, moving=moving, bags=bags)

@@ -18,7 +18,9 @@ from mil_socp.support.types import Array
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class _Baseline(BagClassifier, HyperplaneEstimator[InstanceModel]):
+class Baseline(BagClassifier, HyperplaneEstimator[InstanceModel]):
+    """An estimator of an `InstanceModel`, which a subclass names as its `_kind`."""
+
     _kind: ClassVar[type[InstanceModel]]
 
     tol: float = 1e-4
@@ -43,7 +45,7 @@ class _Baseline(BagClassifier, HyperplaneEstimator[InstanceModel]):
         return [TopK(1)]
 
 
-class MISVMClassifier(_Baseline):
+class MISVMClassifier(Baseline):
     """MI-SVM (Andrews et al. 2002): each positive bag is represented by its highest instance.
 
     It minimises (λ/2)‖w‖² plus the hinges of all negative instances and of each positive bag's
@@ -71,7 +73,7 @@ class MISVMClassifier(_Baseline):
     _kind = MISVM
 
 
-class miSVMClassifier(_Baseline):
+class miSVMClassifier(Baseline):
     """mi-SVM (Andrews et al. 2002): the labels of the instances in positive bags are learnt too.
 
     It minimises (λ/2)‖w‖² plus the hinges of all instances, over labellings that give each
@@ -82,7 +84,7 @@ class miSVMClassifier(_Baseline):
     _kind = miSVM
 
 
-class InstanceSVMClassifier(_Baseline):
+class InstanceSVMClassifier(Baseline):
     """The plain SVM on all instances, each with its bag's label.
 
     Its parameters and attributes are those of `MISVMClassifier`. It takes one solve, so `tol`

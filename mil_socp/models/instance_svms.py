@@ -1,6 +1,7 @@
 """The objectives of eMIL's usual rivals, which look at instances rather than ellipsoids.
 
-MI-SVM and mi-SVM are those of Andrews, Tsochantaridis and Hofmann (2002).
+MI-SVM and mi-SVM are those of Andrews, Tsochantaridis and Hofmann (2002), and MICA is that of
+Mangasarian and Wild (2008).
 """
 
 from abc import abstractmethod
@@ -22,10 +23,15 @@ from mil_socp.support.types import Array, Indices
 
 @dataclass(frozen=True, eq=False)
 class Labelling:
-    """The instances that carry a hinge, as rows of the stacked bags, and their ±1 labels."""
+    """The instances that carry a hinge, as rows of the stacked bags, and their ±1 labels.
+
+    A hinge counts with its `shares` of its bag's weight, and the choice itself costs `price`.
+    """
 
     rows: Indices
     labels: Array
+    shares: Array | float = 1.0
+    price: float = 0.0
 
 
 class InstanceModel(SupervisedBags):
@@ -80,7 +86,11 @@ class InstanceModel(SupervisedBags):
         scores = self._scores(w, b)
         chosen = self._labelling(scores)
         losses = self.loss.value(self.loss.level - chosen.labels * scores[chosen.rows])
-        return float(self.weights[self.owners[chosen.rows]] @ losses)
+        return float(self.weights_of(chosen) @ losses) + chosen.price
+
+    def weights_of(self, chosen: Labelling) -> Array:
+        """Return the weight of each hinge."""
+        return self.weights[self.owners[chosen.rows]] * chosen.shares
 
     def constant_bias(self) -> float:
         """Return the b with the least loss at w = 0, which is at a corner of the hinges."""
@@ -107,6 +117,17 @@ class MISVM(InstanceModel):
         labels = self.y[self.owners]
         rows = np.concatenate([np.flatnonzero(labels < 0), self._witnesses(scores)])
         return Labelling(rows, labels[rows])
+
+
+class MICA(MISVM):
+    """MICA: MI-SVM's hinges, with λ‖w‖₁ in place of the ridge.
+
+    It lets a positive bag offer any mixture of its instances, and the best is its highest one.
+    """
+
+    def total_penalty(self, w: Array, b: float) -> float:
+        """Return the objective without its loss."""
+        return self.lam * float(np.abs(w).sum()) + (self.own.value(w, b) if self.own else 0.0)
 
 
 class miSVM(InstanceModel):

@@ -82,6 +82,13 @@ CATALOGUE = (
         "baseline: labels copied down",
         unused=("tol", "max_iter"),
     ),
+    Listing("ALSVMClassifier", "al_svm", "al-svm", "bag", "baseline: mi-SVM, annealed"),
+    Listing("ALPSVMClassifier", "alp_svm", "alp-svm", "bag", "baseline: al-svm with a known share"),
+    Listing("AWSVMClassifier", "aw_svm", "aw-svm", "bag", "baseline: MI-SVM, annealed"),
+    Listing("MICAClassifier", "mica", "mica", "bag", "baseline: witnesses under the 1-norm"),
+    Listing("GPMILClassifier", "gpmil", "gpmil", "bag", "baseline: a Gaussian process"),
+    Listing("EMDDClassifier", "em_dd", "em-dd", "bag", "baseline: one concept point"),
+    Listing("APRClassifier", "apr", "apr", "bag", "baseline: one axis-parallel box"),
     Listing("MKLClassifier", "mkl", "mkl", "sample", "multiple kernel learning"),
     Listing(
         "CKLClassifier", "ckl", "ckl", "sample", "composite kernel learning, over groups of kernels"

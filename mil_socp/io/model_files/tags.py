@@ -70,6 +70,7 @@ RECORDS = {
     "report": "mil_socp.backends:Report",
     "recipe": "mil_socp.builders.subproblem:Recipe",
     "hyperplane": "mil_socp:Hyperplane",
+    "concept": "mil_socp.models.diverse_density:Concept",
     "composite_plane": "mil_socp.models.composite:CompositePlane",
     "kernel_machine": "mil_socp.models.kernel_machine:KernelMachine",
     "hierarchy": "mil_socp:Hierarchy",

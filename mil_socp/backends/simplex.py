@@ -1,0 +1,104 @@
+"""SciPy's simplex method for hinges under the 1-norm, on the rows and columns that matter."""
+
+import time
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+
+from mil_socp.backends.protocol import Hints, Outcome, SolveStatus
+from mil_socp.builders.hinges import HingePoint, Hinges
+from mil_socp.builders.lasso_problem import LassoProblem
+from mil_socp.builders.subproblem import Subproblem
+from mil_socp.exceptions import InputError, SolverError
+from mil_socp.support.types import Array, Indices, Mask
+
+# A pass adds at least this many of the worst rows and columns, or half as many as it has.
+_BATCH = 40
+# Rows this near their hinge's corner, and columns this near to entering, start in the set.
+_NEAR_ROW, _NEAR_COLUMN = 0.2, 0.1
+_SLACK = 1e-7
+
+
+class Simplex:
+    """Solves a `LassoProblem` on a growing set of terms and of columns, with exact zeros in w.
+
+    The dual, max h·a with 0 ≤ a ≤ ω, e·a = 0 and ‖Σ a_i g_i‖∞ ≤ λ, has a variable for each term
+    and a constraint for each column. Few of either are active, and dense ones are costly.
+    """
+
+    name = "simplex"
+
+    def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
+        """Solve, until no term and no column that was left out is violated."""
+        if not isinstance(subproblem, LassoProblem) or subproblem.has_own_terms:
+            raise InputError(f"The simplex backend cannot solve this problem ({subproblem.title}).")
+        hints, began, iterations = hints or Hints(), time.perf_counter(), 0
+        hinges, lam = subproblem.loss, subproblem.lam
+        terms, columns = _first_sets(hinges, lam, hints)
+        stopped = SolveStatus.INACCURATE
+        while True:
+            point, steps = _solve_on(hinges, lam, np.flatnonzero(terms), np.flatnonzero(columns))
+            iterations += steps
+            violations = np.where(hinges.weights > 0, hinges.violations(point.w, point.b), 0)
+            pulls = np.abs(point.a @ hinges.slopes) / lam - 1
+            if not _grow(terms, violations) + _grow(columns, pulls):
+                break
+            if hints.time_limit is not None and time.perf_counter() - began >= hints.time_limit:
+                stopped = SolveStatus.TIME_LIMIT
+                break
+        return Outcome.certified(
+            subproblem,
+            point,
+            solver=self.name,
+            tol=1e-6,
+            native_status="time limit" if stopped.cut_short else "solved",
+            stopped=stopped,
+            iterations=iterations,
+            solve_seconds=time.perf_counter() - began,
+        )
+
+
+def _first_sets(hinges: Hinges, lam: float, hints: Hints) -> tuple[Mask, Mask]:
+    """Choose from the hinted point, or else every falling term and as many of the others."""
+    falling = hinges.signs < 0
+    if hints.near is None:
+        terms, columns = falling.copy(), np.zeros(hinges.n_features, dtype=bool)
+        terms[np.flatnonzero(~falling)[:: max((~falling).sum() // falling.sum(), 1)]] = True
+        return terms, columns
+    terms = falling | (hinges.violations(hints.near.w, hints.near.b) > -_NEAR_ROW)
+    columns = hints.near.w != 0
+    if hints.previous is not None:
+        columns |= np.abs(hints.previous.solution.a @ hinges.slopes) > (1 - _NEAR_COLUMN) * lam
+    return terms, columns
+
+
+def _grow(chosen: Mask, excess: Array) -> int:
+    """Add the worst of those left out, and count them."""
+    missing = np.flatnonzero(~chosen & (excess > _SLACK))
+    worst = missing[np.argsort(-excess[missing])[: max(_BATCH, chosen.sum() // 2)]]
+    chosen[worst] = True
+    return len(worst)
+
+
+def _solve_on(
+    hinges: Hinges, lam: float, terms: Indices, columns: Indices
+) -> tuple[HingePoint, int]:
+    """Solve the dual on these, whose multipliers are w and b. Each pull is a bounded variable."""
+    pulls = sparse.csr_array(hinges.slopes[terms][:, columns]).T
+    rows = [[pulls, -sparse.eye_array(len(columns))], [hinges.signs[None, terms], None]]
+    lower = np.concatenate([np.zeros(len(terms)), np.full(len(columns), -lam)])
+    upper = np.concatenate([hinges.weights[terms], np.full(len(columns), lam)])
+    found = linprog(
+        np.concatenate([-hinges.levels[terms], np.zeros(len(columns))]),
+        A_eq=sparse.block_array(rows),
+        b_eq=np.zeros(len(columns) + 1),
+        bounds=np.column_stack([lower, upper]),
+        method="highs-ds",
+        options={"presolve": False},
+    )
+    if not found.success:
+        raise SolverError(found.message, Simplex.name, found.message)
+    w, a = np.zeros(hinges.n_features), np.zeros(len(hinges.signs))
+    w[columns], a[terms] = found.eqlin.marginals[:-1], found.x[: len(terms)]
+    return HingePoint(w, float(found.eqlin.marginals[-1]), a, np.zeros(0)), found.nit

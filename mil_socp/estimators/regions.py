@@ -1,0 +1,237 @@
+"""EM-DD and APR, which call a bag positive if an instance lies in one region of the columns."""
+
+from abc import abstractmethod
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from mil_socp.data.bags import Bags
+from mil_socp.data.segments import column_squares, scale_columns
+from mil_socp.data.targets import Targets
+from mil_socp.estimators.bag_predictor import BagClassifier
+from mil_socp.estimators.diagnosis import Evidence
+from mil_socp.estimators.odds import ScoresAreOdds
+from mil_socp.exceptions import InputError
+from mil_socp.loops.expectation import ExpectationMaximisation
+from mil_socp.loops.loop import Loop
+from mil_socp.models.boxes import Box, find_box
+from mil_socp.models.diverse_density import Concept, DiverseDensity
+from mil_socp.models.poolings import TopK
+from mil_socp.models.scores import Pooling
+from mil_socp.support.checks import check_number
+from mil_socp.support.types import Array, Indices, Matrix
+from mil_socp.tuning.folds import Folds, trainable
+
+# Centring a constant column leaves rounding of about this size, relative to the constant.
+_ROUNDING = 1e-12
+
+
+class _Units(NamedTuple):
+    """A standard value z of one of the `columns` that vary stands for origin + spread · z."""
+
+    columns: Indices
+    origins: Array
+    spreads: Array
+
+
+class _RegionClassifier(BagClassifier):
+    """Searches in standard units, so that the columns' own do not matter."""
+
+    __metadata_request__fit = {"groups": False}  # noqa: RUF012
+
+    @abstractmethod
+    def _check_settings(self) -> None:
+        """Refuse bad settings, before any work is done."""
+
+    @abstractmethod
+    def _search(self, standard: Bags, targets: Targets, units: _Units) -> None:
+        """Find each problem's region, and keep it in the columns' own units."""
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self) -> Evidence:
+        self._check_settings()
+        (bags, targets), folds, held_out = self._weighed_bags(X, y, sample_weight), None, None
+        if self._calibrates:
+            folds = Folds(targets, trainable(self._splits(targets, groups), targets), None)
+            held_out = np.concatenate([self._held_out(bags, targets, *one) for one in folds.splits])
+        scores = self._learn(bags, targets)._scores(bags)
+        cause = (
+            "This model needs the positive bags to share one region that negative bags avoid: "
+            "check `pos_label`, or try EMILClassifier."
+        )
+        return Evidence(targets, scores, lambda: [cause], folds, held_out)
+
+    def _held_out(self, bags: Bags, targets: Targets, train: Indices, test: Indices) -> Array:
+        fit = copy(self)._learn(bags.take(np.unique(train)), targets.only(train).weighed())
+        return fit._scores(bags.take(test))
+
+    def _learn(self, bags: Bags, targets: Targets) -> Self:
+        rows, units = _standardised(bags.instances)
+        self._search(Bags(rows, bags.offsets), targets, units)
+        return self
+
+    def _poolings(self, kappa: float | Array) -> list[Pooling]:
+        return [TopK(1)]
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class EMDDClassifier(ScoresAreOdds, _RegionClassifier):
+    """EM-DD (Zhang and Goldman 2001): positive bags have an instance near one point.
+
+    An instance is positive with the probability exp(−Σ_k s_k² (x_k − c_k)²), and a bag with that
+    of its nearest instance. Scores are log-odds, and `predict_proba` needs no calibration.
+
+    Parameters
+    ----------
+    n_starts : int
+        Descents, each from an instance of a positive bag. The least training loss is kept.
+    random_state : int, Generator or None
+        Seeds the draw of those instances.
+    tol : float
+        A descent ends when a round lowers its loss by less than this share.
+    max_iter : int
+        The most rounds in one descent.
+    probability : bool
+        Calibrate the model's own probabilities on held-out scores.
+    time_limit, verbose, class_weight, pos_label, cv
+        As for `EMILClassifier`.
+
+    Attributes
+    ----------
+    point_, scales_ : ndarray of shape (n_problems, n_features)
+        c and s, in the units of your columns. A constant column has zero in both.
+    objective_ : ndarray of shape (n_problems,)
+        Minus the log-likelihood of the training bags.
+    result_ : list of Result
+        Each problem's status and history. Its solutions are in standard units.
+    classes_, pos_label_, n_iter_
+        As for `EMILClassifier`.
+    """
+
+    n_starts: int = 10
+    random_state: Any = 0
+    tol: float = 0.01
+    max_iter: int = 50
+    time_limit: float | None = None
+    verbose: bool = False
+
+    def _loop(self) -> Loop:
+        names = ("n_starts", "random_state", "tol", "max_iter", "time_limit")
+        settings = {name: getattr(self, name) for name in names}
+        return ExpectationMaximisation(progress=bool(self.verbose), **settings)
+
+    def _check_settings(self) -> None:
+        self._loop()
+
+    def _search(self, standard: Bags, targets: Targets, units: _Units) -> None:
+        models = [DiverseDensity(standard, y, targets.weights) for y in targets.values]
+        self.result_ = list(map(self._loop().run, models))
+        self.objective_ = np.array([result.objective for result in self.result_])
+        self.n_iter_ = max(1, *(result.rounds for result in self.result_))
+        self.point_, self.scales_ = (np.zeros((len(models), self.n_features_in_)) for _ in "cs")
+        for point, scales, result in zip(self.point_, self.scales_, self.result_, strict=True):
+            point[units.columns] = units.origins + units.spreads * result.solution.point
+            scales[units.columns] = np.abs(result.solution.scales) / units.spreads
+
+    def _score_rows(self, rows: Matrix) -> Array:
+        concepts = map(Concept, self.point_, self.scales_)
+        return np.column_stack([concept.log_odds(rows) for concept in concepts])
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class APRClassifier(_RegionClassifier):
+    """APR (Dietterich et al. 1997): positive bags have an instance in one axis-parallel box.
+
+    The box holds an instance of *every* positive training bag, so one wrong label can spoil it,
+    and it takes no weights. It takes no sparse bags either. An instance scores 1 at the box's
+    centre and 0 on its faces.
+
+    Parameters
+    ----------
+    margin : float
+        A column rejects a negative instance that is this many standard deviations outside the box.
+        Larger values keep more columns.
+    tau, epsilon : float
+        Between 0 and 1. Each side is widened to hold all but `epsilon` of Gaussians on the positive
+        instances inside, each so wide that `tau` of it would fit. Lower values widen more.
+    pos_label, probability, cv
+        As for `EMILClassifier`.
+
+    Attributes
+    ----------
+    lower_, upper_ : ndarray of shape (n_problems, n_features)
+        The box, in the units of your columns. Both are infinite for a column that was dropped.
+    classes_, pos_label_, n_iter_
+        As for `EMILClassifier`.
+    """
+
+    class_weight: ClassVar[None] = None  # type: ignore[misc]
+    margin: float = 1.0
+    tau: float = 0.999
+    epsilon: float = 0.01
+
+    def fit(self, X: Any, y: Any, *, groups: Any = None, **weights: Any) -> Self:  # type: ignore[override]
+        """Fit to bags, as `EMILClassifier` does, but with no `sample_weight`."""
+        for name in (name for name, value in weights.items() if value is not None):
+            raise InputError(
+                f"APR takes no `{name}`: its box holds every positive bag, whatever the weights. "
+                "Leave out the bags that should not count, or use EMDDClassifier."
+            )
+        return super().fit(X, y, groups=groups)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
+        return tags
+
+    def _check_settings(self) -> None:
+        check_number("margin", self.margin, allow_zero=True)
+        for name in ("tau", "epsilon"):
+            if check_number(name, share := getattr(self, name)) >= 1:
+                raise InputError(f"`{name}` is a share, so it must be below 1, not {share!r}.")
+
+    def _learn(self, bags: Bags, targets: Targets) -> Self:
+        _require_dense(bags.instances)
+        return super()._learn(bags, targets)
+
+    def _search(self, standard: Bags, targets: Targets, units: _Units) -> None:
+        shape, self.n_iter_ = (len(targets.values), self.n_features_in_), 1
+        self.lower_, self.upper_ = np.full(shape, -np.inf), np.full(shape, np.inf)
+        settings = {"margin": self.margin, "tau": self.tau, "epsilon": self.epsilon}
+        for lower, upper, y in zip(self.lower_, self.upper_, targets.values, strict=True):
+            positives, negatives = (standard.take(np.flatnonzero(y == side)) for side in (1, -1))
+            box, rounds = find_box(positives, negatives.instances, **settings)
+            lower[units.columns], upper[units.columns] = units.origins + units.spreads * box
+            self.n_iter_ = max(self.n_iter_, rounds)
+
+    def _score_rows(self, rows: Matrix) -> Array:
+        _require_dense(rows)
+        return np.column_stack([box.depths(rows) for box in map(Box, self.lower_, self.upper_)])
+
+
+def _require_dense(rows: Matrix) -> None:
+    if sparse.issparse(rows):
+        raise InputError(
+            "APR takes no sparse bags, as its box bounds every column. Make them dense with "
+            "[bag.toarray() for bag in X], or use EMDDClassifier."
+        )
+
+
+def _standardised(rows: Matrix) -> tuple[Matrix, _Units]:
+    """Keep the columns that vary, or else one, in standard units. Sparse ones are not centred."""
+    count = rows.shape[0]
+    if sparse.issparse(rows):
+        columns, places = np.unique(np.append(rows.indices, 0), return_inverse=True)
+        rows = sparse.csr_array((rows.data, places[:-1], rows.indptr), (count, len(columns)))
+        means, origins = rows.mean(axis=0), np.zeros(len(columns))
+        squares = column_squares(rows) / count
+        variances = np.where(squares - means**2 > _ROUNDING * squares, squares - means**2, 0)
+    else:
+        columns, origins = np.arange(rows.shape[1]), rows.mean(axis=0)
+        variances = np.where(np.ptp(rows, axis=0) > 0, rows.var(axis=0), 0)
+        rows = rows - origins
+    kept = np.flatnonzero(variances) if variances.any() else np.arange(1)
+    spreads = np.sqrt(variances[kept]) if variances.any() else np.ones(1)
+    return scale_columns(rows[:, kept], 1 / spreads), _Units(columns[kept], origins[kept], spreads)

@@ -1,0 +1,112 @@
+"""Deterministic annealing: SVM steps under beliefs that harden as the temperature falls."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+
+from mil_socp.backends.registry import resolve_backend
+from mil_socp.builders.instance_svms import annealed_svm, relabelled_svm
+from mil_socp.builders.steps import Steps, register_model
+from mil_socp.builders.subproblem import Subproblem
+from mil_socp.exceptions import InputError
+from mil_socp.loops.cccp import CCCP
+from mil_socp.loops.result import Status
+from mil_socp.loops.trace import Trace
+from mil_socp.models.annealed_svms import Annealed
+from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.protocols import BagModel, require
+from mil_socp.support.checks import check_number
+
+_ROUNDS_A_TEMPERATURE = 3
+# Above T = 0 a fall is negligible at this many times `tol`.
+_HOT_SLACK = 10
+# Beliefs are frozen below this mean entropy. Ties never freeze, so it bounds the temperature too.
+_FROZEN = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Annealing(CCCP):
+    """Alternate beliefs and a weighted SVM at falling temperatures, and end with CCCP at zero.
+
+    A round's `objective` is the model's own, which may rise while it is hot. Its ``report.value``
+    is the annealed objective, which at one temperature never does.
+
+    Parameters
+    ----------
+    temperature : float, optional
+        The first one, in units of the margin. By default it is the model's own.
+    cooling : float
+        Each temperature is the last one divided by this.
+    solver, loose, tol, max_iter, time_limit, callback, progress, warn
+        As for `CCCP`.
+    """
+
+    temperature: float | None = None
+    cooling: float = 1.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.temperature is not None:
+            check_number("temperature", self.temperature)
+        if not (isinstance(self.cooling, Real) and 1 < self.cooling < np.inf):
+            raise InputError(
+                f"This schedule cannot cool: `cooling` divides the temperature at each stage, so "
+                f"it must be a finite number above 1, such as 1.5, not {self.cooling!r}."
+            )
+
+    def check_model(self, model: BagModel) -> None:
+        """Refuse a model that has no beliefs."""
+        _annealed(model)
+
+    def descend(self, model: BagModel, trace: Trace) -> Status:
+        """Cool until the beliefs freeze, and then descend from the best round."""
+        left = self.max_iter
+        for _ in self._cool(_annealed(model), trace):
+            if not (left := left - 1):
+                return Status.ITERATION_LIMIT
+        if (best := trace.best) is not trace.history[-1]:
+            trace.add(replace(best, index=len(trace.history), seconds=trace.seconds))
+        return CCCP.descend(replace(self, max_iter=left), model, trace)
+
+    def _cool(self, model: Annealed, trace: Trace) -> Iterator[None]:
+        """Record rounds above T = 0, pausing after each."""
+        backend, point, outcome = resolve_backend(self.solver), trace.history[-1].solution, None
+        temperature = self.temperature or model.first_temperature
+        while temperature >= _FROZEN:
+            for _ in range(_ROUNDS_A_TEMPERATURE):
+                if trace.out_of_time:
+                    return
+                beliefs = model.beliefs(point.w, point.b, temperature)
+                step = annealed_svm(model, beliefs, temperature, form=self.form)
+                before = step.hinges.value(point.w, point.b)
+                slack = _HOT_SLACK * self.tol * abs(before - step.offset)
+                # Aiming above `before` spares the last digits of a step that has nothing to gain.
+                aim = before + slack if self.loose else None
+                outcome = trace.solve(backend, step, previous=outcome, near=point, to_beat=aim)
+                if outcome.report.value <= before:
+                    point = Hyperplane(outcome.solution.w, outcome.solution.b)
+                    objective = model.objective(point.w, point.b)
+                    trace.record(point, objective, subproblem=step, report=outcome.report)
+                    yield
+                if outcome.report.value >= before - slack:
+                    break
+            if model.entropies(beliefs).mean() < _FROZEN:
+                return
+            temperature /= self.cooling
+
+
+def _annealed(model: BagModel) -> Annealed:
+    return require(model, Annealed, "Annealing", "an annealed SVM")
+
+
+def _first(model: Annealed) -> Subproblem:
+    return annealed_svm(model, model.first_beliefs(), 0.0)
+
+
+def _frozen(model: Annealed, point: Hyperplane, *, step: str, form: str) -> Subproblem:
+    return relabelled_svm(model, point.w, point.b, form=form)
+
+
+register_model(Annealed, Steps(first=_first, bound=_frozen))

@@ -1,0 +1,84 @@
+"""EM-DD's loop: hold each bag's nearest instance, fit the concept to those, and repeat."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+
+from mil_socp.loops.loop import Loop
+from mil_socp.loops.result import Round, Status
+from mil_socp.loops.trace import Trace
+from mil_socp.models.diverse_density import Concept, DiverseDensity
+from mil_socp.support.checks import check_count
+from mil_socp.support.jobs import check_seed
+
+_FIRST_SCALE = 0.1
+# With two unknowns for each column, a full descent would fit the held instances alone.
+_STEPS_A_ROUND = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExpectationMaximisation(Loop[DiverseDensity]):
+    """Descend from several instances of positive bags, on standardised columns.
+
+    The objective may rise in a round, as other instances of negative bags come near the concept.
+    The best round of all is returned.
+    """
+
+    tol: float = 0.01
+    max_iter: int = 50
+    n_starts: int = 10
+    random_state: Any = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("n_starts", self.n_starts)
+        check_seed(self.random_state)
+
+    def initial(self, model: DiverseDensity) -> Concept:
+        """Return the first of the starts."""
+        return self._starts(model)[0]
+
+    def iterate(self, model: DiverseDensity, start: Any, trace: Trace) -> Status:
+        """Descend from `start`, or else from each drawn one. The status is that of the best."""
+        statuses = []
+        for number, concept in enumerate(self._starts(model) if start is None else [start]):
+            statuses.append(self._descend(model, concept, trace, number))
+            if statuses[-1] == Status.TIME_LIMIT:
+                return Status.TIME_LIMIT
+        return statuses[trace.best.restart]
+
+    def _starts(self, model: DiverseDensity) -> list[Concept]:
+        bags = model.bags
+        chances = np.repeat(model.weights * (model.y > 0) / bags.sizes, bags.sizes)
+        count = min(self.n_starts, int(np.count_nonzero(chances)))
+        rng = check_seed(self.random_state)
+        rows = bags.instances[rng.choice(len(chances), count, False, chances / chances.sum())]
+        points = rows.toarray() if sparse.issparse(rows) else rows
+        return [Concept(point, np.full(len(point), _FIRST_SCALE)) for point in points]
+
+    def _descend(
+        self, model: DiverseDensity, concept: Concept, trace: Trace, number: int
+    ) -> Status:
+        def record(point: Concept) -> None:
+            place: dict[str, Any] = {"index": len(trace.history), "restart": number}
+            objective = model.objective(point)
+            trace.add(Round(solution=point, objective=objective, seconds=trace.seconds, **place))
+
+        record(concept)
+        before, options = np.inf, {"maxiter": _STEPS_A_ROUND}
+        for _ in range(self.max_iter):
+            if trace.out_of_time:
+                return Status.TIME_LIMIT
+            rows = model.bags.instances[model.nearest(concept)]
+            flat = np.concatenate([concept.point, concept.scales])
+            found = minimize(
+                model.held, flat, (rows, rows * rows), "L-BFGS-B", True, options=options
+            )
+            record(concept := Concept(*found.x.reshape(2, -1)))
+            if found.fun >= (1 - self.tol) * before:
+                return Status.CONVERGED
+            before = found.fun
+        return Status.ITERATION_LIMIT

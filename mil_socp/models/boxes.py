@@ -1,0 +1,133 @@
+"""Axis-parallel rectangles, by iterated discrimination (Dietterich et al. 1997).
+
+Lengths are in the units of the columns, which the caller standardises.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from mil_socp.data.bags import Bags
+from mil_socp.data.segments import owners_of, ranges
+from mil_socp.support.types import Array, Indices
+
+# A side of no length is given this one, so that its own instances lie strictly inside.
+_SHORTEST = 1e-3
+_ROUNDING = 1e-9
+_BISECTIONS = 40
+
+
+class Box(NamedTuple):
+    """The bounds of each column; both are infinite for one that plays no part."""
+
+    lower: Array
+    upper: Array
+
+    def outside(self, rows: Array) -> Array:
+        """Return how far each entry lies beyond its column's bounds, which is negative within."""
+        return np.maximum(self.lower - rows, rows - self.upper)
+
+    def depths(self, rows: Array) -> Array:
+        """Return 1 at the centre and 0 on a face, by each row's worst column."""
+        used = np.isfinite(self.lower)
+        box = Box(self.lower[used], self.upper[used])
+        return -2 * (box.outside(rows[:, used]) / (box.upper - box.lower)).max(axis=1, initial=-0.5)
+
+
+def find_box(
+    positives: Bags, negatives: Array, *, margin: float, tau: float, epsilon: float
+) -> tuple[Box, int]:
+    """Grow and select in turn until no column drops out, and then expand. Count the rounds too."""
+    columns, rounds = np.arange(positives.n_features), 1
+    while True:
+        box = grow(Bags(positives.instances[:, columns], positives.offsets))
+        kept = select(box.outside(negatives[:, columns]), margin)
+        if len(kept) == len(columns):
+            break
+        columns, rounds = columns[kept], rounds + 1
+    bounds = np.outer([-np.inf, np.inf], np.ones(positives.n_features))
+    bounds[:, columns] = expand(box, positives.instances[:, columns], tau, epsilon)
+    return Box(*bounds), rounds
+
+
+def grow(bags: Bags) -> Box:
+    """Return a box with short sides that holds an instance of every bag."""
+    rows, starts, owners = bags.instances, bags.offsets[:-1], owners_of(bags.offsets)
+    # In each column, such a box reaches the least of the bags' maxima and the greatest minimum.
+    minimax = np.maximum.reduceat(rows, starts).min(0), np.minimum.reduceat(rows, starts).max(0)
+    chosen = np.array([np.square(rows - np.mean(minimax, axis=0)).sum(axis=1).argmin()])
+    waiting = np.flatnonzero(owners != owners[chosen[0]])
+    while waiting.size:
+        costs = _lengthening(_hull(rows[chosen]), rows[waiting])
+        # Instances that are inside already join together, one of each bag.
+        cheapest = waiting[costs == 0 if costs.min() == 0 else [costs.argmin()]]
+        joining, firsts = np.unique(owners[cheapest], return_index=True)
+        chosen = _backfit(bags, owners, np.append(chosen, cheapest[firsts]))
+        waiting = waiting[~np.isin(owners[waiting], joining)]
+    return _hull(rows[chosen])
+
+
+def select(outside: Array, margin: float) -> Indices:
+    """Return columns that reject every negative instance outside the box, chosen greedily.
+
+    A column rejects one that is `margin` outside on it, or farther outside than on any other.
+    """
+    farthest = outside.max(axis=1, keepdims=True)
+    rejects = (outside > 0) & (outside >= np.minimum(margin, farthest))
+    kept = []
+    while (counts := rejects.sum(axis=0)).any():
+        kept.append(counts.argmax())
+        rejects = rejects[~rejects[:, kept[-1]]]
+    return np.sort(kept) if kept else np.arange(outside.shape[1])
+
+
+def expand(box: Box, rows: Array, tau: float, epsilon: float) -> Box:
+    """Widen each side to hold all but `epsilon` of a mixture of Gaussians on the rows inside.
+
+    One such Gaussian in the middle of a side has the share `tau` within it.
+    """
+    inside = rows[(box.outside(rows) <= 0).all(axis=1)]
+    widths = np.maximum(box.upper - box.lower, _SHORTEST) / (2 * ndtri((1 + tau) / 2))
+    lower, upper = (sign * _quantile(sign * inside, widths, epsilon / 2) for sign in (1, -1))
+    return Box(
+        np.minimum(lower, box.lower - _SHORTEST / 2), np.maximum(upper, box.upper + _SHORTEST / 2)
+    )
+
+
+def _hull(rows: Array) -> Box:
+    return Box(rows.min(axis=0), rows.max(axis=0))
+
+
+def _lengthening(box: Box, rows: Array) -> Array:
+    """Return by how much the sum of the sides would grow to hold each row."""
+    return np.maximum(box.outside(rows), 0).sum(axis=1)
+
+
+def _backfit(bags: Bags, owners: Indices, chosen: Indices) -> Indices:
+    """Swap chosen instances for others of their bags, for as long as that shortens the sides."""
+    while True:
+        points = bags.instances[chosen]
+        ordered = np.sort(points, axis=0)
+        # Only an instance on a face can shorten anything by leaving.
+        faces = np.union1d(points.argmin(axis=0), points.argmax(axis=0))
+        lower = np.where(points[faces] == ordered[0], ordered[1], ordered[0])
+        upper = np.where(points[faces] == ordered[-1], ordered[-2], ordered[-1])
+        owner = owners[chosen[faces]]
+        sizes = bags.sizes[owner]
+        rivals, face = ranges(bags.offsets[owner], sizes), np.repeat(np.arange(len(faces)), sizes)
+        gains = _lengthening(Box(lower, upper), points[faces])[face]
+        gains -= _lengthening(Box(lower[face], upper[face]), bags.instances[rivals])
+        if gains.max() <= _ROUNDING:
+            return chosen
+        chosen[faces[face[gains.argmax()]]] = rivals[gains.argmax()]
+
+
+def _quantile(centres: Array, widths: Array, share: float) -> Array:
+    """Return, for each column, the point with this share of the Gaussians' mixture below it."""
+    low, high = (end + ndtri(share) * widths for end in _hull(centres))
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        below = ndtr((middle - centres) / widths).mean(axis=0) < share
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return low
