@@ -234,3 +234,25 @@ def test_an_interrupted_report_leaves_the_old_one(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         evaluate(Ridge(), X, TARGET, cv=2).write(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_views_are_joined_and_matched_to_their_labels():
+    table = pd.DataFrame(X, [f"s{at}" for at in range(60)])
+    views, y = (
+        {"a": table[[0, 1]][5:], "b": table[[2, 3]][:-5]},
+        pd.Series(TARGET, table.index)[::-1],
+    )
+    study = evaluate(ms.MKLRegressor(), views, y, cv=3)
+    joined = ms.join_views(views, ids=y.index)
+    wanted = cross_val_predict(ms.MKLRegressor(), joined, y, cv=study.splits)
+    assert list(study.predictions.id) == list(y.index)
+    assert_allclose(study.predictions.prediction, wanted)
+
+
+def test_one_model_s_positive_class_holds_for_all():
+    data = ms.datasets.make_witness_bags(24, random_state=0)
+    models = {"named": scaled_emil(pos_label="cancer"), "other": scaled_emil()}
+    study = evaluate(models, data, np.where(data.y > 0, "cancer", "normal"), cv=2, baseline=False)
+    named, other = study.predictions.score.to_numpy().reshape(2, -1)
+    assert_allclose(named, other)
+    assert metrics.roc_auc_score(data.y, named) > 0.8

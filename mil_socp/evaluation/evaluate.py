@@ -1,11 +1,12 @@
 """Cross-validate several estimators on the same folds."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from scipy import sparse
@@ -26,6 +27,7 @@ from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.fold import run_fold
 from mil_socp.evaluation.study import Study
 from mil_socp.exceptions import InputError
+from mil_socp.kernels.views import in_order_of, join_views, read_separate_views
 from mil_socp.support.checks import check_count, first_missing
 
 BASELINE = "ridge on bag means"
@@ -57,7 +59,7 @@ def evaluate(
         This package's or any others. Given bags, one that is made of scikit-learn's own parts
         alone, with no `FunctionTransformer`, sees each bag's mean.
     X : bags, samples or BagData
-        As the estimators take it. A `BagData` also gives `y`, `ids`, `feature_names` and
+        As the estimators take it; a dict of views is joined first. A `BagData` also gives `y`, `ids`, `feature_names` and
         `coordinates`.
     y : array-like of shape (n,)
     groups : array-like of shape (n,) or str, optional
@@ -94,10 +96,21 @@ def evaluate(
         coordinates = X.coordinates if coordinates is None else coordinates
         groups, feature_names, X = _column(X, groups), feature_names or X.feature_names, X.bags
     models = _named(estimators)
+    if isinstance(X, Mapping) and not _takes_grams(models):
+        views = read_separate_views(X, y)
+        y, groups = in_order_of(views, y, "y"), in_order_of(views, groups, "groups")
+        X = join_views(X, ids=None if views is None else views.ids)
+    ids = X.index if ids is None and isinstance(X, pd.DataFrame) else ids
+    X = list(X) if isinstance(X, Iterator | pd.Series) else X
     unit, counts = _count(X, models)
     count = counts[f"{unit}s"]
     y, classes = _labels(y, count, unit, classify=is_classifier(next(iter(models.values()))))
-    positive = _positive(pos_label, classes, models)
+    own = [label for model in models.values() for label in _label_settings(model).values()]
+    positive = _named_positive([pos_label, *own], classes)
+    if positive is not None:
+        models = {name: _told(model, positive) for name, model in models.items()}
+    elif len(classes) == 2:
+        positive = positive_class(np.array(classes, dtype=object), None) if own else classes[1]
     design = Design(
         y=y,
         ids=np.arange(count) if ids is None else _one_each("ids", ids, count, unit),
@@ -114,8 +127,6 @@ def evaluate(
         seed=check_count("random_state", random_state, least=0),
     )
     splits = range(len(design.splits))
-    if positive is not None:
-        models = {name: _told(model, positive) for name, model in models.items()}
     pooled = [name for name, model in models.items() if unit == "bag" and _takes_rows(model)]
     means = _bag_means(X) if pooled or (baseline and unit == "bag") else None
     if pooled and means is None:
@@ -179,9 +190,13 @@ def _takes_rows(model: BaseEstimator) -> bool:
     )
 
 
+def _takes_grams(models: dict[str, BaseEstimator]) -> bool:
+    return any(get_tags(model).input_tags.pairwise for model in models.values())
+
+
 def _count(X: Any, models: dict[str, BaseEstimator]) -> tuple[str, dict[str, int]]:
     """Tell bags from samples, and count them."""
-    if any(get_tags(model).input_tags.pairwise for model in models.values()):
+    if _takes_grams(models):
         grams = list(X.values()) if isinstance(X, dict) else X
         return "sample", {"samples": np.shape(grams[0])[0]}
     if is_flat(X):
@@ -238,19 +253,14 @@ def _label_settings(model: BaseEstimator) -> dict[str, Any]:
     return {k: v for k, v in model.get_params().items() if k.rpartition("__")[2] == "pos_label"}
 
 
-def _positive(given: Any, classes: list[Any], models: dict[str, BaseEstimator]) -> Any:
-    """Return the class that is named, or that the estimators would take. Past two there is none."""
-    own = [label for model in models.values() for label in _label_settings(model).values()]
-    named = list(dict.fromkeys(label for label in (given, *own) if label is not None))
+def _named_positive(labels: list[Any], classes: list[Any]) -> Any:
+    """Return the one class that the caller and the estimators name, if any of them does."""
+    named = list(dict.fromkeys(label for label in labels if label is not None))
     if len(named) > 1:
         raise InputError(f"A study has one positive class, but `pos_label` names {named}.")
     if named and (len(classes) != 2 or named[0] not in classes):
         raise InputError(f"`pos_label` must be one of two classes, but y has {classes[:10]}.")
-    if len(classes) != 2:
-        return None
-    if named or own:
-        return positive_class(np.array(classes, dtype=object), next(iter(named), None))
-    return classes[1]
+    return classes[classes.index(named[0])] if named else None
 
 
 def _told(model: BaseEstimator, positive: Any) -> BaseEstimator:

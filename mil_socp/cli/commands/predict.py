@@ -149,7 +149,7 @@ def _deliver(
 ) -> Answer | None:
     columns = {"bag" if data.unit == "bag" else "id": data.ids, **found.columns()}
     facts: dict[str, Any] = {f"{data.unit}s": len(data.ids), "classes": classes}
-    words = f"Scored {len(data.ids):,} {data.unit}s."
+    words = f"Scored {len(data.ids):,} {data.unit}{'s' * (len(data.ids) > 1)}."
     if trained.positive is not None:
         facts["positive"] = str(trained.positive)
         words += f" A score above zero means {trained.positive}."
