@@ -10,6 +10,9 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_regressor
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import SelectKBest
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
@@ -27,6 +30,11 @@ KINDS = {
     "emil_rbf": lambda: (
         ms.EMILClassifier(method=ms.LBFGS(tol=1e-2), kappa=ms.ChebyshevKappa(0.4), **RBF),
         "sparse",
+    ),
+    "emil_regressor": lambda: (ms.EMILRegressor(pooling="max", loss="epsilon"), "bags"),
+    "emil_pooled": lambda: (
+        ms.EMILClassifier(pooling=ms.SoftMax(0.5), pos_label="no", probability=True, cv=2),
+        "bags",
     ),
     "emil_gak": lambda: (ms.EMILClassifier(kernel="gak", max_basis=4), "series"),
     "emil_cv": lambda: (
@@ -67,6 +75,12 @@ KINDS = {
     "ckl_regressor": lambda: (ms.CKLRegressor(loss="epsilon", tol=1e-3), "table"),
     "kernel_map": lambda: (ms.KernelMap(**RBF), "bags"),
     "per_instance": lambda: (ms.PerInstance(RobustScaler()), "bags"),
+    "calibrated_pipeline": lambda: (
+        make_pipeline(
+            SimpleImputer(), SelectKBest(k=2), CalibratedClassifierCV(ms.MKLClassifier(), cv=2)
+        ),
+        "table",
+    ),
     "pipeline": lambda: (
         make_pipeline(
             *(ms.PerInstance(kind()) for kind in (MinMaxScaler, MaxAbsScaler, StandardScaler)),
@@ -104,6 +118,8 @@ def outputs(estimator, X):
         return estimator.decision_function(X)
     if is_regressor(estimator):
         return estimator.predict(X)
+    if hasattr(estimator, "predict_proba"):
+        return estimator.predict_proba(X)
     return np.vstack(estimator.transform(X))
 
 

@@ -121,6 +121,12 @@ def test_other_programs_read_and_rewrite_our_parquet(tmp_path):
     assert ms.read_bags(path).bags[0][0, 0] == 7
 
 
+def test_a_parquet_column_of_lists_is_named(tmp_path):
+    pd.DataFrame({"bag": [1, 2], "f": [[1], [2]]}).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(FileFormatError, match=r"row 1, column 'f': '\[1\]' is not a number"):
+        ms.read_bags(tmp_path / "t.parquet")
+
+
 def test_a_flipped_bit_never_changes_a_store(tmp_path):
     def read():
         data = ms.StreamedBags.open(tmp_path)

@@ -58,7 +58,7 @@ def assert_same(first, second):
     elif isinstance(first, dict):
         assert first.keys() == second.keys()
         assert_same(list(first.values()), [second[key] for key in first])
-    elif isinstance(first, BaseEstimator):
+    elif isinstance(first, BaseEstimator) or hasattr(first, "calibrators"):
         assert_same(vars(first), vars(second))
     elif is_dataclass(first):
         assert_same(*([getattr(x, field.name) for field in fields(x)] for x in (first, second)))

@@ -118,7 +118,11 @@ def frame_cells(column: Any, convert: Any = lambda value: value) -> NDArray[Any]
     """Return a column as objects, with None for what is missing. Each is converted only once."""
     import pandas as pd
 
-    codes, distinct = pd.factorize(pd.Series(column))
+    try:
+        codes, distinct = pd.factorize(pd.Series(column))
+    except TypeError:
+        # Cells that hold lists can be compared only as text.
+        codes, distinct = pd.factorize(pd.Series(column).map(str))
     return np.array([*map(convert, [*distinct.tolist(), None])], dtype=object)[codes]
 
 

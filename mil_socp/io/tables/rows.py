@@ -116,7 +116,9 @@ def as_features(X: Any, source: Source, lines: Indices, names: list[str] | None)
         at = np.argmax(is_wrong(entries.data))
         value, j = entries.data[at], int(entries.col[at])
         cause = (
-            "the cell is missing (NaN)" if np.isnan(value) else f"{value} is not a finite number"
+            "the cell is missing (NaN). Fill it in, or remove its row"
+            if np.isnan(value)
+            else f"{value} is not a finite number"
         )
         raise source.error(f"{cause}.", lines[entries.row[at]], names[j] if names else j)
     return X
