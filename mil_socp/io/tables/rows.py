@@ -110,8 +110,9 @@ def as_features(X: Any, source: Source, lines: Indices, names: list[str] | None)
             f"the features must be a matrix of real numbers, not {X.dtype} of shape {X.shape}."
         )
     X = sparse.csr_array(X, dtype=float) if sparse.issparse(X) else np.asarray(X, dtype=float)
-    is_wrong = np.isinf if source.allow_missing else lambda values: ~np.isfinite(values)
-    if is_wrong(X.data if sparse.issparse(X) else X).any():
+    is_wrong = np.isinf if source.allow_missing else lambda cells: ~np.isfinite(cells)
+    values = X.data if sparse.issparse(X) else X
+    if not np.isfinite(values).all() and is_wrong(values).any():
         entries = sparse.coo_array(X)
         at = np.argmax(is_wrong(entries.data))
         value, j = entries.data[at], int(entries.col[at])
