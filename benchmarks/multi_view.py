@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 import mil_socp as ms
-from benchmarks.common import describe_machine, print_table, timed
+from benchmarks.common import describe_machine, print_table
 from benchmarks.kernel_sets import load
 from mil_socp.exceptions import FitWarning
 
@@ -45,17 +45,15 @@ def rows_for(name: str) -> list[list[object]]:
     views = data["group_names"][data["groups"]]
     rows = []
     for method in methods(views, 0):
-        right, total = np.zeros(REPEATS, dtype=int), 0.0
+        right = np.zeros(REPEATS, dtype=int)
         for seed in range(REPEATS):
             splits = list(folds(seed).split(X, y)) if name == "rosmap" else [(train, ~train)]
             for a, b in splits:
-                estimator = methods(views, seed)[method]
-                seconds, fit = timed(lambda e=estimator, a=a: e.fit(X[a], y[a]))
+                fit = methods(views, seed)[method].fit(X[a], y[a])
                 right[seed] += np.sum(fit.predict(X[b]) == y[b])
-                total += seconds / len(splits) / REPEATS
         count = sum(len(y[b]) for _, b in splits)
         counts = f"{', '.join(map(str, right))} of {count}"
-        rows.append([name, method, f"{right.mean() / count:.3f}", counts, f"{total:.1f}"])
+        rows.append([name, method, f"{right.mean() / count:.3f}", counts])
     return rows
 
 
@@ -63,7 +61,7 @@ def main() -> None:
     warnings.simplefilter("ignore", FitWarning)
     with threadpool_limits(1):
         print(describe_machine())
-        header = ["set", "method", "accuracy", "right in each repeat", "s a fit"]
+        header = ["set", "method", "accuracy", "right in each repeat"]
         print_table("Multi-view sets", header, [*rows_for("tcga_breast"), *rows_for("rosmap")])
 
 

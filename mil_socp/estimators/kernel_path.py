@@ -84,7 +84,10 @@ def regularisation_path(
     values = np.array([check_number("Each C", C) for C in Cs] if np.iterable(Cs) else [])
     if not values.size:
         raise InputError(f"Cs must list at least one value of C, not {Cs!r}.")
-    template = clone(estimator)
+    template = clone(estimator).set_params(C=float(values[0]))
+    if template._auto_settings():
+        raise InputError("A path varies C alone: give `norm` and `gamma` numbers, not 'auto'.")
+    template = template._concrete()
     template._loop()
     training = template._prepare(X, y, sample_weight)
     fits: list[Any] = [None] * len(values)

@@ -60,7 +60,10 @@ def find_missing(
             missing[m] = absent
     if len(missing) == len(kernels):
         for sample in np.flatnonzero(np.all(list(missing.values()), axis=0))[:1]:
-            raise InputError(f"The sample {samples[sample]!r} has no view at all: it is all NaN.")
+            raise InputError(
+                f"The sample {samples[sample]!r} has no view at all: no table has numbers "
+                "for it. Leave it out, of y too."
+            )
     return missing
 
 

@@ -132,12 +132,16 @@ def work_bytes(n_samples: int) -> float:
 
 
 def refuse_categories(X: Any, owner: str = "X") -> None:
-    """Refuse a DataFrame's or a Series's columns of text or of categories."""
+    """Refuse columns of text or of categories."""
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OUS":
+        import pandas as pd
+
+        X = pd.DataFrame(X)
     if not hasattr(X, "loc"):
         return
     frame = X if hasattr(X, "columns") else X.to_frame()
     for at, kind in enumerate(frame.dtypes):
-        if kind.kind == "O" and (kind.name == "category" or _is_text(frame.iloc[:, at])):
+        if kind.kind in "OS" and (kind.name == "category" or _is_text(frame.iloc[:, at])):
             raise InputError(
                 f"The column {frame.columns[at]!r} of {owner} is categorical. Turn it into numbers "
                 "first, with scikit-learn's OneHotEncoder or with pandas.get_dummies."
@@ -148,5 +152,5 @@ def _is_text(column: Any) -> bool:
     try:
         column.dropna().astype(float)
     except (TypeError, ValueError):
-        return True
+        return any(isinstance(cell, str | bytes) for cell in column)
     return False

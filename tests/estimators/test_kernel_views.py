@@ -105,6 +105,7 @@ def test_a_view_left_out_of_the_dict_is_missing_for_all():
         ({"rna": RNA.assign(sex="f")}, Y, "'sex' of the view 'rna'.*OneHotEncoder"),
         (RNA.assign(site=pd.Categorical(np.arange(60) % 3)), Y, "'site'.*OneHotEncoder"),
         (RNA.mask(X[:, :3] > 2), Y, "NaN.*Imputer"),
+        (np.array([[1.0, "north"]] * 60, dtype=object), Y, "column 1 .*OneHotEncoder"),
         ({}, Y, "empty"),
     ],
 )
