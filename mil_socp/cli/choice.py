@@ -2,7 +2,8 @@
 
 import inspect
 from argparse import Namespace
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterator, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -59,8 +60,13 @@ class Choice:
         settings = {blank._keyword(name): blank._value(name, flags[name]) for name in flags}
         choice = cls(blank.name, settings, args.encoding, args.levels)
         choice._check_needs(args, flags.keys())
-        if not choice.model.searches and "method" not in own:
+        if choice.is_one_problem and "method" not in own:
             choice.check_loops([choice.loop()])
+        elif args.command in ("compare", "inspect") and not choice.is_one_problem:
+            raise UsageError(f"--model {choice.name} has no convex subproblem to {args.command}.")
+        elif hasattr(getattr(ms, choice.model.estimator), "_check_settings"):
+            with _as_usage():
+                choice.estimator()._check_settings()
         return choice
 
     @property
@@ -85,6 +91,11 @@ class Choice:
         return issubclass(getattr(ms, self.model.estimator), RegressorMixin)
 
     @property
+    def is_one_problem(self) -> bool:
+        """Whether one loop minimises one model, which `compare` and `inspect` can look at."""
+        return hasattr(getattr(ms, self.model.estimator), "make_models")
+
+    @property
     def tunes(self) -> bool:
         """Whether a fit chooses some of its own settings."""
         return self.model.searches or any(self.settings.get(name) == "auto" for name in _TUNABLE)
@@ -97,7 +108,7 @@ class Choice:
     @property
     def runs_many(self) -> bool:
         """Whether one fit is several runs, which can go side by side."""
-        return self.has_folds or bool(self.settings.get("restarts"))
+        return self.has_folds or bool(self.settings.get("restarts")) or self.takes("n_starts")
 
     def takes(self, setting: str) -> bool:
         """Tell whether the model acts on this setting."""
@@ -122,11 +133,9 @@ class Choice:
         # Files of groups have no say in it, and cannot be read before the columns are known.
         kept = {name: value for name, value in self.settings.items() if name not in _FILE_FLAGS}
         estimator = replace(self, settings=kept).estimator(**more)
-        try:
+        with _as_usage():
             estimator._loss()
             return estimator._concrete()._loop()
-        except InputError as error:
-            raise UsageError(error.template) from None
 
     def check_loops(self, loops: list[Loop]) -> None:
         """Refuse a loop's flag that none of these loops has."""
@@ -179,7 +188,7 @@ class Choice:
             refuse(inner & {*flags, "split_by"}, f"needs inner folds: --probability, {search}")
         if not self.runs_many:
             refuse(flags & {"random_state", "n_jobs"}, f"needs --restarts, --probability, {search}")
-        if self.settings.get("loss") != "epsilon":
+        if self.regresses and self.settings.get("loss") != "epsilon":
             refuse(flags & {"epsilon"}, "needs --loss epsilon")
         pooling = self.settings.get("pooling", "mean" if self.regresses else "ellipsoid")
         if pooling != "ellipsoid":
@@ -192,14 +201,21 @@ class Choice:
     def _check_kernel_flags(self, flags: dict[str, Any]) -> None:
         kernels = flags.get("kernel", ["auto"] * self.model.searches)
         extra = ["auto"] if self.model.searches else ["usual"] * self.takes("views")
-        try:
+        with _as_usage():
             for kernel in kernels:
                 check_choice("--kernel", kernel, [*KERNELS, *extra * (len(kernels) == 1)])
-        except InputError as error:
-            raise UsageError(error.template) from None
         for name, users in _KERNELS_USING.items():
             if name in flags and not {*users, "auto"} & set(kernels):
                 refuse([name], f"needs --kernel {' or '.join(k for k in users if k in KERNELS)}")
+
+
+@contextmanager
+def _as_usage() -> Iterator[None]:
+    """Report a setting that an estimator refuses as a wrong flag."""
+    try:
+        yield
+    except InputError as error:
+        raise UsageError(error.template) from None
 
 
 def _pooling(text: str) -> PoolingLike:

@@ -1,5 +1,7 @@
 """Look through Pipelines and fitted searches, to the estimator at the end."""
 
+from collections.abc import Collection
+from copy import copy
 from typing import Any
 
 from sklearn.base import BaseEstimator
@@ -9,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array
+
+_LONGEST_SETTING = 100
 
 
 def steps_of(model: BaseEstimator) -> list[BaseEstimator]:
@@ -26,8 +30,13 @@ def last_step(model: BaseEstimator) -> BaseEstimator:
 
 
 def step_texts(model: BaseEstimator) -> list[str]:
-    """Write each step with its settings, on one line."""
-    return [" ".join(repr(step).split()) for step in steps_of(model)]
+    """Write each step with its settings, on one line. Long lists would crowd out the others."""
+    steps = [copy(step) for step in steps_of(model)]
+    for step in steps:
+        for name, value in step.get_params(deep=False).items():
+            if isinstance(value, Collection) and len(repr(value)) > _LONGEST_SETTING:
+                setattr(step, name, "…")
+    return [" ".join(repr(step).split()).replace("'…'", "…") for step in steps]
 
 
 def transformed(model: BaseEstimator, X: Any) -> Any:

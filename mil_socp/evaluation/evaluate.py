@@ -59,8 +59,8 @@ def evaluate(
         This package's or any others. Given bags, one that is made of scikit-learn's own parts
         alone, with no `FunctionTransformer`, sees each bag's mean.
     X : bags, samples or BagData
-        As the estimators take it; a dict of views is joined first. A `BagData` also gives `y`, `ids`, `feature_names` and
-        `coordinates`.
+        As the estimators take it; a dict of views is joined first. A `BagData` also gives `y`,
+        `ids`, `feature_names` and `coordinates`.
     y : array-like of shape (n,)
     groups : array-like of shape (n,) or str, optional
         Rows of one group, such as a patient, stay in one fold, also in a search within `fit`, and

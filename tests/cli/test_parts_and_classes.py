@@ -61,6 +61,9 @@ def test_poolings_and_losses_on_every_command(cli, files, flags, settings):
         ("fit bags.csv -o m --split-by a", "needs inner folds"),
         ("fit bags.csv -o m --stream --pooling max", "keeps no instances"),
         ("compare bags.csv --lam auto", "one problem"),
+        ("inspect bags.csv --model apr", "no convex subproblem"),
+        ("cv bags.csv --model apr --epsilon 2", "--epsilon is a share"),
+        ("cv bags.csv --model em-dd --n-starts 0", "--n-starts must be"),
     ],
 )
 def test_wrong_flags_are_refused(cli, line, message):
