@@ -60,6 +60,10 @@ def test_compare_s_rows_agree(cli, flags, names):
     assert max(found.values()) == pytest.approx(min(found.values()), rel=1e-2)
 
 
+def test_compare_leaves_out_the_solvers_that_a_model_refuses(cli):
+    assert set(by_name(cli.json("compare bags.csv --model mica"))) >= {"clarabel", "scs"}
+
+
 def test_a_registered_loop_needs_no_entry(cli, monkeypatch):
     @dataclass(frozen=True, kw_only=True)
     class Paper(ms.CCCP):
@@ -77,6 +81,7 @@ def test_a_registered_loop_needs_no_entry(cli, monkeypatch):
         "bags.csv --method lbfgs",
         "bags.csv --step paper --form epigraph --round 1 --solver clarabel",
         "bags.csv --model mi-SVM",
+        "bags.csv --model gpmil",
         "bags.csv --model composite",
         "table.csv --model mkl --kernel rbf,linear",
         "table.csv --model ckl --one-shot",

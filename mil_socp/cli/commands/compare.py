@@ -19,7 +19,8 @@ from mil_socp.loops.registry import loop_names
 def run(args: Namespace) -> Answer:
     """Run each loop, on each solver, from the same start."""
     choice = Choice.of(args, own=("method", "solver"))
-    loops = _loops(args, choice)
+    # Where none is accepted, the default one gives the reason.
+    loops = _loops(args, choice) or {"auto": choice.loop()}
     choice.check_loops(list(loops.values()))
     model, heading = Training.of(args, choice).problem()
     results, refusals, start = {}, {}, None
@@ -40,9 +41,11 @@ def run(args: Namespace) -> Answer:
 
 
 def _loops(args: Namespace, choice: Choice) -> dict[str, Loop]:
-    methods = args.method or _methods(choice)
+    family = loop_names("bags" if choice.model.unit == "bag" else "kernels")
+    methods = args.method or _accepted(choice, "method", family)
     if len(methods) < 2 and not args.method:
-        return {name: choice.loop(solver=name) for name in args.solver or ms.available_solvers()}
+        solvers = args.solver or _accepted(choice, "solver", ms.available_solvers())
+        return {name: choice.loop(solver=name) for name in solvers}
     loops = {method: choice.loop(method=method) for method in methods}
     if not args.solver:
         return loops
@@ -53,11 +56,11 @@ def _loops(args: Namespace, choice: Choice) -> dict[str, Loop]:
     return {f"{m} on {s}": choice.loop(method=m, solver=s) for m, s in pairs} | own
 
 
-def _methods(choice: Choice) -> list[str]:
-    """Return the loops of the model's family that its estimator accepts."""
+def _accepted(choice: Choice, setting: str, names: list[str]) -> list[str]:
+    """Return those of these loops or solvers that the estimator accepts."""
     accepted = []
-    for method in loop_names("bags" if choice.model.unit == "bag" else "kernels"):
+    for name in names if choice.takes(setting) else ():
         with suppress(UsageError):
-            choice.loop(method=method)
-            accepted.append(method)
-    return accepted if choice.takes("method") else []
+            choice.loop(**{setting: name})
+            accepted.append(name)
+    return accepted

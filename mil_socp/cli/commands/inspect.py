@@ -65,9 +65,10 @@ def run(args: Namespace) -> Answer:
 
 
 def _loop(args: Namespace, choice: Choice) -> Loop:
-    # The default for some poolings is L-BFGS, which has no steps to show.
-    method = "cccp" if choice.takes("pooling") else None
-    loop = choice.loop(verbose=shows_progress(args), method=method)
+    loop = choice.loop(verbose=shows_progress(args))
+    if isinstance(loop, ms.LBFGS) and not args.method:
+        # It is the default for some poolings, but has no steps to show.
+        loop = choice.loop(verbose=shows_progress(args), method="cccp")
     if args.one_shot:
         if choice.model.unit != "sample":
             raise UsageError("--one-shot is for mkl and ckl, where they are convex.")
