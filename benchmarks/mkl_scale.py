@@ -1,5 +1,7 @@
 """The time and memory that MKL needs on 5,000 samples and 200 Gaussian kernels."""
 
+import sys
+
 import numpy as np
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
@@ -63,7 +65,7 @@ def main() -> None:
             *("label noise", "fit (in the loop), s", "peak, GB", "status"),
             *("gap, reported / recomputed", "kernels kept", "support vectors", "test accuracy"),
         ],
-        (in_new_process(measure, noise) for noise in (0.5, 2.0)),
+        (in_new_process(measure, noise) for noise in map(float, sys.argv[1:] or (0.5, 2.0))),
     )
 
 

@@ -127,7 +127,6 @@ def against_skglm() -> None:
 
 def uci_row(name: str) -> Row:
     X, y = load_uci(name)
-    building, (model,) = repeated(lambda: ms.MKLClassifier(**USUAL).make_models(X, y))
     times, results = [], []
     for solver in "auto", "libsvm":
         seconds, fit = repeated(
@@ -135,6 +134,8 @@ def uci_row(name: str) -> Row:
         )
         times.append(seconds)
         results += fit.result_
+    building, _ = repeated(lambda: len(fit.make_models(X, y)))
+    (model,) = fit.make_models(X, y)
     return times[1] / times[0], [
         name,
         f"{len(y)} × {len(model.kernels)}",
