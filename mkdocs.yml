@@ -43,6 +43,7 @@ nav:
       - Accuracy: benchmarks/accuracy.md
       - The cost of tuning: benchmarks/search-cost.md
       - Kernel learning: benchmarks/kernel-learning.md
+      - Regression and views: benchmarks/regression.md
       - P300: benchmarks/p300.md
       - Composite eMIL: benchmarks/composite.md
       - Large data: benchmarks/large-data.md

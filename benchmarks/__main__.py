@@ -20,6 +20,7 @@ SPEED = (
     "composite",
     "mkl_speed",
     "mkl_scale",
+    "mkl_regression",
     "reading",
     "streaming",
     "cluster",

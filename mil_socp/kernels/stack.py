@@ -227,11 +227,10 @@ class KernelStack:
         It is sparse where the features are, and the kernels outnumber the samples.
         """
         slopes = self.features @ vector * self.scales[self.owners]
-        products = (
-            np.zeros((len(self), self.n_samples))
-            if not slopes.size
-            else summing_matrix(offsets_of(self.widths), slopes) @ self.features
-        )
+        if slopes.size:
+            products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
+        else:
+            products = np.zeros((len(self), self.n_samples))
         if sparse.issparse(products) and (self.grams or len(self) <= self.n_samples):
             products = products.toarray()
         for m, gram in self.grams.items():

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.dummy import DummyClassifier
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 import mil_socp as ms
@@ -38,3 +40,18 @@ def test_the_usual_dictionary_keeps_few_kernels(data_dir):
     fit.fit(scale(data["X"]), data["y"])
     assert fit.result_[0].status == "optimal"
     assert 0 < np.count_nonzero(fit.sigma_) < 15 < fit.sigma_.size == 91
+
+
+@pytest.mark.parametrize("name", ["rosmap", "mfeat"])
+def test_probabilities_beat_the_class_prior_on_held_out_rows(data_dir, name):
+    data = real_set(data_dir, name)
+    X, new, y, truth = train_test_split(
+        scale(data["X"].astype(float)),
+        data["y"],
+        train_size=150,
+        stratify=data["y"],
+        random_state=0,
+    )
+    fit = ms.MKLClassifier(views=data["groups"], probability=True, cv=3, tol=1e-3).fit(X, y)
+    prior = DummyClassifier().fit(X, y).predict_proba(new)
+    assert log_loss(truth, fit.predict_proba(new)) < 0.95 * log_loss(truth, prior)

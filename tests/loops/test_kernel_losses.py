@@ -2,7 +2,6 @@
 
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
@@ -16,6 +15,7 @@ import mil_socp as ms
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Gaussian
 from tests.kernel_support import linear_model, random_table
+from tests.parts.test_own_parts import SquaredHinge
 from tests.support import CONE_SOLVERS, objectives
 
 WEIGHTS = np.arange(60) % 3
@@ -119,21 +119,12 @@ def test_sparse_columns_give_the_dense_optimum(loss):
     assert ms.mixed_norm_svm(model).problem.solve("CLARABEL") == pytest.approx(expected, rel=2e-5)
 
 
-@dataclass(frozen=True)
-class SquaredHinge:
-    level, regression, steepest = 1.0, False, np.inf
-
-    def value(self, excess):
-        return np.maximum(excess, 0) ** 2
-
-    def smoothed(self, excess, delta):
-        return self.value(excess), 2 * np.maximum(excess, 0)
-
-    def conjugate(self, slopes):
-        return slopes**2 / 4
-
-    def expression(self, excess):
-        return cp.square(cp.pos(excess))
+@pytest.mark.parametrize("loss", ["hinge", *COSTS])
+@pytest.mark.parametrize(("C", "size"), [(1e-3, 1), (1, 1), (1e3, 1), (1e-40, 1e20), (1e40, 1e-20)])
+def test_steps_in_single_precision_still_close_the_gap(loss, C, size):
+    X, y = random_table(n_samples=200, n_columns=150)
+    model = ms.CKL(ms.KernelStack.linear(X * size), y, C=C, loss=loss)
+    assert model.gap(ms.Newton().run(model).solution) <= 1e-5
 
 
 def test_a_loss_of_ones_own_goes_to_a_general_solver():

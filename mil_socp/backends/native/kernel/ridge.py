@@ -50,7 +50,7 @@ class RidgePaths:
 
         Each problem is solved to a relative duality gap of `tol`, and exactly if `norm` is inf.
         """
-        count, order, n_targets = len(self._kernels), *self._y.shape
+        count, (order, n_targets) = len(self._kernels), self._y.shape
         if np.isinf(norm) or count == 1:
             spectrum, pulls, readout = self._by_columns() if self._narrow else self._by_samples()
             ridges = 1 / np.array(Cs)[:, None, None]
@@ -137,7 +137,8 @@ def _solve(
         if not (going := ~(value - bound <= tol * value)[:, 0]).any():
             return answer
         if not going.all():
-            live, y, ridges, sigma, speed = (a[going] for a in (live, y, ridges, sigma, speed))
+            live, y, ridges = live[going], y[going], ridges[going]
+            sigma, speed = sigma[going], speed[going]
             beta, squares, products = beta[going], squares[going], products[going]
             step, step_products = step[going], step_products[going]
 
