@@ -17,6 +17,7 @@ SPEED = (
     "pooling",
     "slides",
     "search_cost",
+    "rivals",
     "composite",
     "mkl_speed",
     "mkl_scale",

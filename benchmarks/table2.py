@@ -1,4 +1,4 @@
-"""eMIL with the alignment kernel against the baselines, under the protocol of Table 2 (§5.1).
+"""eMIL with the alignment kernel against the annealed SVMs, under the protocol of Table 2 (§5.1).
 
 The paper's wheels are private. This runs on simulated wheels, and on bags that are put together
 from real series. A stopped run resumes.
@@ -6,7 +6,7 @@ from real series. A stopped run resumes.
 
 import argparse
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from scipy.stats import rankdata
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 import mil_socp as ms
-from benchmarks.accuracy import METHODS, SEEDS, Fold, mean_and_spread
+from benchmarks.accuracy import SEEDS, Fold, mean_and_spread
 from benchmarks.common import data_dir, describe_machine, print_table
 from benchmarks.resume import Ledger
 from mil_socp.data.bags import Bags
@@ -23,6 +23,13 @@ from mil_socp.support.types import Array, Mask
 
 EXPONENTS = np.array([-2, -3, -4, -5])
 N_BAGS, MAX_BASIS = 100, 200
+METHODS = {
+    "eMIL": partial(ms.EMILClassifier, method="lbfgs"),
+    "AL-SVM": ms.ALSVMClassifier,
+    "AW-SVM": ms.AWSVMClassifier,
+    "ALP-SVM": partial(ms.ALPSVMClassifier, positive_share=1 / 8),
+    "SVM": ms.InstanceSVMClassifier,
+}
 
 
 def wheels() -> tuple[Bags, Array]:
@@ -97,15 +104,18 @@ def one_split(name: str, seed: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--splits", type=int, choices=range(1, len(SEEDS) + 1), default=10)
-    seeds = SEEDS[: parser.parse_args().splits]
+    parser.add_argument("--search", action="store_true", help="also run EMILClassifierCV")
+    args = parser.parse_args()
     print(describe_machine())
-    ledger, rows = Ledger("table2"), []
+    ledger, seeds, rows = Ledger("table2"), SEEDS[: args.splits], []
     for name in SETS:
-        table = np.array([ledger.recall((name, seed), one_split, name, seed) for seed in seeds])
+        table = np.array([ledger.recall(("annealed", name, s), one_split, name, s) for s in seeds])
         ranks = rankdata(-table, method="min", axis=1).mean(axis=0)
         cells = zip(table.T, ranks, strict=True)
         rows.append([name, *(f"{mean_and_spread(one, 2)} ({rank:.1f})" for one, rank in cells)])
     print_table(f"Accuracy (mean rank) over {len(seeds)} half splits", ["bags", *METHODS], rows)
+    if not args.search:
+        return
     rows = []
     for name in SETS:
         scores = [ledger.recall(("search", name, seed), searched, name, seed) for seed in seeds]
