@@ -85,8 +85,14 @@ def _solve_on(
     hinges: Hinges, lam: float, terms: Indices, columns: Indices
 ) -> tuple[HingePoint, int]:
     """Solve the dual on these, whose multipliers are w and b. Each pull is a bounded variable."""
-    pulls = sparse.csr_array(hinges.slopes[terms][:, columns]).T
-    rows = [[pulls, -sparse.eye_array(len(columns))], [hinges.signs[None, terms], None]]
+    slopes, signs = hinges.slopes[terms][:, columns], hinges.signs[terms]
+    origin = np.zeros(len(columns))
+    if not sparse.issparse(slopes):
+        # Columns far from zero would all but repeat the row of the signs.
+        origin = np.median(signs[:, None] * slopes, axis=0)
+        slopes = slopes - np.outer(signs, origin)
+    pulls = sparse.csr_array(slopes).T
+    rows = [[pulls, -sparse.eye_array(len(columns))], [signs[None], None]]
     lower = np.concatenate([np.zeros(len(terms)), np.full(len(columns), -lam)])
     upper = np.concatenate([hinges.weights[terms], np.full(len(columns), lam)])
     found = linprog(
@@ -101,4 +107,5 @@ def _solve_on(
         raise SolverError(found.message, Simplex.name, found.message)
     w, a = np.zeros(hinges.n_features), np.zeros(len(hinges.signs))
     w[columns], a[terms] = found.eqlin.marginals[:-1], found.x[: len(terms)]
-    return HingePoint(w, float(found.eqlin.marginals[-1]), a, np.zeros(0)), found.nit
+    b = float(found.eqlin.marginals[-1] - origin @ w[columns])
+    return HingePoint(w, b, a, np.zeros(0)), found.nit

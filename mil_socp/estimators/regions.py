@@ -25,8 +25,10 @@ from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array, Indices, Matrix
 from mil_socp.tuning.folds import Folds, trainable
 
-# Centring a constant column leaves rounding of about this size, relative to the constant.
+# A constant sparse column has a variance of about this, relative to the constant's square.
 _ROUNDING = 1e-12
+# A value this many times its column's usual deviation has no say in the column's unit.
+_HUGE = 1e3
 
 
 class _Units(NamedTuple):
@@ -202,7 +204,7 @@ class APRClassifier(_RegionClassifier):
         settings = {"margin": self.margin, "tau": self.tau, "epsilon": self.epsilon}
         for lower, upper, y in zip(self.lower_, self.upper_, targets.values, strict=True):
             positives, negatives = (standard.take(np.flatnonzero(y == side)) for side in (1, -1))
-            box, rounds = find_box(positives, negatives.instances, **settings)
+            box, rounds = find_box(positives, negatives, **settings)
             lower[units.columns], upper[units.columns] = units.origins + units.spreads * box
             self.n_iter_ = max(self.n_iter_, rounds)
 
@@ -229,9 +231,10 @@ def _standardised(rows: Matrix) -> tuple[Matrix, _Units]:
         squares = column_squares(rows) / count
         variances = np.where(squares - means**2 > _ROUNDING * squares, squares - means**2, 0)
     else:
-        columns, origins = np.arange(rows.shape[1]), rows.mean(axis=0)
-        variances = np.where(np.ptp(rows, axis=0) > 0, rows.var(axis=0), 0)
+        columns, origins = np.arange(rows.shape[1]), np.median(rows, axis=0)
         rows = rows - origins
+        usual = np.quantile(np.abs(rows), 0.9, axis=0, method="lower")
+        variances = rows.var(axis=0, where=(np.abs(rows) <= _HUGE * usual) | (usual == 0))
     kept = np.flatnonzero(variances) if variances.any() else np.arange(1)
     spreads = np.sqrt(variances[kept]) if variances.any() else np.ones(1)
     return scale_columns(rows[:, kept], 1 / spreads), _Units(columns[kept], origins[kept], spreads)

@@ -3,19 +3,23 @@
 Lengths are in the units of the columns, which the caller standardises.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import ndtr, ndtri
 
 from mil_socp.data.bags import Bags
-from mil_socp.data.segments import owners_of, ranges
+from mil_socp.data.segments import argmax_by_segment, owners_of, ranges
 from mil_socp.support.types import Array, Indices
 
 # A side of no length is given this one, so that its own instances lie strictly inside.
 _SHORTEST = 1e-3
 _ROUNDING = 1e-9
 _BISECTIONS = 40
+# This many negative instances stand for them all, in choosing a seed.
+_SAMPLE = 500
 
 
 class Box(NamedTuple):
@@ -36,27 +40,31 @@ class Box(NamedTuple):
 
 
 def find_box(
-    positives: Bags, negatives: Array, *, margin: float, tau: float, epsilon: float
+    positives: Bags, negatives: Bags, *, margin: float, tau: float, epsilon: float
 ) -> tuple[Box, int]:
-    """Grow and select in turn until no column drops out, and then expand. Count the rounds too."""
-    columns, rounds = np.arange(positives.n_features), 1
-    while True:
-        box = grow(Bags(positives.instances[:, columns], positives.offsets))
-        kept = select(box.outside(negatives[:, columns]), margin)
-        if len(kept) == len(columns):
+    """Return the box, and the rounds that it took.
+
+    The published seed leads into the background wherever that is denser than the witnesses. So a
+    second one is tried where the box holds negative bags, and kept if it holds under half as many.
+    """
+    found, least = [], np.inf
+    for seed in (_central, _remotest):
+        columns, box, rounds = _discriminate(positives, negatives.instances, seed, margin)
+        bounds = np.outer([-np.inf, np.inf], np.ones(positives.n_features))
+        bounds[:, columns] = expand(box, positives.instances[:, columns], tau, epsilon)
+        inside = Box(*bounds).depths(negatives.instances) > 0
+        held = np.logical_or.reduceat(inside, negatives.offsets[:-1]).sum()
+        if held < least / 2:
+            found.append((Box(*bounds), rounds))
+            least = held
+        if not least:
             break
-        columns, rounds = columns[kept], rounds + 1
-    bounds = np.outer([-np.inf, np.inf], np.ones(positives.n_features))
-    bounds[:, columns] = expand(box, positives.instances[:, columns], tau, epsilon)
-    return Box(*bounds), rounds
+    return found[-1]
 
 
-def grow(bags: Bags) -> Box:
-    """Return a box with short sides that holds an instance of every bag."""
-    rows, starts, owners = bags.instances, bags.offsets[:-1], owners_of(bags.offsets)
-    # In each column, such a box reaches the least of the bags' maxima and the greatest minimum.
-    minimax = np.maximum.reduceat(rows, starts).min(0), np.minimum.reduceat(rows, starts).max(0)
-    chosen = np.array([np.square(rows - np.mean(minimax, axis=0)).sum(axis=1).argmin()])
+def grow(bags: Bags, seed: int) -> Box:
+    """Return a box with short sides that holds an instance of every bag, grown from this row."""
+    rows, owners, chosen = bags.instances, owners_of(bags.offsets), np.array([seed])
     waiting = np.flatnonzero(owners != owners[chosen[0]])
     while waiting.size:
         costs = _lengthening(_hull(rows[chosen]), rows[waiting])
@@ -93,6 +101,39 @@ def expand(box: Box, rows: Array, tau: float, epsilon: float) -> Box:
     return Box(
         np.minimum(lower, box.lower - _SHORTEST / 2), np.maximum(upper, box.upper + _SHORTEST / 2)
     )
+
+
+def _discriminate(
+    positives: Bags, negatives: Array, seed: Callable[[Bags, Array], int], margin: float
+) -> tuple[Indices, Box, int]:
+    """Grow and select in turn, until no column drops out."""
+    columns, rounds = np.arange(positives.n_features), 1
+    while True:
+        bags, others = (
+            Bags(positives.instances[:, columns], positives.offsets),
+            negatives[:, columns],
+        )
+        box = grow(bags, seed(bags, others))
+        kept = select(box.outside(others), margin)
+        if len(kept) == len(columns):
+            return columns, box, rounds
+        columns, rounds = columns[kept], rounds + 1
+
+
+def _central(bags: Bags, negatives: Array) -> int:
+    """Return the row nearest the middle of the minimax box, which every answer must reach."""
+    rows, starts = bags.instances, bags.offsets[:-1]
+    minimax = np.maximum.reduceat(rows, starts).min(0), np.minimum.reduceat(rows, starts).max(0)
+    return int(np.square(rows - np.mean(minimax, axis=0)).sum(axis=1).argmin())
+
+
+def _remotest(bags: Bags, negatives: Array) -> int:
+    """Take each bag's row farthest from any negative one, and return the most typical of those."""
+    sample = negatives[:: len(negatives) // _SAMPLE + 1]
+    gaps = np.concatenate([cdist(bag, sample, "sqeuclidean").min(axis=1) for bag in bags])
+    remote = argmax_by_segment(gaps, bags.offsets)
+    points = bags.instances[remote]
+    return int(remote[np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()])
 
 
 def _hull(rows: Array) -> Box:

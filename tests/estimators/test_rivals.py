@@ -1,5 +1,7 @@
 """The annealed SVMs, MICA, GPMIL, EM-DD and APR as estimators, on simulated bags."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -180,3 +182,14 @@ def test_own_constraints_hold(kind):
 @pytest.mark.parametrize("kind", [ms.ALSVMClassifier, ms.MICAClassifier, ms.GPMILClassifier])
 def test_lam_can_be_searched_for(kind):
     assert quick(kind, lam="auto", cv=2).fit(*random_bags(shift=6)).best_score_ >= 0.9
+
+
+@pytest.mark.parametrize("kind", [ms.MICAClassifier, ms.EMDDClassifier, ms.APRClassifier])
+def test_an_offset_or_one_huge_value_does_not_spoil_the_fit(kind):
+    bags, y = np.random.default_rng(0).normal(size=(40, 5, 3)), np.arange(40) % 2
+    bags[y == 1, 0, 0] += 7
+    spoilt = bags.copy()
+    spoilt[1, 1, 0] = 1e12
+    for given in (bags + 1e9, spoilt):
+        with warnings.catch_warnings(action="error"):
+            assert kind().fit(given, y).score(given, y) >= 0.95

@@ -154,7 +154,7 @@ def test_em_dds_gradient_matches_finite_differences(form):
 
 def test_a_grown_box_holds_every_bag_and_no_side_can_move_in():
     bags = as_bags(random_bags(n_bags=30, sizes=(2, 7))[0])
-    box = boxes.grow(bags)
+    box = boxes.grow(bags, 0)
 
     def holds_all(lower, upper):
         return all(((lower <= bag) & (bag <= upper)).all(axis=1).any() for bag in bags)
