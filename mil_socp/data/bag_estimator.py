@@ -1,7 +1,7 @@
 """How classifiers and transformers read X as bags, and hold new bags to the fitted columns."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,9 @@ from mil_socp.support.savable import Savable
 
 class BagEstimator(Savable, BaseEstimator):
     """An estimator whose samples are bags. For time series, `n_features_in_` counts channels."""
+
+    # Whether its fit can read large bags as `BlockRows`, with no copy.
+    _in_place: ClassVar[bool] = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -32,7 +35,7 @@ class BagEstimator(Savable, BaseEstimator):
         self.fitted_on_table_ = is_flat(X)
         if self.fitted_on_table_ and not self._takes_series():
             return self._bags_of_one(X, reset=True)
-        bags = self._series_bags(X) if self._takes_series() else _bags_of_rows(X)
+        bags = self._series_bags(X) if self._takes_series() else _bags_of_rows(X, self._in_place)
         self.n_features_in_ = bags.instances.shape[-1]
         self.__dict__.pop("feature_names_in_", None)
         if bags.feature_names:
@@ -88,9 +91,9 @@ class BagEstimator(Savable, BaseEstimator):
         return Bags(series, np.arange(len(series) + 1))
 
 
-def _bags_of_rows(X: Any) -> Bags:
+def _bags_of_rows(X: Any, in_place: bool) -> Bags:
     try:
-        return as_bags(X)
+        return as_bags(X, in_place=in_place)
     except InputError as error:
         if "gak" in str(error) or not looks_like_series(X):
             raise

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mil_socp.data.blocks import BlockRows
 from mil_socp.data.segments import offsets_of, ranges, stack_rows
 from mil_socp.exceptions import InputError
 from mil_socp.support.memory import require_memory
@@ -17,6 +18,8 @@ from mil_socp.support.types import Indices, Matrix
 # Smaller bags are stacked into batches of this many numbers; larger ones are read where they lie.
 _LEAST_BATCH = 2**14
 _MOST_BATCH = 2**20
+# Dense bags of this many numbers in all are worth leaving uncopied.
+_LARGE = 2**21
 _Names = tuple[str, ...] | None
 
 
@@ -27,7 +30,7 @@ class Bags:
     Attributes
     ----------
     instances : ndarray or csr_array of shape (n_instances, n_features)
-        Finite, in float64.
+        Finite, in float64. Large bags that were read `in_place` are `BlockRows`.
     offsets : ndarray of shape (n_bags + 1,)
         Bag i is ``instances[offsets[i]:offsets[i + 1]]``.
     feature_names : tuple of str or None
@@ -65,6 +68,9 @@ class Bags:
     def take(self, which: Indices) -> "Bags":
         """Return the bags at these positions."""
         sizes = self.sizes[which]
+        if isinstance(self.instances, BlockRows) and len(sizes):
+            blocks = BlockRows.of([self[at] for at in which])
+            return Bags(blocks, offsets_of(sizes), self.feature_names)
         rows = ranges(self.offsets[which], sizes)
         return Bags(self.instances[rows], offsets_of(sizes), self.feature_names)
 
@@ -82,7 +88,7 @@ def is_flat(X: Any) -> bool:
     return len(X) > 0 and not any(_is_nested(item) for item in X)
 
 
-def as_bags(X: Any, *, first_index: int = 0) -> Bags:
+def as_bags(X: Any, *, first_index: int = 0, in_place: bool = False) -> Bags:
     """Check bags and stack a copy of them.
 
     Parameters
@@ -91,12 +97,20 @@ def as_bags(X: Any, *, first_index: int = 0) -> Bags:
         Fully masked rows of a masked array are padding, and are dropped.
     first_index : int
         The number that error messages give to the first bag.
+    in_place : bool
+        Leave large dense bags where they lie, and single precision as it is.
     """
     if isinstance(stacked := getattr(X, "bags", X), Bags):
         return stacked
     matrices, names = _matrices_of(X, first_index)
+    size = sum(matrix.size for matrix in matrices)
+    if in_place and size >= _LARGE and all(map(_is_float_array, matrices)):
+        offsets = offsets_of([len(matrix) for matrix in matrices])
+        for index, matrix in enumerate(matrices, first_index):
+            _check_finite(Bags(matrix, np.array([0, len(matrix)]), names), index)
+        return Bags(BlockRows.of(matrices), offsets, names)
     require_memory(
-        8 * sum(matrix.size for matrix in matrices),
+        8 * size,
         "Stacking the bags",
         "Build the ellipsoids with Ellipsoids.from_stream, which keeps only their factors.",
     )
@@ -119,10 +133,10 @@ def bag_batches(X: Any) -> Iterator[Bags]:
             first, size = end, 0
 
 
-def batches_of(bags: Bags) -> Iterator[Bags]:
+def batches_of(bags: Bags, most_rows: int = _MOST_BATCH) -> Iterator[Bags]:
     """Cut stacked bags into runs of whole bags, in double precision."""
     height = max(_MOST_BATCH * bags.instances.shape[0] // max(bags.instances.size, 1), 1)
-    firsts = np.unique(bags.offsets[:-1] // height, return_index=True)[1]
+    firsts = np.unique(bags.offsets[:-1] // min(height, most_rows), return_index=True)[1]
     for first, end in pairwise([*firsts, len(bags)]):
         offsets = bags.offsets[first : end + 1]
         rows = bags.instances[offsets[0] : offsets[-1]].astype(float, copy=False)
@@ -169,6 +183,10 @@ def column_names(table: Any) -> tuple[str, ...] | None:
     """Return a DataFrame's column names, where all of them are strings."""
     columns = tuple(getattr(table, "columns", ()))
     return columns if columns and all(isinstance(name, str) for name in columns) else None
+
+
+def _is_float_array(matrix: Matrix) -> bool:
+    return isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f"
 
 
 def _is_nested(item: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mil_socp.data.bags import Bags
+from mil_socp.data.blocks import BlockRows
 from mil_socp.estimators.bag_predictor import BagClassifier, check_estimator_kappa
 from mil_socp.estimators.base import Regressor
 from mil_socp.estimators.hyperplane import HyperplaneEstimator, MappedTraining
@@ -31,6 +32,7 @@ _LARGEST_GRAM = 5000
 class _EMILEstimator(LocalSearchSettings, HyperplaneEstimator[EMIL]):
     pooling: PoolingLike = "ellipsoid"
     kappa: Any = 1.0
+    _in_place = True
 
     def _loop(self) -> Loop:
         self._poolings(check_estimator_kappa(self.kappa))
@@ -45,7 +47,8 @@ class _EMILEstimator(LocalSearchSettings, HyperplaneEstimator[EMIL]):
         return make_loop(method, "bags", **self._loop_settings())
 
     def _bag_score(self, bags: Bags) -> Score:
-        return bag_score(bags, self.pooling, self.kappa)
+        steps = not isinstance(bags.instances, BlockRows) or hasattr(self._loop(), "step")
+        return bag_score(bags, self.pooling, self.kappa, steps=steps)
 
     def _model(self, score: Score, y: Array, **settings: Any) -> EMIL:
         return EMIL(score, y, loss=self._loss(), **settings)

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.series import looks_like_series
 from mil_socp.estimators.bag_predictor import BagClassifier
 from mil_socp.estimators.diagnosis import Evidence
 from mil_socp.exceptions import InputError
+from mil_socp.kernels.design import is_word
 from mil_socp.kernels.named import takes_series
-from mil_socp.models.poolings import Spread
+from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.models.scores import Pooling
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.jobs import check_seed
@@ -32,6 +34,8 @@ class TunedModel:
     lam, kappa : float
     coef : ndarray of shape (n_problems, n_components)
     intercept : ndarray of shape (n_problems,)
+    pooling : str or Pooling
+        `kappa` is 1 unless this is "ellipsoid".
     """
 
     representation: str
@@ -39,15 +43,17 @@ class TunedModel:
     kappa: float
     coef: Array
     intercept: Array
+    pooling: PoolingLike = "ellipsoid"
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class EMILClassifierCV(BagClassifier):
-    """eMIL with its representation, λ and κ chosen by cross-validation.
+    """eMIL with its representation, pooling, λ and κ chosen by cross-validation.
 
     Each representation, which is a scaling of the columns and a kernel, is computed once. In it,
-    all folds and all κ follow a path of falling λ in short, warm-started L-BFGS runs. The scores
-    of the best settings, fitted on all bags, are averaged.
+    all folds and poolings follow a path of falling λ in short, warm-started L-BFGS runs. The scores
+    of the best settings, fitted on all bags, are averaged. From 10,000 instances on, settings that
+    are far behind are dropped early.
 
     Parameters
     ----------
@@ -57,6 +63,9 @@ class EMILClassifierCV(BagClassifier):
     lams : sequence of float, optional
         λ, on features of total variance one. By default five, in proportion to the number of bags.
     kappas : sequence of float
+        The reaches that the ellipsoid is tried with.
+    poolings : list of str or Pooling, optional
+        By default "ellipsoid", and ``SoftMax(0.5)`` unless other `kappas` are given.
     n_best : int
         How many settings to average. 1 gives a single model.
     cv : int, splitter or iterable of splits
@@ -80,13 +89,16 @@ class EMILClassifierCV(BagClassifier):
     ----------
     classes_ : ndarray of shape (n_classes,)
     cv_results_ : dict
-        One row a setting, as in `GridSearchCV`. Equal scores are ranked by ``mean_test_loss``,
-        the held-out hinge. ``error`` says why a setting failed.
+        One row for each setting that was reached, as in `GridSearchCV`. Equal scores are ranked by
+        ``mean_test_loss``, the held-out hinge. ``error`` says why a setting failed.
     best_params_ : dict
     best_index_ : int
     best_score_ : float
         The best setting's mean score. As the best of many, it flatters.
     n_splits_ : int
+    coef_ : ndarray of shape (n_problems, n_features)
+    intercept_ : ndarray of shape (n_problems,)
+        Only where every one of `models_` is linear in the input columns.
     models_ : list of TunedModel
         Best first.
     representations_ : dict of Representation
@@ -96,15 +108,40 @@ class EMILClassifierCV(BagClassifier):
     kernel: Any = "auto"
     lams: Any = None
     kappas: Any = defaults.KAPPAS
+    poolings: Any = None
     n_best: int = 10
     scoring: Any = None
     max_basis: int | None = 500
     random_state: Any = 0
     n_jobs: int | None = None
     verbose: bool = False
+    _in_place = True
+
+    @property
+    def coef_(self) -> Array:
+        """The weights of `instance_scores` on the input columns, where every model is linear."""
+        return self._mean_plane()[0]
+
+    @property
+    def intercept_(self) -> Array:
+        """The constant that goes with `coef_`."""
+        return self._mean_plane()[1]
+
+    def _mean_plane(self) -> tuple[Array, Array]:
+        check_is_fitted(self)
+        coefs, intercepts = [], []
+        for model in self.models_:
+            name = model.representation
+            if not (
+                plane := self.representations_[name].on_columns(model.coef, self.n_features_in_)
+            ):
+                raise AttributeError(f"There is no coef_: {name!r} is not linear in the columns.")
+            coefs.append(plane[0])
+            intercepts.append(plane[1] + model.intercept)
+        return np.mean(coefs, axis=0), np.mean(intercepts, axis=0)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self) -> Evidence:
-        n_best, kappas = check_count("n_best", self.n_best), _grid("kappas", self.kappas, True)
+        n_best, poolings = check_count("n_best", self.n_best), self._pooling_grid()
         if self.max_basis is not None:
             check_count("max_basis", self.max_basis)
         seed = int(check_seed(self.random_state).integers(2**31))
@@ -116,10 +153,13 @@ class EMILClassifierCV(BagClassifier):
         bags, targets = self._weighed_bags(X, y, sample_weight)
         folds = Folds(targets, self._splits(targets, groups, seed), self.scoring)
         usual = targets.weights.sum() * np.array(defaults.RIDGES)
+        large = bags.instances.size >= defaults.LARGE
         search = EnsembleSearch(
             folds=folds,
             lams=usual if self.lams is None else _grid("lams", self.lams),
-            kappas=kappas[::-1],
+            poolings=poolings,
+            steps=defaults.STEPS_WHEN_LARGE if large else defaults.STEPS,
+            races=bags.offsets[-1] >= defaults.RACES_FROM,
             map_settings={"max_basis": self.max_basis, "random_state": seed},
         )
         trials = search.run(
@@ -130,6 +170,24 @@ class EMILClassifierCV(BagClassifier):
         scores = np.mean([trial.fit.scores for trial in best], axis=0)
         held_out = np.mean([np.asarray(trial.held_out) for trial in best], axis=0)
         return Evidence(targets, scores, folds=folds, held_out=held_out)
+
+    def _pooling_grid(self) -> list[dict[str, Any]]:
+        """Return the `kappa` and `pooling` of each way to score a bag."""
+        kappas, poolings = _grid("kappas", self.kappas, True)[::-1].tolist(), self.poolings
+        if poolings is None:
+            poolings = defaults.POOLINGS if kappas == list(defaults.KAPPAS) else ["ellipsoid"]
+        if not isinstance(poolings, list | tuple) or not poolings:
+            raise InputError(
+                f"`poolings` must be a list of one or more, such as ['ellipsoid', SoftMax(0.5)], "
+                f"not {poolings!r}."
+            )
+        for pooling in poolings:
+            as_pooling(pooling)
+        return [
+            {"kappa": kappa, "pooling": pooling}
+            for pooling in poolings
+            for kappa in (kappas if is_word(pooling, "ellipsoid") else [1.0])
+        ]
 
     def _keep_best(self, trials: list[Trial], count: int) -> list[Trial]:
         means, ranked = self.cv_results_["mean_test_score"], self.cv_results_["rank_test_score"]
@@ -155,7 +213,7 @@ class EMILClassifierCV(BagClassifier):
         return np.hstack([columns[k] + model.intercept for k, model in enumerate(self.models_)])
 
     def _poolings(self, kappa: float | Array) -> list[Pooling]:
-        return [Spread(model.kappa) for model in self.models_]
+        return [as_pooling(model.pooling, model.kappa) for model in self.models_]
 
 
 def _grid(name: str, values: Any, allow_zero: bool = False) -> Array:

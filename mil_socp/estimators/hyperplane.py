@@ -114,7 +114,7 @@ class HyperplaneEstimator(MapSettings, BagPredictor, Minimiser[MappedTraining, M
     def _keep_planes(self, kernel_map: KernelMap | None) -> None:
         self.kernel_map_, self.lam_ = kernel_map, self.lam
         self.gamma_ = None if kernel_map is None else kernel_map.gamma_
-        self.coef_ = np.array([result.solution.w for result in self.result_])
+        self.coef_: Array = np.array([result.solution.w for result in self.result_])
 
     def _training_scores(self, training: MappedTraining) -> Array:
         planes = [result.solution for result in self.result_]

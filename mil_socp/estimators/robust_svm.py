@@ -49,6 +49,7 @@ class RobustSVMClassifier(BagClassifier, HyperplaneEstimator[EMIL]):
     """
 
     kappa: Any = 1.0
+    _in_place = True
 
     def _loop(self) -> Loop:
         return OneSolve(build=robust_svm, solver=self.solver, time_limit=self.time_limit)

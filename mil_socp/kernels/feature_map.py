@@ -1,7 +1,8 @@
 """The kernel PCA map (§4.1), which makes a kernel model of any linear one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any, Self
 
@@ -109,10 +110,26 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
         """
         bags = self._training_bags(X)
         chosen, gram = self._fit(bags, sample_weight, warn)
-        features = self._empty_features(bags.instances)
-        features[chosen] = gram @ self.projection_
-        others = np.setdiff1d(np.arange(len(features)), chosen, assume_unique=True)
-        return Bags(self._fill(features, bags.instances, others, self.projection_), bags.offsets)
+        return Bags(self._mapped_again(chosen, gram, bags.instances, 0), bags.offsets)
+
+    def _fit_scaled(
+        self, bags: Bags, scale: Callable[[Matrix], Matrix], weights: Any
+    ) -> Callable[[Matrix, int], Array]:
+        """Fit to ``scale(bags.instances)`` without making it, and with no warning.
+
+        Return the function that maps a run of those rows, given the position of its first.
+        """
+        chosen, gram = self._fit(bags, weights, warn=False, scale=scale)
+        self.fitted_on_table_, self.n_features_in_ = False, self.basis_.shape[-1]
+        return partial(self._mapped_again, chosen, gram)
+
+    def _mapped_again(self, chosen: Indices, gram: Array, rows: Matrix, first: int) -> Array:
+        """Map a run of the fitted rows. Those in the basis have their kernel values already."""
+        features = self._empty_features(rows)
+        known = (chosen >= first) & (chosen < first + len(features))
+        features[chosen[known] - first] = gram[known] @ self.projection_
+        others = np.setdiff1d(np.arange(len(features)), chosen - first, assume_unique=True)
+        return self._fill(features, rows, others, self.projection_)
 
     def features(self, instances: Matrix) -> Array:
         """Map stacked instances, which are not checked, to (n_instances, n_components)."""
@@ -150,7 +167,13 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
             ]
         return tables[0] if flat else tables
 
-    def _fit(self, bags: Bags, sample_weight: Any, warn: bool) -> tuple[Indices, Array]:
+    def _fit(
+        self,
+        bags: Bags,
+        sample_weight: Any,
+        warn: bool,
+        scale: Callable[[Matrix], Matrix] | None = None,
+    ) -> tuple[Indices, Array]:
         """Return the rows of the basis, and its Gram matrix."""
         self.__dict__.pop("projection_", None)
         weights = check_weights(sample_weight, len(bags), "bag", name="sample_weight")
@@ -162,7 +185,7 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
             f"A kernel map with {len(chosen)} basis vectors",
             "Lower max_basis.",
         )
-        self.basis_ = bags.instances[chosen]
+        self.basis_ = bags.instances[chosen] if scale is None else scale(bags.instances[chosen])
         # A basis that was drawn has followed the weights already.
         drawn = len(chosen) < bags.sizes[weights > 0].sum()
         counts = None if drawn or not np.ptp(weights) else np.repeat(weights, bags.sizes)[chosen]

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mil_socp.data.bags import as_bags
+from mil_socp.data.blocks import BlockRows
 from mil_socp.data.factors import Factors
 from mil_socp.data.segments import column_squares, scale_rows, summing_matrix
 from mil_socp.models.ellipsoids import Ellipsoids
@@ -72,7 +73,7 @@ class PooledBags(Score):
         """The same scores in the form that a convex step takes: cones, in double precision."""
         if isinstance(self.pooling, Spread):
             return Ellipsoids.from_bags(self.bags, kappa=self.pooling.kappa)
-        if self.factors.rows.dtype == np.float64:
+        if self.factors.rows.dtype == np.float64 and not isinstance(self.factors.rows, BlockRows):
             return self
         precise = copy.copy(self)
         precise.factors = Factors(self.factors.rows.astype(float), self.factors.offsets)
@@ -114,7 +115,7 @@ class PooledBags(Score):
         chosen = np.flatnonzero(scales[owners])
         for start in range(0, len(chosen), height):
             run = chosen[start : start + height]
-            part = rows[run]
+            part = rows.take(run, rows.dtype) if isinstance(rows, BlockRows) else rows[run]
             part -= centres[owners[run]]
             part = part.toarray() if sparse.issparse(part) else part
             part *= scales[owners[run], None]
@@ -136,7 +137,7 @@ def bag_score(bags: Any, pooling: PoolingLike, kappa: Any = 1.0, *, steps: bool 
         return PooledBags(bags, as_pooling(pooling, kappa))
     bags = as_bags(bags)
     rows, factor_bytes = bags.instances, 8 * np.minimum(bags.sizes - 1, bags.n_features).sum()
-    shrinks = not sparse.issparse(rows) and 4 * factor_bytes < rows.itemsize * len(rows)
+    shrinks = not sparse.issparse(rows) and 4 * factor_bytes < rows.dtype.itemsize * rows.shape[0]
     if steps or rows.size < _LARGE or shrinks:
         return Ellipsoids.from_bags(bags, kappa=kappa)
     kappas = [kappa(bag) for bag in bags] if callable(kappa) else kappa

@@ -61,12 +61,14 @@ class Spread:
         # Measuring from the first instance makes equal scores deviate by exactly zero.
         firsts = z[offsets[:-1]]
         deviations = z - np.repeat(firsts, sizes)
-        means = _sums(deviations, offsets) / sizes
+        counts = sizes.astype(np.result_type(z, np.float32))
+        means = _sums(deviations, offsets) / counts
         deviations -= np.repeat(means, sizes)
-        freedom = np.maximum(sizes - 1, 1)
+        freedom = np.maximum(counts - 1, 1)
         spreads = np.sqrt(_sums(deviations * deviations, offsets) / freedom)
         deviations *= np.repeat(self.kappa / (freedom * np.where(spreads > 0, spreads, 1)), sizes)
-        return firsts + means + self.kappa * spreads, deviations + np.repeat(1 / sizes, sizes)
+        deviations += np.repeat(1 / counts, sizes)
+        return firsts + means + self.kappa * spreads, deviations
 
     def expression(self, z: cp.Expression) -> cp.Expression:
         """Pool each row in cvxpy."""

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mil_socp.data.bags import Bags
+from mil_socp.data.bags import Bags, batches_of
 from mil_socp.data.segments import column_squares
 from mil_socp.data.targets import Targets
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.named import KERNELS, takes_series
 from mil_socp.models.losses import Loss
+from mil_socp.models.poolings import SoftMax
 from mil_socp.support.checks import check_choice
 from mil_socp.tuning.representation import Plan
 
@@ -19,8 +20,15 @@ KAPPAS = (0.5, 1.0, 2.0, 3.0)
 # λ for each unit of bag weight, on features of total variance one.
 RIDGES = (1e-2, 2.5e-3, 6e-4, 1.5e-4, 4e-5)
 # Each λ of a path takes this many L-BFGS steps, on a hinge whose corner is this wide.
-STEPS = 15
+STEPS, STEPS_WHEN_LARGE = 15, 8
 DELTA = 0.5
+# Data of this many numbers get fewer steps, and if they are dense, no kernel unless it is named.
+LARGE = 2**23
+POOLINGS = ("ellipsoid", SoftMax(0.5))
+# On this many instances a search races. A pooling is then dropped, after so many λ, if its AUC is
+# below the best by a standard error and this margin; and an AUC this high ends the search.
+RACES_FROM = 10_000
+LEAST_LAMS, RACE_MARGIN, UNBEATABLE = 2, 0.03, 0.995
 
 # Data are sparse if less than this share of their used columns' entries is filled.
 _SPARSE_BELOW = 0.1
@@ -29,15 +37,17 @@ _WIDEST_FOR_RBF = 1000
 _DENSE = (
     Plan("standard"),
     Plan("damped"),
+    Plan("centred"),
     Plan("damped", "rbf"),
     Plan("centred", "rbf", 2.0),
 )
+_LARGE_DENSE = (Plan("standard"), Plan("centred"))
 _WIDE_SPARSE = (
     Plan("used"),
     Plan("unit"),
     Plan("binary"),
 )
-_SPARSE = (*_WIDE_SPARSE, Plan("unit", "rbf"))
+_SPARSE = (*_WIDE_SPARSE, Plan("sized"), Plan("unit", "rbf"), Plan("none", "rbf", 0.25, wide=True))
 _SERIES = tuple(Plan("none", "gak", sharpness) for sharpness in (1.0, 4.0, 16.0))
 
 
@@ -88,8 +98,11 @@ def _usual_plans(bags: Bags) -> tuple[Plan, ...]:
     table = bags.instances
     if table.ndim == 3:
         return _SERIES
-    filled = np.count_nonzero(table.data if sparse.issparse(table) else table)
-    used = np.count_nonzero(column_squares(table))
+    filled, squares = 0, np.zeros(bags.n_features)
+    for rows in (part.instances for part in batches_of(bags)):
+        filled += int(np.count_nonzero(rows.data if sparse.issparse(rows) else rows))
+        squares += column_squares(rows)
+    used = np.count_nonzero(squares)
     if filled >= _SPARSE_BELOW * table.shape[0] * used:
-        return _DENSE
+        return _DENSE if filled < LARGE else _LARGE_DENSE
     return _SPARSE if used <= _WIDEST_FOR_RBF else _WIDE_SPARSE

@@ -1,22 +1,23 @@
-"""Try every λ and κ in every representation. One that fails does not lose the others."""
+"""Try every λ and pooling in every representation. One that fails does not lose the others."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
+from scipy.stats import rankdata
 from tqdm.auto import tqdm
 
 from mil_socp.data.bags import Bags
+from mil_socp.models.poolings import as_pooling
 from mil_socp.support.jobs import return_as
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array
 from mil_socp.tuning import defaults
-from mil_socp.tuning.batch import PRECISION, EMILBatch
+from mil_socp.tuning.batch import EMILBatch
 from mil_socp.tuning.folds import Folds
-from mil_socp.tuning.path import follow_path
+from mil_socp.tuning.path import Path
 from mil_socp.tuning.representation import Plan, Representation
 from mil_socp.tuning.results import Trial
 
@@ -34,53 +35,96 @@ class WholeFit(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EnsembleSearch:
-    """A grid of falling λ and of κ, and its folds. Each trial's `fit` is a `WholeFit`."""
+    """A grid and its folds. Each trial's `fit` is a `WholeFit`.
+
+    `lams` fall, and each of `poolings` holds a `pooling` and a `kappa`. Where the search `races`,
+    it drops what ranks the held-out bags far worse than the best so far.
+    """
 
     folds: Folds
     lams: Array
-    kappas: Array
+    poolings: Sequence[Mapping[str, Any]]
     map_settings: Mapping[str, Any]
+    steps: int
+    races: bool
 
     def run(
         self, bags: Bags, plans: Mapping[str, Plan], n_jobs: int | None, progress: bool
     ) -> list[Trial]:
-        """Return a trial for each representation, λ and κ, in that order."""
-        tasks = (delayed(self._trials)(bags, name, plan) for name, plan in plans.items())
-        answers = Parallel(n_jobs, return_as=return_as())(tasks)
-        shown = tqdm(answers, "Search", len(plans), unit=" representations", disable=not progress)
-        return [trial for trials in shown for trial in trials]
+        """Return a trial for each representation, λ and pooling that was reached, in that order.
 
-    def _trials(self, bags: Bags, name: str, plan: Plan) -> list[Trial]:
-        grid = [
-            {"representation": name, "lam": float(f"{lam:.12g}"), "kappa": float(kappa)}
-            for lam, kappa in product(self.lams, self.kappas)
-        ]
+        In a race the first representation sets the mark for the others, so that the order in which
+        they finish cannot matter.
+        """
+        waiting, trials, mark = list(plans.items()), [], 0.0
+        with tqdm(desc="Search", total=len(plans), unit=" kinds", disable=not progress) as bar:
+            if self.races:
+                trials = self._trials(bags, *waiting.pop(0), mark)
+                mark = max(self._auc(trial.held_out) for trial in trials)
+                bar.update(len(plans) if mark >= defaults.UNBEATABLE else 1)
+            if mark < defaults.UNBEATABLE:
+                tasks = (delayed(self._trials)(bags, *entry, mark) for entry in waiting)
+                for found in Parallel(n_jobs, return_as=return_as())(tasks):
+                    trials += found
+                    bar.update()
+        return trials
+
+    def _trials(self, bags: Bags, name: str, plan: Plan, mark: float) -> list[Trial]:
+        def params(lam: float, k: int) -> dict[str, Any]:
+            return {"representation": name, "lam": float(f"{lam:.12g}"), **self.poolings[k]}
+
         try:
             # One BLAS thread makes the answer the same for any n_jobs.
             with blas_threads_for(0), np.errstate(all="ignore"):
                 weights = self.folds.targets.sample_weights
-                representation, mapped = plan.fit(bags, weights, **self.map_settings)
-                mapped = Bags(mapped.instances.astype(PRECISION), mapped.offsets)
-                paths = [self._follow(mapped, y) for y in self.folds.targets.values]
+                return self._follow(*plan.fit(bags, weights, **self.map_settings), params, mark)
         except Exception as error:
-            return [Trial(params, error) for params in grid]
-        held_out, *whole = (np.stack(part, axis=-1) for part in zip(*paths, strict=True))
-        fits = [WholeFit(representation, *parts) for parts in zip(*whole, strict=True)]
-        return list(map(Trial, grid, held_out, fits))
+            kinds = range(len(self.poolings))
+            return [Trial(params(lam, k), error) for lam in self.lams for k in kinds]
 
-    def _follow(self, bags: Bags, y: Array) -> tuple[Array, Array, Array]:
-        """Return each setting's held-out scores, and its plane and scores on all bags."""
-        everything, weights = np.arange(len(y)), self.folds.targets.weights
-        splits, held_out = [*self.folds.splits, (everything, everything[:0])], []
-        for at in range(0, len(splits), _FOLDS_TOGETHER):
-            some = splits[at : at + _FOLDS_TOGETHER]
-            masks = np.column_stack([np.bincount(train, minlength=len(y)) for train, _ in some])
-            shares = np.tile(weights[:, None] * masks, len(self.kappas))
-            batch = EMILBatch(bags, y, shares, defaults.DELTA)
-            columns, count = np.repeat(self.kappas, len(some)), len(some)
-            path = list(follow_path(batch, columns, self.lams / weights.sum(), defaults.STEPS))
-            scores = np.vstack([batch.scores(points, columns).T for points in path])
-            held_out += [scores[k::count, test] for k, (_, test) in enumerate(some)]
-        planes = np.hstack([np.vstack([points[:-1], batch.intercepts(points)]) for points in path])
-        whole = slice(count - 1, None, count)
-        return np.hstack(held_out).astype(float), planes.T[whole].astype(float), scores[whole]
+    def _follow(
+        self,
+        representation: Representation,
+        parts: list[Bags],
+        params: Callable[[float, int], dict[str, Any]],
+        mark: float,
+    ) -> list[Trial]:
+        """Take every problem, fold and pooling down the path of λ in step."""
+        targets, splits = self.folds.targets, self.folds.splits
+        weights = np.array([*(targets.only(train).weights for train, _ in splits), targets.weights])
+        groups = np.split(weights, range(_FOLDS_TOGETHER, len(weights), _FOLDS_TOGETHER))
+        poolings = [as_pooling(**settings) for settings in self.poolings]
+        paths = [
+            [Path(EMILBatch(parts, y, group, defaults.DELTA), poolings) for group in groups]
+            for y in targets.values
+        ]
+        trials, reached = [], dict.fromkeys(range(len(poolings)), 0.0)
+        for step, lam in enumerate(self.lams):
+            ridge, live = lam / targets.weights.sum(), list(reached)
+            ends = [[path.advance(ridge, live, self.steps) for path in row] for row in paths]
+            planes = np.stack([row[-1].planes[:, -1] for row in ends], axis=-1).astype(float)
+            scores = np.stack([np.hstack([end.scores for end in row]) for row in ends], axis=-1)
+            for k, plane, by_fold in zip(live, planes, scores.astype(float), strict=True):
+                held_out = np.vstack([by_fold[j, test] for j, (_, test) in enumerate(splits)])
+                fit = WholeFit(representation, plane, by_fold[-1])
+                trials.append(Trial(params(lam, k), held_out, fit))
+                reached[k] = max(reached[k], self._auc(held_out) if self.races else 0)
+            if self.races and step + 1 >= defaults.LEAST_LAMS:
+                least = self._within_reach(max(mark, *reached.values()))
+                if not (reached := {k: auc for k, auc in reached.items() if auc >= least}):
+                    break
+        return trials
+
+    def _auc(self, held_out: Array | Exception) -> float:
+        """Return the mean AUC of the problems, which unlike accuracy is telling at a large λ."""
+        if isinstance(held_out, Exception):
+            return 0.0
+        positive = self.folds.targets.values.T[self.folds.held] > 0
+        counts = positive.sum(axis=0)
+        wins = (rankdata(held_out, axis=0) * positive).sum(axis=0) - counts * (counts + 1) / 2
+        return float(np.nan_to_num(wins / np.maximum(counts * (len(positive) - counts), 1)).mean())
+
+    def _within_reach(self, best: float) -> float:
+        """Return the least AUC that chance, or a smaller λ, might yet lift to `best`."""
+        fewest = np.bincount(self.folds.targets.codes).min()
+        return best - defaults.RACE_MARGIN - float(np.sqrt(best * (1 - best) / fewest))

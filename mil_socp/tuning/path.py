@@ -1,13 +1,17 @@
-"""Warm-started paths over λ, for every fold and κ of a search in step."""
+"""Warm-started paths over λ, for every fold and pooling of a search in step."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from mil_socp.models.poolings import Spread
+from mil_socp.models.scores import Pooling
 from mil_socp.support.types import Array
 from mil_socp.tuning.batch import PRECISION, EMILBatch
+from mil_socp.tuning.lines import wide_points
 
 _MEMORY = 5
 _SUFFICIENT_FALL = 1e-4
@@ -16,26 +20,75 @@ _SHRINK = 0.3
 _CURVATURE = 0.3
 # Enough to leave w = 0, which is stationary where the classes differ in spread alone.
 _NUDGE = 1e-4
+# A wide ellipsoid feels every instance, and so finds the direction in which rare witnesses lie.
+_GUIDE = Spread(3.0)
 
 
-def follow_path(batch: EMILBatch, kappas: Array, ridges: Array, steps: int) -> Iterator[Array]:
-    """Yield a batch of points for each of the falling `ridges`, each started from the last.
+class Ends(NamedTuple):
+    """w and then b, and the bags' scores. Both begin with the axes (n_poolings, n_folds)."""
 
-    The first starts from the SVM on the centres (Eq. 18). Each takes `steps` evaluations.
+    planes: Array
+    scores: Array
+
+
+class Path:
+    """The points of a batch under several poolings, carried from one λ to the next.
+
+    The ellipsoids start from the SVM on the centres (Eq. 18). Any other pooling could lock on to
+    the wrong instances, so it goes on from a wide ellipsoid's last end wherever that is lower. On
+    large bags each also tries the line along which the positive ones are widest.
     """
-    kappas = kappas.astype(PRECISION)
-    points: Array = np.zeros((len(batch.means) + 1, len(kappas)), dtype=PRECISION)
 
-    def descend(start: Array, reach: Array, ridge: float, count: int) -> Array:
-        units = 1 / np.append(ridge + _CURVATURE * batch.variances, _CURVATURE)
-        objective = partial(batch.smoothed, kappas=reach, ridge=float(ridge))
-        return descend_together(objective, start, units[:, None].astype(PRECISION), count)
+    def __init__(self, batch: EMILBatch, poolings: Sequence[Pooling]) -> None:
+        self._batch, self._poolings = batch, [*poolings, _GUIDE]
+        self._guide = [getattr(one, "kappa", None) for one in self._poolings].index(_GUIDE.kappa)
+        self._points: dict[int, Array] = {}
+        self._offers = wide_points(batch, self._poolings)
 
-    points = descend(points, 0 * kappas, ridges[0], steps // 4)
-    points[:-1] += _NUDGE * np.random.default_rng(0).normal(size=(len(batch.means), 1))
-    for ridge in ridges:
-        points = descend(points, kappas, ridge, steps)
-        yield points
+    def advance(self, ridge: float, live: Sequence[int], steps: int) -> Ends:
+        """Take `steps` evaluations at this `ridge`, for the poolings at the `live` positions."""
+        batch, points, poolings = self._batch, self._points, self._poolings
+        guided = [k for k in live if not isinstance(poolings[k], Spread)]
+        moving = sorted({*live, *([self._guide] if guided else [])})
+        if not points:
+            start = np.zeros((len(batch.means) + 1, batch.n_folds), dtype=PRECISION)
+            start = self._descend(start, [Spread(0.0)], ridge, steps // 4)
+            start[:-1] += _NUDGE * np.random.default_rng(0).normal(size=(len(batch.means), 1))
+            points.update(dict.fromkeys(moving, start))
+            self._move([k for k in moving if k not in guided], ridge, steps)
+            moving = guided
+        for k in guided:
+            starts = (points[k], points[self._guide])
+            own, guide = batch.smoothed(np.hstack(starts), [poolings[k]] * 2, ridge)[0].reshape(
+                2, -1
+            )
+            points[k] = np.where(own <= guide, *starts)
+        self._move(moving, ridge, steps)
+        ends = np.hstack([points[k] for k in live])
+        planes = np.vstack([ends[:-1], batch.intercepts(ends)]).T
+        scores = batch.scores(ends, [poolings[k] for k in live])
+        return Ends(*(each.reshape(len(live), batch.n_folds, -1) for each in (planes, scores)))
+
+    def _move(self, which: Sequence[int], ridge: float, steps: int) -> None:
+        if which:
+            starts = np.hstack([self._points[k] for k in which])
+            poolings = [self._poolings[k] for k in which]
+            if self._offers:
+                lowest = self._batch.smoothed(starts, poolings, ridge)[0]
+            for offers, losses in self._offers:
+                offer = np.hstack([offers[k] for k in which])
+                values = losses[list(which)].ravel() + 0.5 * ridge * _dots(offer[:-1], offer[:-1])
+                starts, lowest = (
+                    np.where(values < lowest, offer, starts),
+                    np.minimum(values, lowest),
+                )
+            ends = self._descend(starts, poolings, ridge, steps)
+            self._points.update(zip(which, np.hsplit(ends, len(which)), strict=True))
+
+    def _descend(self, starts: Array, poolings: list[Pooling], ridge: float, steps: int) -> Array:
+        units = 1 / np.append(ridge + _CURVATURE * self._batch.variances, _CURVATURE)
+        objective = partial(self._batch.smoothed, poolings=poolings, ridge=float(ridge))
+        return descend_together(objective, starts, units[:, None].astype(PRECISION), steps)
 
 
 def descend_together(

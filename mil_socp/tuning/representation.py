@@ -1,20 +1,24 @@
 """The ways of turning instances into features that a search chooses among."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from mil_socp.data.bags import Bags
-from mil_socp.data.segments import column_squares, scale_rows
+from mil_socp.data.bags import Bags, batches_of
+from mil_socp.data.segments import column_squares, offsets_of, scale_rows, stack_rows
 from mil_socp.kernels.feature_map import KernelMap
 from mil_socp.kernels.named import Sharpness, is_linear
 from mil_socp.support.types import Array, Indices, Matrix
+from mil_socp.tuning.batch import PRECISION
 
 # Centring a constant column leaves rounding of about this size, relative to the constant.
 _ROUNDING = 1e-12
-SPARSE_SCALINGS = ("used", "unit", "binary")
+# The features of this many instances, and their scores, stay in the cache.
+_MOST_ROWS = 4096
+SPARSE_SCALINGS = ("used", "sized", "unit", "binary")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +31,8 @@ class Scaler:
     "standard" those over their standard deviations
     "damped"   arcsinh of twice those, which draws in heavy tails
     "used"     the columns that are not all zero, kept sparse
-    "unit"     those, with each row scaled to length one
+    "sized"    those, and the row's length, which no linear function of them can tell
+    "unit"     the used columns, with each row scaled to length one
     "binary"   their signs, with each row scaled to length one
     ========== ==========================================================================
     """
@@ -38,15 +43,15 @@ class Scaler:
     spreads: Array | float = 1.0
 
     @classmethod
-    def of(cls, kind: str, instances: Matrix) -> "Scaler":
-        """Fit to stacked instances."""
+    def of(cls, kind: str, bags: Bags) -> "Scaler":
+        """Fit to the instances of these bags, a few at a time."""
         if kind == "none":
             return cls(kind)
+        used = _some_columns(sum(column_squares(part.instances) for part in batches_of(bags)) > 0)
         if kind in SPARSE_SCALINGS:
-            return cls(kind, _some_columns(column_squares(instances) > 0))
-        used = _some_columns(column_squares(instances) > 0)
-        table = _dense(instances[:, used])
-        means, spreads = table.mean(axis=0), table.std(axis=0)
+            return cls(kind, used)
+        means, variances = _moments(_dense(part.instances[:, used]) for part in batches_of(bags))
+        spreads = np.sqrt(variances)
         kept = _some_columns(spreads > _ROUNDING * np.abs(means))
         return cls(kind, used[kept], means[kept], np.where(spreads > 0, spreads, 1.0)[kept])
 
@@ -54,9 +59,14 @@ class Scaler:
         """Return the scaled instances."""
         if self.kind == "none":
             return instances
-        table = instances[:, self.columns]
+        every = self.columns is None or len(self.columns) == instances.shape[1]
+        table = instances if every else instances[:, self.columns]
         if self.kind in SPARSE_SCALINGS:
             table = sparse.csr_array(table)
+            if self.kind == "sized":
+                # Columns that no training row used count towards a new row's length.
+                lengths = sparse.csr_array(_lengths(instances)[:, None])
+                return sparse.hstack([table, lengths], "csr")
             table = table.sign() if self.kind == "binary" else table
             return table if self.kind == "used" else _unit_rows(table)
         table = _dense(table) - self.means
@@ -92,14 +102,28 @@ class Representation:
         scaled, coef = self.scaler(instances), self.gain * coef
         return scaled @ coef.T if self.kernel_map is None else self.kernel_map.scores(scaled, coef)
 
+    def on_columns(self, coef: Array, width: int) -> tuple[Array, Array] | None:
+        """Return the weights and the offsets that give `scores` from the instances, if any can."""
+        scaler, weights = self.scaler, np.zeros((len(coef), width))
+        if self.kernel_map is not None or scaler.kind not in ("used", "centred", "standard"):
+            return None
+        scaled = self.gain * coef / (scaler.spreads if scaler.kind == "standard" else 1)
+        weights[:, scaler.columns] = scaled
+        return weights, -(scaled * scaler.means).sum(axis=1)
+
 
 @dataclass(frozen=True)
 class Plan:
-    """A representation before it is fitted. `sharpness` multiplies the kernel's default gamma."""
+    """A representation before it is fitted.
+
+    `sharpness` multiplies the kernel's default gamma. That follows the median distance, which a
+    crowd of nearly equal rows makes tiny; a `wide` RBF kernel follows the mean distance instead.
+    """
 
     scaling: str
     kernel: Any = "linear"
     sharpness: float = 1.0
+    wide: bool = False
 
     @property
     def name(self) -> str:
@@ -108,26 +132,61 @@ class Plan:
         if callable(kernel):
             kernel = getattr(kernel, "__name__", type(kernel).__name__)
         scaling = "" if self.scaling == "none" else f"{self.scaling} "
+        kernel = f"wide {kernel}" if self.wide else kernel
         return scaling + kernel + (f"×{self.sharpness:g}" if self.sharpness != 1 else "")
 
     def fit(
         self, bags: Bags, weights: Array | None = None, **map_settings: Any
-    ) -> tuple[Representation, Bags]:
-        """Return the fitted representation, and the bags in it."""
-        scaler, kernel_map = Scaler.of(self.scaling, bags.instances), None
-        mapped = Bags(scaler(bags.instances), bags.offsets)
+    ) -> tuple[Representation, list[Bags]]:
+        """Return the fitted representation, and the bags in it: a few to a part, in `PRECISION`."""
+        scaler, kernel_map = Scaler.of(self.scaling, bags), None
+
+        def scaled() -> Iterator[Bags]:
+            parts = batches_of(bags, _MOST_ROWS)
+            return (Bags(scaler(part.instances), part.offsets) for part in parts)
+
         if not is_linear(self.kernel):
-            gamma = None if callable(self.kernel) else Sharpness(self.sharpness)
+            gamma: Any = None if callable(self.kernel) else Sharpness(self.sharpness)
+            if self.wide:
+                gamma = self.sharpness * _gain(part.instances for part in scaled()) ** 2 / 2
             kernel_map = KernelMap(kernel=self.kernel, gamma=gamma, **map_settings)
-            mapped = kernel_map.fit_map(mapped, weights)
-        gain = _gain(mapped.instances)
-        return Representation(scaler, kernel_map, gain), Bags(gain * mapped.instances, bags.offsets)
+            features = kernel_map._fit_scaled(bags, scaler, weights)
+        parts: list[Bags] = []
+        gain, first = 1.0, 0
+        for part in scaled():
+            rows = part.instances if kernel_map is None else features(part.instances, first)
+            first += rows.shape[0]
+            # Columns in their own units may lie beyond the range of single precision.
+            gain = gain if parts else 1 / float(abs(rows).max() or 1)
+            parts.append(Bags((gain * rows).astype(PRECISION), part.offsets))
+        if sparse.issparse(parts[0].instances):
+            sizes = np.concatenate([part.sizes for part in parts])
+            parts = [Bags(stack_rows([part.instances for part in parts]), offsets_of(sizes))]
+        rest = _gain(part.instances for part in parts)
+        for part in parts:
+            numbers = part.instances.data if sparse.issparse(part.instances) else part.instances
+            numbers *= rest
+        return Representation(scaler, kernel_map, gain * rest), parts
 
 
-def _gain(features: Matrix) -> float:
-    mean_square = column_squares(features).sum() / features.shape[0]
-    variance = mean_square - np.square(features.mean(axis=0)).sum()
-    return float(variance**-0.5) if variance > _ROUNDING * mean_square else 1.0
+def _moments(tables: Iterable[Matrix]) -> tuple[Array, Array]:
+    """Return the mean and the variance of each column, over the rows of all the tables."""
+    counts, means, variances = [], [], []
+    for table in tables:
+        counts.append(table.shape[0])
+        means.append(np.asarray(table.mean(axis=0, dtype=float)))
+        if sparse.issparse(table):
+            variances.append(np.maximum(column_squares(table) / counts[-1] - means[-1] ** 2, 0))
+        else:
+            variances.append(table.var(axis=0, dtype=float))
+    mean = np.average(means, axis=0, weights=counts)
+    return mean, np.average(variances + (np.array(means) - mean) ** 2, axis=0, weights=counts)
+
+
+def _gain(tables: Iterable[Matrix]) -> float:
+    """Return the multiplier that gives these rows a total variance of one."""
+    means, variances = _moments(tables)
+    return float(variances.sum() ** -0.5) if variances.sum() > _ROUNDING * means @ means else 1.0
 
 
 def _some_columns(mask: Any) -> Indices:
@@ -139,6 +198,10 @@ def _dense(table: Matrix) -> Array:
     return table.toarray() if sparse.issparse(table) else table
 
 
+def _lengths(table: Matrix) -> Array:
+    return np.sqrt((table * table).sum(axis=1))
+
+
 def _unit_rows(table: Matrix) -> Matrix:
-    lengths = np.sqrt((table * table).sum(axis=1))
+    lengths = _lengths(table)
     return scale_rows(table, 1 / np.where(lengths > 0, lengths, 1))

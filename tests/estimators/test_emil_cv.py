@@ -2,8 +2,10 @@ import pickle
 
 import numpy as np
 import pytest
+from joblib import parallel_config
 from scipy import sparse
 from sklearn.exceptions import FitFailedWarning
+from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel, sigmoid_kernel
 from sklearn.model_selection import LeaveOneOut, StratifiedKFold, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
@@ -39,10 +41,12 @@ def test_its_score_is_the_mean_of_equation_5_over_the_best_settings(search):
     scores = []
     for model, row in zip(search.models_, np.argsort(results["rank_test_score"])[:10], strict=True):
         assert results["params"][row].items() <= vars(model).items()
-        shapes = ms.Ellipsoids.from_bags(
-            features_of(search, model.representation), kappa=model.kappa
-        )
-        scores.append(shapes.scores(model.coef[0], model.intercept[0]))
+        features = features_of(search, model.representation)
+        if model.pooling == "ellipsoid":
+            score = ms.Ellipsoids.from_bags(features, kappa=model.kappa)
+        else:
+            score = ms.PooledBags(features, model.pooling)
+        scores.append(score.scores(model.coef[0], model.intercept[0]))
     np.testing.assert_allclose(search.decision_function(BAGS), np.mean(scores, axis=0), atol=1e-9)
 
 
@@ -141,6 +145,45 @@ def test_weights_reach_the_scorers_that_take_them():
     assert [search.best_score_ for search in searches] == pytest.approx([0.75, 0.75, 0.5])
 
 
+def test_it_chooses_among_the_poolings_that_are_listed():
+    bags, y = random_bags(n_bags=60, sizes=(20, 30), shift=4)
+    search = ms.EMILClassifierCV(kernel="linear", poolings=["mean", ms.TopK(1)]).fit(bags, y)
+    assert set(search.cv_results_["param_pooling"]) == {"mean", ms.TopK(1)}
+    assert search.best_params_["pooling"] == ms.TopK(1)
+    assert np.mean([shares.argmax() == 0 for shares in search.instance_shares(bags[::2])]) > 0.9
+
+
+def test_a_linear_search_has_weights_on_the_columns():
+    bags = [10 * bag + 3 for bag in BAGS]
+    search = ms.EMILClassifierCV(kernel="linear", n_best=15).fit(bags, Y)
+    search.models_ = [model for model in search.models_ if "damped" not in model.representation]
+    search.representations_.pop("damped linear", None)
+    expected = np.vstack(bags) @ search.coef_[0] + search.intercept_[0]
+    np.testing.assert_allclose(np.hstack(search.instance_scores(bags)), expected, atol=1e-9)
+    assert not hasattr(ms.EMILClassifierCV(kernel="rbf", cv=2).fit(BAGS, Y), "coef_")
+
+
+def test_sparse_witnesses_are_found_by_their_length_in_columns_that_were_never_seen():
+    rng, y = np.random.default_rng(0), np.resize([1, 0], 80)
+    bags = [sparse.random_array((10, 800), density=1 / 400, rng=rng, format="lil") for _ in y]
+    for bag in bags[::2]:
+        bag[0, rng.integers(800)] = 4
+    search = ms.EMILClassifierCV(kernel="linear").fit(bags[:40], y[:40])
+    assert search.best_params_["representation"] == "sized linear"
+    assert search.score(bags[40:], y[40:]) > 0.95
+
+
+def test_on_large_bags_it_finds_rare_witnesses_and_drops_what_cannot():
+    shape = {"bag_size": (300, 400), "n_features": 24, "witness_fraction": (0.005, 0.02)}
+    train, test = (ms.datasets.make_slide_bags(60, **shape, random_state=seed) for seed in (0, 1))
+    searches = [ms.EMILClassifierCV(kernel="linear", n_jobs=jobs) for jobs in (1, 2)]
+    with parallel_config(backend="threading"):
+        one, two = (search.fit(train.bags, train.y) for search in searches)
+    assert roc_auc_score(test.y, one.decision_function(test.bags)) > 0.97
+    assert len(one.cv_results_["params"]) < 50
+    assert one.cv_results_["params"] == two.cv_results_["params"]
+
+
 def test_groups_stay_together():
     groups = np.arange(40) // 10
     splits = make_splits(5, encode_targets(Y, 40, "bag"), groups, 0)
@@ -149,12 +192,12 @@ def test_groups_stay_together():
 
 
 def test_a_failing_setting_is_recorded_and_skipped():
-    with pytest.warns(FitFailedWarning, match="20 of 60 settings"):
-        search = ms.EMILClassifierCV(kernel=[sigmoid_kernel, "linear"], n_best=60).fit(BAGS, Y)
+    with pytest.warns(FitFailedWarning, match="25 of 100 settings"):
+        search = ms.EMILClassifierCV(kernel=[sigmoid_kernel, "linear"], n_best=100).fit(BAGS, Y)
     failed = search.cv_results_["param_representation"] == "sigmoid_kernel"
     assert np.array_equal(np.isnan(search.cv_results_["mean_test_score"]), failed)
     assert "indefinite" in search.cv_results_["error"][0]
-    assert len(search.models_) == 40
+    assert len(search.models_) == 75
     assert search.score(BAGS, Y) > 0.9
 
 
@@ -167,6 +210,8 @@ def test_a_failing_setting_is_recorded_and_skipped():
         ({"n_best": 0}, "n_best"),
         ({"lams": 0.1}, "lams must be a list"),
         ({"kappas": [1, -1]}, "Each of kappas"),
+        ({"poolings": "max"}, "poolings must be a list"),
+        ({"poolings": ["maximum"]}, "Did you mean"),
         ({"cv": 1}, "cv must be"),
         ({"max_basis": 0}, "max_basis"),
         ({"scoring": "neg_log_loss"}, "cannot judge"),

@@ -14,6 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mil_socp as ms
+from mil_socp.data.bags import as_bags
+from mil_socp.data.blocks import BlockRows
 from mil_socp.exceptions import InputError
 from tests.support import random_bags, sparse_bags
 
@@ -55,6 +57,69 @@ def test_linear_prediction_reads_mapped_bags_where_they_lie(tmp_path):
     assert peak_bytes(lambda: fit.predict(bags)) < bags.nbytes / 4
     expected = ms.Ellipsoids.from_bags(bags).scores(fit.coef_[0], fit.intercept_[0])
     np.testing.assert_allclose(fit.decision_function(bags), expected, atol=1e-10)
+
+
+@pytest.fixture(scope="module")
+def slides():
+    return ms.datasets.make_slide_bags(24, bag_size=(2500, 3000), n_features=64, random_state=0)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"pooling": ms.SoftMax(0.5)}, {"pooling": "mean"}, {"method": "lbfgs"}], ids=repr
+)
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
+def test_large_bags_in_single_precision_are_fitted_from_their_files(slides, settings, tmp_path):
+    for number, bag in enumerate(slides.bags):
+        np.save(tmp_path / f"{number}.npy", bag)
+    mapped = [np.load(tmp_path / f"{number}.npy", mmap_mode="r") for number in range(24)]
+    fit, weights = ms.EMILClassifier(**settings), np.arange(24) > 0
+    clone(fit).fit(BAGS, Y)
+    peak = peak_bytes(lambda: fit.fit(mapped, slides.y, weights))
+    assert peak < 0.5 * sum(bag.nbytes for bag in mapped)
+    # Stacked beforehand, the bags are in double precision.
+    model = fit.make_models(as_bags(slides.bags), slides.y, weights)[0]
+    exact = model.objective(fit.coef_[0], fit.intercept_[0])
+    assert fit.objective_[0] == pytest.approx(exact, rel=1e-4)
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_rows_in_blocks_act_as_their_stack(together):
+    rng = np.random.default_rng(0)
+    stack = rng.normal(size=(9000, 32)).astype(np.float32)
+    bags = np.split(stack, [3000, 3010, 3500, 6000, 8990])
+    rows = BlockRows.of(bags if together else [bag.copy() for bag in bags])
+    assert (len(rows.blocks), rows.dtype, rows.shape) == (4, np.float32, stack.shape)
+    assert all(np.shares_memory(block, stack) == together for block in rows.blocks)
+    for part in (
+        slice(0, 0),
+        slice(5, 9),
+        slice(2990, 6005),
+        slice(None),
+        rng.choice(9000, (4, 5)),
+    ):
+        np.testing.assert_array_equal(rows[part], stack[part])
+    w, u = rng.normal(size=32), rng.normal(size=9000)
+    summing = sparse.random_array((7, 9000), density=0.01, rng=rng, format="csr")
+    np.testing.assert_allclose(rows @ w, stack @ w)
+    np.testing.assert_allclose(rows.T @ u, stack.T @ u)
+    np.testing.assert_allclose(summing @ rows, summing @ stack)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        ms.EMILClassifier(),
+        ms.EMILClassifier(pooling="max", method="cccp"),
+        ms.EMILClassifier(kernel="rbf", max_basis=10),
+        ms.RobustSVMClassifier(kappa=0.1),
+    ],
+    ids=repr,
+)
+def test_bags_that_are_left_in_place_give_the_same_fit(estimator, monkeypatch):
+    stacked = clone(estimator).fit(BAGS, Y).objective_
+    monkeypatch.setattr("mil_socp.data.bags._LARGE", 1)
+    monkeypatch.setattr("mil_socp.data.blocks._LEAST_BLOCK", 50)
+    assert estimator.fit(BAGS, Y).objective_ == pytest.approx(stacked, rel=1e-3)
 
 
 def test_a_fault_in_a_later_batch_names_its_own_bag():
