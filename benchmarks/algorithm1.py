@@ -6,6 +6,7 @@ and stops at a relative fall of 1e-4. It shares no code with the package.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -25,10 +26,7 @@ def algorithm_1(bags: Sequence[Array], y: Array, lam: float, tol: float = 1e-4) 
     centres = np.array([bag.mean(axis=0) for bag in bags])
     factors = [_factor(bag) for bag in bags]
 
-    def objective(w: Array, b: float) -> float:
-        scores = np.array([np.linalg.norm(factor @ w) for factor in factors]) + centres @ w + b
-        return float(np.maximum(0, 1 - y * scores).sum() + lam / 2 * w @ w)
-
+    objective = partial(_objective, centres, factors, y, lam)
     w, b = _equation_18(centres, y, lam)
     value, rounds = objective(w, b), 0
     while True:
@@ -36,6 +34,19 @@ def algorithm_1(bags: Sequence[Array], y: Array, lam: float, tol: float = 1e-4) 
         before, value, rounds = value, objective(w, b), rounds + 1
         if before - value <= tol * before:
             return Fit(min(before, value), rounds)
+
+
+def objective_of(bags: Sequence[Array], y: Array, lam: float, w: Array, b: float) -> float:
+    """Return Eq. 6, to judge anyone's answer."""
+    centres = np.array([bag.mean(axis=0) for bag in bags])
+    return _objective(centres, [_factor(bag) for bag in bags], y, lam, w, b)
+
+
+def _objective(
+    centres: Array, factors: Sequence[Array], y: Array, lam: float, w: Array, b: float
+) -> float:
+    scores = np.array([np.linalg.norm(factor @ w) for factor in factors]) + centres @ w + b
+    return float(np.maximum(0, 1 - y * scores).sum() + lam / 2 * w @ w)
 
 
 def _factor(bag: Array) -> Array:

@@ -1,57 +1,86 @@
-"""How much of a native step is BLAS, and how near does it come to this machine's best rate?"""
+"""How much of a native step is spent in BLAS and LAPACK?
 
+The compiled core is handed each routine wrapped in a clock. The wrappers' own cost is measured on
+calls that do nothing, and the share is of the step's time without them.
+"""
+
+import ctypes
 import time
-from collections.abc import Callable
+from statistics import median
 from typing import Any
 from unittest import mock
 
-import numpy as np
-from scipy.linalg import blas, lapack
-
 import mil_socp as ms
-from benchmarks.common import print_table, timed
+from benchmarks.common import geometric_mean, print_table
 from benchmarks.emil_sets import STANDARD, first_tight_step
+from mil_socp.backends.native.hinge import compiled
 
-REPEATS = 10
+REPEATS = 21
+POINTER = ctypes.c_void_p
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_address_in = ctypes.PYFUNCTYPE(POINTER, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_capsule_of = ctypes.PYFUNCTYPE(ctypes.py_object, POINTER, POINTER, POINTER)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
 
 
 class Meter:
-    """Adds up the time and the operations of the calls that it wraps."""
+    """Adds up the time inside the routines that it wraps."""
 
     def __init__(self) -> None:
-        self.seconds = self.operations = 0.0
+        self.seconds, self.calls = 0.0, 0
+        self._wrappers: list[Any] = []
+        self.routines = tuple(map(self._wrap, compiled.ROUTINES))
+        # dgemv on a matrix of no rows returns at once.
+        zero, one, letter = ctypes.c_int(0), ctypes.c_int(1), ctypes.c_char(b"N")
+        number = ctypes.c_double(0)
+        arguments = (letter, zero, zero, number, number, one, number, one, number, number, one)
+        for _ in range(10_000):
+            self._wrappers[0](*map(ctypes.addressof, arguments))
+        self._idle = self.seconds / self.calls
 
-    def wrap(self, routine: Any, count: Callable[[Any, Any], float]) -> Any:
-        """Return `routine`, metered; `count` takes its arguments and its answer."""
+    def seconds_in(self, step: ms.extend.Subproblem) -> float:
+        """Return the time that one solve spends in the routines."""
+        self.seconds, self.calls = 0.0, 0
+        with mock.patch.object(compiled, "ROUTINES", self.routines):
+            ms.backends.solve(step)
+        return self.seconds - self.calls * self._idle
 
-        def metered(*arguments: Any, **options: Any) -> Any:
+    def _wrap(self, capsule: Any) -> Any:
+        signature = _name_of(capsule)
+        kind = ctypes.CFUNCTYPE(None, *[POINTER] * signature.count(b"*"))
+        routine = kind(_address_in(capsule, signature))
+
+        def metered(*arguments: int) -> None:
             began = time.perf_counter()
-            answer = routine(*arguments, **options)
+            routine(*arguments)
             self.seconds += time.perf_counter() - began
-            self.operations += count(arguments, answer)
-            return answer
+            self.calls += 1
 
-        return metered
-
-
-def measure(name: str, peak: float) -> list[str]:
-    step, meter = first_tight_step(name), Meter()
-    product = meter.wrap(blas.dsyrk, lambda given, gram: given[1].size * len(gram))
-    cholesky = meter.wrap(lapack.dpotrf, lambda given, _: len(given[0]) ** 3 / 3)
-    with mock.patch.object(blas, "dsyrk", product), mock.patch.object(lapack, "dpotrf", cholesky):
-        total = sum(ms.backends.solve(step).report.solve_seconds for _ in range(REPEATS))
-    inside, overall = meter.operations / meter.seconds, meter.operations / total
-    rates = [f"{rate / 1e9:.0f} ({rate / peak:.0%})" for rate in (inside, overall)]
-    return [name, f"{1e3 * total / REPEATS:.1f}", f"{meter.seconds / total:.0%}", *rates]
+        self._wrappers.append(kind(metered))
+        return _capsule_of(ctypes.cast(self._wrappers[-1], POINTER), None, None)
 
 
 def main() -> None:
-    square = np.random.default_rng(0).normal(size=(2000, 2000))
-    peak = 2 * 2000**3 / timed(lambda: square @ square, repeats=5)[0]
-    header = ["set", "step (ms)", "in products and Cholesky", "GFLOP/s there", "GFLOP/s overall"]
-    rows = [measure(name, peak) for name in (*STANDARD, "musk1, RBF")]
+    if not compiled.COMPILED:
+        raise SystemExit("This benchmark needs the compiled core.")
+    meter, rows, shares = Meter(), [], []
+    for name in (*STANDARD, "musk1, RBF"):
+        step = first_tight_step(name)
+        turns = [
+            (ms.backends.solve(step).report.solve_seconds, meter.seconds_in(step))
+            for _ in range(REPEATS)
+        ]
+        whole, inside = map(median, zip(*turns, strict=True))
+        shares.append(inside / whole)
+        rows.append([name, f"{1e3 * whole:.1f}", f"{1e3 * inside:.1f}", f"{shares[-1]:.0%}"])
+    header = ["set", "step (ms)", "in BLAS and LAPACK (ms)", "share"]
     print_table("The native step and BLAS", header, rows)
-    print(f"\nA matrix product of order 2,000 runs at {peak / 1e9:.0f} GFLOP/s.")
+    print(f"\nGeometric mean: {geometric_mean(shares):.0%}")
 
 
 if __name__ == "__main__":

@@ -1,48 +1,72 @@
-"""How much faster is the default fit than Algorithm 1, and does it end as low?"""
+"""How much faster is the default fit than Algorithm 1, and does it end as low?
 
-from dataclasses import dataclass
+Ours is also run with the paper's step, which parts the solver's gain from the step's. With the
+argument ``tall``, the data are simulated bags of many instances instead.
+"""
+
+import sys
 from functools import partial
+from statistics import median
+from typing import NamedTuple
 
 import mil_socp as ms
-from benchmarks.algorithm1 import algorithm_1
+from benchmarks.algorithm1 import algorithm_1, objective_of
 from benchmarks.common import geometric_mean, print_table, timed
 from benchmarks.emil_sets import STANDARD, TALL, bags_and_labels
+from benchmarks.resume import Ledger
 
-HEADER = ["set", "λ", "Algorithm 1 (s)", "ours (ms)", "speed-up", "its F", "our F", "ours / its"]
+HEADER = [
+    *("set", "λ", "Algorithm 1 (s)", "ours, its step (ms)", "speed-up", "F over its"),
+    *("ours, default (ms)", "speed-up", "F over its"),
+]
+TURNS = 3
+LONGEST_REPEATED = 20.0
 
 
-@dataclass(frozen=True)
-class Race:
-    """Both fits of one set at one λ."""
+class Race(NamedTuple):
+    """The median seconds, and the final objective, of the rival and of our two fits."""
 
-    name: str
-    lam: float
-    speed_up: float
-    cells: list[str]
+    seconds: list[float]
+    objectives: list[float]
+
+    def speed_up(self, fit: int) -> float:
+        """Return the rival's time over that of our first or second fit."""
+        return self.seconds[0] / self.seconds[fit]
 
 
 def race(name: str, lam: float) -> Race:
     bags, y = bags_and_labels(name)
-    slow, rival = timed(partial(algorithm_1, bags, y, lam))
-    fast, fitted = timed(partial(ms.EMILClassifier(lam=lam).fit, bags, y), repeats=5)
-    ours = fitted.objective_[0]
-    times = [f"{slow:.1f}", f"{1e3 * fast:.0f}", f"{slow / fast:.0f}"]
-    ends = [f"{rival.objective:.3f}", f"{ours:.3f}", f"{ours / rival.objective:.4f}"]
-    return Race(name, lam, slow / fast, [name, f"{lam:g}", *times, *ends])
+    fits = [ms.EMILClassifier(lam=lam, step="paper"), ms.EMILClassifier(lam=lam)]
+    slow: list[float] = []
+    fast: list[list[float]] = []
+    # The three take turns, so that a busy spell of the machine falls on all.
+    for _ in range(TURNS):
+        if not slow or slow[0] <= LONGEST_REPEATED:
+            seconds, rival = timed(partial(algorithm_1, bags, y, lam))
+            slow.append(seconds)
+        fast.append([timed(partial(fit.fit, bags, y), repeats=3)[0] for fit in fits])
+    planes = [fit.result_[0].solution for fit in fits]
+    ends = [objective_of(bags, y, lam, plane.w, plane.b) for plane in planes]
+    return Race([median(slow), *map(median, zip(*fast, strict=True))], [rival.objective, *ends])
 
 
-def report(title: str, names: tuple[str, ...]) -> list[Race]:
-    races = [race(name, lam) for name in names for lam in (5.0, 10.0)]
-    print_table(title, HEADER, [entry.cells for entry in races])
-    print(f"\nGeometric mean: {geometric_mean(entry.speed_up for entry in races):.0f}")
-    return races
+def cells(entry: Race) -> list[str]:
+    row = [f"{entry.seconds[0]:.1f}"]
+    for fit in (1, 2):
+        row += [f"{1e3 * entry.seconds[fit]:.0f}", f"{entry.speed_up(fit):.0f}"]
+        row += [f"{entry.objectives[fit] / entry.objectives[0]:.4f}"]
+    return row
 
 
 def main() -> None:
-    real = report("The default fit against Algorithm 1", (*STANDARD, "mutagenesis1"))
-    five = [entry.speed_up for entry in real if entry.name in STANDARD and entry.lam == 10]
-    print(f"Over the first five sets at λ = 10: {geometric_mean(five):.0f}")
-    report("The same on tall simulated sets (bags × instances × features)", tuple(TALL))
+    names = TALL if sys.argv[1:] == ["tall"] else (*STANDARD, "mutagenesis1")
+    ledger, cases = Ledger("emil_fit"), [(name, lam) for name in names for lam in (5.0, 10.0)]
+    races = {case: Race(*ledger.recall(case, race, *case)) for case in cases}
+    rows = [[name, f"{lam:g}", *cells(entry)] for (name, lam), entry in races.items()]
+    print_table("A fit against Algorithm 1", HEADER, rows)
+    same, whole = (geometric_mean(r.speed_up(fit) for r in races.values()) for fit in (1, 2))
+    print(f"\nGeometric means: {whole:.0f} by default, and {same:.0f} with the same step.")
+    print(f"The default step is therefore worth {whole / same:.1f}.")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """How fast is one native step beside the general solvers, at equal accuracy?
 
-Each solver gets the loosest tolerance at which its value is within 1e-6 of the optimum, and
-starts cold. The time is the solver's own; cvxpy's compilation is not counted.
+Each solver gets the loosest tolerance at which its value, recomputed from the data, is within 1e-6
+of the optimum, and starts cold. The time is the solver's own, its set-up included; cvxpy's
+compilation is not counted. Each is the median of five runs.
 """
 
 import math
@@ -14,6 +15,7 @@ from benchmarks.emil_sets import STANDARD, first_tight_step
 SETS = (*STANDARD, "mutagenesis1", "musk1, RBF", "tst1")
 RIVALS = (ms.backends.SCS, ms.backends.Clarabel, ms.backends.ECOS)
 ACCURACY = 1e-6
+REPEATS = 5
 
 
 def seconds_to_accuracy(
@@ -24,7 +26,7 @@ def seconds_to_accuracy(
         backend = kind(tol=10.0**-power)
         report = backend.solve(step).report
         if report.value - optimum <= ACCURACY * optimum:
-            repeats = [backend.solve(step).report for _ in range(4 * (report.solve_seconds < 1))]
+            repeats = [backend.solve(step).report for _ in range(REPEATS - 1)]
             return median(entry.solve_seconds for entry in (report, *repeats)), True
         if report.solve_seconds > hopeless:
             break
