@@ -157,6 +157,9 @@ class Hints:
         A point thought to be near the optimum.
     to_beat : float or None
         Where given, a solution that achieves most of the possible fall from this value is enough.
+    is_trial : bool
+        The loop has another step to fall back on, so proof that `to_beat` is out of reach is
+        enough too.
     on_step : callable or None
         Takes each solution on the way, with its value and a lower bound on the optimum.
     """
@@ -165,6 +168,7 @@ class Hints:
     previous: Outcome | None = None
     near: Any = None
     to_beat: float | None = None
+    is_trial: bool = False
     on_step: Callable[[Any, float, float], object] | None = None
 
 

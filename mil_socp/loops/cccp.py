@@ -90,7 +90,12 @@ class CCCP(LocalSearch):
             # A step that cannot gain tol is the last, and is therefore solved in full.
             to_beat = before - self.tol * abs(before) if loose else None
             outcome = trace.solve(
-                backend, subproblem, previous=outcome, near=anchor, to_beat=to_beat
+                backend,
+                subproblem,
+                previous=outcome,
+                near=anchor,
+                to_beat=to_beat,
+                is_trial=bool(ahead),
             )
             point = Hyperplane(outcome.solution.w, outcome.solution.b)
             after = model.objective(point.w, point.b)

@@ -85,7 +85,7 @@ class CompositeCCCP(CCCP):
             before, was_plain = last.objective, search.is_plain
             # Only a plain step's failure ends the run, so only that one need be solved in full.
             to_beat = (1 - tol) * before if was_plain else before
-            step = self._take(model, anchor, search.proposal, to_beat, step, trace)
+            step = self._take(model, anchor, search, to_beat, step, trace)
             report, bound = step.outcome.report, max(bound, step.bound)
             gap = relative_gap(min(before, step.objective), bound) if model.is_convex else None
             closed = gap is not None and gap <= self.tol
@@ -137,14 +137,14 @@ class CompositeCCCP(CCCP):
         self,
         model: CompositeEMIL,
         anchor: Hyperplane,
-        proposal: Array,
+        search: WeightSearch,
         to_beat: float,
         earlier: _Step | None,
         trace: Trace,
     ) -> _Step:
-        """Solve the step whose witnesses are the anchor's, and whose σ is the proposal's."""
+        """Solve the step whose witnesses are the anchor's, and whose σ is the search's proposal."""
         hierarchy = model.hierarchy
-        leaf_sigma = hierarchy.sigma(proposal)
+        leaf_sigma = hierarchy.sigma(search.proposal)
         sigma = hierarchy.sum_by_kernel(leaf_sigma)
         subproblem = composite_socp(model, anchor.w, sigma, step=self.step, form=self.form)
         outcome = trace.solve(
@@ -153,6 +153,7 @@ class CompositeCCCP(CCCP):
             previous=earlier.outcome if earlier else None,
             near=subproblem.forward(anchor),
             to_beat=to_beat if self.loose and self.step == "tight" else None,
+            is_trial=not (search.is_plain or model.is_convex),
         )
         point, scaled = subproblem.restore(outcome.solution), outcome.solution.w
         plane = model.plane(point.w, point.b, leaf_sigma)

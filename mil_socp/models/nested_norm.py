@@ -76,9 +76,12 @@ def _norm_by_parent(values: Array, parents: Indices, power: float) -> Array:
     if power == 1:
         return np.bincount(parents, values).astype(float, copy=False)
     largest = np.zeros(parents.max() + 1)
+    if len(live := np.flatnonzero(values != 0)) < len(values) / 2:
+        # On wide sparse data nearly every leaf is zero.
+        values, parents = values[live], parents[live]
     np.maximum.at(largest, parents, values)
     if np.isinf(power):
         return largest
     # Dividing by the largest child keeps high powers within range.
     ratios = values / np.where(largest > 0, largest, 1)[parents]
-    return largest * np.bincount(parents, ratios**power) ** (1 / power)
+    return largest * np.bincount(parents, ratios**power, len(largest)) ** (1 / power)

@@ -12,6 +12,7 @@ from mil_socp.backends import solve
 from mil_socp.backends.native.hinge import compiled
 from mil_socp.backends.native.hinge.choice import Form
 from mil_socp.backends.native.hinge.compiled import CompiledPoint
+from mil_socp.backends.native.hinge.part import Part
 from mil_socp.backends.native.hinge.reference import ReferencePoint
 from mil_socp.data.factors import Factors
 from mil_socp.models.pooled_bags import bag_score
@@ -53,6 +54,14 @@ def test_it_takes_the_steps_that_numpy_takes(pooling, loss):
 def test_at_every_width_and_with_a_linear_part(sizes, n_features):
     data = random_bags(n_features, sizes=sizes, n_features=n_features)
     assert_same_steps(hinges_of(data, step="paper"), Form("columns"), 1e-3)
+
+
+@pytest.mark.parametrize("pooling", ["ellipsoid", "max"])
+def test_very_sparse_rows_are_added_entry_by_entry(pooling):
+    hinges = hinges_of(sparse_bags(n_bags=60, n_features=400, words=2), pooling)
+    assert_same_steps(
+        Part(hinges, np.ones(sum(hinges.factors.heights + 1), bool)).hinges, Form("columns"), 1e-4
+    )
 
 
 def test_a_point_outside_the_cones_is_a_failed_step():

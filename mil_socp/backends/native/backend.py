@@ -45,7 +45,7 @@ class Native(Settings):
         if (seconds := self.seconds_allowed(hints)) is not None:
             goal.deadline = began + seconds
         if hints.to_beat is not None:
-            goal.to_beat = hints.to_beat
+            goal.to_beat, goal.is_trial = hints.to_beat, hints.is_trial
         if isinstance(subproblem, KernelProblem) and self.can_solve(subproblem):
             built, state, (solution, ending) = began, None, solve_kernels(subproblem, goal, hints)
         elif (hinges := subproblem.as_hinges()) is not None:

@@ -30,17 +30,12 @@ except ImportError:  # Installed where there was no C compiler.
 _LOSSES: dict[type, int] = {Logistic: 1, Squared: 2}
 _FORMS = ("columns", "rows", "iteration")
 _DONE, _OUT_OF_PATIENCE = 0, 2
-# The core's column form makes each row dense. Past this width SciPy's sparse products are faster.
-_WIDEST_SPARSE = 400
 _NOTHING = np.empty(0)
 
 
 def begin(hinges: Hinges, form: Form, near: HingePoint | None) -> InteriorPoint:
     """Return the first iterate, which the compiled core moves if it is there."""
-    stays_sparse = sparse.issparse(hinges.slopes) and hinges.n_features > _WIDEST_SPARSE
-    if not COMPILED or (form.by == "columns" and stays_sparse):
-        return ReferencePoint(hinges, form, near)
-    return CompiledPoint(hinges, form, near)
+    return (CompiledPoint if COMPILED else ReferencePoint)(hinges, form, near)
 
 
 class CompiledPoint(InteriorPoint):

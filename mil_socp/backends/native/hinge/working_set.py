@@ -30,6 +30,7 @@ _GAP_TO_CHOOSE = 0.3
 # Below this many operations an iteration, a second pass would cost more than it saves.
 _WORTH_A_PAUSE = 3e7
 _MOST_PASSES = 4
+_LINEAR_REACH = 2.5
 # A part with more entries than this is not kept for the next round, to spare memory.
 _MOST_KEPT = 2**22
 # A hyperplane's multipliers are estimated as if each hinge's corner were rounded this much.
@@ -90,6 +91,9 @@ def _depths(hinges: Hinges, point: HingePoint, weighted: Mask) -> Array:
     factors, depths = hinges.factors, np.where(weighted, 0.0, np.inf)
     if not isinstance(hinges.loss, Logistic):
         depths -= hinges.violations(point.w, point.b)
+        if factors.offsets[-1] > len(factors):
+            # A linear term then costs little to keep, and a whole pass to have missed.
+            depths[factors.heights == 0] /= _LINEAR_REACH
         # Each sign keeps a term, or b would be unbounded.
         for side in (hinges.signs > 0, hinges.signs < 0):
             depths[side] -= max(depths[side].min(), 0)

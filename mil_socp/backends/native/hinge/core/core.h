@@ -78,7 +78,8 @@ typedef struct {
     /* The Newton system. Each form uses some of these. */
     double *factor, *half, *border, *solved_border, *batch, *row_squares, *own_gram;
     float *single_factor, *single_batch;
-    Index batch_height;
+    Index batch_height, *last_seen;
+    int32_t *support;
     int needs_refining;
 
     /* Room to work, for the step and for the system apart. */
