@@ -15,7 +15,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/.dev
+bench: .venv/.bench
 	$(BIN)/python -m benchmarks
 
 docs: .venv/.dev
@@ -30,4 +30,8 @@ $(BIN)/python:
 
 .venv/.dev: $(INSTALLED) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	touch $@ .venv/.base
+
+.venv/.bench: $(INSTALLED) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[bench]"
 	touch $@ .venv/.base

@@ -33,13 +33,14 @@ class CompositeStep(HingeProblem):
     def __init__(self, whole: HingeProblem, scales: Array) -> None:
         self.columns = np.flatnonzero(scales)
         self.scales = scales[self.columns]
-        hinges = self.unscaled = whole.hinges
-        scaled = replace(
-            hinges,
-            slopes=self._scaled(hinges.slopes),
-            factors=Factors(self._scaled(hinges.factors.rows), hinges.factors.offsets),
-            linear=hinges.linear[self.columns] * self.scales,
-        )
+        hinges = scaled = self.unscaled = whole.hinges
+        if (scales != 1).any():
+            scaled = replace(
+                hinges,
+                slopes=self._scaled(hinges.slopes),
+                factors=Factors(self._scaled(hinges.factors.rows), hinges.factors.offsets),
+                linear=hinges.linear[self.columns] * self.scales,
+            )
         title = f"{whole.title}, on {len(self.columns)} columns scaled by sqrt(σ)"
         super().__init__(
             scaled,

@@ -107,10 +107,17 @@ class CCCP(LocalSearch):
                 last = trace.record(*best, subproblem=subproblem, report=report, gap=gap)
             if closed:
                 return Status.OPTIMAL
-            gain, least = before - after, self.tol * abs(before)
             # A bound taken ahead does not touch the iterate, so its failure proves nothing.
-            if gain <= least and ahead is None:
+            if before - after <= self.tol * abs(before) and ahead is None:
                 return final_status(trace, report, before, after, self.tol)
-            brisk = loose and isinstance(model, EMIL) and gain > _BRISK * least
-            ahead = Hyperplane(point.w + _MOMENTUM * (point.w - anchor.w), 0.0) if brisk else None
+            if loose and isinstance(model, EMIL):
+                ahead = self._ahead(anchor, point, before, after)
         return Status.ITERATION_LIMIT
+
+    def _ahead(
+        self, old: Hyperplane, new: Hyperplane, before: float, after: float
+    ) -> Hyperplane | None:
+        """Return where to take the next witnesses, or None for the iterate itself."""
+        if before - after <= _BRISK * self.tol * abs(before):
+            return None
+        return Hyperplane(new.w + _MOMENTUM * (new.w - old.w), new.b)

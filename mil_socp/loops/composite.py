@@ -60,7 +60,7 @@ class CompositeCCCP(CCCP):
     max_iter : int
         The most steps in one descent, refused ones included.
     loose : bool
-        Let the native backend end a tight step once it has most of the step's possible gain.
+        As for `CCCP`. A step with a bolder σ also ends once it has no gain to offer.
     solver, step, form, time_limit, restarts, random_state, n_jobs, callback, progress, warn
         As for `CCCP`.
     """
@@ -78,14 +78,18 @@ class CompositeCCCP(CCCP):
         anchor = _leave_origin(model, last.solution, last.objective)
         search = WeightSearch(model.hierarchy, model.norms(anchor.w, anchor.split))
         tol = self.tol * (_CONVEX if model.is_convex else 1)
-        bound, level_rounds = -np.inf, 0
+        bound, level_rounds, ahead = -np.inf, 0, None
+        looks_ahead = self.loose and self.step == "tight" and not model.is_convex
         for _ in range(self.max_iter):
             if trace.out_of_time:
                 return Status.TIME_LIMIT
-            before, was_plain = last.objective, search.is_plain
+            before, was_ahead = last.objective, ahead is not None
+            was_plain = search.is_plain and not was_ahead
             # Only a plain step's failure ends the run, so only that one need be solved in full.
-            to_beat = (1 - tol) * before if was_plain else before
-            step = self._take(model, anchor, search, to_beat, step, trace)
+            to_beat = (1 - tol) * before if search.is_plain else before
+            step = self._take(model, anchor, ahead, search, to_beat, step, trace)
+            if looks_ahead:
+                ahead = self._ahead(anchor, step.plane, before, step.objective)
             report, bound = step.outcome.report, max(bound, step.bound)
             gap = relative_gap(min(before, step.objective), bound) if model.is_convex else None
             closed = gap is not None and gap <= self.tol
@@ -107,7 +111,8 @@ class CompositeCCCP(CCCP):
                 continue
             fall = max(before - step.objective, step.sigma_gain / _SETTLED)
             level_rounds = level_rounds + 1 if closed or fall <= tol * before else 0
-            if level_rounds > (_PATIENCE if search.changes_support else 0) and not search.sweep():
+            patience = _PATIENCE if search.changes_support else 0
+            if level_rounds > patience and not was_ahead and not search.sweep():
                 if closed:
                     return Status.OPTIMAL
                 return final_status(trace, report, before, step.objective, self.tol)
@@ -137,23 +142,26 @@ class CompositeCCCP(CCCP):
         self,
         model: CompositeEMIL,
         anchor: Hyperplane,
+        ahead: Hyperplane | None,
         search: WeightSearch,
         to_beat: float,
         earlier: _Step | None,
         trace: Trace,
     ) -> _Step:
-        """Solve the step whose witnesses are the anchor's, and whose σ is the search's proposal."""
+        """Solve the step with the search's σ, and the witnesses of `ahead` or else the anchor's."""
         hierarchy = model.hierarchy
         leaf_sigma = hierarchy.sigma(search.proposal)
         sigma = hierarchy.sum_by_kernel(leaf_sigma)
-        subproblem = composite_socp(model, anchor.w, sigma, step=self.step, form=self.form)
+        subproblem = composite_socp(
+            model, (ahead or anchor).w, sigma, step=self.step, form=self.form
+        )
         outcome = trace.solve(
             resolve_backend(self.solver),
             subproblem,
             previous=earlier.outcome if earlier else None,
             near=subproblem.forward(anchor),
             to_beat=to_beat if self.loose and self.step == "tight" else None,
-            is_trial=not (search.is_plain or model.is_convex),
+            is_trial=bool(ahead) or not (search.is_plain or model.is_convex),
         )
         point, scaled = subproblem.restore(outcome.solution), outcome.solution.w
         plane = model.plane(point.w, point.b, leaf_sigma)
