@@ -119,6 +119,8 @@ class Choice:
         settings = dict(self.settings)
         if "pooling" in settings:
             settings["pooling"] = _pooling(settings["pooling"])
+        if "poolings" in settings:
+            settings["poolings"] = list(map(_pooling, settings["poolings"]))
         for name, word in _FILE_FLAGS.items():
             if settings.get(name, word) != word:
                 levels = self.levels if name == "feature_groups" else None

@@ -136,6 +136,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "tau": flag(float, "X", "apr's τ, which sets how far its box is widened"),
     "lams": flag(numbers, "X,X", "the λ that emil-cv tries"),
     "kappas": flag(numbers, "X,X", "the κ that emil-cv tries"),
+    "poolings": flag(words, "NAME,NAME", "the poolings that emil-cv tries"),
     "n_best": flag(int, "N", "how many settings emil-cv averages"),
     "cv": flag(int, "N", "the folds within a search or a calibration"),
     "scoring": flag(str, "NAME", "what a search maximises, such as roc_auc"),

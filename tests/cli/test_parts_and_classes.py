@@ -137,6 +137,12 @@ def test_probabilities_and_auto(cli, files):
     assert_allclose(table[[f"probability_{k}" for k in range(3)]].sum(axis=1), 1)
 
 
+def test_the_search_takes_its_poolings(cli):
+    line = "fit bags.csv --model emil-cv --kernel linear --lams 1 --cv 2 -o m.model"
+    cli(f"{line} --poolings max,softmax:0.5")
+    assert ms.load("m.model").poolings == ["max", ms.SoftMax(0.5)]
+
+
 def test_a_model_that_scikit_learn_calibrated(cli, files):
     model = CalibratedClassifierCV(ms.EMILClassifier(), cv=2).fit(files.bags, files.y)
     ms.save(model, "m.model")
