@@ -79,20 +79,24 @@ def main() -> None:
         for name in SETS:
             bags, y = bags_and_labels(name)
             slow, rival = timed(partial(plain_cccp, bags, y, plain))
-            fits = [ms.EMILClassifier(lam=LAM, pooling=pooling, method=m) for m in ("auto", "cccp")]
-            (fast, ours), (certified, steps) = (timed(partial(f.fit, bags, y), 5) for f in fits)
-            ratios.append((slow / fast, slow / certified))
-            ends = [f"{value:.2f}" for value in (rival, ours.objective_[0], steps.objective_[0])]
+            fits = [
+                ms.EMILClassifier(lam=LAM, pooling=pooling, method=m) for m in ("auto", "lbfgs")
+            ]
+            (fast, ours), (smooth, descended) = (timed(partial(f.fit, bags, y), 5) for f in fits)
+            ratios.append((slow / fast, slow / smooth))
+            ends = [
+                f"{value:.2f}" for value in (rival, ours.objective_[0], descended.objective_[0])
+            ]
             rows.append([name, f"{slow:.1f}", *(f"{ratio:.0f}" for ratio in ratios[-1]), *ends])
         means = [f"{geometric_mean(column):.0f}" for column in zip(*ratios, strict=True)]
         header = [
             "set",
             "plain cvxpy (s)",
             "default: speed-up",
-            "CCCP: speed-up",
+            "L-BFGS: speed-up",
             "its F",
             "default's F",
-            "CCCP's F",
+            "L-BFGS's F",
         ]
         print_table(title, header, [*rows, ["geometric mean", "", *means, "", "", ""]])
 

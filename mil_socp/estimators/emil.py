@@ -15,9 +15,9 @@ from mil_socp.kernels.design import is_word
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import auto_method, make_loop
 from mil_socp.models.emil import EMIL
-from mil_socp.models.losses import LossLike, Squared
-from mil_socp.models.pooled_bags import bag_score
-from mil_socp.models.poolings import PoolingLike, as_pooling
+from mil_socp.models.losses import LossLike, Squared, is_built_in
+from mil_socp.models.pooled_bags import PooledBags, bag_score
+from mil_socp.models.poolings import Mean, PoolingLike, SoftMax, Spread, TopK, as_pooling
 from mil_socp.models.scores import Pooling, Score
 from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array
@@ -33,22 +33,26 @@ class _EMILEstimator(LocalSearchSettings, HyperplaneEstimator[EMIL]):
     pooling: PoolingLike = "ellipsoid"
     kappa: Any = 1.0
     _in_place = True
+    _large = False
 
     def _loop(self) -> Loop:
-        self._poolings(check_estimator_kappa(self.kappa))
-        self._loss()
-        method, own = self.method, self._has_own_terms
+        pooling, loss = self._poolings(check_estimator_kappa(self.kappa))[0], self._loss()
+        method = self.method
         if is_word(method, "auto"):
-            method = (
-                "cccp"
-                if self.step
-                else auto_method(self.pooling, solver=self.solver, own_terms=own)
+            # The native steps win, but on large bags and on parts that need a general solver.
+            slow_steps = (
+                self._large or not is_built_in(loss) or type(pooling) not in (TopK, SoftMax)
             )
+            faster = slow_steps and not self.step and type(pooling) not in (Spread, Mean)
+            own = self._has_own_terms
+            method = auto_method(descent_is_faster=faster, solver=self.solver, own_terms=own)
         return make_loop(method, "bags", **self._loop_settings())
 
     def _bag_score(self, bags: Bags) -> Score:
         steps = not isinstance(bags.instances, BlockRows) or hasattr(self._loop(), "step")
-        return bag_score(bags, self.pooling, self.kappa, steps=steps)
+        score = bag_score(bags, self.pooling, self.kappa, steps=steps)
+        self._large = isinstance(score, PooledBags) and score.is_large
+        return score
 
     def _model(self, score: Score, y: Array, **settings: Any) -> EMIL:
         return EMIL(score, y, loss=self._loss(), **settings)
@@ -92,8 +96,8 @@ class EMILClassifier(BagClassifier, _EMILEstimator):
         The most instances in the kernel map's basis. None takes them all.
     method : {"auto", "cccp", "lbfgs"} or Loop
         "auto" is CCCP for the ellipsoid, and wherever a solver, a step, constraints or a penalty
-        is named; otherwise the faster loop. A loop object is used as it is, in place of the
-        settings from `solver` to `verbose`.
+        is named; otherwise the faster loop, which on large bags is L-BFGS. A loop object is used
+        as it is, in place of the settings from `solver` to `verbose`.
     solver : str or Backend
         See `available_solvers`.
     step : {"tight", "paper"}, optional

@@ -53,7 +53,9 @@ class GPMILClassifier(ScoresAreOdds, BagClassifier, LoopSettings, HyperplaneEsti
     """
 
     def _loop(self) -> Loop:
-        auto = auto_method(_POOLING, solver=self.solver, own_terms=self._has_own_terms)
+        auto = auto_method(
+            descent_is_faster=True, solver=self.solver, own_terms=self._has_own_terms
+        )
         method = auto if is_word(self.method, "auto") else self.method
         return make_loop(method, "bags", **self._loop_settings())
 

@@ -36,17 +36,14 @@ def loop_names(family: str) -> list[str]:
     return list(_LOOPS[family])
 
 
-def auto_method(
-    pooling: object, *, solver: object = "auto", step: str = "tight", own_terms: bool = False
-) -> str:
+def auto_method(*, descent_is_faster: bool, solver: object, own_terms: bool) -> str:
     """Return what ``method="auto"`` means for a model of bags.
 
     It is CCCP, whose steps are certified, unless L-BFGS is the faster and nothing that was named
     needs a convex step.
     """
-    needs_steps = own_terms or step != "tight" or not (isinstance(solver, str) and solver == "auto")
-    certified = isinstance(pooling, str) and pooling in ("ellipsoid", "mean")
-    return "cccp" if needs_steps or certified else "lbfgs"
+    needs_steps = own_terms or not (isinstance(solver, str) and solver == "auto")
+    return "lbfgs" if descent_is_faster and not needs_steps else "cccp"
 
 
 def make_loop(method: Any, family: str, /, **settings: Any) -> Loop:

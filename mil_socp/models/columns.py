@@ -48,6 +48,8 @@ def huge_value(centres: Matrix, floor: float) -> tuple[int, int] | None:
         centres = centres[:, columns].toarray()
     deviations = np.abs(centres - np.median(centres, axis=0))
     usual = np.quantile(deviations, 0.9, axis=0, method="lower")
-    for column in np.flatnonzero((usual > floor) & (deviations.max(axis=0) > _HUGE * usual)):
+    # A standardised column with one rare value has a small spread too, but is not out of scale.
+    typical = np.clip(np.quantile(usual, 0.9), usual, 100 * usual)
+    for column in np.flatnonzero((usual > floor) & (deviations.max(axis=0) > _HUGE * typical)):
         return int(deviations[:, column].argmax()), int(columns[column])
     return None

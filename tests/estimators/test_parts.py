@@ -101,7 +101,7 @@ def test_bags_of_one_under_the_logistic_loss_are_logistic_regression(method):
     ("settings", "loop"),
     [
         ({}, "CCCP"),
-        ({"pooling": "max"}, "LBFGS"),
+        ({"pooling": "max"}, "CCCP"),
         ({"pooling": "max", "step": "tight"}, "CCCP"),
         ({"pooling": "max", "solver": "clarabel"}, "CCCP"),
         ({"pooling": "max", "penalty": lasso}, "CCCP"),

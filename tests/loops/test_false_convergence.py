@@ -75,6 +75,11 @@ def test_lbfgs_names_the_huge_value_in_sparse_bags():
         assert ms.LBFGS().run(model).status == "stalled"
 
 
+def test_rare_values_in_standardised_columns_are_not_out_of_scale(data_dir):
+    bags, y = real_bags(data_dir, "elephant")
+    assert ms.LBFGS(tol=1e-2).run(ms.EMIL(ms.Ellipsoids.from_bags(bags), y)).status == "converged"
+
+
 class OpenGap:
     """Gives the right point, with multipliers that prove nothing."""
 

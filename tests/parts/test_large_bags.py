@@ -63,3 +63,11 @@ def test_ellipsoids_stay_as_instances_only_where_factors_would_not_pay():
     assert fits[0] == pytest.approx(fits[1], rel=1e-3)
     tall = [bag[:, :8] for bag in TRAIN.bags]
     assert isinstance(bag_score(tall, "ellipsoid", steps=False), ms.Ellipsoids)
+
+
+def test_auto_turns_to_descent_only_on_large_bags(monkeypatch):
+    fit = ms.EMILClassifier(pooling=ms.TopK(3))
+    assert fit.fit(TRAIN.bags, TRAIN.y).result_[0].history[-1].report.solver == "native"
+    monkeypatch.setattr(pooled_bags, "_LARGE", 1)
+    assert fit.fit(TRAIN.bags, TRAIN.y).result_[0].history[-1].report is None
+    assert "_large" not in vars(fit)

@@ -21,7 +21,7 @@ ENDS = {
 def test_both_loops_end_as_low_as_plain_cvxpy(data_dir, name, pooling):
     bags, y = real_bags(data_dir, name, standardise=True)
     given, pool = POOLINGS[pooling]
-    for method in ("auto", "cccp"):
+    for method in ("lbfgs", "auto"):
         fit = ms.EMILClassifier(lam=10, pooling=given, method=method).fit(bags, y)
         w, b, result = fit.coef_[0], fit.intercept_[0], fit.result_[0]
         assert fit.objective_[0] <= 1.02 * ENDS[name][pooling]
