@@ -14,7 +14,8 @@ nav:
       - Choosing a pooling: pooling.md
       - A model from parts: parts.md
       - Kernels and time series: kernels-and-series.md
-      - Tuning: tuning.md
+      - Regression: regression.md
+      - Tuning and probabilities: tuning.md
       - Composite eMIL: composite.md
       - Baselines: baselines.md
       - Large data: large-data.md

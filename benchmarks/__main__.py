@@ -9,6 +9,7 @@ os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 SPEED = (
     "emil_fit",
+    "emil_predict",
     "emil_step",
     "emil_loops",
     "emil_general",

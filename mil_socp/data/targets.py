@@ -44,11 +44,6 @@ class Targets:
     sign: float = 1.0
     whole: "Targets | None" = None
 
-    @property
-    def signs(self) -> Array:
-        """The values, where they are labels."""
-        return self.values
-
     @cached_property
     def codes(self) -> Indices:
         """Each row's position in `classes`."""

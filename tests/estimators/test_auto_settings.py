@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 import mil_socp as ms
 from mil_socp import EMILRegressor
 from mil_socp.exceptions import FitWarning, InputError
-from tests.support import random_bags
+from tests.support import random_bags, real_bags
 
 BAGS, Y = random_bags(n_bags=60, shift=2)
 NUMBERS = np.array([bag[:, 0].mean() for bag in BAGS]) + np.random.default_rng(1).normal(size=60)
@@ -150,6 +150,16 @@ def test_probabilities_of_three_classes_beat_the_prior_and_agree_with_the_labels
     chances = estimator.predict_proba(bags[60:])
     assert log_loss(y[60:], chances) < 0.6 * np.log(3)
     np.testing.assert_array_equal(chances.argmax(axis=1), estimator.predict(bags[60:]))
+
+
+def test_probabilities_beat_the_prior_on_musk1(data_dir):
+    bags, y = real_bags(data_dir, "musk1", standardise=True)
+    estimator = ms.EMILClassifier(kernel="rbf", lam=0.03, max_basis=100, probability=True, cv=3)
+    outer = StratifiedKFold(3, shuffle=True, random_state=0)
+    losses = -cross_validate(estimator, list(bags), y, cv=outer, scoring="neg_log_loss")[
+        "test_score"
+    ]
+    assert losses.mean() < 0.85 * log_loss(y, np.full(len(y), np.mean(y > 0)))
 
 
 def test_scores_that_say_nothing_give_the_prior_and_a_warning():
