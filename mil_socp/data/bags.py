@@ -104,7 +104,7 @@ def as_bags(X: Any, *, first_index: int = 0, in_place: bool = False) -> Bags:
         return stacked
     matrices, names = _matrices_of(X, first_index)
     size = sum(matrix.size for matrix in matrices)
-    if in_place and size >= _LARGE and all(map(_is_float_array, matrices)):
+    if in_place and all(map(_is_float_array, matrices)) and _worth_leaving(matrices, size):
         offsets = offsets_of([len(matrix) for matrix in matrices])
         for index, matrix in enumerate(matrices, first_index):
             _check_finite(Bags(matrix, np.array([0, len(matrix)]), names), index)
@@ -183,6 +183,12 @@ def column_names(table: Any) -> tuple[str, ...] | None:
     """Return a DataFrame's column names, where all of them are strings."""
     columns = tuple(getattr(table, "columns", ()))
     return columns if columns and all(isinstance(name, str) for name in columns) else None
+
+
+def _worth_leaving(matrices: list[Matrix], size: int) -> bool:
+    """Tell whether to leave bags in place. Small ones in double precision are quicker stacked."""
+    small = matrices[0].itemsize == 8 and size < _LEAST_BATCH * len(matrices)
+    return size >= _LARGE * (16 if small else 1)
 
 
 def _is_float_array(matrix: Matrix) -> bool:

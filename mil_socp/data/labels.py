@@ -1,12 +1,12 @@
 """Which of two classes is the positive one, and labels that may not mean what was intended."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mil_socp.exceptions import InputError, LabelWarning, Message
+from mil_socp.exceptions import InputError, LabelWarning
+from mil_socp.support.warning import warn_caller
 
 _NEGATIVE_OF = {"yes": "no", "true": "false", "positive": "negative"}
 # More classes than this, with fewer members each, look like measurements.
@@ -79,4 +79,4 @@ def _meaning(label: Any) -> Any:
 
 
 def _warn(text: str) -> None:
-    warnings.warn(Message(text), LabelWarning, stacklevel=7)
+    warn_caller(text, LabelWarning)

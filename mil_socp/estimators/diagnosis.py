@@ -1,6 +1,5 @@
 """The check that follows every fit, for a model that is finished but of no use."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from mil_socp.data.targets import Targets
-from mil_socp.exceptions import FitWarning, Message
+from mil_socp.exceptions import FitWarning
 from mil_socp.support.types import Array
+from mil_socp.support.warning import warn_caller
 from mil_socp.tuning.folds import Folds
 
 # Scores that differ by less than this share of the margin, or of the target's range, are level.
@@ -56,7 +56,7 @@ def warn_if_degenerate(evidence: Evidence, problems: Sequence[Any]) -> None:
     causes = [*_rare_class(targets), *evidence.causes()] or [
         "The columns may say nothing about y to this model: check them, or try another kernel."
     ]
-    warnings.warn(Message(" ".join([symptom, *causes])), FitWarning, stacklevel=4)
+    warn_caller(" ".join([symptom, *causes]), FitWarning)
 
 
 def _rare_class(targets: Targets) -> list[str]:

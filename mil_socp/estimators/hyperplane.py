@@ -108,13 +108,17 @@ class HyperplaneEstimator(MapSettings, BagPredictor, Minimiser[MappedTraining, M
     def _keep(self, training: MappedTraining, models: list[ModelT]) -> None:
         self._keep_planes(training.kernel_map)
         if training.columns is not None:
-            narrow, self.coef_ = self.coef_, np.zeros((len(models), self.n_features_in_))
-            self.coef_[:, training.columns] = narrow
+            self._widen(training.columns)
 
     def _keep_planes(self, kernel_map: KernelMap | None) -> None:
         self.kernel_map_, self.lam_ = kernel_map, self.lam
         self.gamma_ = None if kernel_map is None else kernel_map.gamma_
         self.coef_: Array = np.array([result.solution.w for result in self.result_])
+
+    def _widen(self, columns: Indices) -> None:
+        wide = np.zeros((len(self.coef_), self.n_features_in_))
+        wide[:, columns] = self.coef_
+        self.coef_ = wide
 
     def _training_scores(self, training: MappedTraining) -> Array:
         planes = [result.solution for result in self.result_]

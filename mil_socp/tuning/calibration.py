@@ -1,12 +1,11 @@
 """Probabilities, by scikit-learn's sigmoid calibration of held-out scores."""
 
-import warnings
-
 import numpy as np
 from scipy.special import logit
 
-from mil_socp.exceptions import FitWarning, Message
+from mil_socp.exceptions import FitWarning
 from mil_socp.support.types import Array
+from mil_socp.support.warning import warn_caller
 from mil_socp.tuning.folds import Folds
 from mil_socp.tuning.scoring import ScoredClassifier
 
@@ -23,7 +22,7 @@ def calibrate(folds: Folds, held_out: Array) -> Array:
             "The held-out scores do not rise with the class, so `probability=True` gives each "
             "class its share of the training data, whatever X is. Tune the model first."
         )
-        warnings.warn(Message(text), FitWarning, stacklevel=4)
+        warn_caller(text, FitWarning)
     return lines
 
 

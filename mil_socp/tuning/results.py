@@ -1,6 +1,5 @@
 """Score and rank the settings of a search, in the layout of scikit-learn's `cv_results_`."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from sklearn.exceptions import FitFailedWarning
 
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array
+from mil_socp.support.warning import warn_caller
 from mil_socp.tuning.folds import Folds
 
 
@@ -75,9 +75,8 @@ def _report_failures(trials: Sequence[Trial], errors: Sequence[str]) -> None:
         if isinstance(cause, InputError):
             raise cause
         raise InputError(f"Every setting of the search failed. {first}") from cause
-    warnings.warn(
+    warn_caller(
         f"{len(failed)} of {len(errors)} settings failed and were skipped; "
         f"see cv_results_['error']. {first}",
         FitFailedWarning,
-        stacklevel=5,
     )

@@ -1,6 +1,5 @@
 """Choose the settings that were given as "auto", by the scores that each candidate holds out."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -8,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mil_socp.exceptions import FitWarning, Message
+from mil_socp.exceptions import FitWarning
 from mil_socp.support.types import Array, Indices
+from mil_socp.support.warning import warn_caller
 from mil_socp.tuning.folds import Folds
 from mil_socp.tuning.results import Trial, tabulate
 
@@ -82,4 +82,4 @@ def _warn_of_edges(table: dict[str, Any], scores: Array, rows: Indices) -> None:
                     f"value may lie beyond. Try such values of `{setting}`; if none scores well, "
                     "the columns may say little about y."
                 )
-                warnings.warn(Message(text), FitWarning, stacklevel=6)
+                warn_caller(text, FitWarning)

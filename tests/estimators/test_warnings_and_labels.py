@@ -25,8 +25,11 @@ pytestmark = pytest.mark.filterwarnings("error")
 def test_witnesses_are_sought_in_the_class_that_is_named():
     bags, y = simulated(200, 20)
     labels = np.array(["normal", "cancer"])[y]
-    with pytest.warns(LabelWarning, match="'normal' was taken as the positive class.*pos_label="):
+    with pytest.warns(
+        LabelWarning, match="'normal' was taken as the positive class.*pos_label="
+    ) as caught:
         guessed = ms.EMILClassifier().fit(bags, labels)
+    assert caught[0].filename == __file__
     named = ms.EMILClassifier(pos_label="cancer").fit(bags, labels)
     assert (guessed.pos_label_, named.pos_label_) == ("normal", "cancer")
     assert roc_auc_score(labels, named.decision_function(bags)) > 0.97
