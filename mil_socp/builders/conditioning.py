@@ -100,7 +100,7 @@ class Conditioning:
 def usual_shares(rows: Matrix, lam: float) -> Array:
     """Return 1 for each row, but for an outlier the share of its squared length that is usual."""
     if sparse.issparse(rows):
-        squares = np.bincount(owners_of(rows.indptr), rows.data**2, rows.shape[0])
+        squares = np.bincount(owners_of(rows.indptr), rows.data**2, rows.shape[0]).astype(float)
     else:
         squares = np.einsum("ij,ij->i", rows, rows)
     squares = squares + max(lam, 1e-300)
