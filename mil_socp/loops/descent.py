@@ -15,6 +15,8 @@ from mil_socp.support.types import Array, Matrix
 
 # Progress is judged over several iterations, since L-BFGS often gains little in a single one.
 _WINDOW = 5
+# Where the least objective is zero, its relative fall never ends, and SciPy's steps underflow.
+_AS_GOOD_AS_ZERO = 1e-30
 # The share of the bags taken to lie on the hinge's corner, when the curvature is estimated.
 _ON_THE_CORNER = 0.01
 # Single precision knows no smaller eigenvalue of a matrix with a unit diagonal.
@@ -41,7 +43,7 @@ class Descent:
         self._whitening = None
         if isinstance(model, EMIL) and is_large(model) and model.scatters:
             # Correlated columns cost many iterations, and here each is a pass over all the data.
-            within = sum(model.scatters)[np.ix_(self._varying, self._varying)] / 2
+            within = np.add(*model.scatters)[np.ix_(self._varying, self._varying)] / 2
             spread = within + np.cov(_dense(model.score.centres[:, self._varying]).T, ddof=0)
             curved = model.lam * np.eye(len(spread)) + curvature * spread
             values, vectors = np.linalg.eigh(self._units * curved * self._units[:, None])
@@ -69,7 +71,8 @@ class Descent:
             self.iterations += 1
             values.append(intermediate_result.fun)
             stop = watch is not None and watch(lambda: self._point(intermediate_result.x))
-            if stop or (len(values) > _WINDOW and values[-1 - _WINDOW] <= (1 + tol) * values[-1]):
+            level = len(values) > _WINDOW and values[-1 - _WINDOW] <= (1 + tol) * values[-1]
+            if stop or level or 0 <= values[-1] < _AS_GOOD_AS_ZERO:
                 raise StopIteration
 
         found = minimize(

@@ -46,6 +46,8 @@ def huge_value(centres: Matrix, floor: float) -> tuple[int, int] | None:
         largest = np.argsort(np.abs(centres.data))[-_MOST_SUSPECTS:]
         columns = np.unique(centres.indices[largest])
         centres = centres[:, columns].toarray()
+    if not columns.size:
+        return None
     deviations = np.abs(centres - np.median(centres, axis=0))
     usual = np.quantile(deviations, 0.9, axis=0, method="lower")
     # A standardised column with one rare value has a small spread too, but is not out of scale.

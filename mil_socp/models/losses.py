@@ -237,9 +237,12 @@ def _balancing_bias(loss: Loss, signs: Array, corners: Array, weights: Array) ->
     middle, width = float(np.average(corners, weights=weights)), 1.0
     if type(loss) is Squared:
         return middle
-    while width < 1e15 and (slope(middle - width) > 0 or slope(middle + width) < 0):
+    while slope(middle - width) > 0 or slope(middle + width) < 0:
         width *= 8
-    return float(brentq(slope, middle - width, middle + width, disp=False))
+        if width > 1e6 * (1 + np.ptp(corners)):
+            # The loss falls for ever, or the scores have overflowed: no b is best.
+            return middle
+    return float(brentq(slope, middle - width, middle + width, maxiter=500, disp=False))
 
 
 def check_targets(loss: Loss, y: ArrayLike, weights: Array, unit: str) -> Array:

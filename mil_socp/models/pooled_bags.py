@@ -95,7 +95,9 @@ class PooledBags(Score):
         """Return each column's variance within a bag, summed over the bags."""
         rows = self.factors.rows
         if sparse.issparse(rows):
-            squares = column_squares(scale_rows(rows, self.bags.sizes[self.factors.owners] ** -0.5))
+            squares = column_squares(
+                scale_rows(rows, 1 / np.sqrt(self.bags.sizes[self.factors.owners]))
+            )
             return np.maximum(squares - column_squares(self.centres), 0)
         parts = self._deviations(np.ones(len(self)))
         return sum((column_squares(part) for part in parts), np.zeros(self.n_features))

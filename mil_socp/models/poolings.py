@@ -188,6 +188,11 @@ class SoftMax:
 def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
     """Return the pooling that a name or an object means. `kappa` is the ellipsoid's alone."""
     if isinstance(pooling, str):
+        if pooling.lower().startswith(("soft", "top")):
+            raise InputError(
+                f"The `pooling` {pooling!r} needs its setting: pass, say, mil_socp.SoftMax(0.5) or "
+                "mil_socp.TopK(3)."
+            )
         if check_choice("pooling", pooling, POOLINGS) == "ellipsoid":
             return Spread(kappa)
         pooling = Mean() if pooling == "mean" else TopK(1)

@@ -165,6 +165,7 @@ def test_composite_with_no_sparsity_is_plain_emil(pooling):
         (lambda: ms.TopK(np.nan), "1 or more"),
         (lambda: ms.SoftMax(0), "above zero.*pooling='max'"),
         (lambda: ms.PooledBags(BAGS, "maximum"), "Did you mean 'max'"),
+        (lambda: ms.PooledBags(BAGS, "softmax"), r"SoftMax\(0.5\)"),
         (lambda: ms.PooledBags(BAGS, ms.TopK), "must be one of"),
         (lambda: bag_score(BAGS, ms.TopK(2), kappa=2.0), "kappa sizes the ellipsoid"),
         (lambda: ms.EMIL(ms.PooledBags(BAGS, "max"), Y, loss="log"), "loss must be one of"),
@@ -175,3 +176,15 @@ def test_composite_with_no_sparsity_is_plain_emil(pooling):
 def test_what_cannot_work_is_refused(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_the_best_bias_is_found_among_huge_scores():
+    loss, scores = as_loss("logistic"), np.array([1e24, 3.0, -1e18, 1e24])
+    assert np.isfinite(best_bias(loss, terms_of(loss, Y[:4]), np.ones(4), scores))
+
+
+@pytest.mark.parametrize("loop", [ms.CCCP(), ms.LBFGS()])
+@pytest.mark.parametrize("lam", [1e-3, 1.0, 1e3])
+def test_targets_that_all_lie_within_epsilon_cost_nothing(loop, lam):
+    model = ms.EMIL(ms.PooledBags(BAGS, "max"), 1e-3 * TARGETS, lam=lam, loss="epsilon")
+    assert loop.run(model).objective == pytest.approx(0, abs=1e-9)
