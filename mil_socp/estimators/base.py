@@ -26,6 +26,7 @@ from mil_socp.data.targets import (
     squeeze_scores,
 )
 from mil_socp.estimators.diagnosis import Evidence, warn_if_degenerate
+from mil_socp.exceptions import InputError
 from mil_socp.models.losses import Loss, as_loss
 from mil_socp.support.not_stored import require_stored
 from mil_socp.support.savable import Savable
@@ -192,6 +193,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     @property
     def _calibrates(self) -> bool:
+        if self.probability not in (True, False):
+            raise InputError(f"`probability` must be True or False, not {self.probability!r}.")
         return bool(self.probability)
 
     def _offers_probabilities(self) -> bool:

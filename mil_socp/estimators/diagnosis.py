@@ -13,7 +13,7 @@ from mil_socp.support.warning import warn_caller
 from mil_socp.tuning.folds import Folds
 
 # Scores that differ by less than this share of the margin, or of the target's range, are level.
-_LEVEL = 1e-5
+_LEVEL, _LEVEL_OF_NUMBERS = 1e-5, 1e-2
 # A class with less than this share of an even weight is rare.
 _RARE = 0.7
 
@@ -45,10 +45,16 @@ def warn_if_degenerate(evidence: Evidence, problems: Sequence[Any]) -> None:
     targets = evidence.targets
     counted = targets.weights > 0
     scores, values = evidence.scores[counted], targets.values[:, counted]
-    level = np.flatnonzero(np.ptp(scores, axis=0) <= _LEVEL * np.ptp(values, axis=1))
+    share = _LEVEL_OF_NUMBERS if targets.classes is None else _LEVEL
+    level = np.flatnonzero(np.ptp(scores, axis=0) <= share * np.ptp(values, axis=1))
     if level.size:
         which = f" for {np.array(problems)[level].tolist()}" if len(problems) > 1 else ""
         symptom = f"The fit ended at w = 0{which}: all the training data have the same score."
+        if targets.classes is None:
+            symptom = (
+                f"The fit ended at w = 0{which}, or next to it: its predictions span less than "
+                f"{share:.0%} of the range of y."
+            )
     elif targets.classes is not None and len(given := np.unique(targets.labels(scores))) == 1:
         symptom = f"The fit gives one class, {given.tolist()[0]!r}, to all the training data."
     else:

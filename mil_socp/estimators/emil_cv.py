@@ -67,7 +67,8 @@ class EMILClassifierCV(BagClassifier):
     poolings : list of str or Pooling, optional
         By default "ellipsoid", and ``SoftMax(0.5)`` unless other `kappas` are given.
     n_best : int
-        How many settings to average. 1 gives a single model.
+        How many settings to average. 1 gives a single model. On bags of 200 instances or more,
+        only those close to the best count.
     cv : int, splitter or iterable of splits
         An integer means shuffled, stratified folds; fewer where there are very few bags.
     scoring : str or callable, optional
@@ -166,6 +167,8 @@ class EMILClassifierCV(BagClassifier):
             bags, defaults.plans_for(bags, kernels), self.n_jobs, bool(self.verbose)
         )
         self.cv_results_, self.n_splits_ = tabulate(folds, trials), len(folds.splits)
+        if bags.sizes.mean() >= defaults.LARGE_BAG:
+            n_best = min(n_best, self._close_to_best())
         best = self._keep_best(trials, n_best)
         scores = np.mean([trial.fit.scores for trial in best], axis=0)
         held_out = np.mean([np.asarray(trial.held_out) for trial in best], axis=0)
@@ -188,6 +191,15 @@ class EMILClassifierCV(BagClassifier):
             for pooling in poolings
             for kappa in (kappas if is_word(pooling, "ellipsoid") else [1.0])
         ]
+
+    def _close_to_best(self) -> int:
+        """Count the settings near the best. On large bags the rest have missed the witnesses."""
+        means, top = (
+            self.cv_results_["mean_test_score"],
+            self.cv_results_["rank_test_score"].argmin(),
+        )
+        error = self.cv_results_["std_test_score"][top] / np.sqrt(self.n_splits_)
+        return int(np.sum(means >= means[top] - max(2 * error, 0.02 * abs(means[top]))))
 
     def _keep_best(self, trials: list[Trial], count: int) -> list[Trial]:
         means, ranked = self.cv_results_["mean_test_score"], self.cv_results_["rank_test_score"]

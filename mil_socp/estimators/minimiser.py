@@ -148,11 +148,19 @@ class Minimiser(Estimator, Generic[TrainingT, ModelT]):
 
     def _causes(self, training: TrainingT) -> list[str]:
         """Name the settings that may have kept a fit from learning."""
+        for result in (result for result in self.result_ if not result.converged):
+            return [f"The likely cause is that the run ended with status {result.status!r}."]
+        loss, spread = self._loss(), training.targets.values.std(axis=1).min()
+        if loss.regression and -loss.level >= spread:
+            return [
+                f"Errors below {-loss.level:.3g} cost nothing, and y has a standard deviation of "
+                f"only {spread:.3g}: lower `epsilon`, which is in the units of y."
+            ]
         name, causes = "lam" if hasattr(self, "lam") else "C", []
         given, usual = np.max(getattr(self, name)), np.median(self._grid(name, training))
         if (given / usual if name == "lam" else usual / given) > _BLAMED_PAST:
             causes.append(
-                f"At {given:.3g}, `{name}` regularises strongly for columns of this scale: try "
+                f"At {given:.3g}, `{name}` regularises strongly for data of this scale: try "
                 f"`{name}={usual:.1g}` or `{name}='auto'`, or standardise the columns."
             )
         for own in ("constraints", "penalty"):

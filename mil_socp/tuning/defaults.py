@@ -24,6 +24,8 @@ STEPS, STEPS_WHEN_LARGE = 15, 8
 DELTA = 0.5
 # Data of this many numbers get fewer steps, and if they are dense, no kernel unless it is named.
 LARGE = 2**23
+# In bags of this many instances, witnesses may be too rare to show in the means.
+LARGE_BAG = 200
 POOLINGS = ("ellipsoid", SoftMax(0.5))
 # On this many instances a search races. A pooling is then dropped, after so many λ, if its AUC is
 # below the best by a standard error and this margin; and an AUC this high ends the search.

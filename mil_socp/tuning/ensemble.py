@@ -111,7 +111,9 @@ class EnsembleSearch:
                 reached[k] = max(reached[k], self._auc(held_out) if self.races else 0)
             if self.races and step + 1 >= defaults.LEAST_LAMS:
                 least = self._within_reach(max(mark, *reached.values()))
-                if not (reached := {k: auc for k, auc in reached.items() if auc >= least}):
+                spared = paths[0][0].starts_afresh
+                reached = {k: auc for k, auc in reached.items() if auc >= least or spared(k)}
+                if not reached:
                     break
         return trials
 

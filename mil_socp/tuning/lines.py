@@ -6,13 +6,14 @@ import numpy as np
 from scipy import linalg, sparse
 
 from mil_socp.models.losses import Hinge, best_bias, terms_of
-from mil_socp.models.poolings import Spread
+from mil_socp.models.poolings import SoftMax
 from mil_socp.models.scores import Pooling
 from mil_socp.support.types import Array
 from mil_socp.tuning.batch import PRECISION, EMILBatch
+from mil_socp.tuning.defaults import LARGE_BAG
 
-# Smaller bags show their witnesses in their means, and wider features cost too much to decompose.
-_LEAST_SIZE, _MOST_FEATURES = 200, 2048
+# Wider features cost too much to decompose.
+_MOST_FEATURES = 2048
 # The lines that are tried, and the spread of the instances' scores along them, in margins.
 _LINES, _LENGTHS = 4, (0.25, 0.5, 1.0)
 # Stands for λ, so that no line runs where the features hardly vary.
@@ -26,7 +27,7 @@ def wide_points(batch: EMILBatch, poolings: Sequence[Pooling]) -> list[tuple[lis
     """
     size = sum(part.offsets[-1] for part in batch.parts) / len(batch.y)
     is_sparse = sparse.issparse(batch.parts[0].instances)
-    if is_sparse or size < _LEAST_SIZE or len(batch.means) > _MOST_FEATURES:
+    if is_sparse or size < LARGE_BAG or len(batch.means) > _MOST_FEATURES:
         return []
     lines, terms, offers = _best_lines(batch), terms_of(Hinge(), batch.y), []
     weights = np.tile(batch.weights, (len(poolings), 1))
@@ -40,13 +41,13 @@ def wide_points(batch: EMILBatch, poolings: Sequence[Pooling]) -> list[tuple[lis
 
 
 def _best_lines(batch: EMILBatch) -> Array:
-    """Of each fold's few widest lines, keep the one whose reach best follows the labels."""
+    """Of each fold's few widest lines, keep the one whose soft maximum best follows the labels."""
     floor = _FLOOR * np.eye(len(batch.means))
     found = [linalg.eigh(high - low, (high + low) / 2 + floor)[1] for high, low in _scatters(batch)]
     lines = np.stack(found, axis=-1)[:, -_LINES:]
     lines = np.concatenate([lines, -lines], axis=1).astype(PRECISION)
     points = np.vstack([lines.reshape(len(lines), -1), np.zeros(lines[0].size, PRECISION)])
-    scores = batch.scores(points, [Spread(3.0)] * lines.shape[1]).reshape(*lines.shape[1:], -1)
+    scores = batch.scores(points, [SoftMax(0.5)] * lines.shape[1]).reshape(*lines.shape[1:], -1)
     scores -= (scores * batch.weights).sum(axis=2, keepdims=True)
     spreads = np.sqrt((scores**2 * batch.weights).sum(axis=2))
     best = np.nan_to_num((scores * batch.y * batch.weights).sum(axis=2) / spreads).argmax(axis=0)

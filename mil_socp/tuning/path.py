@@ -36,7 +36,8 @@ class Path:
 
     The ellipsoids start from the SVM on the centres (Eq. 18). Any other pooling could lock on to
     the wrong instances, so it goes on from a wide ellipsoid's last end wherever that is lower. On
-    large bags each also tries the line along which the positive ones are widest.
+    large bags it starts each λ from the line along which the positive ones are widest, and the
+    ellipsoids do so where that is lower.
     """
 
     def __init__(self, batch: EMILBatch, poolings: Sequence[Pooling]) -> None:
@@ -48,7 +49,7 @@ class Path:
     def advance(self, ridge: float, live: Sequence[int], steps: int) -> Ends:
         """Take `steps` evaluations at this `ridge`, for the poolings at the `live` positions."""
         batch, points, poolings = self._batch, self._points, self._poolings
-        guided = [k for k in live if not isinstance(poolings[k], Spread)]
+        guided = [k for k in live if not (self._offers or isinstance(poolings[k], Spread))]
         moving = sorted({*live, *([self._guide] if guided else [])})
         if not points:
             start = np.zeros((len(batch.means) + 1, batch.n_folds), dtype=PRECISION)
@@ -69,12 +70,19 @@ class Path:
         scores = batch.scores(ends, [poolings[k] for k in live])
         return Ends(*(each.reshape(len(live), batch.n_folds, -1) for each in (planes, scores)))
 
+    def starts_afresh(self, k: int) -> bool:
+        """Tell whether a pooling's ends at one λ say nothing of those at the next."""
+        return bool(self._offers) and not isinstance(self._poolings[k], Spread)
+
     def _move(self, which: Sequence[int], ridge: float, steps: int) -> None:
         if which:
             starts = np.hstack([self._points[k] for k in which])
             poolings = [self._poolings[k] for k in which]
             if self._offers:
+                # A fit to the bags' means may be lower on the training bags, and is of no use.
+                afresh = [self.starts_afresh(k) for k in which]
                 lowest = self._batch.smoothed(starts, poolings, ridge)[0]
+                lowest[np.repeat(afresh, self._batch.n_folds)] = np.inf
             for offers, losses in self._offers:
                 offer = np.hstack([offers[k] for k in which])
                 values = losses[list(which)].ravel() + 0.5 * ridge * _dots(offer[:-1], offer[:-1])

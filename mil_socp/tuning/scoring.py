@@ -58,6 +58,11 @@ def make_judge(scoring: Any, targets: Targets, smallest_fold: int) -> Judge:
         judge = partial(_by_scorer, check_scoring(stand_in, scoring), stand_in, targets)
         judge(targets.values.T, np.arange(len(targets.weights)))
     except (AttributeError, TypeError, ValueError) as error:
+        if "predict_proba" in str(error):
+            raise InputError(
+                f"`scoring` is {scoring!r}, which cannot judge a search: it needs probabilities, "
+                "and those are calibrated only after the choice. Use `scoring='roc_auc'`."
+            ) from None
         raise InputError(
             f"`scoring` is {scoring!r}, which cannot judge this y from predict and "
             f"decision_function: {error}"

@@ -122,6 +122,8 @@ def test_two_jobs_choose_alike():
         ({}, np.zeros(60), "one group only"),
         ({}, np.arange(5), "one label for each of the 60 bags"),
         ({}, Y, "No split of cv trains on every class"),
+        ({"scoring": "neg_log_loss"}, None, "needs probabilities"),
+        ({"probability": "no"}, None, "True or False"),
         ({"scoring": "acuracy"}, None, "scoring is 'acuracy'"),
     ],
 )

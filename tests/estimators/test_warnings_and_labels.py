@@ -120,6 +120,18 @@ def test_a_fit_that_ends_at_zero_says_so(kind):
         kind().fit(np.ones_like(X), Y)
 
 
+@pytest.mark.parametrize(("unit", "cause"), [(1e-3, "lower epsilon"), (1e5, "lam regularises")])
+def test_a_regression_that_is_nearly_level_is_told_what_does_not_suit_the_scale_of_y(unit, cause):
+    with pytest.warns(FitWarning, match=f"w = 0.*{cause}"):
+        ms.EMILRegressor(loss="epsilon").fit(X, unit * X[..., 1].mean(axis=1))
+
+
+def test_a_run_that_was_cut_short_is_blamed_before_any_setting():
+    with pytest.warns((ConvergenceWarning, FitWarning)) as caught:
+        ms.EMILClassifier(time_limit=0).fit(0.01 * X[1:], Y[1:])
+    assert "ended with status 'time limit'" in str(caught[-1].message)
+
+
 def test_constraints_that_force_zero_are_named():
     with pytest.warns(FitWarning, match="w = 0.*Your constraints"):
         ms.EMILClassifier(constraints=lambda w, b: [w == 0]).fit(X, Y)
