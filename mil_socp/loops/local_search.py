@@ -24,7 +24,7 @@ from mil_socp.support.checks import check_count
 from mil_socp.support.threads import blas_threads_for
 
 # A descent that gains less than this share over w = 0 may be stuck beside it.
-_BARELY = 0.02
+_BARELY = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
