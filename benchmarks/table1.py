@@ -63,7 +63,7 @@ def lams_of(method: str, name: str) -> Sequence[float | None]:
     if name.startswith("musk") and method != "eMIL":
         return (0.3, 0.03, 0.003)
     # On text, mi-SVM goes from dropping every positive label to keeping them all within this range.
-    return (0.3, 0.2, 0.14, 0.1) if method == "mi-SVM" else (0.1, 0.01, 0.001)
+    return (0.3, 0.2, 0.17, 0.14, 0.1) if method == "mi-SVM" else (0.1, 0.01, 0.001)
 
 
 @lru_cache(maxsize=1)
