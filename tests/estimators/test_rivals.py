@@ -29,7 +29,9 @@ def quick(kind, **settings):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", KINDS)
 def test_scikit_learns_checks(kind):
-    check_estimator(quick(kind), expected_failed_checks=WEIGHT_EQUIVALENCE_CHECKS)
+    # Hundreds of the fits are to noise, where a full descent would only spend time.
+    coarse = {"max_iter": 1, "tol": 0} if kind in ITERATIVE else {}
+    check_estimator(quick(kind, **coarse), expected_failed_checks=WEIGHT_EQUIVALENCE_CHECKS)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind is not ms.ALPSVMClassifier])
