@@ -42,6 +42,7 @@ nav:
       - Pooling: benchmarks/pooling.md
       - Large bags: benchmarks/slides.md
       - Accuracy: benchmarks/accuracy.md
+      - The paper's comparison: benchmarks/paper.md
       - The cost of tuning: benchmarks/search-cost.md
       - Kernel learning: benchmarks/kernel-learning.md
       - Regression and views: benchmarks/regression.md
