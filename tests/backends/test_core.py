@@ -99,6 +99,11 @@ def test_ctrl_c_ends_a_solve_within_one_iteration(monkeypatch):
         return step(core)
 
     monkeypatch.setattr(compiled._core, "step", interrupted_at_the_second)
-    with pytest.raises(KeyboardInterrupt):
-        solve(ms.emil_socp(random_model(), np.ones(4)))
+    # A background shell starts its children with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            solve(ms.emil_socp(random_model(), np.ones(4)))
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     assert len(steps) == 2

@@ -95,3 +95,14 @@ def test_one_huge_cell_gives_the_fit_of_a_large_one(bag, pooling):
     assert results[1].history[-1].report.status == "optimal"
     assert results[1].objective == pytest.approx(results[0].objective, rel=1e-3)
     assert bag == 0 or results[1].objective < 3.8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_warm_soft_max_steps_on_large_bags_close_their_gap(seed):
+    shape = {"bag_size": (200, 400), "n_features": 32, "slides_per_case": 2}
+    data = ms.datasets.make_slide_bags(60, **shape, random_state=seed)
+    stacked = np.vstack(data.bags)
+    bags = [(bag - stacked.mean(axis=0)) / stacked.std(axis=0) for bag in data.bags]
+    result = ms.CCCP().run(ms.EMIL(ms.PooledBags(bags, ms.SoftMax(0.5)), data.y))
+    assert result.status == "converged"
+    assert {entry.report.status for entry in result.history[1:]} <= {"optimal", "sufficient"}

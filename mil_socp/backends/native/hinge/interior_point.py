@@ -20,7 +20,7 @@ from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.support.types import Array
 
 _MOST_RETREAT = 0.3
-# The method gives up after this many iterations that do not narrow the gap.
+# The method gives up after this many iterations that bring it no nearer.
 _PATIENCE = 12
 _NEAR_THE_END = 1e-5
 
@@ -67,15 +67,18 @@ class InteriorPoint(ABC):
 
         Returns the best primal point together with the best multipliers.
         """
-        value, bound, least_gap, idle = self.value, self.bound, math.inf, 0
+        value, bound, nearest, idle = self.value, self.bound, math.inf, 0
         primal = dual = self.point
         while not (ending := goal.ending(value, bound)):
             if value - bound <= pause_at * abs(value):
                 return self.point, "paused"
-            idle = 0 if value - bound < 0.99 * least_gap else idle + 1
-            least_gap = min(least_gap, value - bound)
-            near_the_end = self.pair[0] @ self.pair[1] <= _NEAR_THE_END * abs(value)
+            # From a warm start far off the central path, the products fall long before the gap.
+            products = float(self.pair[0] @ self.pair[1])
+            distance = max(value - bound, products)
+            idle = 0 if distance < 0.99 * nearest else idle + 1
+            nearest = min(nearest, distance)
             if idle >= _PATIENCE or not self.step():
+                near_the_end = products <= _NEAR_THE_END * abs(value)
                 ending = "limited by rounding" if near_the_end else "no further progress"
                 break
             goal.iterations += 1
