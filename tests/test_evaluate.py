@@ -247,6 +247,8 @@ def test_views_are_joined_and_matched_to_their_labels():
     wanted = cross_val_predict(ms.MKLRegressor(), joined, y, cv=study.splits)
     assert list(study.predictions.id) == list(y.index)
     assert_allclose(study.predictions.prediction, wanted)
+    in_another_order = evaluate(ms.MKLRegressor(), joined.sort_index(), y, cv=3)
+    assert_allclose(in_another_order.predictions.prediction, wanted)
 
 
 def test_one_model_s_positive_class_holds_for_all():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from mil_socp.cli.data import Data
 from mil_socp.estimators.pipelines import last_step
@@ -36,7 +37,7 @@ class TrainingFile:
         """Take it from the notes that `fit` left, or else from the estimator."""
         model, notes = stored.estimator, stored.notes or {}
         classes = np.asarray(getattr(model, "classes_", ())).tolist()
-        usual = getattr(last_step(model), "pos_label_", classes[1]) if len(classes) == 2 else None
+        usual = getattr(predictor(model), "pos_label_", classes[1]) if len(classes) == 2 else None
         positive = usual if notes.get("positive") is None else notes["positive"]
         if notes:
             known = notes["reading"], notes["columns"], notes["width"]
@@ -132,6 +133,13 @@ class TrainingFile:
                 if own.casefold() != found.casefold():
                     raise _lacks(path, own)
         return data
+
+
+def predictor(model: BaseEstimator) -> BaseEstimator:
+    """Return the estimator that scores, from inside any Pipeline and calibration."""
+    last = last_step(model)
+    calibrated = getattr(last, "calibrated_classifiers_", None)
+    return predictor(calibrated[0].estimator) if calibrated else last
 
 
 def _only(reading: dict[str, Any], *keys: str) -> dict[str, Any]:

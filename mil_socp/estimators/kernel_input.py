@@ -132,6 +132,11 @@ class KernelInput(WeightLearner[KernelTraining, CKL]):
             elif not hasattr(self, "view_columns_"):
                 raise InputError("X holds separate views, but the fit was on one table.")
             X = views.table(self.view_columns_)
+        elif not reset and hasattr(self, "view_columns_") and hasattr(X, "columns"):
+            raise InputError(
+                f"The fit was on the views {list(self.view_columns_)}, and this one table does not "
+                "say which column is in which. Give a dict of tables, or use join_views."
+            )
         refuse_categories(X)
         by_channel = self._by_channel() if reset else len(self.sample_shape_) == 2
         table = validate_data(

@@ -27,7 +27,7 @@ from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.fold import run_fold
 from mil_socp.evaluation.study import Study
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.views import in_order_of, join_views, read_separate_views
+from mil_socp.kernels.views import in_order_of, join_views, read_separate_views, separate_tables
 from mil_socp.support.checks import check_count, first_missing
 
 BASELINE = "ridge on bag means"
@@ -96,10 +96,10 @@ def evaluate(
         coordinates = X.coordinates if coordinates is None else coordinates
         groups, feature_names, X = _column(X, groups), feature_names or X.feature_names, X.bags
     models = _named(estimators)
-    if isinstance(X, Mapping) and not _takes_grams(models):
-        views = read_separate_views(X, y)
+    if (tables := separate_tables(X)) is not None and not _takes_grams(models):
+        views = read_separate_views(tables, y)
         y, groups = in_order_of(views, y, "y"), in_order_of(views, groups, "groups")
-        X = join_views(X, ids=None if views is None else views.ids)
+        X = join_views(tables, ids=None if views is None else views.ids)
     ids = X.index if ids is None and isinstance(X, pd.DataFrame) else ids
     X = list(X) if isinstance(X, Iterator | pd.Series) else X
     unit, counts = _count(X, models)

@@ -59,7 +59,7 @@ def read_views(
         source = Source.at(path, bag=id, samples=True, allow_missing=True, **settings)
         if names:
             source = replace(source, features=_columns(view, names[view]))
-        views[view] = _read_view(source, optional, lacked)
+        views[view] = _whole_rows(_read_view(source, optional, lacked))
     for column in (column for column, count in lacked.items() if count == len(views)):
         raise FileFormatError(f"None of the files has a column named {column!r}.")
     sheets = [Sheet(r.source, _ids(r), r.labels, r.metadata, r.lines) for r in views.values()]
@@ -113,7 +113,7 @@ def _named(paths: Any, known: Iterable[str] | None) -> dict[str, FilePath]:
     if known is not None and (odd := [view for view, _ in pairs if view not in known]):
         raise InputError(
             f"The model has no view named {listing(odd)}: its views are {listing(list(known))}. "
-            "A view is named after its file."
+            "A view is named after its file, or by VIEW=FILE."
         )
     return dict(pairs)
 
@@ -129,6 +129,20 @@ def _read_view(source: Source, optional: dict[str, Any], lacked: Counter[Any]) -
         left = [column for column in as_list(optional[error.setting]) if column != error.value]
         fewer = {error.setting: False if error.setting == "label" else left}
     return _read_view(source, optional | fewer, lacked)
+
+
+def _whole_rows(rows: Rows) -> Rows:
+    """Refuse a gap within a row, while its line is known. One at the end may pad a time series."""
+    gaps = np.isnan(rows.X)
+    for at in np.flatnonzero((gaps[:, :-1] & ~gaps[:, 1:]).any(axis=1))[:1]:
+        j = int(gaps[at].argmax())
+        raise rows.source.error(
+            "the cell is missing, but others in its row are not. Only a row that is empty "
+            "throughout is a missing view: fill the gap, as scikit-learn's SimpleImputer would.",
+            rows.lines[at],
+            rows.feature_names[j] if rows.feature_names else j,
+        )
+    return rows
 
 
 def _ids(rows: Rows) -> list[str]:

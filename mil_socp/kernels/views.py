@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from mil_socp.exceptions import InputError
+from mil_socp.exceptions import InputError, LabelWarning
 from mil_socp.kernels.sources import column_names, refuse_categories
 from mil_socp.support.types import Matrix
 
@@ -98,6 +99,13 @@ def join_views(views: Mapping[Any, Any], *, ids: Iterable[Any] | None = None) ->
     return pd.DataFrame(table, index=joined.ids, columns=columns)
 
 
+def separate_tables(X: Any) -> Mapping[Any, Any] | None:
+    """Return the tables of a dict, or of what `join_views` gave; otherwise None."""
+    if list(getattr(getattr(X, "columns", None), "names", ())) == _LEVELS:
+        return {view: X[view] for view in X.columns.unique("view")}
+    return X if isinstance(X, Mapping) and not sparse.issparse(X) else None
+
+
 def read_separate_views(X: Any, y: Any = None) -> Views | None:
     """Read a dict of tables, or what `join_views` gave; otherwise return None.
 
@@ -105,15 +113,14 @@ def read_separate_views(X: Any, y: Any = None) -> Views | None:
     """
     if isinstance(X, Views):
         return X
-    if list(getattr(getattr(X, "columns", None), "names", ())) == _LEVELS:
-        X = {view: X[view] for view in X.columns.unique("view")}
-    elif not isinstance(X, Mapping) or sparse.issparse(X):
+    if (X := separate_tables(X)) is None:
         return None
     indexes = [table.index for table in X.values() if _has_ids(table)]
     if not (indexes and _has_ids(y)):
         return _matched(X, None)
     listed = indexes[0].append(indexes[1:]).unique()
     if (strangers := listed.difference(y.index, sort=False)).empty:
+        _question_row_numbers(max(indexes, key=len), y.index)
         return _matched(X, y.index)
     # Row numbers that pandas made up, whole or sliced by cross-validation, are no ids.
     numbered = y.index.dtype.kind in "iu" and len(y) == max(map(len, indexes))
@@ -134,6 +141,19 @@ def in_order_of(views: Views | None, values: Any, name: str) -> Any:
     if values.index.dtype.kind in "iu" and len(values) == len(views.ids):
         return values
     raise InputError(f"The ids of `{name}` do not match the views: it lacks {_some(lacking)}.")
+
+
+def _question_row_numbers(rows: pd.Index, labelled: pd.Index) -> None:
+    """Warn where one side was shuffled and the other may have been numbered afresh since."""
+    numbers = _row_numbers(len(labelled))
+    if len(rows) == len(labelled) and rows.equals(numbers) != labelled.equals(numbers):
+        warnings.warn(
+            "The views and y hold the same row numbers in different orders, and were matched by "
+            "those numbers. If their rows already correspond, as after reset_index, give "
+            "y.to_numpy(). If the numbers are ids, sort_index() on both ends this warning.",
+            LabelWarning,
+            stacklevel=2,
+        )
 
 
 def _row_numbers(count: int) -> pd.Index:

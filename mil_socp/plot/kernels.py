@@ -41,7 +41,7 @@ def kernel_weights(
     model : CKL, optional
         With a Result, the model that was run.
     positive : optional
-        Past two classes, the one whose problem to draw; or the position of one of several targets.
+        Past two classes, the one whose problem to draw; or a target, by name or position.
     ax : matplotlib Axes, optional
     """
     tree = read_tree(fit, model, positive)
@@ -122,7 +122,7 @@ def regularisation_path(
     level : int
         0 is the top groups, and −1 the kernels. Where there is one group, the kernels are drawn.
     positive : optional
-        Past two classes, the one whose problem to draw; or the position of one of several targets.
+        Past two classes, the one whose problem to draw; or a target, by name or position.
     ax : matplotlib Axes, optional
     """
     if not isinstance(path, RegularisationPath):

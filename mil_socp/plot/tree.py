@@ -59,9 +59,11 @@ def read_tree(fit: Fit, model: CKL | CompositeEMIL | None, positive: Any) -> Tre
             f"This {type(fit).__name__} has no kernel weights to draw. Give a fitted estimator "
             "that learns them, such as CKLClassifier, or a Result and model=, the CKL it ran on."
         )
-    # A regressor has a problem for each target, which goes by its position.
+    # A regressor has a problem for each target, which goes by its name or its position.
     count = len(found.sigma_)
     classes = np.asarray(getattr(found, "classes_", range(count))).tolist()
+    if positive not in classes:
+        classes = getattr(found, "target_names_", None) or classes
     if positive not in (classes if count > 1 else [None, *classes]):
         raise InputError(
             f"Each has its own weights: positive must be one of {classes}, not {positive!r}."

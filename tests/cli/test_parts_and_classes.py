@@ -186,6 +186,7 @@ def test_views_are_joined_on_their_ids(cli, files):
         assert_allclose(cli.scores(f"{model} rna.csv protein=new.csv"), scores, atol=1e-6)
     alone = wanted.decision_function({"rna": views["rna"]})
     assert_allclose(cli.scores("m.model rna.csv"), alone, atol=1e-6)
+    assert "No file was given for 'protein'" in cli("predict m.model rna.csv").err
     assert "no view named 'new'" in cli.refuses("predict m.model rna.csv new.csv", 1)
     assert "accuracy" in cli.json("predict m.model rna.csv --labels labels.csv")
     assert cli.json("cv rna.csv protein.csv --labels labels.csv --model ckl --folds 2")["auc"]
@@ -255,3 +256,13 @@ def test_a_read_only_folder_is_refused_before_the_fit(cli, monkeypatch):
     assert "Cannot write m.model: the folder . is read-only" in cli.refuses(
         "fit no.csv -o m.model", 1
     )
+
+
+def test_a_calibrated_model_keeps_its_positive_class(cli):
+    data = ms.datasets.make_witness_bags(20, shift=6, random_state=0)
+    y = np.where(data.y > 0, "cancer", "normal")
+    model = CalibratedClassifierCV(ms.EMILClassifier(pos_label="cancer"), cv=2).fit(data.bags, y)
+    ms.save(model, "m.model")
+    ms.write_bags("new.csv", data.bags, y)
+    risks = [row["probability"] for row in cli.json("predict m.model new.csv")["predictions"]]
+    assert_allclose(risks, model.predict_proba(data.bags)[:, 0])

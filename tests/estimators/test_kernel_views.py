@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import mil_socp as ms
-from mil_socp.exceptions import InputError
+from mil_socp.exceptions import InputError, LabelWarning
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 5))
@@ -171,3 +171,20 @@ def test_calibrating_precomputed_kernels_is_told_the_way_out():
     with pytest.raises(InputError, match="ensemble=False"):
         CalibratedClassifierCV(inner).fit(K, Y > 0)
     assert CalibratedClassifierCV(inner, ensemble=False).fit(K, Y > 0).score(K, Y > 0) > 0.8
+
+
+def test_row_numbers_in_different_orders_are_questioned():
+    numbered = {view: table.reset_index(drop=True) for view, table in TABLES.items()}
+    y = Y.reset_index(drop=True)
+    mixed = {view: shuffled(table) for view, table in numbered.items()}
+    with pytest.warns(LabelWarning, match="same row numbers in different orders"):
+        by_number = ms.MKLRegressor().fit(mixed, y)
+    with pytest.warns(LabelWarning, match="to_numpy"):
+        ms.MKLRegressor().fit(numbered, shuffled(y))
+    alike = ms.MKLRegressor().fit(mixed, shuffled(y))
+    assert_allclose(by_number.predict(numbered), alike.predict(numbered), atol=1e-6)
+
+
+def test_a_fit_on_views_takes_no_table_whose_columns_might_be_in_another_order():
+    with pytest.raises(InputError, match="which column is in which"):
+        ms.MKLRegressor().fit(TABLES, Y).predict(pd.concat([PROTEIN, RNA], axis=1))

@@ -319,3 +319,9 @@ def test_a_scratch_folder_is_unmapped_before_it_is_removed(tmp_path, monkeypatch
     with pytest.raises(KeyError), scratch_folder(tmp_path) as folder:
         work(folder)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_coordinate_is_not_taken_for_a_hidden_label(saved):
+    path = saved("bag,x,y,f\na,0,0,1\na,0,1,2\nb,1,1,3\n")
+    data = ms.read_bags(path, coordinates=["x", "y"])
+    assert (data.y, data.coordinates[1].tolist()) == (None, [[1, 1]])

@@ -53,6 +53,7 @@ def test_a_sheet_gives_the_labels_and_an_empty_row_is_a_missing_view():
         ("id,p\na,1\nd,2\n", "no label for 'd'"),
         ("id,p,class\na,1,well\nb,2,well\n", r"line 2: sample 'a' has 'well' here and 'ill'"),
         ("id,p,q\na,(1),2\nb,3,4\nc,5,6\n", r"line 2, column 'p': '\(1\)' is not a number"),
+        ("id,p,q\na,1,2\nb,,4\nc,5,6\n", r"protein\.csv, line 3, column 'p': the cell is missing"),
         ("p,q\n1,2\n3,4\n", "no column holds those. Name it with id="),
     ],
 )

@@ -1,10 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot as plt
 
 import mil_socp as ms
 from mil_socp.estimators.kernel_path import regularisation_path
 from mil_socp.exceptions import InputError
+from mil_socp.plot.tree import read_tree
 
 X = np.random.default_rng(0).normal(size=(80, 12))
 Y = np.sign(X[:, 0] + X[:, 1] + X[:, 7])
@@ -115,3 +117,11 @@ def test_frames_share_one_scale():
 def test_a_bad_scalp_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         ms.plot.scalp(*arguments)
+
+
+def test_a_target_is_chosen_by_its_name_or_its_position():
+    fit = ms.MKLRegressor().fit(X, pd.DataFrame(X[:, :2], columns=["height", "yield"]))
+    named, placed, other = (read_tree(fit, None, which).sigma for which in ("yield", 1, "height"))
+    assert named.tolist() == placed.tolist() != other.tolist()
+    with pytest.raises(InputError, match=r"\['height', 'yield'\]"):
+        ms.plot.relevance(fit)

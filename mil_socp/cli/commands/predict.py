@@ -20,8 +20,8 @@ from mil_socp.cli.data import Data
 from mil_socp.cli.flags import UsageError, given, refuse
 from mil_socp.cli.labels import against_the_rest
 from mil_socp.cli.outputs import TABLES, check_outputs
-from mil_socp.cli.reading import read_data, reading_flags
-from mil_socp.cli.training_file import TrainingFile
+from mil_socp.cli.reading import read_data, reading_flags, view_of
+from mil_socp.cli.training_file import TrainingFile, predictor
 from mil_socp.data.bag_estimator import BagEstimator
 from mil_socp.estimators.pipelines import last_step, steps_of, transformed
 from mil_socp.evaluation.measures import TITLES, measure
@@ -29,6 +29,7 @@ from mil_socp.evaluation.predictions import Predictions, by_class
 from mil_socp.exceptions import InputError
 from mil_socp.io.model_files.archive import read_model_file
 from mil_socp.io.streamed import StreamedBags
+from mil_socp.io.tables.columns import listing
 from mil_socp.io.tables.rows import id_text
 from mil_socp.io.tables.writer import write_delimited, write_table
 
@@ -57,6 +58,9 @@ def run(args: Namespace) -> Answer | None:
     if bool(trained.names) != bool(data.names) or not (data.names or "folder" in data.reading):
         unnamed = "file" if trained.names else "model"
         remark(args, f"The {unnamed} has no column names, so columns are matched by position.")
+    offered = {view_of(file)[0] for file in args.files}
+    if absent := [view for view in trained.reading.get("views", ()) if view not in offered]:
+        remark(args, f"No file was given for {listing(absent)}, which every sample then lacks.")
     return _deliver(args, data, found, getattr(stored.estimator, "classes_", None), trained)
 
 
@@ -72,8 +76,7 @@ def _kind_of(model: BaseEstimator, args: Namespace) -> tuple[str, bool]:
         raise UsageError("--stream keeps no instances, so it is for linear emil on ellipsoids.")
     if not hasattr(estimator, "instance_scores"):
         refuse(given(args, ["instance_scores"]), "is for models of bags that score instances")
-    if hasattr(estimator, "calibrated_classifiers_"):
-        estimator = last_step(estimator.calibrated_classifiers_[0].estimator)
+    estimator = predictor(model)
     if len(getattr(estimator, "target_names_", None) or ()) > 1:
         cause = "predicts several targets"
     elif isinstance(estimator, BagEstimator):

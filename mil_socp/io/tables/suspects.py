@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from mil_socp.io.tables.columns import listing
+from mil_socp.io.tables.columns import as_list, listing
 from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import Source
 
@@ -56,7 +56,8 @@ def refuse_totals(rows: Rows) -> None:
 def refuse_hidden_label(rows: Rows) -> None:
     """Ask about a column that looks like a label, which must not pass for a feature unnoticed."""
     _, first_rows, owners = np.unique(np.asarray(rows.ids), return_index=True, return_inverse=True)
-    by_bag = rows.X[first_rows]
+    # Coordinates stand last, and the user has said what they are.
+    by_bag = rows.X[first_rows, : rows.X.shape[1] - len(as_list(rows.source.coordinates))]
     if len(by_bag) == len(owners):
         return
     low, high = by_bag.min(axis=0), by_bag.max(axis=0)
