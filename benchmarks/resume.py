@@ -1,15 +1,27 @@
 """Keep each finished piece of a long benchmark, so that a stopped run goes on where it was."""
 
+import hashlib
 import json
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
 
 
+@cache
+def code_version() -> str:
+    """Return a digest of the package's sources and the benchmarks'."""
+    root, digest = RESULTS.parents[1], hashlib.sha256()
+    for pattern in ("mil_socp/**/*.py", "mil_socp/**/*.[ch]", "benchmarks/*.py"):
+        for path in sorted(root.glob(pattern)):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
 class Ledger:
-    """Answers by key, in results/<name>.jsonl. Delete that file to measure afresh."""
+    """Answers by key, in results/<name>.jsonl. Only the code that gave an answer gets it back."""
 
     def __init__(self, name: str, folder: Path = RESULTS) -> None:
         folder.mkdir(exist_ok=True)
@@ -23,7 +35,7 @@ class Ledger:
 
     def recall(self, key: tuple[Any, ...], work: Callable[..., Any], *arguments: Any) -> Any:
         """Return the answer kept under `key`, or else ``work(*arguments)``, which is kept."""
-        name = " ".join(map(str, key))
+        name = " ".join(map(str, (code_version(), *key)))
         if name not in self._answers:
             self._answers[name] = work(*arguments)
             with self._path.open("a") as file:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from benchmarks import resume
 from benchmarks.resume import Ledger
 from benchmarks.table2 import chosen_lam, hide_one
 
@@ -12,6 +13,12 @@ def test_a_run_that_was_killed_in_mid_line_resumes(tmp_path):
     assert Ledger("run", tmp_path).recall(("b",), sum, [4]) == 4
     ledger = Ledger("run", tmp_path)
     assert [ledger.recall(key, pytest.fail) for key in (("a", 1), ("b",))] == [3, 4]
+
+
+def test_changed_code_is_measured_afresh(tmp_path, monkeypatch):
+    assert Ledger("run", tmp_path).recall(("a",), sum, [1]) == 1
+    monkeypatch.setattr(resume, "code_version", lambda: "other")
+    assert Ledger("run", tmp_path).recall(("a",), sum, [2]) == 2
 
 
 @pytest.mark.parametrize(
