@@ -97,6 +97,15 @@ def test_one_huge_cell_gives_the_fit_of_a_large_one(bag, pooling):
     assert bag == 0 or results[1].objective < 3.8
 
 
+def test_a_huge_cell_that_max_pooling_ignores_does_not_stall_a_warm_start():
+    X, y = np.random.default_rng(0).normal(size=(40, 5, 3)), np.arange(40) % 2 * 2 - 1
+    X[y == 1, 0, 0] += 5
+    X[0, 1, 0] = -1e12
+    result = ms.CCCP().run(ms.EMIL(ms.PooledBags(X, "max"), y))
+    assert result.status == "converged"
+    assert result.objective < 1.67
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_warm_soft_max_steps_on_large_bags_close_their_gap(seed):
     shape = {"bag_size": (200, 400), "n_features": 32, "slides_per_case": 2}

@@ -21,6 +21,7 @@ import numpy as np
 
 from mil_socp.backends.native.hinge.cones import Cones, NesterovTodd
 from mil_socp.backends.native.hinge.weighting import Weighting
+from mil_socp.builders.conditioning import usual_shares
 from mil_socp.builders.hinges import Hinges
 from mil_socp.data.factors import Factors
 from mil_socp.models.losses import Logistic, Squared
@@ -142,6 +143,9 @@ class PoolTerms(DualTerms):
         super().__init__(hinges)
         self.k, self._owners = top_of(hinges), self.factors.owners
         self.tau = hinges.pooling.tau if isinstance(hinges.pooling, SoftMax) else 0.0
+        damping = np.sqrt(usual_shares(self.factors.rows, hinges.lam))
+        # The other rows must have room below a/k for what a damped one gives up.
+        self._damping = np.where((self._sums(damping) > self.k + 0.5)[self._owners], damping, 1.0)
 
     def cones(self) -> Cones:
         """Return two half-lines for each entry of z."""
@@ -163,7 +167,7 @@ class PoolTerms(DualTerms):
         excess = super().excess(images, duals)
         if self.tau:
             a, u = self._multipliers(duals)
-            excess[self.count :] -= self.tau * np.log(u / self.even_tails(a))
+            excess[self.count :] -= self.tau * np.log(u * (self.factors.heights / a)[self._owners])
         return excess
 
     def settle(self, pair: Array, images: Array) -> None:
@@ -185,8 +189,8 @@ class PoolTerms(DualTerms):
         floor /= growth
 
     def even_tails(self, a: Array) -> Array:
-        """Return equal shares of each a."""
-        return a[self._owners] / self.factors.heights[self._owners]
+        """Return equal shares of each a, but less for a row whose pull would drown the others'."""
+        return a[self._owners] * self._damping / self._sums(self._damping)[self._owners]
 
     def slack_at(self, excess: Array, room: float, damping: Array) -> Array:
         """Return ξ, the heads, and how far each score is below and above its bag's k-th."""
@@ -196,7 +200,7 @@ class PoolTerms(DualTerms):
         pooled = cuts + self._sums(higher) / self.k
         above, below = self._loss_slacks(excess[: self.count] + pooled, room, damping)
         thin = room * self.k / self.factors.heights[self._owners]
-        return np.concatenate([above, below, lower + room, higher + thin])
+        return np.concatenate([above, below, lower + room / self._damping, higher + thin])
 
     def weighting(self, scaling: NesterovTodd) -> Weighting:
         """Minimise S's quadratic form over the du with Σ du = da."""
