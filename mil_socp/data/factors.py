@@ -9,6 +9,7 @@ from scipy import linalg, sparse
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of, owners_of, ranges, scale_rows, summing_matrix
+from mil_socp.support.memory import require_memory
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array, Indices, Matrix
 
@@ -100,6 +101,12 @@ def _dense_factors(bags: Bags, heights: Indices, weights: Array) -> Factors:
     """Reflect each bag so that its mean falls in one row, and keep the other rows."""
     width = bags.n_features
     offsets = offsets_of(np.minimum(heights, width))
+    # A bag is copied, centred and factorised whole.
+    require_memory(
+        8.0 * width * (offsets[-1] + 3 * heights.max(initial=0)),
+        "The ellipsoids' factors",
+        "Choose a `pooling` that reads the instances in place, or build them with `stream_bags`.",
+    )
     rows = np.empty((offsets[-1], width))
     # Bags of one size form a 3-D array, so the loop is over sizes and not over bags.
     for height in np.unique(heights[heights > 0]):
