@@ -19,7 +19,7 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks
 
 docs: .venv/.dev
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,8 +1,8 @@
+# Zensical builds the manual, and reads MkDocs' format.
 site_name: mil_socp
 site_description: Large-margin learning by conic optimisation
 
 theme:
-  name: material
   font: false
   features: [navigation.sections, content.code.copy]
 
