@@ -47,10 +47,7 @@ def main() -> None:
             composite = partial(ms.CompositeEMILClassifier, feature_groups=groups, lam=lam)
             fits = [ms.EMILClassifier(lam=lam), *(composite(p=p, q=q) for p, q in EXPONENTS)]
             # The fits take turns, and the least time of each is the one least disturbed.
-            turns = [
-                [processor_seconds(fit, data) for fit in fits]
-                for _ in range(1 if wide else REPEATS)
-            ]
+            turns = [[processor_seconds(fit, data) for fit in fits] for _ in range(REPEATS)]
             unit, *others = np.min(turns, axis=0)
             ratios += [seconds / unit for seconds in others]
             cells = [f"{1000 * unit:.0f} ms", *(f"{seconds / unit:.1f}" for seconds in others)]

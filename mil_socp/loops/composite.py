@@ -76,7 +76,7 @@ class CompositeCCCP(CCCP):
         model = check_composite(model, "CompositeCCCP")
         last, step = trace.history[-1], None
         anchor = _leave_origin(model, last.solution, last.objective)
-        search = WeightSearch(model.hierarchy, model.norms(anchor.w, anchor.split))
+        search = _search_from(model, anchor)
         tol = self.tol * (_CONVEX if model.is_convex else 1)
         bound, level_rounds, ahead = -np.inf, 0, None
         looks_ahead = self.loose and self.step == "tight" and not model.is_convex
@@ -149,9 +149,10 @@ class CompositeCCCP(CCCP):
         trace: Trace,
     ) -> _Step:
         """Solve the step with the search's σ, and the witnesses of `ahead` or else the anchor's."""
-        hierarchy = model.hierarchy
-        leaf_sigma = hierarchy.sigma(search.proposal)
-        sigma = hierarchy.sum_by_kernel(leaf_sigma)
+        hierarchy, live = search.hierarchy, search.leaves
+        leaf_sigma = np.zeros(model.hierarchy.n_leaves)
+        leaf_sigma[live] = hierarchy.sigma(search.proposal)
+        sigma = model.hierarchy.sum_by_kernel(leaf_sigma)
         subproblem = composite_socp(
             model, (ahead or anchor).w, sigma, step=self.step, form=self.form
         )
@@ -165,7 +166,8 @@ class CompositeCCCP(CCCP):
         )
         point, scaled = subproblem.restore(outcome.solution), outcome.solution.w
         plane = model.plane(point.w, point.b, leaf_sigma)
-        norms = model.norms(plane.w, plane.split)
+        norms = model.norms(plane.w, plane.split)[live]
+        penalty = 0.5 * model.lam * hierarchy.norm(norms) ** 2
         linear, slope = subproblem.dual_parts(outcome.solution)
         pulls = model.block_norms(slope)[hierarchy.leaf_kernels] / model.lam
         reach = hierarchy.dual_norm(pulls) if model.is_convex else np.inf
@@ -173,12 +175,19 @@ class CompositeCCCP(CCCP):
             subproblem=subproblem,
             outcome=outcome,
             plane=plane,
-            objective=model.objective(plane.w, plane.b, plane.split),
+            objective=model.plain.total_loss(plane.w, plane.b) + penalty,
             norms=norms,
             pulls=pulls,
-            sigma_gain=0.5 * model.lam * (scaled @ scaled - hierarchy.norm(norms) ** 2),
+            sigma_gain=0.5 * model.lam * (scaled @ scaled) - penalty,
             bound=linear - 0.5 * model.lam * reach**2,
         )
+
+
+def _search_from(model: CompositeEMIL, plane: CompositePlane) -> WeightSearch:
+    """Leave out the blocks that are all zeros, as most of a sparse vocabulary is."""
+    filled = np.bincount(model.blocks, model.columns.variances + np.abs(model.columns.means)) > 0
+    norms = model.norms(plane.w, plane.split)
+    return WeightSearch(model.hierarchy, norms, filled[model.hierarchy.leaf_kernels])
 
 
 def _leave_origin(model: CompositeEMIL, plane: CompositePlane, objective: float) -> CompositePlane:

@@ -6,9 +6,9 @@ Any σ from the hierarchy bounds the objective, so a bolder one may be tried, an
 
 import numpy as np
 
-from mil_socp.models.hierarchy import Hierarchy
+from mil_socp.models.hierarchy import Hierarchy, pruned
 from mil_socp.models.nested_norm import NestedNorm
-from mil_socp.support.types import Array
+from mil_socp.support.types import Array, Mask
 
 # A node is dropped once its share, over the largest, is below this times its rate of shrinking.
 _DROP_RATIO = 0.2
@@ -18,6 +18,8 @@ _LAST_DROP_RATIO = 10.0
 _FARTHEST = 4.0
 # A dropped node returns only if its dual condition fails by more than a solver's error.
 _VIOLATION = 1e-5
+# Each time a node returns, it must be this much smaller to be dropped again, or it would cycle.
+_WARINESS = 0.05
 
 
 class WeightSearch:
@@ -27,6 +29,10 @@ class WeightSearch:
 
     Attributes
     ----------
+    hierarchy : Hierarchy
+        The tree that is searched: that of the `wanted` leaves.
+    leaves : ndarray of shape (n_leaves,)
+        Their positions in the whole tree.
     proposal : ndarray of shape (n_leaves,)
     is_plain : bool
         Whether the proposal is the iterate's own norms, whose step cannot raise the objective.
@@ -34,13 +40,15 @@ class WeightSearch:
         Whether it drops or revives a node.
     """
 
-    def __init__(self, hierarchy: Hierarchy, norms: Array) -> None:
-        self._hierarchy = hierarchy
+    def __init__(self, hierarchy: Hierarchy, norms: Array, wanted: Mask) -> None:
+        self.hierarchy, self.leaves = hierarchy, leaves = pruned(hierarchy, wanted)
+        norms = norms[leaves]
         self._level = max(hierarchy.sparse_levels, default=-1)
         below = slice(self._level + 1, None)
         conjugates = tuple(power / (power - 1) for power in hierarchy.powers[below])
         self._dual_below = NestedNorm(hierarchy.parents[below], conjugates)
         self._norms, self._streak, self._drop_ratio = norms, 0, _DROP_RATIO
+        self._boldness = np.ones(len(hierarchy.parents[self._level]))
         self._fading, self._swept = np.zeros(1, dtype=bool), False
         self.proposal, self.is_plain, self.changes_support = norms, True, False
 
@@ -64,7 +72,7 @@ class WeightSearch:
         tried, earlier, self._norms = self.proposal, self._norms, norms
         self._streak += 1
         self.proposal, self.is_plain, self.changes_support = norms, True, False
-        if not (norms.any() and any(self._hierarchy.exponents)):
+        if not (norms.any() and any(self.hierarchy.exponents)):
             return
         growth = np.divide(norms, earlier, out=np.ones(len(norms)), where=earlier > 0)
         momentum = self._streak / (self._streak + 2)
@@ -78,7 +86,7 @@ class WeightSearch:
 
     def _node_sizes(self, tried: Array, pulls: Array) -> Array:
         """Return each node's norm: zero for those to drop, and small for those to revive."""
-        hierarchy, level, norms = self._hierarchy, self._level, self._norms
+        hierarchy, level, norms = self.hierarchy, self._level, self._norms
         if level < 0:
             return np.array([hierarchy.norm(norms)])
         sizes = hierarchy.node_norms(norms, level)
@@ -87,13 +95,15 @@ class WeightSearch:
         self._fading = (sizes > 0) & (
             shares < np.minimum(_LAST_DROP_RATIO * shrinking, 0.5) * shares.max()
         )
-        changed = np.where(shares < self._drop_ratio * shrinking * shares.max(), 0.0, sizes)
+        dying = shares < self._boldness * self._drop_ratio * shrinking * shares.max()
+        changed = np.where(dying, 0.0, sizes)
         if hierarchy.powers[level] == 1:
             # Ω has a corner at zero, where the node stays if its pull is within Ω's slope.
             excess = pulls / (hierarchy.norm(norms) * hierarchy.gradient(norms, level)) - 1
             revived = (sizes == 0) & (excess > _VIOLATION)
             if revived.any():
                 step = self._drop_ratio * np.minimum(excess[revived], 1) * sizes.max()
-                changed[revived] = step / np.sqrt(revived.sum())
+                changed[revived] = step * np.sqrt(self._boldness[revived] / revived.sum())
+                self._boldness[revived] *= _WARINESS
         self.changes_support = bool(((changed > 0) != (sizes > 0)).any())
         return changed

@@ -131,7 +131,9 @@ class CompositeEMIL:
 
     def block_norms(self, vector: Array) -> Array:
         """Return the length of each block of a vector over the columns."""
-        return np.sqrt(np.bincount(self.blocks, vector * vector))
+        live, lengths = np.flatnonzero(vector != 0), np.zeros(self.hierarchy.n_kernels)
+        np.add.at(lengths, self.blocks[live], vector[live] ** 2)
+        return np.sqrt(lengths, out=lengths)
 
     def plane(self, w: Array, b: float, split: Any = None) -> CompositePlane:
         """Return (w, b) with its best σ. Copies of a block share it in proportion to `split`."""

@@ -12,7 +12,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.group_paths import Path, describe, plain, read_paths
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.support.checks import check_count, check_number
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array, Indices, Mask
 
 # Exponents such as 0.1, 0.2 and 0.7 are meant to add up to one exactly.
 _ROUNDING = 1e-9
@@ -173,7 +173,7 @@ class Hierarchy:
             norms = np.ones(self.n_leaves)
         nested, values, weights = self.nested, self._values(norms), np.ones(1)
         for tier, (parents, power) in enumerate(zip(self.parents, self.powers, strict=True)):
-            weights = weights[parents] * nested.ratios(values, tier) ** (2 - power)
+            weights = weights[parents] * nested.ratios(values, tier, 2 - power)
         return weights
 
     def relevance(self, norms: Any, level: int = 0) -> Array:
@@ -225,6 +225,16 @@ class Hierarchy:
         p = upper[0] if len(upper) == 1 else tuple(upper)
         sizes = " > ".join(str(len(level)) for level in self.parents[:-1])
         return f"Hierarchy({sizes} groups, {self.n_kernels} kernels, p={p}, q={q})"
+
+
+def pruned(hierarchy: Hierarchy, wanted: Mask) -> tuple[Hierarchy, Indices]:
+    """Return the tree of the `wanted` leaves and of each group's first, and their positions."""
+    *upper, parents = hierarchy.parents
+    leaves = np.union1d(np.flatnonzero(wanted), np.unique(parents, return_index=True)[1])
+    other = copy(hierarchy)
+    other.leaf_kernels, other.parents = hierarchy.leaf_kernels[leaves], (*upper, parents[leaves])
+    other.names = (*hierarchy.names[:-1], [hierarchy.names[-1][leaf] for leaf in leaves])
+    return other, leaves
 
 
 def _checked_exponents(p: Any, q: float) -> tuple[float, ...]:

@@ -47,14 +47,16 @@ class NestedNorm:
         tiers = [roots]
         for tier, (parents, power) in enumerate(zip(self.parents, self.powers, strict=True)):
             with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-                factors = self.ratios(values, tier) ** (power + shift)
-                tiers.append(tiers[-1][parents] * factors)
+                tiers.append(tiers[-1][parents] * self.ratios(values, tier, power + shift))
         return tiers
 
-    def ratios(self, values: list[Array], tier: int) -> Array:
-        """Return child / parent for the children of `tier`, and zero under a parent of zero."""
-        above = values[tier][self.parents[tier]]
-        return np.divide(values[tier + 1], above, out=np.zeros(len(above)), where=above > 0)
+    def ratios(self, values: list[Array], tier: int, exponent: float) -> Array:
+        """Return (child / parent)^exponent for the children of `tier`, where 0/0 is zero."""
+        children = values[tier + 1]
+        live = np.flatnonzero(children != 0)
+        ratios = np.full(len(children), np.power(0.0, exponent))
+        ratios[live] = (children[live] / values[tier][self.parents[tier][live]]) ** exponent
+        return ratios
 
     def spread(self, roots: np.ndarray) -> np.ndarray:
         """Give each leaf the entry of its root."""

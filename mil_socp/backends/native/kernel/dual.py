@@ -126,7 +126,7 @@ class KernelDual:
         maps = [self._to_leaves]
         for tier in reversed(range(len(self.forest.powers))):
             parents = self.forest.parents[tier]
-            slopes = self.forest.ratios(values, tier) ** (self.forest.powers[tier] - 1)
+            slopes = self.forest.ratios(values, tier, self.forest.powers[tier] - 1)
             below, sizes = maps[-1], np.diff(maps[-1].indptr)
             # Each node takes over its children's entries. A kernel may stand twice in one row.
             owners = np.repeat(parents, sizes)
