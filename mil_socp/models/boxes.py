@@ -17,8 +17,9 @@ from mil_socp.support.types import Array, Indices
 # A side of no length is given this one, so that its own instances lie strictly inside.
 _SHORTEST = 1e-3
 _ROUNDING = 1e-9
+_SWAMPED = 0.5
 _BISECTIONS = 40
-# This many negative instances stand for them all, in choosing a seed.
+# This many negative instances stand for them all, in finding the remotest rows.
 _SAMPLE = 500
 
 
@@ -44,19 +45,24 @@ def find_box(
 ) -> tuple[Box, int]:
     """Return the box, and the rounds that it took.
 
-    The published seed leads into the background wherever that is denser than the witnesses. So a
-    second one is tried where the box holds negative bags, and kept if it holds under half as many.
+    The published growth leads into the background wherever that is denser than the witnesses. So
+    where its box holds negative bags, a second is shrunk from the instances that are least like
+    negative ones, and kept if it holds under half as many. So is either box as it was before
+    it was widened, where the widened one holds most negative bags.
     """
     found, least = [], np.inf
-    for seed in (_central, _remotest):
-        columns, box, rounds = _discriminate(positives, negatives.instances, seed, margin)
-        bounds = np.outer([-np.inf, np.inf], np.ones(positives.n_features))
-        bounds[:, columns] = expand(box, positives.instances[:, columns], tau, epsilon)
-        inside = Box(*bounds).depths(negatives.instances) > 0
-        held = np.logical_or.reduceat(inside, negatives.offsets[:-1]).sum()
-        if held < least / 2:
-            found.append((Box(*bounds), rounds))
-            least = held
+    for enclose in (_grown, _shrunk):
+        columns, tight, rounds = _discriminate(positives, negatives.instances, enclose, margin)
+        for share in (epsilon, 1.0):
+            bounds = np.outer([-np.inf, np.inf], np.ones(positives.n_features))
+            bounds[:, columns] = expand(tight, positives.instances[:, columns], tau, share)
+            inside = Box(*bounds).depths(negatives.instances) > 0
+            held = np.logical_or.reduceat(inside, negatives.offsets[:-1]).mean()
+            if held < least / 2:
+                found.append((Box(*bounds), rounds))
+                least = held
+            if least <= _SWAMPED:
+                break
         if not least:
             break
     return found[-1]
@@ -104,7 +110,7 @@ def expand(box: Box, rows: Array, tau: float, epsilon: float) -> Box:
 
 
 def _discriminate(
-    positives: Bags, negatives: Array, seed: Callable[[Bags, Array], int], margin: float
+    positives: Bags, negatives: Array, enclose: Callable[[Bags, Array], Box], margin: float
 ) -> tuple[Indices, Box, int]:
     """Grow and select in turn, until no column drops out."""
     columns, rounds = np.arange(positives.n_features), 1
@@ -113,27 +119,29 @@ def _discriminate(
             Bags(positives.instances[:, columns], positives.offsets),
             negatives[:, columns],
         )
-        box = grow(bags, seed(bags, others))
+        box = enclose(bags, others)
         kept = select(box.outside(others), margin)
         if len(kept) == len(columns):
             return columns, box, rounds
         columns, rounds = columns[kept], rounds + 1
 
 
-def _central(bags: Bags, negatives: Array) -> int:
-    """Return the row nearest the middle of the minimax box, which every answer must reach."""
+def _grown(bags: Bags, negatives: Array) -> Box:
+    """Grow from the row nearest the middle of the minimax box, which every answer must reach."""
     rows, starts = bags.instances, bags.offsets[:-1]
     minimax = np.maximum.reduceat(rows, starts).min(0), np.minimum.reduceat(rows, starts).max(0)
-    return int(np.square(rows - np.mean(minimax, axis=0)).sum(axis=1).argmin())
+    return grow(bags, int(np.square(rows - np.mean(minimax, axis=0)).sum(axis=1).argmin()))
 
 
-def _remotest(bags: Bags, negatives: Array) -> int:
-    """Take each bag's row farthest from any negative one, and return the most typical of those."""
+def _shrunk(bags: Bags, negatives: Array) -> Box:
+    """Enclose the row of each bag that is much nearer to the remote rows than to a negative."""
     sample = negatives[:: len(negatives) // _SAMPLE + 1]
     gaps = np.concatenate([cdist(bag, sample, "sqeuclidean").min(axis=1) for bag in bags])
     remote = argmax_by_segment(gaps, bags.offsets)
-    points = bags.instances[remote]
-    return int(remote[np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()])
+    distances = np.square(bags.instances - np.median(bags.instances[remote], axis=0)).sum(axis=1)
+    # A huge value is as far from the one as from the other, and must not win by rounding.
+    chosen = argmax_by_segment((1 - _ROUNDING) * gaps - distances, bags.offsets)
+    return _hull(bags.instances[chosen])
 
 
 def _hull(rows: Array) -> Box:

@@ -195,3 +195,10 @@ def test_an_offset_or_one_huge_value_does_not_spoil_the_fit(kind):
     for given in (bags + 1e9, spoilt):
         with warnings.catch_warnings(action="error"):
             assert kind().fit(given, y).score(given, y) >= 0.95
+
+
+@pytest.mark.parametrize("seed", [1, 5, 8])
+def test_apr_finds_witnesses_whose_tails_touch_the_background(seed):
+    bags, y = np.random.default_rng(seed).normal(size=(200, 6, 5)), np.resize([1, 0], 200)
+    bags[y == 1, 0, :2] += 4
+    assert ms.APRClassifier().fit(bags[:100], y[:100]).score(bags[100:], y[100:]) > 0.7
