@@ -57,6 +57,7 @@ class Path:
             start[:-1] += _NUDGE * np.random.default_rng(0).normal(size=(len(batch.means), 1))
             points.update(dict.fromkeys(moving, start))
             self._move([k for k in moving if k not in guided], ridge, steps)
+            self._mirror([k for k in moving if isinstance(poolings[k], Spread)], ridge)
             moving = guided
         for k in guided:
             starts = (points[k], points[self._guide])
@@ -73,6 +74,16 @@ class Path:
     def starts_afresh(self, k: int) -> bool:
         """Tell whether a pooling's ends at one λ say nothing of those at the next."""
         return bool(self._offers) and not isinstance(self._poolings[k], Spread)
+
+    def _mirror(self, which: Sequence[int], ridge: float) -> None:
+        """Take −w where that is lower. It has the same spread, so a descent may end at either."""
+        if which:
+            ends = np.hstack([self._points[k] for k in which])
+            sides = ends, np.vstack([-ends[:-1], ends[-1:]])
+            poolings = [self._poolings[k] for k in which]
+            own, mirrored = (self._batch.smoothed(side, poolings, ridge)[0] for side in sides)
+            ends = np.where(own <= mirrored, *sides)
+            self._points.update(zip(which, np.hsplit(ends, len(which)), strict=True))
 
     def _move(self, which: Sequence[int], ridge: float, steps: int) -> None:
         if which:

@@ -226,3 +226,12 @@ def test_a_bad_setting_is_named(settings, message):
 def test_scikit_learns_checks():
     small = ms.EMILClassifierCV(lams=[0.1], kappas=[1], cv=2, max_basis=30)
     check_estimator(small, expected_failed_checks=WEIGHT_EQUIVALENCE_CHECKS)
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_few_bags_do_not_turn_the_instance_scores_upside_down(seed):
+    bags, y = np.random.default_rng(seed).normal(size=(16, 30, 4)), np.arange(16) % 2
+    witnesses = np.outer(y, np.arange(30) < 2)
+    bags[..., 0] += 5 * witnesses
+    scores = ms.EMILClassifierCV().fit(bags, y).instance_scores(bags)
+    assert roc_auc_score(witnesses.ravel(), np.ravel(scores)) > 0.99
