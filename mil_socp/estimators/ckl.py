@@ -54,9 +54,9 @@ class CKLClassifier(ScoresById, Classifier, _CKL):
     kernel_scaling : {"variance", "trace", None}
         "variance" gives each kernel unit variance in feature space, which leaves standardised
         columns as they are.
-    gamma : float or "auto", optional
+    gamma : float, array of shape (n_kernels,) or "auto", optional
         The bandwidth of kernels given by name. By default each gets one from its own columns, and
-        "auto" searches for a factor on those.
+        "auto" searches for a factor on those. An array, such as `gamma_`, has NaN for the default.
     degree : int
     coef0 : float
         "poly" is (gamma x·x′ + coef0)^degree.

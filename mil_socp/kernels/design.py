@@ -87,7 +87,12 @@ def with_functions(
     if isinstance(kernels, ColumnKernels):
         return kernels
     made, weights = list(kernels), np.ones(table.shape[0]) if weights is None else weights
+    gammas: Any = settings.get("gamma")
+    if np.ndim(gammas) and np.shape(gammas) != (len(kernels),):
+        raise InputError(f"`gamma` must be one number, or one for each of {len(kernels)} kernels.")
     for m, kernel in enumerate(kernels):
+        if np.ndim(gammas):
+            settings["gamma"] = None if gammas[m] != gammas[m] else gammas[m]
         rows = _rows_of(m, table.shape[0], weights, missing)
         if not rows.size:
             raise InputError(

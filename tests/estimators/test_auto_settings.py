@@ -194,3 +194,13 @@ def test_scikit_learns_checks_of_probabilities():
     checks = {c.func.__name__: c for _, c in estimator_checks_generator(estimator)}
     for name in wanted:
         checks[name](estimator)
+
+
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
+def test_the_chosen_bandwidths_can_be_passed_back():
+    X, y = make_circles(60, noise=0.1, factor=0.5, random_state=0)
+    model = ms.MKLClassifier(kernels=["linear", "rbf"], views={"a": [0], "b": [1]}, gamma="auto")
+    again = clone(model).set_params(gamma=model.fit(X, y).gamma_).fit(X, y)
+    assert again.decision_function(X) == pytest.approx(model.decision_function(X))
+    with pytest.raises(InputError, match="one for each of 4 kernels"):
+        again.set_params(gamma=[1, 2]).fit(X, y)
