@@ -182,6 +182,8 @@ class CvxpySolver(Settings):
         native_status, stopped = read or (status, limited)
         # Without the user's terms every subproblem has a solution, so the fault is the solver's.
         finding = status.removesuffix("_inaccurate")
+        if finding == "infeasible" and subproblem.is_feasible():
+            raise self._failure(native_status)
         if subproblem.has_own_terms and finding in _WITHOUT_SOLUTION and not (read and stopped):
             raise InputError(
                 f"The problem is {finding.replace('_', ' ')}: {_WITHOUT_SOLUTION[finding]}.",

@@ -57,8 +57,8 @@ def resolve_backend(solver: Any, *, cones: bool = False) -> Backend:
         )
     if cones and not getattr(backend, "handles_cones", True):
         raise InputError(
-            f"{backend.name} cannot solve second-order cone programs. "
-            f"Choose one of {', '.join(available_solvers())}."
+            f"{backend.name} cannot solve second-order cone programs, nor any other kind. Choose "
+            "'auto' or 'clarabel', which take every problem."
         )
     return backend
 

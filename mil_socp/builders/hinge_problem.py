@@ -127,6 +127,10 @@ class HingeProblem(Subproblem):
         """Whether the user added a penalty or constraints."""
         return self.hinges.own is not None
 
+    def is_feasible(self) -> bool:
+        """Tell whether any point meets the user's constraints."""
+        return self.hinges.own is None or self.hinges.own.is_feasible(self.hinges.n_features)
+
     def admits(self, solution: HingePoint) -> bool:
         """Tell whether `solution` meets the user's constraints."""
         return self.hinges.own is None or self.hinges.own.admits(solution.w, solution.b)

@@ -67,6 +67,10 @@ class Subproblem(Inspectable):
         """Whether the user added a penalty or constraints, which may leave it with no optimum."""
         return False
 
+    def is_feasible(self) -> bool:
+        """Tell whether any point meets the constraints that the user added."""
+        return True
+
     def admits(self, solution: Any) -> bool:
         """Tell whether `solution` meets the constraints that the user added, if there are any."""
         return True

@@ -9,7 +9,7 @@ from mil_socp.backends.protocol import Report
 from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.steps import steps_for
 from mil_socp.builders.subproblem import Subproblem
-from mil_socp.exceptions import SolverError
+from mil_socp.exceptions import Message, SolverError
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.restarts import perturbed_starts, run_restarts
 from mil_socp.loops.result import Result, Status
@@ -25,6 +25,7 @@ from mil_socp.support.threads import blas_threads_for
 
 # A descent that gains less than this share over w = 0 may be stuck beside it.
 _BARELY = 0.01
+_NOTICEABLE = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +69,23 @@ class LocalSearch(Loop[BagModel]):
                 status = self._escape(model, trace, status)
         if self.restarts and status != Status.TIME_LIMIT:
             status = self._restart(model, trace, status)
+        cut_short = status in (Status.TIME_LIMIT, Status.ITERATION_LIMIT)
+        if not cut_short and self._falls_outwards(model, trace):
+            trace.message = Message(
+                "The objective still falls when w and b are doubled, so the `penalty` may fall "
+                "without limit. Bound it below, or raise `lam`."
+            )
+            return Status.STALLED
         return status
+
+    def _falls_outwards(self, model: BagModel, trace: Trace) -> bool:
+        """A penalty that falls ever more slowly, as −log does, looks level to a solver."""
+        own, best = own_terms_of(model), trace.best
+        if own is None or own.penalty is None:
+            return False
+        w, b = 2 * best.solution.w, 2 * best.solution.b
+        fall = max(10 * self.tol, _NOTICEABLE) * max(abs(best.objective), 1)
+        return own.admits(w, b) and model.objective(w, b) < best.objective - fall
 
     def _record_start(self, model: BagModel, start: Any, trace: Trace) -> None:
         self.check_model(model)

@@ -94,6 +94,11 @@ class Trace:
             index = len(self.history)
             name = getattr(error, "solver", "") or backend.name
             message = f"{name} failed in round {index}, with native status {native!r}."
+            if isinstance(error, SolverError) and subproblem.has_own_terms:
+                message += (
+                    " Standardise the columns, and check that your own terms suit their scale and "
+                    "that the `penalty` has a lower bound."
+                )
             result = self.result(Status.FAILED, message) if self.history else None
             if result:
                 message += f" The best iterate (objective {result.objective:.6g}) is in .result."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -95,6 +96,16 @@ class OwnTerms:
         """Tell whether the point meets the constraints, and has a finite penalty."""
         return not self.breach(w, b) and math.isfinite(self.value(w, b))
 
+    def is_feasible(self, width: int) -> bool:
+        """Tell whether a point can be found that `admits`, with no data to upset the solver."""
+        import cvxpy as cp
+
+        w, b = _variables(np.zeros(width), 0.0)
+        problem = cp.Problem(cp.Minimize(0), self.conditions(w, b) + self.expression(w, b).domain)
+        with suppress(cp.SolverError):
+            problem.solve("CLARABEL")
+        return problem.status == cp.OPTIMAL
+
     def breach(self, w: Array, b: float) -> float:
         """Return the largest violation of a constraint, or zero if all hold to a solver's error."""
         with np.errstate(all="ignore"):
@@ -134,5 +145,10 @@ def _check_leaves(name: str, written: Any, w: cp.Variable, b: cp.Variable) -> No
             "cvxpy's atoms, such as cp.abs or cp.maximum, which need no variable of your own."
         )
     for leaf in (*written.parameters(), *written.constants()):
-        if leaf.value is None or np.isnan(leaf.value.sum()):
+        if leaf.value is None or np.isnan(abs(leaf.value).sum()):
             raise InputError(f"`{name}` holds NaN, or a cvxpy Parameter that has no value.")
+        if np.isinf(abs(leaf.value).max()):
+            raise InputError(
+                f"`{name}` holds an infinite number, which solvers cannot take. To bound only "
+                "some weights, index them, as in w[[0, 2]] >= 0."
+            )
