@@ -9,13 +9,15 @@ import numpy as np
 from mil_socp.data.bag_estimator import BagEstimator
 from mil_socp.data.bags import Bags
 from mil_socp.data.labels import positive_class
+from mil_socp.data.outliers import far_value
 from mil_socp.data.segments import offsets_of
 from mil_socp.data.targets import Targets, squeeze_scores
 from mil_socp.estimators.base import Classifier, Estimator
 from mil_socp.exceptions import InputError
+from mil_socp.models.poolings import is_own
 from mil_socp.models.scores import Pooling
 from mil_socp.support.checks import check_number, check_weights
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.types import Array, Indices, Matrix
 
 
 class _Pooled(NamedTuple):
@@ -57,7 +59,7 @@ class BagPredictor(BagEstimator, Estimator):
     def instance_shares(self, X: Any) -> list[Array]:
         """Give each instance's share of its bag's score: the slope of the one by the other.
 
-        A bag's shares add up to one. Under the ellipsoid some may be negative.
+        With a built-in pooling they add up to one. Under the ellipsoid some may be negative.
 
         Parameters
         ----------
@@ -86,12 +88,27 @@ class BagPredictor(BagEstimator, Estimator):
             kappa = check_weights(kappas, len(bags), "bag", name="kappa")
         poolings = self._poolings(kappa)
         scores = bags.instances.T.reshape(len(poolings), -1, len(bags.instances))
-        models = zip(poolings, scores, strict=True)
         values, shares = zip(
-            *(pool(z, bags.offsets) for pool, zs in models for z in zs), strict=True
+            *(
+                self._pool(pooling, z, bags.offsets, model, problem)
+                for model, pooling in enumerate(poolings)
+                for problem, z in enumerate(scores[model])
+            ),
+            strict=True,
         )
         means = (np.reshape(each, (*scores.shape[:2], -1)).mean(0) for each in (values, shares))
         return _Pooled(scores.mean(axis=0), next(means), next(means), bags)
+
+    def _pool(
+        self, pooling: Pooling, z: Array, offsets: Indices, model: int, problem: int
+    ) -> tuple[Array, Array]:
+        """Return pool(z − b) + b, which is what was fitted, and its slopes."""
+        b = self._intercepts(model)[problem] if is_own(pooling) else 0.0
+        values, shares = pooling(z - b, offsets)
+        return values + b, shares
+
+    def _intercepts(self, model: int) -> Array:
+        return vars(self)["intercept_"]
 
     def _seen_by_kappa(self, bag: Matrix) -> Matrix:
         return bag
@@ -100,9 +117,13 @@ class BagPredictor(BagEstimator, Estimator):
         """Check the training data, and drop the bags of no weight, so that they touch nothing."""
         bags = self._training_bags(X)
         targets = self._targets(y, len(bags), "bag", sample_weight)
-        if targets.weights.all():
-            return bags, targets
-        return bags.take(np.flatnonzero(targets.weights)), targets.weighed()
+        counted = np.flatnonzero(targets.weights)
+        if len(counted) < len(bags):
+            bags, targets = bags.take(counted), targets.weighed()
+        if found := far_value(bags.instances):
+            bag = counted[np.searchsorted(bags.offsets, found.row, "right") - 1]
+            self._far_value = found.describe(f"Bag {bag}", bags.feature_names)
+        return bags, targets
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

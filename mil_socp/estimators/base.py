@@ -43,6 +43,8 @@ class Estimator(Savable, BaseEstimator, ABC):
     """
 
     cv: Any = 5
+    # Where the training data hold a value far out of scale, a fit says here which.
+    _far_value = ""
 
     @abstractmethod
     def _targets(self, y: Any, count: int, unit: str, sample_weight: Any) -> Targets:
@@ -105,7 +107,7 @@ class Estimator(Savable, BaseEstimator, ABC):
 
     def _review(self, evidence: Evidence) -> None:
         """Finish a fit by looking at what it gave."""
-        warn_if_degenerate(evidence, self._problem_names())
+        warn_if_degenerate(evidence, self._problem_names(), self._far_value)
 
     def _blank(self) -> Self:
         """Return a copy that shares the settings, and has nothing fitted."""

@@ -40,8 +40,11 @@ class Evidence:
     held_out: Array | None = None
 
 
-def warn_if_degenerate(evidence: Evidence, problems: Sequence[Any]) -> None:
-    """Warn of w = 0, or of one class for all the training data, with the likely causes."""
+def warn_if_degenerate(evidence: Evidence, problems: Sequence[Any], far_value: str) -> None:
+    """Warn of w = 0, or of one class for all the training data, with the likely causes.
+
+    A `far_value` is reason enough, unless the fit has every training label right in spite of it.
+    """
     targets = evidence.targets
     counted = targets.weights > 0
     scores, values = evidence.scores[counted], targets.values[:, counted]
@@ -58,8 +61,11 @@ def warn_if_degenerate(evidence: Evidence, problems: Sequence[Any]) -> None:
     elif targets.classes is not None and len(given := np.unique(targets.labels(scores))) == 1:
         symptom = f"The fit gives one class, {given.tolist()[0]!r}, to all the training data."
     else:
+        if far_value and (targets.classes is None or (scores * values.T <= 0).any()):
+            warn_caller(far_value, FitWarning)
         return
-    causes = [*_rare_class(targets), *evidence.causes()] or [
+    causes = [far_value] if far_value else [*_rare_class(targets), *evidence.causes()]
+    causes = causes or [
         "The columns may say nothing about y to this model: check them, or try another kernel."
     ]
     warn_caller(" ".join([symptom, *causes]), FitWarning)

@@ -224,6 +224,9 @@ class EMILClassifierCV(BagClassifier):
             columns.update(zip(own, np.hsplit(scores, len(own)), strict=True))
         return np.hstack([columns[k] + model.intercept for k, model in enumerate(self.models_)])
 
+    def _intercepts(self, model: int) -> Array:
+        return self.models_[model].intercept
+
     def _poolings(self, kappa: float | Array) -> list[Pooling]:
         return [as_pooling(model.pooling, model.kappa) for model in self.models_]
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
+from mil_socp.data.outliers import far_value
 from mil_socp.data.segments import offsets_of
 from mil_socp.estimators.minimiser import Training
 from mil_socp.estimators.named_weights import WeightLearner
@@ -74,6 +75,10 @@ class KernelInput(WeightLearner[KernelTraining, CKL]):
         sample_weight = in_order_of(views, sample_weight, "sample_weight")
         targets = self._targets(y, table.shape[0], "sample", sample_weight)
         weights, named = targets.sample_weights, views is not None or self.views is not None
+        counted = np.flatnonzero(weights)
+        if found := far_value(table if weights.all() else table[counted]):
+            names = column_names(X, table.shape[1]) if views is None else None
+            self._far_value = found.describe(f"Sample {counted[found.row]}", names)
         missing = find_missing(table, design.kernels, samples, allowed=named)
         kernels = self._with_functions(design.kernels, table, weights, missing)
         stack = KernelStack.from_kernels(

@@ -157,6 +157,10 @@ class Minimiser(Estimator, Generic[TrainingT, ModelT]):
                 f"only {spread:.3g}: lower `epsilon`, which is in the units of y."
             ]
         name, causes = "lam" if hasattr(self, "lam") else "C", []
+        if name in getattr(self, "best_params_", {}):
+            return [
+                f"No other `{name}` did better on held-out data: try another kernel or columns."
+            ]
         given, usual = np.max(getattr(self, name)), np.median(self._grid(name, training))
         if (given / usual if name == "lam" else usual / given) > _BLAMED_PAST:
             causes.append(

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 
 from mil_socp.exceptions import BandwidthWarning, Message
-from mil_socp.kernels.functions import squared_distances
+from mil_socp.kernels.functions import origin_of, squared_distances
 from mil_socp.support.types import Array, Indices, Matrix
 
 _SAMPLE = 500
@@ -22,8 +22,11 @@ def median_squared_distance(samples: Matrix, weights: Array | None = None) -> fl
     """
     weights = np.ones(samples.shape[0]) if weights is None else weights
     rows = evenly_spaced(np.flatnonzero(weights), _SAMPLE)
-    distances, weights = squared_distances(samples[rows], samples[rows]), weights[rows]
-    distinct = np.triu(distances > 1e-12 * distances.max(), 1)
+    chosen, weights = samples[rows], weights[rows]
+    chosen = chosen if (origin := origin_of(chosen)) is None else chosen - origin
+    distances, squares = squared_distances(chosen, chosen), (chosen * chosen).sum(axis=1)
+    # Each distance has a rounding error in proportion to its own two samples' size.
+    distinct = np.triu(distances > 1e-12 * (squares[:, None] + squares), 1)
     if not distinct.any():
         return 1.0
     return weighted_median(distances[distinct], np.outer(weights, weights)[distinct])

@@ -10,6 +10,7 @@ from scipy import sparse
 from mil_socp.support.types import Array, Matrix
 
 KernelFunction: TypeAlias = Callable[[Any, Any], Array]
+_FEW = 9
 
 
 def inner_products(left: Matrix, right: Matrix) -> Array:
@@ -18,11 +19,18 @@ def inner_products(left: Matrix, right: Matrix) -> Array:
     return np.asarray(products.toarray() if sparse.issparse(products) else products, dtype=float)
 
 
+def origin_of(samples: Matrix) -> Array | None:
+    """Return a point amid dense samples, which one huge value cannot drag away."""
+    if sparse.issparse(samples):
+        return None
+    few = samples[:: len(samples) // _FEW + 1]
+    return np.sort(few, axis=0)[len(few) // 2]
+
+
 def squared_distances(left: Matrix, right: Matrix) -> Array:
     """Return ‖x − x′‖² for every row x of `left` and x′ of `right`."""
-    if not sparse.issparse(left) and not sparse.issparse(right):
+    if not sparse.issparse(left) and (origin := origin_of(right)) is not None:
         # Far from the origin, the expansion below would cancel to noise.
-        origin = right.mean(axis=0)
         left, right = left - origin, right - origin
     distances = inner_products(left, right)
     distances *= -2

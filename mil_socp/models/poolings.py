@@ -201,7 +201,7 @@ def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
             f"`pooling` must be one of {POOLINGS}, TopK(k), SoftMax(tau), or an object with the "
             f"methods __call__(z, offsets) and expression(z), not {pooling!r}."
         )
-    elif type(pooling) not in (Mean, Spread, TopK, SoftMax):
+    elif is_own(pooling):
         _check_own(pooling)
     if callable(kappa) or np.any(np.not_equal(kappa, 1)):
         raise InputError(
@@ -209,6 +209,11 @@ def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
             "`pooling='ellipsoid'`."
         )
     return pooling
+
+
+def is_own(pooling: Pooling) -> bool:
+    """Tell whether it is a user's, which need not rise by c when every score does."""
+    return type(pooling) not in (Mean, Spread, TopK, SoftMax)
 
 
 def _check_own(pooling: Pooling) -> None:

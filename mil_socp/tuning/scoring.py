@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -51,6 +52,9 @@ def make_judge(scoring: Any, targets: Targets, smallest_fold: int) -> Judge:
         return partial(_accuracy, targets)
     if not isinstance(scoring, str) and not callable(scoring):
         raise InputError(f"`scoring` must be one scorer or its name, not {scoring!r}.")
+    if isinstance(scoring, str) and targets.classes is not None and len(targets.classes) == 2:
+        # Named scorers, such as "recall", take the label 1 as the positive class.
+        targets = replace(targets, classes=np.arange(2), sign=1.0)
     classes = targets.classes
     stand_in = _ScoredRegressor() if classes is None else ScoredClassifier().fit(None, classes)
     # A scorer that cannot work, such as one that needs probabilities, fails before the search.

@@ -201,3 +201,13 @@ def test_a_warm_start_resumes_unless_it_would_need_a_dropped_group():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         Composite(**settings).fit(BAGS, Y)
+
+
+@pytest.mark.parametrize(("p", "q"), [(1, 0), (0.5, 0.5), (0, 1)])
+def test_empty_columns_change_nothing_where_the_problem_is_convex(p, q):
+    padded = sparse.csr_array(np.insert(TABLE, [0, 5, 5, 12], 0, axis=1))
+    groups = np.insert(GROUPS, [0, 5, 5, 12], list("abbe"))
+    wide = Composite(feature_groups=groups, p=p, q=q, tol=1e-7).fit(padded, Y)
+    narrow = Composite(feature_groups=GROUPS, p=p, q=q, tol=1e-7).fit(TABLE, Y)
+    assert wide.objective_ == pytest.approx(narrow.objective_, rel=1e-6)
+    assert not wide.coef_[0, [0, 6, 7, 15]].any()

@@ -8,12 +8,13 @@ import pytest
 from scipy import sparse
 from scipy.special import logsumexp
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 import mil_socp as ms
 from mil_socp import SoftMax, TopK
-from mil_socp.exceptions import InputError
+from mil_socp.exceptions import InputError, SolverError
 from tests.support import random_bags
 
 BAGS, Y = random_bags(n_bags=40, sizes=(1, 8))
@@ -163,3 +164,53 @@ def test_a_run_on_pooled_bags_becomes_a_classifier_with_the_same_parts():
 def test_a_pairing_that_cannot_work_is_refused(settings, message):
     with pytest.raises(ms.exceptions.MilSocpError, match=message):
         ms.EMILClassifier(**settings).fit(BAGS, Y)
+
+
+class RootMeanSquare:
+    """It does not rise by c when every score does, so it matters where b is added."""
+
+    def __call__(self, z, offsets):
+        sizes, positive = np.diff(offsets), np.maximum(z, 0)
+        values = np.sqrt(np.add.reduceat(positive**2, offsets[:-1]) / sizes)
+        return values, positive / np.repeat(sizes * np.maximum(values, 1e-12), sizes)
+
+    def expression(self, z):
+        return cp.norm(cp.pos(z), axis=1) / np.sqrt(z.shape[1])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ms.EMILClassifier(pooling=RootMeanSquare()),
+        ms.CompositeEMILClassifier(pooling=RootMeanSquare()),
+        ms.EMILClassifierCV(poolings=[RootMeanSquare()], kernel="linear"),
+    ],
+    ids=["plain", "composite", "search"],
+)
+def test_a_pooling_of_ones_own_predicts_with_the_model_that_was_fitted(model):
+    data = ms.datasets.make_witness_bags(40, n_features=4, random_state=0)
+    scores = model.fit(data.bags, data.y).decision_function(data.bags)
+    assert model.score(data.bags, data.y) > 0.8
+    if hasattr(model, "result_"):
+        w, b = model.coef_[0], model.intercept_[0]
+        expected = [np.sqrt(np.mean(np.maximum(bag @ w, 0) ** 2)) + b for bag in data.bags]
+        assert scores == pytest.approx(expected)
+
+
+def test_a_penalty_that_falls_ever_more_slowly_is_not_called_converged():
+    bags, y = random_bags(shift=8)
+    model = ms.EMILClassifier(lam=0, penalty=lambda w, b: -cp.log(w[0]))
+    with pytest.warns(ConvergenceWarning, match="fall without limit"):
+        assert not model.fit(bags, y).result_[0].converged
+
+
+def test_bad_scaling_is_not_mistaken_for_an_empty_set():
+    bags, y = random_bags()
+    with pytest.raises(SolverError, match="Standardise the columns"):
+        ms.EMILClassifier(constraints=lambda w, b: [w >= 1e7]).fit(bags, y)
+
+
+def test_an_infinite_bound_is_refused_with_the_way_out():
+    bags, y = random_bags(n_features=3)
+    with pytest.raises(InputError, match=r"infinite number.*index them"):
+        ms.EMILClassifier(constraints=lambda w, b: [w >= np.array([0, -np.inf, 0])]).fit(bags, y)

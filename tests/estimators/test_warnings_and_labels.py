@@ -4,10 +4,12 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 import mil_socp as ms
+from mil_socp.data.outliers import far_value
 from mil_socp.exceptions import FitWarning, InputError, LabelWarning
 from tests.support import real_bags
 
@@ -155,3 +157,56 @@ def test_one_class_on_the_hockey_set_warns(kind, data_dir):
 @pytest.mark.parametrize("name", ["musk1", "elephant"])
 def test_a_clean_fit_on_a_standard_set_is_silent(name, data_dir):
     ms.EMILClassifier(lam=10).fit(*real_bags(data_dir, name, standardise=True))
+
+
+@pytest.mark.parametrize("value", [-999, -1e12])
+@pytest.mark.parametrize(
+    "kind", [ms.EMILClassifier, ms.CompositeEMILClassifier, ms.MISVMClassifier, ms.EMILRegressor]
+)
+def test_a_value_that_spoils_a_fit_is_named(kind, value):
+    spoilt, weights = X.copy(), np.r_[0, np.ones(39)]
+    spoilt[1, 1, 0] = value
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fit = kind().fit(spoilt, Y, sample_weight=weights)
+    told = any(f"Bag 1 has the value {value:g} in column 0" in str(w.message) for w in caught)
+    assert told != (fit.score(spoilt, Y, sample_weight=weights) == 1)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_such_a_value_is_named_among_samples_unless_it_has_no_weight(store):
+    spoilt = X[:, 0].copy()
+    spoilt[3, 0] = 9999
+    with pytest.warns(FitWarning, match="Sample 3 has the value 9999 in column 'x0'"):
+        ms.MKLClassifier().fit(store(spoilt), Y)
+    ms.MKLClassifier().fit(store(spoilt), Y, sample_weight=np.arange(40) != 3)
+
+
+def test_a_long_tail_is_not_out_of_scale():
+    tailed = np.random.default_rng(0).lognormal(sigma=2, size=(5000, 20))
+    assert far_value(tailed) is None
+    tailed[7, 2] = 1e8
+    assert far_value(tailed) == (7, 2, 1e8)
+
+
+@pytest.mark.parametrize("gamma", [None, 0.2])
+def test_a_huge_cell_leaves_the_rbf_kernel_as_it_was(gamma):
+    spoilt = X.copy()
+    spoilt[1, 1, 0] = 1e12
+    clean, fit = (ms.EMILClassifier(kernel="rbf", gamma=gamma).fit(one, Y) for one in (X, spoilt))
+    assert fit.gamma_ == pytest.approx(clean.gamma_, rel=0.05)
+    assert fit.score(X, Y) == 1
+
+
+@pytest.mark.parametrize("scoring", ["recall", "precision", "average_precision"])
+def test_a_named_scorer_speaks_of_the_positive_class(scoring):
+    noisy = X + 2 * np.random.default_rng(1).normal(size=X.shape)
+    names = {1: Y, 0: 1 - Y, "cancer": np.array(["normal", "cancer"])[Y]}
+    with warnings.catch_warnings(action="ignore"):
+        fits = [
+            ms.EMILClassifier(lam="auto", scoring=scoring, pos_label=label).fit(noisy, y)
+            for label, y in names.items()
+        ]
+    for fit in fits[1:]:
+        assert fit.cv_results_["mean_test_score"] == pytest.approx(
+            fits[0].cv_results_["mean_test_score"]
+        )
