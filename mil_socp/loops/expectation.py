@@ -14,7 +14,8 @@ from mil_socp.models.diverse_density import Concept, DiverseDensity
 from mil_socp.support.checks import check_count
 from mil_socp.support.jobs import check_seed
 
-_FIRST_SCALE = 0.1
+# The first scales, which past this many columns shrink so that a start still reaches other bags.
+_FIRST_SCALE, _WIDE = 0.1, 250
 # With two unknowns for each column, a full descent would fit the held instances alone.
 _STEPS_A_ROUND = 30
 
@@ -57,7 +58,8 @@ class ExpectationMaximisation(Loop[DiverseDensity]):
         rng = check_seed(self.random_state)
         rows = bags.instances[rng.choice(len(chances), count, False, chances / chances.sum())]
         points = rows.toarray() if sparse.issparse(rows) else rows
-        return [Concept(point, np.full(len(point), _FIRST_SCALE)) for point in points]
+        scale = _FIRST_SCALE * min(np.sqrt(_WIDE / bags.n_features), 1)
+        return [Concept(point, np.full(len(point), scale)) for point in points]
 
     def _descend(
         self, model: DiverseDensity, concept: Concept, trace: Trace, number: int
