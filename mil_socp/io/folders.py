@@ -3,7 +3,9 @@
 import os
 import re
 import warnings
+import zipfile
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import numpy as np
 from mil_socp.data.bag_data import BagData
 from mil_socp.exceptions import FileFormatError, InputError, ReadingWarning
 from mil_socp.io.formats.sheets import Sheet, read_sheet
-from mil_socp.io.formats.single_bag import ARRAY_FORMATS, BagFile, open_bag
+from mil_socp.io.formats.single_bag import ARRAY_FORMATS, BagFile, is_one_bag, open_bag
 from mil_socp.io.formats.stacking import coordinates_of, stacked
 from mil_socp.io.tables.cells import is_number, tidy
 from mil_socp.io.tables.columns import listing
@@ -35,11 +37,16 @@ def is_shard_folder(path: object) -> bool:
 
 
 def holds_whole_bags(path: object, format: str | None) -> bool:
-    """Tell whether `path` is a folder, or a file of a kind that can hold only one bag."""
+    """Tell whether `path` is a folder, or a file of arrays that holds one bag."""
     if not isinstance(path, str | os.PathLike):
         return False
     given = Path(path).expanduser()
-    return given.is_dir() or (format or FORMATS.get(given.suffix.lower())) in ("npy", "hdf5")
+    format = format or FORMATS.get(given.suffix.lower())
+    if format == "npz":
+        # It is for the reader to say what is wrong with a damaged archive.
+        with suppress(Exception), zipfile.ZipFile(given) as archive:
+            return is_one_bag([name.removesuffix(".npy") for name in archive.namelist()])
+    return given.is_dir() or format in ("npy", "hdf5")
 
 
 def read_folder(path: FilePath, labels: Any = None, **settings: Any) -> BagData:
@@ -107,14 +114,21 @@ def _matched(
     for file in files:
         by_name.setdefault(tidy(file.stem), []).append(file)
     by_name = {tidy(file.name): [file] for file in files} | by_name
+    alike: dict[str, list[list[Path]]] = {}
+    for name, own in by_name.items():
+        alike.setdefault(_loosely(name), []).append(own)
 
     def find(name: str) -> list[Path]:
         last = re.split(r"[/\\]", name)[-1]
-        return by_name.get(last) or by_name.get(_IMAGE.sub("", last), [])
+        stem = _IMAGE.sub("", last)
+        near = alike.get(_loosely(stem), [])
+        return by_name.get(last) or by_name.get(stem) or (near[0] if len(near) == 1 else [])
 
     if not files:
         raise FileFormatError(f"{folder} holds no .npy, .npz, .h5 or table of a bag.")
-    sheet = read_sheet(labels, lambda name: bool(find(name)), settings, "bag")
+    sheet = read_sheet(
+        labels, lambda name: bool(find(name)), settings, "bag", [file.name for file in files]
+    )
     rows: dict[Path, int] = {}
     for name, line in zip(sheet.ids, sheet.lines.tolist(), strict=True):
         found = [file for file in find(name) if file.suffix.lower() not in _PROSE] or find(name)
@@ -131,10 +145,15 @@ def _matched(
         faults.append(f"There is no label for {listing([file.name for file in unlisted])}.")
     if faults:
         raise sheet.source.error(
-            f"the rows and the files do not match. {' '.join(faults)} A row names its file "
-            "exactly, with or without the suffix."
+            f"the rows and the files do not match. {' '.join(faults)} A row names its file, "
+            "with or without the suffix."
         )
     return list(rows), sheet
+
+
+def _loosely(name: str) -> str:
+    """Drop the letter case, and the zeros that a spreadsheet takes from the start of a number."""
+    return name.casefold().lstrip("0") or "0" * bool(name)
 
 
 def _without_strays(files: list[Path], every: list[Path], stray: list[Path]) -> list[Path]:
@@ -156,8 +175,8 @@ def _without_strays(files: list[Path], every: list[Path], stray: list[Path]) -> 
             if file.stat().st_size > _SHEET_BYTES + _ROW_BYTES * len(every):
                 return False
             read_sheet(file, is_other, {"label": False, "metadata": []}, "bag")
-        except FileFormatError:
-            return False
+        except FileFormatError as error:
+            return error.cause == "doubtful_header"
         return True
 
     stray += (found := list(filter(is_stray, files)))

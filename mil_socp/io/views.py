@@ -58,7 +58,7 @@ def read_views(
     for view, path in files.items():
         source = Source.at(path, bag=id, samples=True, allow_missing=True, **settings)
         if names:
-            source = replace(source, features=_columns(view, names[view]))
+            source = replace(source, features=own_columns(view, names[view]))
         views[view] = _whole_rows(_read_view(source, optional, lacked))
     for column in (column for column, count in lacked.items() if count == len(views)):
         raise FileFormatError(f"None of the files has a column named {column!r}.")
@@ -67,7 +67,7 @@ def read_views(
     places = {name: at for at, name in enumerate(ids)}
     if labels is not None:
         own = settings | {"bag": id, "label": label, "metadata": metadata}
-        sheets.append(read_sheet(labels, places.__contains__, own, "id"))
+        sheets.append(read_sheet(labels, places.__contains__, own, "id", ids))
     _check_ids(sheets, places, len(views))
     titles = {view: _titles(view, rows) for view, rows in views.items()}
     titles = {view: list(own) for view, own in (names or titles).items()}
@@ -159,7 +159,7 @@ def _titles(view: str, rows: Rows) -> list[str]:
     ]
 
 
-def _columns(view: str, titles: Sequence[str]) -> list[Column] | None:
+def own_columns(view: str, titles: Sequence[str]) -> list[Column] | None:
     """Undo `_titles`. Columns that have no names are taken as they come."""
     names: list[Column] = [title.removeprefix(f"{view}:") for title in titles]
     return None if names[0] == "#0" else names

@@ -98,7 +98,7 @@ def cut(path):
 
 def without_features(path):
     with pytest.importorskip("h5py").File(path, "w") as file:
-        file["tiles"] = BAGS[2]
+        file["g/features"] = BAGS[2]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,11 @@ def without_features(path):
         ("007.npy", lambda path: write(path, np.array([[{}]])), r"007\.npy: .*pickle"),
         ("007.npz", lambda path: write(path, np.array([[{}]])), r"007\.npz: .*pickle"),
         ("007.npz", lambda path: write(path, BAGS[2], PLACES[0]), r"007\.npz: .*coords.*\(4, 2\)"),
-        ("007.h5", without_features, r"007\.h5: there is no dataset named 'features'.*'tiles'"),
+        (
+            "007.h5",
+            without_features,
+            r"007\.h5: there is no dataset named 'features'.*'g/features'",
+        ),
         *((f"007.{end}", cut, rf"007\.{end}: .*truncated") for end in ("npy", "npz", "h5")),
     ],
 )
@@ -133,7 +137,7 @@ def test_a_bad_file_is_named(folder, name, make, message):
         (SHEET.replace("well", ""), {}, "line 3: the label is missing"),
         (SHEET, {"label": None}, "'status', 'case', 'age' could each be the label"),
         (SHEET, {"bag": "slyde"}, "Did you mean 'slide'"),
-        ("slide,status\nq,1\nr,0\n", {}, "no column holds the names"),
+        ("slide,status\nq,1\nr,0\n", {}, "names of the data, such as '007.npy'.*row is 'q', '1'"),
         (SHEET, {"labels": None}, "Give the sheet as labels="),
     ],
 )
@@ -141,6 +145,82 @@ def test_a_bad_sheet_is_named(folder, sheet, settings, message):
     (folder / "sheet.csv").write_text(sheet)
     with pytest.raises(InputError, match=message):
         read(folder, **settings)
+
+
+def read_sheet_of(folder, names, text, **settings):
+    for name in names.split():
+        np.save(folder / f"{name}.npy", BAGS[0])
+    (folder / "sheet.csv").write_text(text.replace(" / ", "\n"))
+    return ms.read_bags(folder, labels=folder / "sheet.csv", **settings)
+
+
+@pytest.mark.parametrize(
+    ("top", "settings"),
+    [
+        (",status / a0,1", {}),
+        (",status / a0,rare", {}),
+        ("a0,1", {}),
+        ("a0,rare", {}),
+        ("zed,7", {}),
+        ("zed,rare", {"header": False}),
+        ("wsi,grade / zed,1", {}),
+        ("Cohort A, May / slide,status / zed,rare", {}),
+    ],
+)
+def test_a_first_row_with_no_file_is_not_taken_for_the_header(tmp_path, top, settings):
+    with pytest.raises(FileFormatError, match=r"for '(a0|zed)'|'zed' names none"):
+        read_sheet_of(tmp_path, "a1 a2 a3", f"{top} / a1,1 / a2,0 / a3,1", **settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        ("Labels of cohort A, exported 3 May, by Jo / slide,status / a1,ill / a2,well", {}),
+        ("Labels, cohort A / slide,status / a1,ill / a2,well", {}),
+        ("Labels, cohort A / wsi,status / a1,ill / a2,well", {"label": "status"}),
+        ("Labels of cohort A / slide status / a1 ill / a2 well", {}),
+        ("slide:status / a1:ill / a2:well", {"separator": ":"}),
+        (",status / a1,ill / a2,well", {"label": "status"}),
+        ("0,1 / a1,ill / a2,well", {}),
+        ("a0,ill / a1,ill / a2,well", {"header": True}),
+        ("A1,ill / A2.SVS,well", {}),
+        # These may be meant for the bags' own tables.
+        ("slide,status / a1,ill / a2,well", {"separator": ";", "header": False}),
+    ],
+)
+def test_titles_separators_and_letter_case_in_a_sheet(tmp_path, text, settings):
+    data = read_sheet_of(tmp_path, "a1 a2", text, **settings)
+    assert (data.bag_ids.tolist(), data.y.tolist()) == (["a1", "a2"], ["ill", "well"])
+
+
+@pytest.mark.parametrize("text", ["0,1 / 1,0 / 2,0", "0,target / 1,target / 2,other"])
+def test_a_first_row_that_only_looks_like_a_header_is_data(tmp_path, text):
+    with pytest.raises(FileFormatError, match="for '0'"):
+        read_sheet_of(tmp_path, "1 2", text)
+
+
+def test_ids_that_lost_their_zeros_match_one_file_only(tmp_path):
+    text = "slide,status / 10,1 / 2,0 / 1,1"
+    assert read_sheet_of(tmp_path, "001 002 010", text).bag_ids.tolist() == ["010", "002", "001"]
+    with pytest.raises(FileFormatError, match=r"for '1'\. There is no label for '001\.npy', '01\."):
+        read_sheet_of(tmp_path, "01", text)
+
+
+@pytest.mark.parametrize("top", ["no,slide", "no,wsi", ",wsi"])
+def test_a_row_counter_is_not_taken_for_the_ids(tmp_path, top):
+    text = f"{top},status / 1,3,1 / 2,1,0 / 3,4,1"
+    with pytest.raises(FileFormatError, match="could each hold the names"):
+        read_sheet_of(tmp_path, "1 2 3", text, label="status")
+
+
+@pytest.mark.parametrize(("width", "index"), [(3, False), (5, False), (2, True)])
+def test_the_column_numbers_that_pandas_writes_are_no_instance(tmp_path, width, index):
+    bag = np.random.default_rng(0).normal(size=(4, width))
+    pd.DataFrame(bag).to_csv(tmp_path / "a.csv", index=index)
+    np.testing.assert_array_equal(ms.read_bags(tmp_path).bags, [bag])
+    pd.DataFrame(bag.astype(int)).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(FileFormatError, match="may be a header or data"):
+        ms.read_bags(tmp_path)
 
 
 def test_a_folder_is_read_into_one_array_with_no_second_copy(tmp_path, monkeypatch):

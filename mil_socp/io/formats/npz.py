@@ -33,7 +33,8 @@ def read_npz(source: Source) -> Rows:
             )
         if "bag" not in arrays or not ("X" in arrays or set(_CSR_KEYS) <= arrays.keys()):
             raise source.error(
-                f"expected the arrays bag and X (or {', '.join(_CSR_KEYS)}), not {list(arrays)}."
+                f"expected the arrays bag and X (or {', '.join(_CSR_KEYS)}), not {list(arrays)}. "
+                "If the file is one bag, name its array features."
             )
         X, bag = arrays["X"] if "X" in arrays else _csr(arrays), arrays["bag"]
         if bag.shape != X.shape[:1]:

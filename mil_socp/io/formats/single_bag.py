@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mil_socp.io.formats.npy import member_names, read_header, read_member
 from mil_socp.io.formats.readers import read_rows
-from mil_socp.io.tables.columns import listing
+from mil_socp.io.tables.columns import BAG_NAMES, listing, simplify
 from mil_socp.io.tables.rows import as_coordinates
 from mil_socp.io.tables.source import Source
 from mil_socp.support.extras import import_extra
@@ -34,6 +34,12 @@ class BagFile:
         """Read the instances, as a matrix of `shape`."""
         with self.source.parsing("a file of one bag"):
             return self.load().reshape(self.shape)
+
+
+def is_one_bag(arrays: Collection[str]) -> bool:
+    """Tell whether an .npz of these arrays is one bag. X alone may be many, less their `bag`."""
+    signs = {*_FEATURES, *_COORDINATES, "arr_0"} - {"X"}
+    return not signs.isdisjoint(arrays) and BAG_NAMES.isdisjoint(map(simplify, arrays))
 
 
 def open_bag(source: Source) -> BagFile:
@@ -98,6 +104,9 @@ def _hdf5(source: Source) -> BagFile:
 
     with h5py.File(source.path, "r") as file:
         names = [name for name in file if isinstance(file.get(name), h5py.Dataset)]
+        # What lies within groups is listed only for the message.
+        if set(_FEATURES).isdisjoint(names):
+            file.visit(lambda name: names.append(name) if "/" in name else None)
         key, places = _features_among(names, "dataset", source), None
         for name in [name for name in _COORDINATES if name in names][:1]:
             source.check_size(file[name].nbytes)
@@ -110,7 +119,8 @@ def _features_among(names: Collection[str], kind: str, source: Source) -> str:
         if name in names:
             return name
     raise source.error(
-        f"there is no {kind} named 'features'. The file has {listing(list(names)) or 'none'}."
+        f"there is no {kind} named 'features' at the top of the file, which has "
+        f"{listing(list(names)) or 'none'}."
     )
 
 

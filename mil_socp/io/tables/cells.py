@@ -141,7 +141,8 @@ def _to_number(cell: str, line: int, column: Any, decimal: str, source: Source) 
     else:
         cause = (
             f"{cell[:60]!r} is not a number. Correct it or, if the column is not a feature, "
-            "name the column with `label=` or `ignore=`."
+            "name the column with `label=` or `ignore=`. Categories need an encoder first, such as "
+            "pandas.get_dummies or scikit-learn's OneHotEncoder."
         )
     raise source.error(cause, line, column)
 

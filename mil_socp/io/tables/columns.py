@@ -22,10 +22,12 @@ LABEL_NAMES = frozenset(
     {"label", "labels", "class", "target", "baglabel", "bagclass", "classlabel"}
 )
 SAMPLE_NAMES = frozenset({"id", "sample", "sampleid", "samplename", "name"})
+# What pandas calls an index that has no name.
+INDEX_NAMES = frozenset({"unnamed0", "indexlevel0"})
 INSTANCE_NAMES = frozenset(
     {"id", "instance", "instanceid", "instancename", "instanceno", "instanceindex"}
     | {"instancelabel", "instanceclass", "instlabel", "conformation", "conformationname"}
-    | {"unnamed0", "indexlevel0"}
+    | INDEX_NAMES
 )
 
 
@@ -58,9 +60,17 @@ def as_list(columns: Any) -> list[Any]:
 
 
 def assign_roles(
-    names: Sequence[str] | None, width: int, source: Source, *, skip: Collection[int] = ()
+    names: Sequence[str] | None,
+    width: int,
+    source: Source,
+    *,
+    skip: Collection[int] = (),
+    worded: Collection[int] = (),
 ) -> Roles:
-    """Apply the settings and the obvious names. Columns in `skip` are features only on request."""
+    """Apply the settings and the obvious names. Columns in `skip` are features only on request.
+
+    An unnamed index gives the samples' ids if it is among the columns of text, `worded`.
+    """
     bag = _position(source.bag, "id" if source.samples else "bag", names, width, source)
     label = _position(source.label, "label", names, width, source)
     ignored = locate(source.ignore, "ignore", names, width, source)
@@ -78,7 +88,11 @@ def assign_roles(
         for j in (bag, label, *ignored, *chosen, *metadata, *axes):
             free.pop(j, None)  # type: ignore[arg-type]
         if bag is None and not (source.samples and source.bag is False):
+            index = [
+                j for j in worded if free.get(j) in INDEX_NAMES or (j in free and not names[j])
+            ]
             bag = _obvious_bag(free, names, source)
+            bag = index[0] if bag is None and index else bag
         if source.one_bag:
             skip = {*skip, *(j for j, name in free.items() if name in BAG_NAMES)}
         elif source.samples and source.features is None:

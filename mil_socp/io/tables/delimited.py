@@ -7,11 +7,11 @@ which takes longer but can name the line.
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TextIO
 
-from mil_socp.io.tables.cells import Row, is_number
+from mil_socp.io.tables.cells import Row, is_number, tidy
 from mil_socp.io.tables.grid import HEAD_ROWS, check_cells
 from mil_socp.io.tables.layout import Layout, find_layout
 from mil_socp.io.tables.quick_text import parse_block, parse_file
@@ -55,11 +55,24 @@ def _blocks(separator: str, layout: Layout, source: Source, chunk_bytes: int) ->
                 yield chunk
 
 
-def text_rows(source: Source) -> list[Row]:
-    """Return the cells of a small table of words, with each row's line."""
+def text_rows(source: Source, is_known: Callable[[str], bool] = lambda _: False) -> list[Row]:
+    """Return the cells of a small table of words, with each row's line.
+
+    The separator is the one that sets apart the names that `is_known` accepts, or else parts the
+    rows. A stated one may be meant for other files, so it only comes first among equals.
+    """
     with source.text() as file:
         text = file.read()
-    return _rows(text, text.splitlines(), source, of_words=True)[1]
+
+    def score(mark: str) -> tuple[int, ...]:
+        rows = _sample(text.splitlines(), mark)
+        known = sum(any(is_known(tidy(cell)) for cell in cells) for cells in rows)
+        parted = [len(cells) > 1 for cells in rows]
+        # Spaces part any title, so they must part the lower rows, and do so alone.
+        is_table = 4 * sum(parted[len(rows) // 2 :]) > len(rows)
+        return known, is_table, mark == source.separator, mark != " ", sum(parted)
+
+    return _rows(text, source, lambda: max(f"{_SEPARATORS} {source.separator or ''}", key=score))[1]
 
 
 def _inspect(source: Source) -> tuple[str, Layout]:
@@ -67,14 +80,14 @@ def _inspect(source: Source) -> tuple[str, Layout]:
         top = file.readlines(2**15)
         top += islice(file, max(0, HEAD_ROWS // 2 - len(top)))
         head = _close_quotes("".join(top), file)
-    separator, rows = _rows(head, top, source)
+    separator, rows = _rows(head, source, lambda: _find_separator(top), source.separator)
     return separator, find_layout(rows, source, separator)
 
 
 def _rows(
-    head: str, top: list[str], source: Source, *, of_words: bool = False
+    head: str, source: Source, find: Callable[[], str], stated: str | None = None
 ) -> tuple[str, list[Row]]:
-    """Split `head`, at the separator that its `top` lines show."""
+    """Split `head`, at the separator that is stated, or else found."""
     if "\0" in head:
         raise source.error(
             "the file holds NUL characters, so it is not a text table. If it is UTF-16, save it "
@@ -82,24 +95,25 @@ def _rows(
         )
     # Excel lets a file name its own separator on its first line.
     hint = re.match(r'"?sep=(.)"?\n', head, re.IGNORECASE)
-    separator = source.separator or (hint[1] if hint else _find_separator(top, of_words))
+    separator = stated or (hint[1] if hint else find())
     return separator, list(_split(head, 1, separator, source))[bool(hint) :]
 
 
-def _find_separator(lines: list[str], of_words: bool) -> str:
-    """Return the separator that sets the most numbers apart or, for words, parts the most rows."""
-    sample = [line[:2000] for line in lines if line.strip()][: HEAD_ROWS // 2]
+def _sample(lines: list[str], separator: str) -> list[list[str]]:
+    top = [line[:2000] for line in lines if line.strip()][: HEAD_ROWS // 2]
+    return [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in top]
+
+
+def _find_separator(lines: list[str]) -> str:
+    """Return the separator that sets the most numbers apart."""
 
     def score(separator: str) -> tuple[int, int]:
-        rows = [
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in sample
-        ]
-        parted = [cells for cells in rows if len(cells) > 1]
+        parted = [cells for cells in _sample(lines, separator) if len(cells) > 1]
         return sum(is_number(cell) for cells in parted for cell in cells), len(parted)
 
-    best = max(_SEPARATORS, key=lambda mark: score(mark)[::-1] if of_words else score(mark))
+    best = max(_SEPARATORS, key=score)
     numbers, parted = score(best)
-    if (not numbers or 2 * parted < len(sample)) and score(" ")[0] > numbers:
+    if (not numbers or 2 * parted < len(_sample(lines, best))) and score(" ")[0] > numbers:
         return " "
     return best if parted else ","
 

@@ -44,7 +44,8 @@ def parquet_chunks(source: Source, chunk_bytes: int = CHUNK_BYTES) -> Iterator[R
     """Yield checked chunks, each with about `chunk_bytes` of numbers."""
     with _parquet_file(source) as file:
         names, done = file.schema_arrow.names, 0
-        roles = assign_roles(names, len(names), source)
+        worded = [j for j, kind in enumerate(file.schema_arrow.types) if "string" in str(kind)]
+        roles = assign_roles(names, len(names), source, worded=worded)
         source.check_size(8 * file.metadata.num_rows * len(roles.features))
         for batch in file.iter_batches(batch_size=1 + chunk_bytes // (8 * len(names))):
             # Split, the columns are not copied.

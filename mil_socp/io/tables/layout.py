@@ -1,5 +1,6 @@
 """Find the header, the data and the decimal mark from the first rows of a table."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -67,7 +68,10 @@ def find_layout(head: Sequence[Row], source: Source, separator: str | None = Non
     data = [(line, cells[margin:]) for line, cells in data]
     names = None if header is None else _names(rows[header][1][margin:])
     width = len(names) if names else _usual_width(data)
-    roles = assign_roles(names, width, source, skip=_padding(names, data) if names else ())
+    skip, index = _padding(names, data) if names else (), [cells[0] for _, cells in data]
+    # A leading zero marks a code, such as 007, where other numbers may only count the rows.
+    is_worded = all(index) and any(not is_number(c) or re.match(r"0\d", c) for c in index)
+    roles = assign_roles(names, width, source, skip=skip, worded=[0] * is_worded)
     decimal = find_decimal(data, roles.features, separator, source)
     return Layout(rows[start][0], margin, width, names, roles, decimal)
 
@@ -109,7 +113,7 @@ def _find_header(rows: list[Row], source: Source) -> tuple[int | None, int]:
     header = _named_row(above, rows, source)
     if header is None:
         header = _text_row([i for i in above if i < first], top, numeric)
-    if header is None and (source.header or _is_numbered(top[start], first_is_empty=True)):
+    if header is None and (source.header or _is_pandas_header(top[start:], source)):
         header = above[0] if above else start
     if header is not None:
         return header, header + 1
@@ -157,16 +161,25 @@ def _text_row(candidates: list[int], top: list[list[str]], numeric: list[int]) -
     return headers[-1] if headers else None
 
 
-def _is_numbered(cells: list[str], *, first_is_empty: bool) -> bool:
+def is_numbered(cells: list[str]) -> bool:
     """Tell whether a row is 0, 1, 2, ..., as pandas names columns that have no names."""
-    expected = [""] * first_is_empty + [str(j) for j in range(len(cells) - first_is_empty)]
-    return len(cells) > 3 and cells == expected
+    return bool(cells) and cells == [str(j) for j in range(len(cells))]
+
+
+def _is_pandas_header(top: list[list[str]], source: Source) -> bool:
+    """Tell whether the first row counts the columns: beside an index, or above floats alone."""
+    cells, *below = top
+    if not cells[0]:
+        return is_numbered(cells[1:]) and (len(cells) > 3 or source.samples)
+    are_floats = bool(below) and not any(c.lstrip("-").isdigit() for row in below for c in row)
+    return is_numbered(cells) and len(cells) > 2 and source.samples and are_floats
 
 
 def _refuse_doubtful_header(row: Row, numeric: list[int], source: Source) -> None:
     line, cells = row
     words = _words(cells, numeric)
-    if words or _is_numbered(cells, first_is_empty=False):
+    # A long table may well start with bag 0 and label 1.
+    if words or (is_numbered(cells) and (len(cells) > 3 or source.one_bag)):
         sign = f"{words[0]!r} stands above numbers" if words else "it counts 0, 1, 2, ..."
         raise source.error(
             f"this may be a header or data: {sign}. Pass `header=True` or `header=False`.", line
