@@ -7,6 +7,7 @@ from typing import Any
 from scipy import sparse
 
 from mil_socp.data.bag_data import BagData
+from mil_socp.io.tables.columns import INDEX_NAMES, simplify
 from mil_socp.io.tables.rows import Rows
 from mil_socp.support.memory import require_memory
 
@@ -52,6 +53,9 @@ class Data:
         ids = [str(name) for name in (range(len(rows.lines)) if rows.ids is None else rows.ids)]
         source = rows.source
         roles = {"id" if source.samples and k == "bag" else k: v for k, v in rows.roles.items()}
+        # An unnamed index is found anew in each file, since the next may have a feature there.
+        if source.bag is None and simplify(str(roles.get("id"))) in {"0", *INDEX_NAMES}:
+            del roles["id"]
         reading = reading | roles | {"format": source.format}
         counts = {"samples" if source.samples else "bags": len(ids), "features": rows.X.shape[1]}
         return cls(

@@ -100,6 +100,13 @@ class Training:
             raise InputError(
                 f"--split-by {column} needs an entry in every row, but {who} has none."
             )
+        spellings: dict[str, str] = {}
+        for text in values.astype(str).tolist():
+            if (first := spellings.setdefault(text.casefold(), text)) != text:
+                raise InputError(
+                    f"--split-by {column}: {text!r} differs only in letter case from {first!r}. "
+                    "Spell each group one way."
+                )
         return values
 
     def estimator(self, **more: Any) -> BaseEstimator:

@@ -124,9 +124,13 @@ class TrainingFile:
 
     def _checked(self, data: Data, path: str, *, by_position: bool) -> Data:
         if self.width not in (None, width := data.counts["features"]):
+            advice = (
+                "Say which columns are which with --bag, --label, --no-label and --ignore."
+                if data.reading.get("format") in TABLE_READERS and "folder" not in data.reading
+                else "Make its features as those of the training data were made."
+            )
             raise FileFormatError(
-                f"{path} has {width} features, but the model takes {self.width}. Say which columns "
-                "are which with --bag, --label, --no-label and --ignore."
+                f"{path} has {width} features, but the model takes {self.width}. {advice}"
             )
         if self.names and data.names and not by_position:
             for own, found in zip(self.names, data.names, strict=True):

@@ -192,6 +192,32 @@ def test_views_are_joined_on_their_ids(cli, files):
     assert cli.json("cv rna.csv protein.csv --labels labels.csv --model ckl --folds 2")["auc"]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scaling", ["", "--no-standardise"])
+def test_a_model_of_several_files_takes_views_in_python(cli, files, scaling):
+    table = files.table.set_index("p" + files.table.id).rename_axis(None)
+    table[["a", "b", "label"]].to_csv("rna.csv")
+    table[["c", "d"]].to_csv("protein.csv")
+    cli(f"fit rna.csv protein.csv --model mkl {scaling} -o m.model")
+    model, views = ms.load("m.model"), {"protein": table[["d", "c"]], "rna": table[["a", "b"]]}
+    for X in (views, ms.join_views(views)):
+        assert_allclose(model.decision_function(X), cli.scores("m.model rna.csv protein.csv"))
+    assert_allclose(model.decision_function({"rna": views["rna"]}), cli.scores("m.model rna.csv"))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_an_unnamed_index_of_text_names_the_samples(cli, files, suffix):
+    table = files.table.drop(columns="id").rename(index="p{}".format)
+    getattr(table, f"to_{suffix}")(f"t.{suffix}")
+    getattr(table.iloc[:, ::-1], f"to_{suffix}")(f"bare.{suffix}", index=False)
+    cli(f"fit t.{suffix} --model mkl -o m.model")
+    for name, ids in (("t", table.index), ("bare", map(str, range(16)))):
+        rows = cli.json(f"predict m.model {name}.{suffix}")["predictions"]
+        assert [row["id"] for row in rows] == list(ids)
+    table.assign(sex="f").to_csv("words.csv")
+    assert "OneHotEncoder" in cli.refuses("cv words.csv --model mkl", 1)
+
+
 def test_sparse_text_is_read_with_the_training_file_s_first_index(cli):
     Path("train.svm").write_text("0:a:1 0:1 1:5 2:1\n1:b:-1 0:1 1:-5 2:1\n")
     Path("new.svm").write_text("0:a:1 1:5 2:1\n1:b:-1 1:-5 2:1\n")

@@ -60,6 +60,14 @@ def test_a_model_of_a_folder_takes_a_folder_or_one_file(cli, slides, monkeypatch
     assert "narrow.npz has 4 features" in cli.refuses("predict m.model narrow.npz", 1)
 
 
+def test_a_model_from_python_takes_the_file_of_one_bag(cli, slides):
+    ms.save(model := ms.EMILClassifier(pooling="mean").fit(slides.bags, slides.y), "m.model")
+    wanted = model.decision_function(slides.bags[3:4])
+    assert_allclose(cli.scores("m.model slides/slide003.v1.npz"), wanted, atol=1e-5)
+    np.save("narrow.npy", slides.bags[0][:, :4])
+    assert "--" not in cli.refuses("predict m.model narrow.npy", 1)
+
+
 def test_what_a_folder_lacks_is_named(cli, slides):
     assert "with --labels" in cli.refuses("cv slides", 1)
     assert "5 folds need as many groups" in cli.refuses(
@@ -70,6 +78,8 @@ def test_what_a_folder_lacks_is_named(cli, slides):
     assert "overwritten" in cli.refuses(f"cv slides {SHEET} -o labels.csv")
     pd.read_csv("labels.csv").replace({"case": {"case001": None}}).to_csv("labels.csv", index=False)
     assert "'slide002.v1' has none" in cli.refuses(f"cv slides {SHEET} --split-by case", 1)
+    pd.read_csv("labels.csv").fillna({"case": "CASE000"}).to_csv("labels.csv", index=False)
+    assert "letter case from 'case000'" in cli.refuses(f"cv slides {SHEET} --split-by case", 1)
 
 
 def test_coin_flips_for_each_patient_score_at_chance_only_with_split_by(cli):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 
 import mil_socp as ms
 from mil_socp.cli import large
@@ -21,6 +22,7 @@ from mil_socp.estimators.pipelines import groups_keywords, last_step, steps_of
 from mil_socp.io.folders import is_shard_folder
 from mil_socp.io.model_files.archive import write_model_file
 from mil_socp.io.streamed import StreamedBags
+from mil_socp.io.view_table import ViewTable
 
 
 def run(args: Namespace) -> Answer:
@@ -41,6 +43,9 @@ def run(args: Namespace) -> Answer:
     # It gets the names that DataFrames would have given it. Time series have no named columns.
     if data.names and not (choice.model.unit == "bag" and estimator._takes_series()):
         getattr(first, "transformer_", first).feature_names_in_ = np.array(data.names, dtype=object)
+    if views := data.reading.get("views"):
+        steps = getattr(model, "steps", [("model", model)])
+        model = Pipeline([("join", ViewTable(views)), *steps])
     reading = {key: value for key, value in data.reading.items() if key != "labels"}
     notes = {"reading": reading, "columns": data.names, "width": data.counts["features"]}
     notes |= {"positive": training.positive, "merges": training.merges}

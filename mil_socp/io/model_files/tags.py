@@ -15,6 +15,7 @@ ESTIMATORS = {
     **{listing.tag: f"mil_socp:{listing.estimator}" for listing in CATALOGUE},
     "kernel_map": "mil_socp:KernelMap",
     "per_instance": "mil_socp:PerInstance",
+    "view_table": "mil_socp.io.view_table:ViewTable",
     "pipeline": "sklearn.pipeline:Pipeline",
     "standard_scaler": "sklearn.preprocessing:StandardScaler",
     "min_max_scaler": "sklearn.preprocessing:MinMaxScaler",
