@@ -128,7 +128,7 @@ def _table(raw: list[Row], is_known: Known, source: Source) -> tuple[list[str], 
     """Return the columns' names, and the rows below them, all of one length."""
     rows = [(line, cells) for line, row in raw if (cells := [tidy(cell) for cell in trimmed(row)])]
     rows = [row for row in rows if not is_comment(row[1]) or any(map(is_known, row[1]))]
-    if not rows:
+    if not rows or not (rows[1:] or any(map(is_known, rows[0][1]))):
         raise source.error("the sheet has no rows of data.")
     header, start = _header(rows, is_known, source)
     body = [row for row in rows[start:] if row[1] != header]
