@@ -23,11 +23,15 @@ _LEVELS = ["view", "column"]
 
 @dataclass(frozen=True, eq=False)
 class Views:
-    """Tables with the same rows, by name. `ids` is None where none of them had an index."""
+    """Tables with the same rows, by name. `ids` is None where none of them had an index.
+
+    `is_reordered` says that the rows came in one order and were put into another.
+    """
 
     tables: dict[Any, Matrix]
     columns: dict[Any, list[Any] | None]
     ids: pd.Index | None
+    is_reordered: bool = False
 
     @property
     def names(self) -> dict[Any, list[Any]]:
@@ -74,7 +78,8 @@ def join_views(views: Mapping[Any, Any], *, ids: Iterable[Any] | None = None) ->
     Parameters
     ----------
     views : dict from name to DataFrame or array
-        A sample that a table does not list lacks that view. Arrays are matched by position.
+        A sample that a table does not list lacks that view. An array's rows are those of the
+        DataFrames of its length, or else of `ids`.
     ids : sequence, optional
         The samples, in order, such as ``y.index``. Rows with other ids are left out. By default
         those of the longest table, which must then list every sample.
@@ -134,13 +139,23 @@ def read_separate_views(X: Any, y: Any = None) -> Views | None:
 
 def in_order_of(views: Views | None, values: Any, name: str) -> Any:
     """Put a Series that is indexed by the samples' ids into the order of the rows."""
-    if views is None or views.ids is None or not _has_ids(values) or values.index.equals(views.ids):
+    if views is None or views.ids is None or not np.ndim(values):
         return values
-    if (lacking := views.ids.difference(values.index, sort=False)).empty:
-        return values.loc[views.ids]
-    if values.index.dtype.kind in "iu" and len(values) == len(views.ids):
-        return values
-    raise InputError(f"The ids of `{name}` do not match the views: it lacks {_some(lacking)}.")
+    if _has_ids(values):
+        if values.index.equals(views.ids):
+            return values
+        if (lacking := views.ids.difference(values.index, sort=False)).empty:
+            return values.loc[views.ids]
+        if values.index.dtype.kind not in "iu" or len(values) != len(views.ids):
+            raise InputError(
+                f"The ids of `{name}` do not match the views: it lacks {_some(lacking)}."
+            )
+    if views.is_reordered:
+        raise InputError(
+            f"The views and y are in different orders, and `{name}` could follow either. Give it "
+            "as a Series that is indexed by the samples' ids, or put y in the views' order."
+        )
+    return values
 
 
 def _question_row_numbers(rows: pd.Index, labelled: pd.Index) -> None:
@@ -181,19 +196,35 @@ def _matched(views: Mapping[Any, Any], ids: pd.Index | None) -> Views:
                     "join_views(views, ids=...)."
                 )
     tables = {name: _numbers(name, table, ids) for name, table in views.items()}
-    first = next(iter(frames or tables))
+    tables |= {k: _with_frames(k, v, frames, ids) for k, v in tables.items() if k not in frames}
+    count = tables[first := next(iter(frames or tables))].shape[0]
     for name, table in tables.items():
-        if table.shape[0] != tables[first].shape[0]:
+        if table.shape[0] != count:
             raise InputError(
                 f"The view {name!r} has {table.shape[0]} rows, and {first!r} has "
-                f"{tables[first].shape[0]}. Arrays are matched by position: mark a missing view by "
-                "a row of NaN, or give DataFrames that are indexed by id."
+                f"{count}. Arrays are matched by position: mark a missing view by a row of NaN, "
+                "or give DataFrames that are indexed by id."
             )
     columns = {
         name: column_names(table, 0) if hasattr(table, "columns") else None
         for name, table in views.items()
     }
-    return Views(tables, columns, ids)
+    in_order = [frame.index.equals(ids) for frame in frames.values() if len(frame) == count]
+    return Views(tables, columns, ids, is_reordered=bool(in_order) and not any(in_order))
+
+
+def _with_frames(name: Hashable, table: Matrix, frames: Mapping[Any, Any], ids: Any) -> Matrix:
+    """Move an array's rows as those of the frames of its length are moved."""
+    alike = [frame.index for frame in frames.values() if len(frame) == table.shape[0]]
+    if all(index.equals(ids) for index in alike):
+        return table
+    if not (all(index.equals(alike[0]) for index in alike) and ids.isin(alike[0]).all()):
+        raise InputError(
+            f"The view {name!r} has no ids, and the other views differ in their samples or their "
+            "order, so its rows cannot be matched. Give it as a DataFrame that is indexed by id, "
+            "or put the others in its order."
+        )
+    return table[alike[0].get_indexer(ids)]
 
 
 def _numbers(name: Hashable, table: Any, ids: pd.Index | None) -> Matrix:

@@ -188,3 +188,14 @@ def test_row_numbers_in_different_orders_are_questioned():
 def test_a_fit_on_views_takes_no_table_whose_columns_might_be_in_another_order():
     with pytest.raises(InputError, match="which column is in which"):
         ms.MKLRegressor().fit(TABLES, Y).predict(pd.concat([PROTEIN, RNA], axis=1))
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_an_array_moves_with_the_frames_or_is_refused(form):
+    mixed, y = {"rna": RNA, "protein": form(X[:, 3:])}, shuffled(Y)
+    wanted = ms.MKLRegressor().fit(TABLES, Y).score(TABLES, Y)
+    assert ms.MKLRegressor().fit(mixed, y).score(mixed, Y) == pytest.approx(wanted, abs=1e-3)
+    with pytest.raises(InputError, match="'protein' has no ids"):
+        ms.MKLRegressor().fit(mixed | {"other": shuffled(RNA)}, Y)
+    with pytest.raises(InputError, match=r"sample_weight.* could follow either"):
+        ms.MKLRegressor().fit(mixed, y, sample_weight=np.arange(60.0))
