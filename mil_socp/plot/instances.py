@@ -11,8 +11,8 @@ from mil_socp.plot.canvas import Axes, load, one_axes
 from mil_socp.support.types import Array
 
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) - 0.5
-# The smallest tile, as a share of the slide, that is sure to be seen.
-_SMALLEST = 1 / 250
+# With more tiles than this across a slide, one of them could be overlooked.
+_MOST_ACROSS = 100
 
 
 def heatmap(
@@ -25,7 +25,8 @@ def heatmap(
 ) -> Axes:
     """Draw each instance of one bag as a tile at its place, darker for a higher score.
 
-    As in an image, y runs downwards. Where tiles overlap, the higher score is on top.
+    As in an image, y runs downwards. Where tiles overlap, the higher score is on top. Past 100
+    tiles across, they are merged into squares, each with its highest score.
 
     Parameters
     ----------
@@ -34,7 +35,7 @@ def heatmap(
     coordinates : array of shape (n_instances, 2)
     limits : (float, float), optional
         The scores at the two ends of the colours. Give several bags the same, to compare them.
-        By default they are this bag's least and greatest.
+        By default they are the least and the greatest that are drawn.
     colorbar : bool
     ax : matplotlib Axes, optional
     """
@@ -46,10 +47,17 @@ def heatmap(
             f"not {places.shape}."
         )
     canvas.as_finite("coordinates", places.ravel())
-    order = np.argsort(values)
+    order, size, label = np.argsort(values), _tile_size(places), "instance score"
+    values, places, corner = values[order], places[order], places.min(axis=0)
+    if (side := int(np.ptp(places, axis=0).max() / size / _MOST_ACROSS) + 1) > 1:
+        # Whole numbers of tiles to a square, or the squares' maxima would form a pattern.
+        squares = np.rint((places - corner) / size) // side
+        highest = np.sort(len(values) - 1 - np.unique(squares[::-1], axis=0, return_index=True)[1])
+        values, places = values[highest], corner + size * (side * squares[highest] + (side - 1) / 2)
+        size, label = size * side, f"highest score of {side} × {side} tiles"
     tiles = load("collections").PolyCollection(
-        places[order, None] + _tile_size(places) * _CORNERS,
-        array=values[order],
+        places[:, None] + size * _CORNERS,
+        array=values,
         cmap=canvas.shades("magma_r", 0.03),
         clim=limits,
         linewidths=0,
@@ -60,7 +68,7 @@ def heatmap(
     ax.autoscale_view()
     ax.set(xlabel="x", ylabel="y", aspect="equal", ylim=sorted(ax.get_ylim(), reverse=True))
     if colorbar:
-        ax.figure.colorbar(tiles, ax=ax, shrink=0.8, label="instance score")
+        ax.figure.colorbar(tiles, ax=ax, shrink=0.8, label=label)
     return ax
 
 
@@ -70,4 +78,4 @@ def _tile_size(places: Array) -> float:
     if len(distinct) < 2:
         return 1.0
     gaps = KDTree(distinct).query(distinct, k=2, p=np.inf)[0][:, 1]
-    return float(max(np.median(gaps), _SMALLEST * np.ptp(places, axis=0).max()))
+    return float(np.median(gaps))

@@ -90,8 +90,8 @@ def relevance(
         As for `kernel_weights`.
     level : int, optional
         One level to draw as bars, from the largest down: 0 is the top groups, and −1 the kernels.
-        By default each level is a strip, in which a node lies under its parent. With no groups,
-        the kernels are drawn as bars.
+        By default each level is a column, in which a node lies beside its parent and is named if
+        it has about 2 % or more. With no groups, the kernels are drawn as bars.
     most : int
         The most bars for one level.
     ax : matplotlib Axes, optional
@@ -101,12 +101,7 @@ def relevance(
     if level is not None or len(tree.names(-2 if tree.hierarchy.depth > 1 else 0)) == 1:
         level = tree.telling(level or 0)
         return _ranked(tree.shares(level), tree.names(level), most, ax)
-    ax = one_axes(ax, (8, 0.8 + 0.65 * tree.hierarchy.depth))
-    _draw_strips(ax, tree)
-    ax.set(xlim=(0, 1), ylim=(tree.hierarchy.depth - 0.5, -0.5), xlabel="share of the relevance")
-    ax.tick_params(axis="y", length=0)
-    ax.spines["left"].set_visible(False)
-    return ax
+    return _columns(tree, ax)
 
 
 def regularisation_path(
@@ -203,32 +198,45 @@ def _ranked(shares: Array, names: list[Any], most: int, ax: Axes | None) -> Axes
     return ax
 
 
-def _draw_strips(ax: Axes, tree: Tree) -> None:
-    """Lay each level's nodes end to end, in their parents' order and then from the largest."""
-    labels, depth = [], tree.hierarchy.depth
+def _columns(tree: Tree, ax: Axes | None) -> Axes:
+    """Stack each level's nodes, in their parents' order and then from the largest.
+
+    Names run across a column, so that even a thin node has room for a long one.
+    """
+    depth = tree.hierarchy.depth
+    shares = [tree.shares(level) for level in range(depth)]
+    names = [
+        [plain(name[-1] if isinstance(name, tuple) else name) for name in tree.names(level)]
+        for level in range(depth)
+    ]
+    widths = _CHARACTER * np.array(
+        [
+            max([12, *(2 + len(names[level][node]) for node in np.flatnonzero(shares[level]))])
+            for level in range(depth)
+        ]
+    )
+    height = np.clip(0.2 / shares[-1][shares[-1] > 0].min(initial=1), 3, 6.5)
+    ax = one_axes(ax, (max(5, 1 + widths.sum() / 72), height))
+    middles, (across, down) = np.cumsum(widths) - widths / 2, canvas.size_in_points(ax)
+    largest = min(_LINE, _LINE * across / widths.sum())
+    titles = []
     ranks = families = np.zeros(1, dtype=np.intp)
-    for level, parents in enumerate(tree.hierarchy.parents):
-        shares, names = tree.shares(level), tree.names(level)
-        order = np.lexsort((-shares, ranks[parents]))
+    for level, (parents, own) in enumerate(zip(tree.hierarchy.parents, shares, strict=True)):
+        order = np.lexsort((-own, ranks[parents]))
         ranks = np.argsort(order)
         families = families[parents] if level else ranks
-        kept = order[shares[order] > 0]
-        widths, tints = shares[kept], np.take(_LIGHT, families[kept], mode="wrap")
+        kept = order[own[order] > 0]
+        tints, tops = np.take(_LIGHT, families[kept], mode="wrap"), np.cumsum(own[kept]) - own[kept]
         # A white edge would swallow a thin node.
-        lefts, edges = np.cumsum(widths) - widths, 0.5 * (widths > 0.004)
-        ax.barh(level, widths, 0.9, lefts, color=tints, edgecolor="white", linewidth=edges)
-        for node, middle, width in zip(kept, lefts + widths / 2, widths, strict=True):
-            _label_node(
-                ax, names[node], (middle, level), canvas.size_in_points(ax) * [width, 0.9 / depth]
-            )
-        labels.append(f"{'kernels' if level == depth - 1 else f'level {level}'}\n{_kept(shares)}")
-    ax.set_yticks(range(depth), labels)
-
-
-def _label_node(ax: Axes, name: Any, place: tuple[float, float], room: Array) -> None:
-    """Write the last part of a node's name on it, if it fits across or upright in `room` points."""
-    text = plain(name[-1] if isinstance(name, tuple) else name)
-    size = np.array([_CHARACTER * len(text), _LINE])
-    across = (size <= room).all()
-    if across or (size[::-1] <= room).all():
-        ax.text(*place, text, rotation=90 * (not across), ha="center", va="center", size="small")
+        edges = 0.5 * (own[kept] > 0.004)
+        ax.bar(middles[level], own[kept], widths[level] - 2, tops, color=tints, ec="w", lw=edges)
+        for node, top in zip(kept, tops, strict=True):
+            if (room := own[node] * down) >= _SMALLEST_LINE:
+                place, size = (middles[level], top + own[node] / 2), min(0.85 * largest, room)
+                ax.text(*place, names[level][node], ha="center", va="center_baseline", size=size)
+        titles.append(f"{'kernels' if level == depth - 1 else f'level {level}'}\n{_kept(own)}")
+    ax.set_xticks(middles, titles)
+    ax.set(xlim=(0, widths.sum()), ylim=(1, 0), ylabel="share of the relevance")
+    ax.tick_params(axis="x", length=0, labeltop=True, labelbottom=False)
+    ax.spines["bottom"].set_visible(False)
+    return ax

@@ -46,10 +46,10 @@ def test_a_loops_result_is_drawn_with_overlap():
         ms.plot.kernel_weights(result)
 
 
-def test_every_node_lies_under_its_parent(deep):
+def test_every_node_lies_beside_its_parent(deep):
     strips = ms.plot.relevance(deep).containers
     assert len(strips) == 3
-    edges = [np.array([bar.get_x() for bar in strip]) for strip in strips]
+    edges = [np.array([bar.get_y() for bar in strip]) for strip in strips]
     for level, strip in enumerate(strips):
         shares = deep.relevance(level).to_numpy()[0]
         assert sorted(strip.datavalues) == pytest.approx(sorted(shares[shares > 0]))
@@ -125,3 +125,11 @@ def test_a_target_is_chosen_by_its_name_or_its_position():
     assert named.tolist() == placed.tolist() != other.tolist()
     with pytest.raises(InputError, match=r"\['height', 'yield'\]"):
         ms.plot.relevance(fit)
+
+
+def test_every_node_that_matters_is_named_however_long_its_name():
+    views = {f"the expression of gene set {k}": X[:, 2 * k : 2 * k + 2] for k in range(6)}
+    fit = ms.CKLRegressor(kernels=["linear", "rbf"], feature_groups="views")
+    named = ticks(ms.plot.relevance(fit.fit(views, X.sum(axis=1))).texts)
+    kernels = fit.relevance(-1).iloc[0].to_numpy() >= 0.02
+    assert {*views, *np.array(fit.kernel_names_)[kernels]} <= set(named)

@@ -98,3 +98,14 @@ def test_with_no_groups_each_kernel_has_a_named_bar():
     for level in (None, 0):
         names = ms.plot.relevance(model, level=level).get_yticklabels()
         assert (len(names), names[0].get_text()) == (3, "x1")
+
+
+def test_a_whole_slide_is_merged_into_equal_squares_that_keep_their_highest_score():
+    scores = np.random.default_rng(0).normal(size=(400, 300))
+    places = 224 * np.indices(scores.shape).reshape(2, -1).T
+    (tiles,) = ms.plot.heatmap(scores.ravel(), places).collections
+    wanted = scores.reshape(100, 4, 75, 4).max(axis=(1, 3))
+    assert_allclose(tiles.get_array(), np.sort(wanted, axis=None))
+    top = tiles.get_paths()[-1].vertices[:4]
+    assert_allclose(np.ptp(top, axis=0), 4 * 224)
+    assert abs(top.mean(axis=0) - places[scores.argmax()]).max() < 2 * 224
