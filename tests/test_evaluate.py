@@ -8,12 +8,23 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict, cross_validate
+from sklearn.linear_model import LassoCV, LogisticRegression, Ridge
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    LeaveOneOut,
+    cross_val_predict,
+    cross_validate,
+)
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 import mil_socp as ms
 from mil_socp import evaluate, instance_scores
@@ -258,3 +269,98 @@ def test_one_model_s_positive_class_holds_for_all():
     named, other = study.predictions.score.to_numpy().reshape(2, -1)
     assert_allclose(named, other)
     assert metrics.roc_auc_score(data.y, named) > 0.8
+
+
+def test_one_small_fold_of_both_classes_does_not_decide_the_auc():
+    groups = np.arange(60) // 2
+    y = groups % 2
+    table, y[1] = X + np.outer(y, [1.5, 0, 0, 0]), 1
+    study = evaluate({"m": LogisticRegression()}, table, y, groups=groups, cv=LeaveOneGroupOut())
+    wanted = metrics.roc_auc_score(y, study.predictions.score)
+    assert study.scores.estimate["m", "auc"] == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("cv", [10, LeaveOneOut()])
+def test_the_folds_intercepts_make_no_correlation(cv):
+    def correlation(model, y):
+        return evaluate({"m": model}, X, y, cv=cv).scores.loc["m", "correlation"]
+
+    noise = np.random.default_rng(1).normal(size=(5, 60))
+    assert not any(correlation(Ridge(1e4), y).high < 0 for y in noise)
+    assert correlation(Ridge(1e-9), X[:, 0]).estimate == pytest.approx(1)
+    assert correlation(Ridge(), TARGET).low > 0
+
+
+def test_a_worst_case_s_score_agrees_with_what_it_was_taken_for(tmp_path):
+    study = evaluate(LogisticRegression(), X[:12], Y[:12], cv=2, repeats=6)
+    study.write(tmp_path / "report.html")
+    row = r"(ill|well)(ill|well)(−?)\d\.\d+\s+\d+\s%"
+    cases = re.findall(row, Page(tmp_path / "report.html").text)
+    assert cases
+    assert all(label != taken and (taken == "ill") == bool(minus) for label, taken, minus in cases)
+
+
+class WholeGroups(LogisticRegression):
+    """Its first column is the group, of three rows. It must be given them all or none."""
+
+    def fit(self, X, y):
+        assert set(np.unique(X[:, 0], return_counts=True)[1]) == {3}
+        return super().fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GridSearchCV(WholeGroups(), {"C": [1]}, cv=2, error_score="raise"),
+        CalibratedClassifierCV(WholeGroups(), cv=2),
+        CalibratedClassifierCV(WholeGroups(), cv=GroupKFold(2)),
+        CalibratedClassifierCV(ms.MKLClassifier(C="auto", cv=GroupKFold(2)), cv=2),
+        TransformedTargetRegressor(ms.MKLRegressor(C="auto", cv=GroupKFold(2))),
+    ],
+)
+@pytest.mark.filterwarnings("error:The groups", "ignore::mil_socp.exceptions.FitWarning")
+def test_groups_reach_the_folds_under_a_wrapper(model):
+    groups = np.arange(60) % 20
+    evaluate(model, np.column_stack([groups, X]), (TARGET > 0) * 1, groups=groups, cv=2)
+
+
+def test_folds_that_the_groups_cannot_reach_are_named():
+    settings = {"groups": np.arange(60) % 20, "cv": 2}
+    with pytest.warns(UserWarning, match="cannot reach the folds of the LassoCV"):
+        evaluate(LassoCV(cv=2), X, TARGET, **settings)
+    with pytest.raises(InputError, match=r"LassoCV .* needs them"):
+        evaluate(LassoCV(cv=GroupKFold(2)), X, TARGET, **settings)
+
+
+def test_ids_and_groups_stay_with_their_rows():
+    table = pd.DataFrame(X, [f"s{at}" for at in range(60)])
+    y, groups = pd.Series(TARGET, table.index), pd.Series(np.arange(60) // 3, table.index)
+    given = ms.MKLRegressor(), {"a": table}, y[::-1]
+    for ids in (list(table.index), y[::-1].index, table.index.to_series().str.upper()):
+        found = evaluate(*given, ids=ids, groups=groups, cv=2).predictions
+        assert list(found.label) == list(y[found.id.str.lower()])
+        assert list(found.group) == list(groups[found.id.str.lower()])
+    for name in ("ids", "groups"):
+        with pytest.raises(InputError, match=f"{name}.* could follow either"):
+            evaluate(*given, **{name: groups.to_numpy()})
+
+
+@pytest.mark.parametrize("y", [THREE, np.digitize(TARGET, [-1, 0, 1])])
+def test_scores_of_pairs_are_not_taken_for_those_of_classes(y):
+    by_pair = SVC(kernel="linear", decision_function_shape="ovo")
+    search = GridSearchCV(SVC(kernel="linear"), {"decision_function_shape": ["ovo"]}, cv=2)
+    study = evaluate({"a": SVC(kernel="linear"), "b": by_pair, "c": search}, X, y, cv=2)
+    assert study.scores.estimate[:, "auc"].nunique() == 1
+    assert study.weights.empty
+
+
+def test_tables_and_names_in_their_other_forms(tmp_path):
+    rows = pd.MultiIndex.from_product([range(30), ["a", "b"]], names=["patient", "visit"])
+    frame, y = pd.DataFrame(X, rows, list("abcd")), pd.Series(TARGET, rows)
+    for names in (frame.columns, frame.columns.to_numpy()):
+        study = evaluate({"m": Ridge()}, sparse.coo_matrix(X), y, feature_names=names, cv=2)
+        assert list(study.weights.loc["m", ""].index) == list("abcd")
+    for table, labels in ((frame, y), ({"a": frame}, y.to_numpy()), ({"a": frame[::-1]}, y)):
+        study = evaluate(ms.MKLRegressor(), table, labels, cv=2)
+        assert list(study.predictions.id) == list(rows)
+    study.write(tmp_path / "report.html")

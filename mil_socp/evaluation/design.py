@@ -61,7 +61,7 @@ class Design:
         """The number of each row's group. Without groups, each row is its own."""
         if self.groups is None:
             return np.arange(len(self.y))
-        return np.unique(self.groups.astype(str), return_inverse=True)[1]
+        return np.unique(list(map(str, self.groups)), return_inverse=True)[1]
 
     @cached_property
     def splits(self) -> list[tuple[Indices, Indices]]:

@@ -22,7 +22,7 @@ from mil_socp.data.bags import column_names, is_flat
 from mil_socp.data.labels import positive_class
 from mil_socp.data.targets import encode_targets, numeric_targets
 from mil_socp.estimators.kernel_estimator import KernelEstimator
-from mil_socp.estimators.pipelines import step_texts
+from mil_socp.estimators.pipelines import parts_of, step_texts
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.fold import run_fold
 from mil_socp.evaluation.study import Study
@@ -78,7 +78,8 @@ def evaluate(
     baseline : bool
         For bags of rows, also run "ridge on bag means", which tunes itself.
     ids : array-like of shape (n,), optional
-        Names for the rows, in place of their positions.
+        Names for the rows, in place of their positions. With views, they and `groups` are matched
+        on their index where they are Series.
     feature_names : sequence of str, optional
     coordinates : list of (n_i, 2) arrays, optional
         The instances' positions, for the report's heatmaps.
@@ -94,15 +95,22 @@ def evaluate(
     if isinstance(X, BagData):
         y, ids = X.y if y is None else y, X.bag_ids if ids is None else ids
         coordinates = X.coordinates if coordinates is None else coordinates
-        groups, feature_names, X = _column(X, groups), feature_names or X.feature_names, X.bags
+        feature_names = X.feature_names if feature_names is None else feature_names
+        groups, X = _column(X, groups), X.bags
     models = _named(estimators)
     if (tables := separate_tables(X)) is not None and not _takes_grams(models):
         views = read_separate_views(tables, y)
         y, groups = in_order_of(views, y, "y"), in_order_of(views, groups, "groups")
         X = join_views(tables, ids=None if views is None else views.ids)
+        # The samples' own ids name the rows in whatever order they are listed.
+        is_own = np.ndim(ids) == 1 and set(ids) == set(X.index)
+        ids = None if is_own and views and views.is_reordered else in_order_of(views, ids, "ids")
     ids = X.index if ids is None and isinstance(X, pd.DataFrame) else ids
     X = list(X) if isinstance(X, Iterator | pd.Series) else X
+    X = X.tocsr() if sparse.issparse(X) else X
     unit, counts = _count(X, models)
+    if feature_names is None:
+        feature_names = column_names(X[0] if unit == "bag" else X) or ()
     count = counts[f"{unit}s"]
     y, classes = _labels(y, count, unit, classify=is_classifier(next(iter(models.values()))))
     own = [label for model in models.values() for label in _label_settings(model).values()]
@@ -119,8 +127,7 @@ def evaluate(
         classes=classes,
         positive=positive,
         counts=counts,
-        feature_names=list(feature_names or column_names(X[0] if unit == "bag" else X) or ())
-        or None,
+        feature_names=list(feature_names) or None,
         coordinates=None if coordinates is None else _positions(coordinates, X, unit),
         cv=cv,
         repeats=check_count("repeats", repeats),
@@ -179,14 +186,10 @@ def _named(estimators: Any) -> dict[str, BaseEstimator]:
     return models
 
 
-def _parts(model: BaseEstimator) -> list[BaseEstimator]:
-    return [part for part in (model, *model.get_params().values()) if hasattr(part, "get_params")]
-
-
 def _takes_rows(model: BaseEstimator) -> bool:
     return all(
         type(part).__module__.startswith("sklearn.") and not isinstance(part, FunctionTransformer)
-        for part in _parts(model)
+        for part in parts_of(model)
     )
 
 
@@ -201,7 +204,7 @@ def _count(X: Any, models: dict[str, BaseEstimator]) -> tuple[str, dict[str, int
         return "sample", {"samples": np.shape(grams[0])[0]}
     if is_flat(X):
         return "sample", dict(zip(("samples", "features"), np.shape(X), strict=False))
-    parts = [part for model in models.values() for part in _parts(model)]
+    parts = [part for model in models.values() for part in parts_of(model)]
     if any(isinstance(part, KernelEstimator) for part in parts) and isinstance(X, np.ndarray):
         return "sample", {"samples": len(X)}
     if not isinstance(X, Sequence | np.ndarray) or not len(X):
@@ -226,7 +229,7 @@ def _one_each(name: str, given: Any, count: int, unit: str) -> NDArray[Any]:
         raise InputError(
             f"{name} must have one entry for each of the {count} {unit}s, not shape {values.shape}."
         )
-    blank = np.flatnonzero(values.astype(str) == "").tolist()
+    blank = [row for row, value in enumerate(values) if not str(value)]
     if (row := next(iter(blank), first_missing(values))) is not None:
         raise InputError(f"{name} has no entry for {unit} {row}.")
     return values

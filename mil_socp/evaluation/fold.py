@@ -14,7 +14,13 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing, get_tags
 
 from mil_socp.estimators.named_weights import WeightLearner
-from mil_socp.estimators.pipelines import groups_keywords, instance_scores, last_step, steps_of
+from mil_socp.estimators.pipelines import (
+    groups_keywords,
+    instance_scores,
+    last_step,
+    parts_of,
+    steps_of,
+)
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.predictions import Predictions
 from mil_socp.support.types import Array, Indices
@@ -50,13 +56,17 @@ def run_fold(model: BaseEstimator, X: Any, design: Design, split: int) -> Fold:
     """Fit a clone on the training rows of one of the design's splits, and ask it of the others."""
     train, test = design.splits[split]
     model, against = clone(model), train if get_tags(model).input_tags.pairwise else None
-    keywords = {} if design.groups is None else groups_keywords(model, design.groups[train])
+    groups = None if design.groups is None else design.groups[train]
+    _against_the_rest(parts_of(model))
     X_test = _take(X, test, against)
     # The groups are addressed by the steps' names, which routing would refuse.
     with _recording() as caught, config_context(enable_metadata_routing=False):
+        keywords = groups_keywords(model, groups, design.y[train])
         began = time.perf_counter()
         model.fit(_take(X, train, against), design.y[train], **keywords)
         seconds = time.perf_counter() - began
+        # A search may have set it back.
+        _against_the_rest(steps_of(model))
         found = Predictions.of(model, X_test, design.positive)
     estimator, by_row = last_step(model), {}
     # A bag estimator's own scores are already high for its pos_label.
@@ -84,6 +94,13 @@ def relevance_of(estimator: BaseEstimator) -> dict[str, pd.DataFrame]:
     return {key: v for key, v in (("group", groups), ("kernel", kernels)) if v.shape[1] > 1}
 
 
+def _against_the_rest(parts: list[BaseEstimator]) -> None:
+    """Have libsvm's classifiers score each class, and not each pair. They predict the same."""
+    for part in parts:
+        if getattr(part, "decision_function_shape", None) == "ovo":
+            part.set_params(decision_function_shape="ovr")
+
+
 def _recording() -> AbstractContextManager[list[warnings.WarningMessage]]:
     """Hold warnings back, to be shown once. The filters are global, so only one thread may."""
     is_main = threading.current_thread() is threading.main_thread()
@@ -107,7 +124,9 @@ def _weights(
     *steps, estimator = steps_of(model)
     coef: Array = np.atleast_2d(getattr(estimator, "coef_", []))
     shape = (max(1, len(positives)), getattr(estimator, "n_features_in_", None))
-    if getattr(estimator, "kernel_map_", None) is not None or coef.shape != shape:
+    # libsvm's weights are for pairs of classes, of which three classes have three.
+    by_pair = len(positives) > 1 and hasattr(estimator, "decision_function_shape")
+    if by_pair or getattr(estimator, "kernel_map_", None) is not None or coef.shape != shape:
         return None
     try:
         for step in steps:

@@ -30,7 +30,7 @@ def measure(y: NDArray[Any], found: Predictions, folds: Indices, w: Array) -> di
     """Return each measure for each row of weights `w`. One that is undefined there is NaN."""
     with np.errstate(invalid="ignore", divide="ignore"):
         if not found.positives:
-            return _of_numbers(y, found.predicted, w)
+            return _of_numbers(y, found.predicted, folds, w)
         return _of_classes(y, found, folds, w)
 
 
@@ -38,10 +38,12 @@ def comparable(hit: Mask, folds: Indices) -> list[Mask]:
     """Return the sets of rows whose scores may be ranked together.
 
     Each fold's model has a scale and an intercept of its own, so these are the folds that hold
-    both classes. Only where there is none, as in leave-one-out, are all rows taken together.
+    both classes. Where most rows lie in other folds, as in leave-one-out, all are taken together.
     """
     mixed = np.intersect1d(folds[hit], folds[~hit])
-    return [folds == fold for fold in mixed] or [np.ones_like(hit)]
+    if np.isin(folds, mixed).mean() <= 0.5:
+        return [np.ones_like(hit)]
+    return [folds == fold for fold in mixed]
 
 
 def _mean(values: NDArray[Any], w: Array) -> Array:
@@ -52,21 +54,44 @@ def _mean_of_defined(values: list[Array]) -> Array:
     return np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0)
 
 
-def _of_numbers(y: Array, predicted: Array, w: Array) -> dict[str, Array]:
+def _of_numbers(y: Array, predicted: Array, folds: Indices, w: Array) -> dict[str, Array]:
     errors = predicted - y
-    truth, guess = (values - _mean(values, w)[:, None] for values in (y, predicted))
-    variance, covariance, guess_variance = (
-        (w * product).sum(axis=1) / w.sum(axis=1) for product in (truth**2, truth * guess, guess**2)
-    )
-    # What rounding leaves of a constant's variance must not be divided by.
-    variance[variance <= 1e-24 * np.mean(y**2)] = np.nan
-    guess_variance[guess_variance <= 1e-24 * np.mean(predicted**2)] = np.nan
     return {
-        "r2": 1 - _mean(errors**2, w) / variance,
+        "r2": 1 - _mean(errors**2, w) / _variance(y, w),
         "rmse": np.sqrt(_mean(errors**2, w)),
         "mae": _mean(np.abs(errors), w),
-        "correlation": covariance / np.sqrt(variance * guess_variance),
+        "correlation": _correlation(y, predicted, folds, w),
     }
+
+
+def _covariance(a: Array, b: Array, w: Array) -> Array:
+    product = (a - _mean(a, w)[:, None]) * (b - _mean(b, w)[:, None])
+    return (w * product).sum(axis=1) / w.sum(axis=1)
+
+
+def _variance(values: Array, w: Array) -> Array:
+    variance = _covariance(values, values, w)
+    # What rounding leaves of a constant's variance must not be divided by.
+    return np.where(variance > 1e-24 * np.mean(values**2), variance, np.nan)
+
+
+def _pearson(a: Array, b: Array, w: Array) -> Array:
+    return _covariance(a, b, w) / np.sqrt(_variance(a, w) * _variance(b, w))
+
+
+def _correlation(y: Array, predicted: Array, folds: Indices, w: Array) -> Array:
+    """Average the folds' own, as a model's intercept is low just where its test rows are high.
+
+    Where most of y's variance lies between the folds, as in leave-one-out, all rows are taken
+    together. The intercepts then pull the result down, so a negative one means nothing.
+    """
+    sets = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+    sizes = np.array(list(map(len, sets)))
+    if sizes @ [y[at].var() for at in sets] < len(y) * y.var() / 2:
+        is_positive = np.cov(y, predicted)[0, 1] > 0
+        return _pearson(y, predicted, w) if is_positive else np.full(len(w), np.nan)
+    each = np.array([_pearson(y[at], predicted[at], w[:, at]) for at in sets])
+    return sizes @ np.nan_to_num(each) / (sizes @ np.isfinite(each))
 
 
 def _of_classes(y: NDArray[Any], found: Predictions, folds: Indices, w: Array) -> dict[str, Array]:

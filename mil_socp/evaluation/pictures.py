@@ -19,7 +19,7 @@ _RATES = np.linspace(0, 1, 401)
 
 
 def roc(hit: Mask, scores: Sequence[Array], folds: Indices) -> str:
-    """Draw one curve for each model's scores: the mean of the folds' curves, as the AUC is."""
+    """Draw one curve for each model's scores, over the same sets of rows as the AUC."""
     ax = _axes(3.6, 3.6)
     for k, own in enumerate(scores):
         curves = [roc_curve(hit[at], own[at])[:2] for at in comparable(hit, folds)]

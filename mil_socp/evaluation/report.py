@@ -95,7 +95,8 @@ def _cases(design: Design, found: Predictions) -> pd.DataFrame:
         table["error"] = np.where(hits[:, 0], -1, 1) * scores[:, 0] if is_binary else rival - own
     by_row = table.groupby(design.rows)
     cases = by_row[["value", "error", "wrong"]].mean()
-    cases["prediction"] = table.prediction[by_row.error.idxmax()].to_numpy()
+    worst = table.loc[by_row.error.idxmax()].set_axis(cases.index)
+    cases["prediction"], cases["worst_value"] = worst.prediction, worst.value
     cases["id"], cases["label"] = design.ids[cases.index], design.y[cases.index]
     cases["group"] = None if design.groups is None else design.groups[cases.index]
     return cases.sort_values("error", ascending=False, kind="stable")

@@ -26,10 +26,11 @@ _BATCH = 1_000_000
 class Study:
     """The result of `evaluate`. It prints as a table of `scores`.
 
-    A measure is taken over all the held-out predictions together, but for the AUC, which is the
-    mean over the folds (and past two classes, over the classes). An interval is the middle 95 %
-    of 2,000 resamples of the groups, or of the rows where there are none. It allows for the luck
-    of who was tested, and not for that of who was trained on.
+    A measure is taken over all the held-out predictions together, but for the AUC and the
+    correlation, which are means over the folds where those allow it. Past two classes, the AUC
+    is the mean over them. An interval is the middle 95 % of 2,000 resamples of the groups, or of
+    the rows where there are none. It allows for the luck of who was tested, and not for that of
+    who was trained on.
 
     Attributes
     ----------
