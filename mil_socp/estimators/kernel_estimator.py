@@ -43,7 +43,7 @@ class KernelEstimator(LoopSettings, KernelInput):
     C: Any = 1.0
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self) -> Evidence:
-        if hasattr(groups, "loc") and not is_word(self.kernels, "precomputed"):
+        if groups is not None and not is_word(self.kernels, "precomputed"):
             groups = in_order_of(read_separate_views(X, y), groups, "groups")
         return super()._fit(X, y, sample_weight, groups, earlier)
 

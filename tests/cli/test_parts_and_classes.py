@@ -162,7 +162,10 @@ def test_regression_is_scikit_learn_s_cross_validation(cli, files):
     assert_allclose(facts["rmse"]["by_fold"], -wanted["test_score"], atol=1e-6)
     held_out = cross_val_predict(model, files.X, y, cv=folds)
     assert facts["r2"]["pooled"] == pytest.approx(r2_score(y, held_out))
-    assert facts["correlation"]["pooled"] == pytest.approx(np.corrcoef(y, held_out)[0, 1])
+    tests = [test for _, test in folds.split(y)]
+    each = [np.corrcoef(y[test], held_out[test])[0, 1] for test in tests]
+    wanted_correlation = np.average(each, weights=list(map(len, tests)))
+    assert facts["correlation"]["pooled"] == pytest.approx(wanted_correlation)
     assert len(cli.json("compare numbers.csv --model mkl-regressor --loss epsilon")["runs"]) == 2
     assert (
         cli.json("inspect numbers.csv --model mkl-regressor --one-shot")["residuals"]["gap"] < 1e-3

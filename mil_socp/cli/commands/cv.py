@@ -66,10 +66,10 @@ def _measures(study: Study, choice: Choice) -> Answer:
         values = by_fold[key]
         spread = {"mean": values.mean(), "std": values.std(ddof=0)}
         if choice.regresses and key in titles:
-            # Within a small fold, R² and the correlation say little.
+            # Within a small fold, R² and the correlation say little or are undefined.
             spread["pooled"] = study.scores.estimate[choice.name, key]
         facts[key] = spread | {"by_fold": values}
         cells = [f"{value:.4g}" if key == "rmse" else f"{value:.3f}" for value in spread.values()]
         rows.append([title, *cells, ""][: 3 + choice.regresses])
-    header = ["", "mean", "sd over folds"] + ["over all folds together"] * choice.regresses
+    header = ["", "mean", "sd over folds"] + ["whole study"] * choice.regresses
     return Answer(facts, [format_table(header, rows)])
