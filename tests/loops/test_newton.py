@@ -121,6 +121,22 @@ def test_a_working_set_of_stored_kernels_gives_the_whole_problems_optimum(monkey
     assert model.gap(result.solution) <= 1e-5
 
 
+@pytest.mark.parametrize("share", [0.3, 0.01])
+def test_many_grams_are_screened_at_once_and_the_missed_come_back(monkeypatch, share):
+    X, y = random_table(n_samples=200, n_columns=30)
+    kernels = [(Gaussian(gamma), [j]) for j in range(30) for gamma in np.logspace(-2, 1, 8)]
+    stack = ms.KernelStack.from_kernels(X, kernels).scaled()
+    model = ms.CKL(stack, y, ms.Hierarchy(np.arange(240), p=0, q=1))
+    monkeypatch.setattr(working_set, "_LEADING_SHARE", share)
+    monkeypatch.setattr(working_set, "_NEAR_TOP", 1 - share)
+    screened = ms.Newton().run(model)
+    monkeypatch.setattr(working_set, "_WORTH_SCREENING", 0)
+    whole = ms.Newton().run(model)
+    assert screened.rounds < whole.rounds
+    assert model.gap(screened.solution) <= 1e-5
+    assert screened.objective == pytest.approx(whole.objective, rel=2e-5)
+
+
 @pytest.mark.parametrize(("p", "q"), [(0, 1), (0.5, 0.5), (1, 1)])
 def test_kernels_made_on_demand_give_the_same_optimum(p, q):
     X, y = random_table(n_samples=160)

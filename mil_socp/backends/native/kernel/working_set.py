@@ -20,6 +20,9 @@ from mil_socp.support.types import Array, Mask
 # h is then near the top make the working set, unless the end is near or too little is saved.
 _SCREEN_FROM, _SCREEN_UNTIL = 0.3, 30
 _NEAR_TOP = 0.25
+# Before that the order of the h says more than their sizes. Among this many Gram matrices, the
+# leading share after one step seldom lacks a kernel of the solution.
+_MANY_GRAMS, _LEADING_SHARE = 170, 0.3
 # Margins may still move by this many times the gap.
 _DRIFT = 4.0
 _WORTH_SCREENING = 0.4
@@ -47,10 +50,13 @@ def solutions(
         chosen = _promising(start or _pilot(problem, goal))
         yield from _grow(problem, *chosen, start, goal)
         return
+    early = alpha is None and min(len(problem.kernels.grams), problem.n_units) >= _MANY_GRAMS
     for guess in iterates(problem, goal.tol, alpha, eta):
         yield guess
-        if _SCREEN_UNTIL * goal.tol < guess.gap < _SCREEN_FROM:
+        if _SCREEN_UNTIL * goal.tol < guess.gap and (early or guess.gap < _SCREEN_FROM):
             units = guess.levels >= _NEAR_TOP * guess.levels.max()
+            if guess.gap >= _SCREEN_FROM:
+                units |= guess.levels >= np.quantile(guess.levels, 1 - _LEADING_SHARE)
             samples = guess.margins < _NEAR_MARGIN + _DRIFT * guess.gap
             if _saves_time(problem, units, samples):
                 yield from _grow(problem, units, samples, guess, goal)
@@ -135,7 +141,8 @@ def _solve_part(
     seen = []
     for step in iterates(part, goal.tol, *start):
         seen.append(step)
-        if step.finished or goal.out_of_time:
+        # A loop keeps the lowest J, so the answer that certifies itself must also be the lowest.
+        if (step.finished and step.value <= (near or step).value) or goal.out_of_time:
             break
     found = best_of(seen)
     alpha, eta = np.zeros(len(samples)), np.zeros(len(units))
