@@ -56,7 +56,7 @@ class Factors:
 
     def directions(self, images: Array, norms: Array) -> Array:
         """Return the stacked A_i w / ‖A_i w‖, with zeros where the norm is zero."""
-        return images / np.where(norms > 0, norms, 1.0)[self.owners]
+        return images / np.where(norms > 0, norms, 1.0).repeat(self.heights)
 
     def combine(self, coefficients: Array) -> Matrix:
         """Return A_iᵀ u_i in row i, for stacked coefficients u."""

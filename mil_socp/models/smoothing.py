@@ -38,7 +38,7 @@ def _pulled(factors: Factors, shares: Array, pulls: Array) -> Array:
     """Return Σ pulls_i A_iᵀ shares_i. Most bags lie beyond the margin, and do not pull."""
     rows, ends = factors.rows, factors.offsets
     if sparse.issparse(rows) or rows.size < _LARGE_BAG * len(factors):
-        return images_of(rows.T, shares * pulls[factors.owners])
+        return images_of(rows.T, shares * pulls.repeat(factors.heights))
     total = np.zeros(rows.shape[1])
     for bag in np.flatnonzero(pulls):
         part = slice(ends[bag], ends[bag + 1])

@@ -76,7 +76,7 @@ def memory_chunks(chunks: Any, **columns: Any) -> Iterator[Rows]:
 def _table_rows(frame: Any, roles: Roles, source: Source, before: int = 0) -> Rows:
     lines, names = np.arange(len(frame)) + 1 + before, column_names(frame)
     features = [names[j] for j in roles.features] if names else None
-    X = as_features(_numbers(frame.iloc[:, roles.features], lines, source), source, lines, features)
+    X = as_features(_numbers(frame, roles.features, lines, source), source, lines, features)
     ids = labels = None
     if roles.bag is not None:
         texts = frame_cells(frame.iloc[:, roles.bag], id_text).tolist()
@@ -98,10 +98,10 @@ def _tuple_rows(chunk: tuple[Any, ...], source: Source) -> Iterator[Rows]:
             raise source.error(f"X has {X.shape[0]} rows, but {name} has shape {np.shape(values)}.")
     if X.shape[0]:
         names = list(column_names(X) or ()) or None
-        X = X if sparse.issparse(X) else _numbers(X, np.arange(len(X)) + 1, source)
-        yield stored_rows(
-            X, frame_cells(ids), None if labels is None else frame_cells(labels), names, source
-        )
+        if not sparse.issparse(X):
+            X = _numbers(X, range(X.shape[1]), np.arange(len(X)) + 1, source)
+        labels = None if labels is None else frame_cells(labels)
+        yield stored_rows(X, frame_cells(ids, id_text), labels, names, source)
 
 
 def _as_frame(table: Any, source: Source) -> Any:
@@ -127,14 +127,13 @@ def frame_cells(column: Any, convert: Any = lambda value: value) -> NDArray[Any]
     return np.array([*map(convert, [*distinct.tolist(), None])], dtype=object)[codes]
 
 
-def _numbers(frame: Any, lines: Indices, source: Source) -> Array:
-    if all(dtype.kind in "biuf" for dtype in frame.dtypes):
-        return np.column_stack(
-            [column.to_numpy(float, na_value=np.nan) for _, column in frame.items()]
-        )
-    if frame.shape[1] > 1:
-        return np.hstack(
-            [_numbers(frame.iloc[:, [j]], lines, source) for j in range(frame.shape[1])]
-        )
-    cells = [["" if value is None else str(value)] for value in frame_cells(frame.iloc[:, 0])]
-    return to_numbers(cells, lines.tolist(), frame.columns.tolist(), source.decimal or ".", source)
+def _numbers(frame: Any, positions: Iterable[int], lines: Indices, source: Source) -> Array:
+    def numbers(column: Any) -> Array:
+        if column.dtype.kind in "biuf":
+            return column.to_numpy(float, na_value=np.nan)
+        cells = [["" if value is None else str(value)] for value in frame_cells(column)]
+        return to_numbers(cells, lines.tolist(), [column.name], source.decimal or ".", source)
+
+    # One at a time, since pandas copies a selection of columns.
+    columns = [column for _, column in frame.items()]
+    return np.column_stack([numbers(columns[j]) for j in positions])

@@ -96,6 +96,8 @@ def as_ids(texts: list[str], lines: Any, column: Any, source: Source) -> NDArray
 
 def id_text(value: Any) -> str:
     """Write an id that a binary format stored as a number or as text. A missing one is empty."""
+    if type(value) is str:
+        return value
     if value is None or value != value:
         return ""
     if isinstance(value, bytes):
