@@ -111,7 +111,8 @@ def usual_shares(rows: Matrix, lam: float) -> Array:
 def _centred(hinges: Hinges, origin: Array) -> Matrix:
     if sparse.issparse(hinges.slopes):
         return hinges.slopes
-    return hinges.slopes - np.multiply.outer(hinges.signs, origin)
+    shifts = hinges.signs[:, None] * origin
+    return np.subtract(hinges.slopes, shifts, out=shifts)
 
 
 def _squares(hinges: Hinges, origin: Array) -> Array:
