@@ -5,6 +5,7 @@ argument ``tall``, the data are simulated bags of many instances instead.
 """
 
 import sys
+import warnings
 from functools import partial
 from statistics import median
 from typing import NamedTuple
@@ -59,6 +60,8 @@ def cells(entry: Race) -> list[str]:
 
 
 def main() -> None:
+    # At these λ mutagenesis1 ends with one class, on both sides.
+    warnings.filterwarnings("ignore", "The fit gives one class")
     names = TALL if sys.argv[1:] == ["tall"] else (*STANDARD, "mutagenesis1")
     ledger, cases = Ledger("emil_fit"), [(name, lam) for name in names for lam in (5.0, 10.0)]
     races = {case: Race(*ledger.recall(case, race, *case)) for case in cases}

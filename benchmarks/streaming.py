@@ -10,7 +10,6 @@ from benchmarks.common import describe_machine, in_new_process, peak_megabytes, 
 
 N_BAGS, BAG_SIZE, N_FEATURES = 10_000, 500, 20
 N_WITNESSES, SHIFT = 10, 2.0
-TARGET_MEGABYTES = 500
 LABELS = np.resize([1, -1], N_BAGS)
 
 
@@ -57,7 +56,7 @@ def main() -> None:
     ]
     print_table(
         f"A streamed fit of {8 * N_BAGS * BAG_SIZE * N_FEATURES / 1e6:.0f} MB of simulated "
-        f"instances (target: a peak under {TARGET_MEGABYTES} MB)",
+        "instances",
         ["stream", "factors", "method", "build (s)", "fit (s)", "objective", "status", "peak (MB)"],
         (in_new_process(fit, *case) for case in cases),
     )
