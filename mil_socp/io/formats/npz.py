@@ -12,7 +12,7 @@ from scipy import sparse
 from mil_socp.data.bag_data import BagData
 from mil_socp.data.segments import stack_rows
 from mil_socp.io.formats.npy import member_names, read_member
-from mil_socp.io.tables.rows import Rows, as_coordinates, stored_rows
+from mil_socp.io.tables.rows import Rows, as_coordinates, id_text, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Matrix
 
@@ -44,7 +44,7 @@ def read_npz(source: Source) -> Rows:
         if labels is not None and labels.dtype.kind == "f" and np.isnan(labels).any():
             raise source.error("the label is missing (NaN).", int(np.isnan(labels).argmax()) + 1)
         names = arrays["feature_names"].tolist() if "feature_names" in arrays else None
-        rows = stored_rows(X, ids.tolist(), labels, names, source)
+        rows = stored_rows(X, list(map(id_text, ids.tolist())), labels, names, source)
         titles = arrays["metadata_names"].tolist() if "metadata_names" in arrays else []
         metadata = {
             title: _by_row(arrays[f"metadata_{j}"], title, bag, source)

@@ -49,7 +49,9 @@ def read_sparse_text(source: Source) -> Rows:
     names = note.get("feature_names")
     names = names if names and len(names) == X.shape[1] else None
     ids, labels = np.array(keys, dtype=object).T
-    rows = stored_rows(dense_if_full(X, source), ids, labels, names, source, np.array(lines))
+    rows = stored_rows(
+        dense_if_full(X, source), ids.tolist(), labels, names, source, np.array(lines)
+    )
     return replace(rows, roles={"index_base": base})
 
 

@@ -101,7 +101,7 @@ def _tuple_rows(chunk: tuple[Any, ...], source: Source) -> Iterator[Rows]:
         if not sparse.issparse(X):
             X = _numbers(X, range(X.shape[1]), np.arange(len(X)) + 1, source)
         labels = None if labels is None else frame_cells(labels)
-        yield stored_rows(X, frame_cells(ids, id_text), labels, names, source)
+        yield stored_rows(X, frame_cells(ids, id_text).tolist(), labels, names, source)
 
 
 def _as_frame(table: Any, source: Source) -> Any:

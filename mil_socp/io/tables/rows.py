@@ -96,8 +96,6 @@ def as_ids(texts: list[str], lines: Any, column: Any, source: Source) -> NDArray
 
 def id_text(value: Any) -> str:
     """Write an id that a binary format stored as a number or as text. A missing one is empty."""
-    if type(value) is str:
-        return value
     if value is None or value != value:
         return ""
     if isinstance(value, bytes):
@@ -150,7 +148,7 @@ def dense_if_full(X: Matrix, source: Source) -> Matrix:
 
 def stored_rows(
     X: Any,
-    ids: Any,
+    ids: list[str],
     labels: NDArray[Any] | None,
     names: list[str] | None,
     source: Source,
@@ -171,5 +169,5 @@ def stored_rows(
     if any(columns is not None for columns in (source.features, source.ignore, source.coordinates)):
         chosen = select_features(names, X.shape[1], source)
         X, names = X[:, chosen], names and [names[j] for j in chosen]
-    ids = as_ids(list(map(id_text, ids)), lines, None, source)
-    return Rows(X, ids, None if source.label is False else labels, names, lines, source)
+    labels = None if source.label is False else labels
+    return Rows(X, as_ids(ids, lines, None, source), labels, names, lines, source)
