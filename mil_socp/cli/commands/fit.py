@@ -18,7 +18,8 @@ from mil_socp.cli.labels import label_of
 from mil_socp.cli.outputs import check_outputs
 from mil_socp.cli.reading import reading_flags, require_labels
 from mil_socp.cli.training import Training
-from mil_socp.estimators.pipelines import groups_keywords, last_step, steps_of
+from mil_socp.estimators.inner_folds import groups_keywords
+from mil_socp.estimators.pipelines import last_step, steps_of
 from mil_socp.io.folders import is_shard_folder
 from mil_socp.io.model_files.archive import write_model_file
 from mil_socp.io.streamed import StreamedBags
