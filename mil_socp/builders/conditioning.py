@@ -111,6 +111,7 @@ def usual_shares(rows: Matrix, lam: float) -> Array:
 def _centred(hinges: Hinges, origin: Array) -> Matrix:
     if sparse.issparse(hinges.slopes):
         return hinges.slopes
+    # A second temporary of this size would cost more than the arithmetic.
     shifts = hinges.signs[:, None] * origin
     return np.subtract(hinges.slopes, shifts, out=shifts)
 

@@ -129,7 +129,9 @@ def test_many_grams_are_screened_at_once_and_the_missed_come_back(monkeypatch, s
     model = ms.CKL(stack, y, ms.Hierarchy(np.arange(240), p=0, q=1))
     monkeypatch.setattr(working_set, "_LEADING_SHARE", share)
     monkeypatch.setattr(working_set, "_NEAR_TOP", 1 - share)
+    monkeypatch.setattr(working_set, "_grow", grow := Mock(wraps=working_set._grow))
     screened = ms.Newton().run(model)
+    assert grow.call_args.args[3].gap >= working_set._SCREEN_FROM
     monkeypatch.setattr(working_set, "_WORTH_SCREENING", 0)
     whole = ms.Newton().run(model)
     assert screened.rounds < whole.rounds
