@@ -1,12 +1,8 @@
-"""How many plain eMIL fits does one composite fit cost, on the same data and at the same λ?
-
-With the argument ``wide``, the data are sparse bags of text instead.
-"""
+"""How many plain eMIL fits does one composite fit cost, on the same data and at the same λ?"""
 
 import os
-import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -19,18 +15,14 @@ from benchmarks.composite_selection import GROUPS, draw
 EXPONENTS = ((1, 1), (0.5, 0.5), (1, 0), (0, 1))
 LAMS = (0.1, 1, 10)
 REPEATS = 3
+# A set's name, its bags, and the group of each column.
+Case = tuple[str, ms.BagData, Any]
 
 
-def cases(wide: bool) -> Iterator[tuple[str, ms.BagData, Any]]:
-    """Yield bags and their groups. The public sets name none, so neighbouring columns are taken."""
-    if wide:
-        data = load_bags("tst1")
-        yield "tst1", data, np.arange(data.bags[0].shape[1]) // 100
-        return
-    yield "simulated", draw(0), GROUPS
-    for name in ("musk1", "elephant") if os.environ.get("MIL_SOCP_DATA") else ():
-        data = load_bags(name, standardise=True)
-        yield name, data, np.arange(data.bags[0].shape[1]) // 10
+def public_set(name: str, group_size: int, *, standardise: bool) -> Case:
+    """The public sets name no groups, so neighbouring columns are taken."""
+    data = load_bags(name, standardise=standardise)
+    return name, data, np.arange(data.bags[0].shape[1]) // group_size
 
 
 def processor_seconds(estimator: Any, data: ms.BagData) -> float:
@@ -40,10 +32,10 @@ def processor_seconds(estimator: Any, data: ms.BagData) -> float:
     return time.process_time() - began
 
 
-def main() -> None:
-    wide, rows, ratios = sys.argv[1:] == ["wide"], [], []
-    for name, data, groups in cases(wide):
-        for lam in (1,) if wide else LAMS:
+def print_costs(cases: Sequence[Case], lams: Sequence[float]) -> None:
+    rows, ratios = [], []
+    for name, data, groups in cases:
+        for lam in lams:
             composite = partial(ms.CompositeEMILClassifier, feature_groups=groups, lam=lam)
             fits = [ms.EMILClassifier(lam=lam), *(composite(p=p, q=q) for p, q in EXPONENTS)]
             # The fits take turns, and the least time of each is the one least disturbed.
@@ -56,6 +48,14 @@ def main() -> None:
     header = ["data", "λ", "plain eMIL", *(f"p = {p}, q = {q}" for p, q in EXPONENTS)]
     print_table("A composite fit in plain eMIL fits, with the rounds in brackets", header, rows)
     print(f"\nGeometric mean {geometric_mean(ratios):.1f}, and at most {max(ratios):.1f}.")
+
+
+def main() -> None:
+    has_data = bool(os.environ.get("MIL_SOCP_DATA"))
+    dense = [public_set(name, 10, standardise=True) for name in ("musk1", "elephant") if has_data]
+    print_costs([("simulated", draw(0), GROUPS), *dense], LAMS)
+    if has_data:
+        print_costs([public_set("tst1", 100, standardise=False)], [1])
 
 
 if __name__ == "__main__":
