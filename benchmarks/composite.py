@@ -11,12 +11,13 @@ import numpy as np
 import mil_socp as ms
 from benchmarks.common import geometric_mean, load_bags, print_table
 from benchmarks.composite_selection import GROUPS, draw
+from mil_socp.support.types import Indices
 
 EXPONENTS = ((1, 1), (0.5, 0.5), (1, 0), (0, 1))
 LAMS = (0.1, 1, 10)
 REPEATS = 3
 # A set's name, its bags, and the group of each column.
-Case = tuple[str, ms.BagData, Any]
+Case = tuple[str, ms.BagData, Indices]
 
 
 def public_set(name: str, group_size: int, *, standardise: bool) -> Case:
