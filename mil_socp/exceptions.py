@@ -1,7 +1,10 @@
 """The errors and warnings that this package raises."""
 
 import re
+import sys
+import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, Self
 
 __all__ = [
@@ -46,6 +49,15 @@ def reworded(problem: BaseException | str, spell: Spelling) -> str:
     if not isinstance(message, Message):
         return str(problem)
     return _MENTION.sub(lambda found: spell(found[1], found[2]), message.template)
+
+
+def warn_caller(text: str, category: type[Warning]) -> None:
+    """Warn from the first line outside the package. Python names in `text` stand in backticks."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("mil_socp."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(Message(text), category, stacklevel=level)
 
 
 class MilSocpError(Exception):

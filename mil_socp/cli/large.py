@@ -17,7 +17,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.io.formats.readers import read_table_chunks
 from mil_socp.io.streamed import StreamedBags, gather_stream
 from mil_socp.io.tables.rows import Rows
-from mil_socp.support.staging import scratch_folder
+from mil_socp.support.atomic import scratch_folder
 from mil_socp.support.types import Matrix
 
 _Found = TypeVar("_Found")

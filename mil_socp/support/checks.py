@@ -1,19 +1,21 @@
-"""Checks of settings and labels, with messages that name the setting."""
+"""Checks of settings, labels and optional packages, with messages that name the cause."""
 
 import difflib
+import importlib
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
+from types import ModuleType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from mil_socp.exceptions import InputError
-from mil_socp.support.types import Array
+from mil_socp.exceptions import InputError, MissingDependencyError
+from mil_socp.support.types import Array, Seed
 
 
-def check_number(name: str, value: Any, *, allow_zero: bool = False) -> float:
+def check_number(name: str, value: object, *, allow_zero: bool = False) -> float:
     """Return `value` as a float if it is finite and above zero (or zero, where allowed)."""
     if isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
@@ -23,14 +25,14 @@ def check_number(name: str, value: Any, *, allow_zero: bool = False) -> float:
     raise InputError(f"{_named(name)} must be a finite number {bound}, not {value!r}.")
 
 
-def check_count(name: str, value: Any, *, least: int = 1) -> int:
+def check_count(name: str, value: object, *, least: int = 1) -> int:
     """Return `value` as an int if it is a whole number of at least `least`."""
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
         return int(value)
     raise InputError(f"{_named(name)} must be a whole number of at least {least}, not {value!r}.")
 
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     """Return `value` if it is one of `choices`; otherwise list them and the nearest."""
     if isinstance(value, str) and value in choices:
         return value
@@ -40,7 +42,17 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     raise InputError(f"{_named(name)} must be one of {listed}, not {value!r}.{guess}")
 
 
-def check_signs(y: Any, count: int, unit: str, *, both: bool = True) -> Array:
+def check_seed(random_state: Seed) -> np.random.Generator:
+    """Return the generator that a seed, a generator or None means."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise InputError(f"`random_state` must be a seed or None, not {random_state!r}.") from None
+
+
+def check_signs(y: ArrayLike, count: int, unit: str, *, both: bool = True) -> Array:
     """Return a copy of `y` as `count` labels of ±1, one for each `unit` ("bag" or "sample")."""
     labels = np.asarray(y)
     if labels.shape != (count,):
@@ -58,7 +70,9 @@ def check_signs(y: Any, count: int, unit: str, *, both: bool = True) -> Array:
     return labels.astype(float)
 
 
-def check_weights(weights: Any, count: int, unit: str, *, name: str = "weights") -> Array:
+def check_weights(
+    weights: ArrayLike | None, count: int, unit: str, *, name: str = "weights"
+) -> Array:
     """Return a copy of `weights` as `count` finite numbers of zero or more. None gives ones."""
     if weights is None:
         return np.ones(count)
@@ -104,3 +118,15 @@ def first_missing(values: NDArray[Any]) -> int | None:
         if value is None or not isinstance(same, bool | np.bool_) or not same:
             return row
     return None
+
+
+def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import `module`, which `purpose` needs and the package's `extra` installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise MissingDependencyError(
+            f"{purpose} needs {package}, which is not installed. Run `pip install {package}`, "
+            f'or `pip install ".[{extra}]"` in a clone of mil_socp.'
+        ) from error

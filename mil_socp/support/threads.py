@@ -1,10 +1,9 @@
-"""Keep BLAS on one thread where more would only slow it down."""
+"""How work is shared out: BLAS's threads, and joblib's processes."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -15,7 +14,7 @@ _HELD = threading.Lock()
 
 
 @cache
-def _blas() -> Any:
+def _blas() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  # SciPy's own BLAS must be loaded to be found.
 
     return ThreadpoolController().select(user_api="blas")
@@ -35,3 +34,10 @@ def blas_threads_for(operations: float) -> Iterator[None]:
             yield
     finally:
         _HELD.release()
+
+
+def return_as() -> str:
+    """Return joblib's `return_as`: a generator, where the active backend can give one."""
+    from joblib.parallel import get_active_backend
+
+    return "generator" if get_active_backend()[0].supports_return_generator else "list"

@@ -1,4 +1,4 @@
-"""Type aliases for arrays."""
+"""Type aliases for arrays and seeds."""
 
 from typing import Any, TypeAlias
 
@@ -10,3 +10,4 @@ Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 # A dense 2-D array or a CSR array. SciPy ships no annotations for the second.
 Matrix: TypeAlias = Any
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None

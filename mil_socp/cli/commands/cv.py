@@ -12,7 +12,7 @@ from mil_socp.evaluation.evaluate import evaluate
 from mil_socp.evaluation.measures import TITLES
 from mil_socp.evaluation.study import Study
 from mil_socp.io.tables.writer import write_table
-from mil_socp.support.extras import import_extra
+from mil_socp.support.checks import import_extra
 from mil_socp.support.tables import format_table
 
 _SHOWN = ("accuracy", "balanced_accuracy", "auc", "log_loss", "r2", "rmse", "correlation")
