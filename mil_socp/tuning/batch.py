@@ -9,7 +9,7 @@ from scipy import sparse
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares, offsets_of
-from mil_socp.models.losses import Hinge
+from mil_socp.models.losses import Loss
 from mil_socp.models.poolings import Spread
 from mil_socp.models.scores import Pooling
 from mil_socp.support.types import Array
@@ -34,11 +34,12 @@ class EMILBatch:
         ±1.
     weights : ndarray of shape (n_folds, n_bags)
         A bag of weight zero has no effect on that objective, which is how a fold leaves it out.
+    loss : Loss
     delta : float
-        The width of the hinge's rounded corner.
+        The width over which a corner of the loss is rounded.
     """
 
-    def __init__(self, parts: Sequence[Bags], y: Array, weights: Array, delta: float) -> None:
+    def __init__(self, parts: Sequence[Bags], y: Array, weights: Array, loss: Loss, delta: float) -> None:
         tables, self.n_folds = [part.instances for part in parts], len(weights)
         count = sum(table.shape[0] for table in tables)
         self.means = sum(table.sum(axis=0) for table in tables) / PRECISION(count)
@@ -46,7 +47,7 @@ class EMILBatch:
         self.parts, self.starts = parts, offsets_of([len(part) for part in parts])
         self._columns = [t.T.tocsr() if sparse.issparse(t) else None for t in tables]
         self.y, self.weights = y, weights / weights.sum(axis=1, keepdims=True)
-        self._delta = delta
+        self.loss, self._delta = loss, delta
 
     def intercepts(self, points: Array) -> Array:
         """Return b for each point."""
@@ -68,7 +69,7 @@ class EMILBatch:
             own = slice(self.starts[k], self.starts[k + 1])
             y, weights = self.y[own], np.tile(self.weights[:, own], (len(poolings), 1))
             values, shares = self._pooled(part, w, poolings)
-            losses, slopes = Hinge().smoothed(1 - y * (values + b), self._delta)
+            losses, slopes = self.loss.smoothed(1 - y * (values + b), self._delta)
             pulls = (-y * weights * slopes).astype(PRECISION)
             shares *= np.repeat(pulls, part.sizes, axis=1)
             columns = self._columns[k]

@@ -8,13 +8,12 @@ from scipy import sparse
 
 from mil_socp.data.bags import Bags, batches_of
 from mil_socp.data.segments import column_squares
-from mil_socp.data.targets import Targets
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.named import KERNELS, takes_series
-from mil_socp.models.losses import Loss
 from mil_socp.models.poolings import SoftMax
 from mil_socp.support.checks import check_choice
 from mil_socp.tuning.representation import Plan
+from mil_socp.tuning.search import lam_grid as lam_grid
 
 KAPPAS = (0.5, 1.0, 2.0, 3.0)
 # λ for each unit of bag weight, on features of total variance one.
@@ -51,17 +50,6 @@ _WIDE_SPARSE = (
 )
 _SPARSE = (*_WIDE_SPARSE, Plan("sized"), Plan("unit", "rbf"), Plan("none", "rbf", 0.25, wide=True))
 _SERIES = tuple(Plan("none", "gak", sharpness) for sharpness in (1.0, 4.0, 16.0))
-
-
-def lam_grid(targets: Targets, loss: Loss, variance: float) -> list[float]:
-    """Return falling values for ``lam="auto"``, on features of this total variance."""
-    unit = targets.weights.sum() * (variance or 1.0)
-    if not loss.regression:
-        return [float(f"{unit / 4.0**power:.3g}") for power in range(10)]
-    if np.isfinite(loss.steepest):
-        # Such a loss grows with y, and the ridge with its square.
-        unit /= targets.values.std(axis=1).mean()
-    return [float(f"{unit / 4.0**power:.3g}") for power in range(-2, 13)]
 
 
 def listed_kernels(kernel: Any) -> list[Any]:

@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 from tqdm.auto import tqdm
 
 from mil_socp.data.bags import Bags
+from mil_socp.models.losses import Hinge
 from mil_socp.models.poolings import as_pooling
 from mil_socp.support.jobs import return_as
 from mil_socp.support.threads import blas_threads_for
@@ -19,7 +20,7 @@ from mil_socp.tuning.batch import EMILBatch
 from mil_socp.tuning.folds import Folds
 from mil_socp.tuning.path import Path
 from mil_socp.tuning.representation import Plan, Representation
-from mil_socp.tuning.results import Trial
+from mil_socp.tuning.search import Trial
 
 # Five folds and the fit on all bags share each pass over the data. More would only cost memory.
 _FOLDS_TOGETHER = 6
@@ -95,7 +96,7 @@ class EnsembleSearch:
         groups = np.split(weights, range(_FOLDS_TOGETHER, len(weights), _FOLDS_TOGETHER))
         poolings = [as_pooling(**settings) for settings in self.poolings]
         paths = [
-            [Path(EMILBatch(parts, y, group, defaults.DELTA), poolings) for group in groups]
+            [Path(EMILBatch(parts, y, group, Hinge(), defaults.DELTA), poolings) for group in groups]
             for y in targets.values
         ]
         trials, reached = [], dict.fromkeys(range(len(poolings)), 0.0)

@@ -1,17 +1,12 @@
-"""The splits of a search or a calibration."""
+"""The splits of a search, a calibration or a study."""
 
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import (
-    GroupKFold,
-    KFold,
-    PredefinedSplit,
-    StratifiedGroupKFold,
-    StratifiedKFold,
-    check_cv,
-)
+from numpy.typing import ArrayLike
+from sklearn.model_selection import KFold, PredefinedSplit, StratifiedKFold, check_cv
+from sklearn.utils import check_random_state
 
 from mil_socp.data.targets import Targets
 from mil_socp.exceptions import InputError
@@ -20,6 +15,9 @@ from mil_socp.support.types import Array, Indices
 from mil_socp.tuning.scoring import make_judge, mean_loss
 
 Split = tuple[Indices, Indices]
+# Groups are placed largest first, which balances the folds, after each size is multiplied by a
+# random factor with this standard deviation in its logarithm, which makes seeds differ.
+_SIZE_JITTER = 0.5
 
 
 class Folds:
@@ -44,6 +42,39 @@ class Folds:
         return mean_loss(self.targets, held_out, self.held)
 
 
+def draw_splits(
+    n_folds: int,
+    strata: ArrayLike,
+    groups: ArrayLike | None = None,
+    random_state: int | np.random.RandomState = 0,
+) -> list[Split]:
+    """Draw shuffled folds that share out each of the `strata`, and keep each of the `groups` whole.
+
+    Both hold a label for each row. There must be at least `n_folds` rows, and as many groups.
+    """
+    strata, rng = _numbered(strata), check_random_state(random_state)
+    if groups is not None:
+        # StratifiedGroupKFold shuffles ties alone, so groups of unlike sizes would never move.
+        splitter = PredefinedSplit(_balanced_folds(n_folds, strata, _numbered(groups), rng))
+    elif np.bincount(strata).min() >= n_folds:
+        splitter = (StratifiedKFold if strata.any() else KFold)(
+            n_folds, shuffle=True, random_state=rng
+        )
+    else:
+        # scikit-learn warns of a class with fewer rows than folds. Dealing spreads it all the same.
+        splitter = PredefinedSplit(np.lexsort((rng.rand(len(strata)), strata)).argsort() % n_folds)
+    return list(splitter.split(strata, strata))
+
+
+def given_splits(cv: Any, y: ArrayLike, groups: ArrayLike | None = None) -> list[Split]:
+    """Return the splits of a user's splitter or iterable, as positions."""
+    rows = np.arange(len(np.asarray(y)))
+    try:
+        return [(rows[a], rows[b]) for a, b in check_cv(cv).split(rows[:, None], y, groups)]
+    except (ValueError, IndexError) as error:
+        raise InputError(f"`cv` cannot split these {len(rows)} rows: {error}") from None
+
+
 def make_splits(cv: Any, targets: Targets, groups: Any, seed: int) -> list[Split]:
     """Return the training and the held-out rows of each split. Rows of no weight are in neither.
 
@@ -64,12 +95,7 @@ def make_splits(cv: Any, targets: Targets, groups: Any, seed: int) -> list[Split
         pairs = _default_splits(folds, whole, counted, groups, seed)
     else:
         y = whole.values[0] if whole.classes is None else whole.classes[whole.codes]
-        everything = np.arange(count)
-        try:
-            given = check_cv(cv).split(everything[:, None], y, groups)
-            pairs = [(everything[train], everything[test]) for train, test in given]
-        except (ValueError, IndexError) as error:
-            raise InputError(f"`cv` cannot split these {count} {targets.unit}s: {error}") from None
+        pairs = given_splits(cv, y, groups)
     place = np.arange(count) if targets.whole is None else np.cumsum(whole.weights > 0) - 1
     splits = [(place[a[whole.weights[a] > 0]], place[b[whole.weights[b] > 0]]) for a, b in pairs]
     if not (splits := [(train, test) for train, test in splits if len(train) and len(test)]):
@@ -109,32 +135,33 @@ def check_calibration(cv: Any, splits: list[Split], targets: Targets) -> None:
 def _default_splits(
     count: int, targets: Targets, rows: Indices, groups: Any, seed: int
 ) -> list[Split]:
-    """Stratify where that is possible, with fewer folds where there are few rows or groups."""
+    """Split the `rows`, into fewer folds where there are few rows or groups."""
     if len(rows) < 2:
         raise InputError(f"There is 1 {targets.unit} only, so none can be held out.")
-    strata = np.zeros(len(rows), dtype=np.intp)
-    if targets.classes is not None:
-        # These codes follow the positive class, and so not the labels' spelling.
-        strata = (targets.codes if targets.sign > 0 else 1 - targets.codes)[rows]
-    sizes = np.bincount(strata)
-    count = max(min(count, sizes.max()), 2)
+    strata = np.zeros(len(rows), np.intp) if targets.classes is None else targets.codes[rows]
+    count = max(min(count, np.bincount(strata).max()), 2)
     if groups is not None:
-        groups = np.unique(
-            groups[rows].astype(str) if groups.dtype == object else groups[rows],
-            return_inverse=True,
-        )[1]
-        if not groups.any():
+        if not (groups := _numbered(groups[rows])).any():
             raise InputError("`groups` has one group only, so none can be held out.")
         count = min(count, groups.max() + 1)
-    if groups is not None and sizes.min() >= count:
-        splitter = (GroupKFold if targets.classes is None else StratifiedGroupKFold)(count)
-    elif groups is not None:
-        splitter = GroupKFold(count)
-    elif sizes.min() >= count:
-        kind = KFold if targets.classes is None else StratifiedKFold
-        splitter = kind(count, shuffle=True, random_state=seed)
-    else:
-        # scikit-learn warns of a class with fewer rows than folds. Dealing spreads it all the same.
-        order = np.lexsort((np.random.default_rng(seed).random(len(rows)), strata))
-        splitter = PredefinedSplit(np.argsort(order) % count)
-    return [(rows[a], rows[b]) for a, b in splitter.split(strata, strata, groups)]
+    return [(rows[a], rows[b]) for a, b in draw_splits(count, strata, groups, seed)]
+
+
+def _balanced_folds(
+    n_folds: int, strata: Indices, groups: Indices, rng: np.random.RandomState
+) -> Indices:
+    """Put each group in turn into the fold that has least of its strata, or else fewest rows."""
+    counts = np.zeros((groups.max() + 1, strata.max() + 1))
+    np.add.at(counts, (groups, strata), 1)
+    shares = counts / counts.sum(axis=0)
+    loads, folds = np.zeros((n_folds, shares.shape[1])), np.empty(len(shares), np.intp)
+    for group in np.argsort(-shares.max(axis=1) * rng.lognormal(0, _SIZE_JITTER, len(shares))):
+        folds[group] = np.lexsort((loads.sum(axis=1), loads @ shares[group]))[0]
+        loads[folds[group]] += shares[group]
+    return folds[groups]
+
+
+def _numbered(labels: ArrayLike) -> Indices:
+    """Number labels in order of appearance, so that their spelling cannot change a fold."""
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(one, len(numbers)) for one in np.asarray(labels).tolist()])

@@ -4,6 +4,7 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.data.bags import Bags, as_bags, batches_of
+from mil_socp.models.losses import Hinge
 from mil_socp.models.poolings import Spread
 from mil_socp.tuning.batch import EMILBatch
 from mil_socp.tuning.path import Path
@@ -23,7 +24,7 @@ def model_of(column, ridge):
 def batch_of(bags, y, weights):
     parts = batches_of(as_bags(bags), most_rows=500 if bags[0].shape[0] > 50 else 50)
     single = [Bags(part.instances.astype(np.float32), part.offsets) for part in parts]
-    return EMILBatch(single, y, weights, 0.5)
+    return EMILBatch(single, y, weights, Hinge(), 0.5)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
