@@ -39,7 +39,9 @@ class EMILBatch:
         The width over which a corner of the loss is rounded.
     """
 
-    def __init__(self, parts: Sequence[Bags], y: Array, weights: Array, loss: Loss, delta: float) -> None:
+    def __init__(
+        self, parts: Sequence[Bags], y: Array, weights: Array, loss: Loss, delta: float
+    ) -> None:
         tables, self.n_folds = [part.instances for part in parts], len(weights)
         count = sum(table.shape[0] for table in tables)
         self.means = sum(table.sum(axis=0) for table in tables) / PRECISION(count)

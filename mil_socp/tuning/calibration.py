@@ -3,9 +3,8 @@
 import numpy as np
 from scipy.special import logit
 
-from mil_socp.exceptions import FitWarning
+from mil_socp.exceptions import FitWarning, warn_caller
 from mil_socp.support.types import Array
-from mil_socp.support.warning import warn_caller
 from mil_socp.tuning.folds import Folds
 from mil_socp.tuning.scoring import ScoredClassifier
 

@@ -12,8 +12,7 @@ from tqdm.auto import tqdm
 from mil_socp.data.bags import Bags
 from mil_socp.models.losses import Hinge
 from mil_socp.models.poolings import as_pooling
-from mil_socp.support.jobs import return_as
-from mil_socp.support.threads import blas_threads_for
+from mil_socp.support.threads import blas_threads_for, return_as
 from mil_socp.support.types import Array
 from mil_socp.tuning import defaults
 from mil_socp.tuning.batch import EMILBatch
@@ -96,7 +95,10 @@ class EnsembleSearch:
         groups = np.split(weights, range(_FOLDS_TOGETHER, len(weights), _FOLDS_TOGETHER))
         poolings = [as_pooling(**settings) for settings in self.poolings]
         paths = [
-            [Path(EMILBatch(parts, y, group, Hinge(), defaults.DELTA), poolings) for group in groups]
+            [
+                Path(EMILBatch(parts, y, group, Hinge(), defaults.DELTA), poolings)
+                for group in groups
+            ]
             for y in targets.values
         ]
         trials, reached = [], dict.fromkeys(range(len(poolings)), 0.0)

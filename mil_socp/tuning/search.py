@@ -9,10 +9,9 @@ import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
 from mil_socp.data.targets import Targets
-from mil_socp.exceptions import FitWarning, InputError
+from mil_socp.exceptions import FitWarning, InputError, warn_caller
 from mil_socp.models.losses import Loss
 from mil_socp.support.types import Array, Indices
-from mil_socp.support.warning import warn_caller
 from mil_socp.tuning.folds import Folds
 
 # The name under which a search reports gamma, as a multiple of the default bandwidth.
