@@ -1,8 +1,8 @@
+from .general import ECOS as ECOS
+from .general import SCS as SCS
+from .general import Clarabel as Clarabel
 from .general import CvxpySolver as CvxpySolver
 from .libsvm import LibSVM as LibSVM
-from .named import ECOS as ECOS
-from .named import SCS as SCS
-from .named import Clarabel as Clarabel
 from .native.backend import Native as Native
 from .protocol import Backend as Backend
 from .protocol import Hints as Hints

@@ -1,4 +1,4 @@
-"""Any solver that cvxpy knows."""
+"""Any solver that cvxpy knows. ECOS, SCS and Clarabel also report their own statuses."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 
-from mil_socp.backends.protocol import Hints, Outcome, SolveStatus
-from mil_socp.backends.settings import Settings
+from mil_socp.backends.protocol import Hints, Outcome, Settings, SolveStatus
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.cvxpy_internals import (
+    CVXPY_OPTIONS,
     Compiled,
     cones_needed,
     cones_taken,
@@ -61,9 +61,12 @@ _PACKAGES = {
     "proxqp": "proxsuite",
     "scip": "pyscipopt",
 }
+_OPTIONS_PAGE = "https://www.cvxpy.org/tutorial/solvers/"
 _INSTALL_PAGE = "https://www.cvxpy.org/install/"
 # cvxpy lists these beside the solvers that they wrap.
 _WRAPPERS = {"ecos_bb": ("ecos", "integer variables"), "diffcp": ("scs", "derivatives")}
+_FINISHED = SolveStatus.INACCURATE
+# A breakdown at the default tolerance gets one more try, at this many times that.
 _SECOND_TRY = 100
 _WITHOUT_SOLUTION = {
     "infeasible": "no w and b meet all of the `constraints=`. Loosen or drop one",
@@ -130,17 +133,8 @@ class CvxpySolver(Settings):
         return _VOCABULARIES.get(self.name, Vocabulary())
 
     def known_options(self) -> Collection[str] | None:
-        """Return the solver's own option names, where they can be listed."""
+        """Return None: the solver itself refuses what it does not know, at the first solve."""
         return None
-
-    def _accepts(self, option: str) -> bool:
-        """Tell whether cvxpy or the solver takes this one of `options`, by trying it."""
-        problem = cp.Problem(cp.Minimize(x := cp.Variable()), [x >= 0])
-        try:
-            Compiled(problem, self.name, {option: self.options[option]}).run()
-        except (TypeError, ValueError, cp.SolverError):
-            return False
-        return True
 
     def settings(self) -> dict[str, Any]:
         """Return the keyword arguments that make this backend again."""
@@ -151,8 +145,6 @@ class CvxpySolver(Settings):
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Compile the subproblem, or update the last round's, and solve it."""
-        if subproblem.needs_cones and not self.handles_cones:
-            raise InputError(f"{self.name} cannot solve second-order cone programs.")
         began = time.perf_counter()
         try:
             return self._solve(subproblem, hints or Hints(), self.tol, began)
@@ -173,8 +165,14 @@ class CvxpySolver(Settings):
         built = time.perf_counter()
         try:
             raw = compiled.run(warm=reused and self.options.get("warm_start", self.warm_starts))
-        except cp.SolverError as error:
-            raise self._failure(str(error)) from error
+        except (cp.SolverError, TypeError, ValueError) as error:
+            about_options = any(option in str(error) for option in self.options)
+            if not self.options or (isinstance(error, cp.SolverError) and not about_options):
+                raise self._failure(str(error)) from error
+            raise InputError(
+                f"{self.name} refused the options {self.options}: {error}. Every solver takes tol, "
+                f"max_iter and time_limit, and {_OPTIONS_PAGE} lists its own."
+            ) from error
         solved = time.perf_counter()
         read = self.read_status(raw)
         status, statistics = compiled.unpack(raw)
@@ -235,3 +233,102 @@ class CvxpySolver(Settings):
             "data's scale: standardise the columns, or raise `lam`."
         )
         return SolverError(message, self.name, native_status)
+
+
+class ECOS(CvxpySolver):
+    """The ECOS interior-point solver. It has no time limit of its own.
+
+    Parameters
+    ----------
+    tol : float, default 1e-8
+    max_iter : int, optional
+    **options
+        ECOS's own settings, such as `feastol_inacc`, and `verbose`.
+    """
+
+    default_tol = 1e-8
+    # Near the optimum, ECOS answers Ctrl-C with "close to optimal", which would swallow it.
+    # So that answer is switched off, and `read_status` judges closeness.
+    preset = MappingProxyType(
+        dict.fromkeys(["abstol_inacc", "reltol_inacc", "feastol_inacc"], 1e-300)
+    )
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__("ecos", **settings)
+
+    def read_status(self, raw: Any) -> tuple[str, SolveStatus | None]:
+        """Read the exit flag."""
+        info = raw["info"]
+        if info["exitFlag"] == -4:
+            raise KeyboardInterrupt
+        close = max(info["pres"], info["dres"]) < 1e-4 and min(info["gap"], info["relgap"]) < 5e-5
+        if close and info["exitFlag"] in (-2, -3):
+            info["exitFlag"] = 10
+        flag = info["exitFlag"]
+        stopped = {0: _FINISHED, 10: _FINISHED, -1: SolveStatus.ITERATION_LIMIT}.get(flag)
+        return info["infostring"], stopped
+
+
+class SCS(CvxpySolver):
+    """The SCS first-order solver. Each round starts from the last one's solution.
+
+    Parameters
+    ----------
+    tol : float, default 1e-6
+    max_iter : int, optional
+    time_limit : float, optional
+    **options
+        SCS's own settings, such as `acceleration_lookback`, and `verbose`.
+    """
+
+    warm_starts = True
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__("scs", **settings)
+
+    def read_status(self, raw: Any) -> tuple[str, SolveStatus | None]:
+        """Read SCS's own words, since cvxpy calls any point at a limit "optimal_inaccurate"."""
+        code, text = raw["info"]["status_val"], raw["info"]["status"]
+        if code == -5:
+            raise KeyboardInterrupt
+        if "time_limit" in text:
+            return text, SolveStatus.TIME_LIMIT
+        if "max_iters" in text:
+            return text, SolveStatus.ITERATION_LIMIT
+        return text, _FINISHED if code in (1, 2) else None
+
+
+class Clarabel(CvxpySolver):
+    """The Clarabel interior-point solver.
+
+    Parameters
+    ----------
+    tol : float, default 1e-8
+    max_iter : int, optional
+    time_limit : float, optional
+    **options
+        Clarabel's own settings, such as `direct_solve_method`, and `verbose`.
+    """
+
+    default_tol = 1e-8
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__("clarabel", **settings)
+
+    def known_options(self) -> Collection[str]:
+        """Return Clarabel's option names."""
+        import clarabel
+
+        names = dir(clarabel.DefaultSettings())
+        own = [name for name in names if not name.startswith("_") and name != "default"]
+        return [*own, *CVXPY_OPTIONS, "use_quad_obj"]
+
+    def read_status(self, raw: Any) -> tuple[str, SolveStatus | None]:
+        """Read Clarabel's status."""
+        stopped = {
+            "Solved": _FINISHED,
+            "AlmostSolved": _FINISHED,
+            "MaxIterations": SolveStatus.ITERATION_LIMIT,
+            "MaxTime": SolveStatus.TIME_LIMIT,
+        }
+        return str(raw.status), stopped.get(str(raw.status))

@@ -1,13 +1,14 @@
-"""What a backend takes and gives."""
+"""What a backend takes and gives, and the settings that the built-in ones share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Protocol, runtime_checkable
 
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import SolverError
+from mil_socp.support.checks import check_choice, check_count, check_number
 
 # Solvers measure their tolerance on their own scaled problem, so the recomputed gap gets slack.
 _GAP_SLACK = 10
@@ -160,6 +161,9 @@ class Hints:
     is_trial : bool
         The loop has another step to fall back on, so proof that `to_beat` is out of reach is
         enough too.
+    stepwise : bool
+        The loop records each step. A backend may return after one, with the status "sufficient",
+        and resume from `previous`.
     on_step : callable or None
         Takes each solution on the way, with its value and a lower bound on the optimum.
     """
@@ -169,6 +173,7 @@ class Hints:
     near: Any = None
     to_beat: float | None = None
     is_trial: bool = False
+    stepwise: bool = False
     on_step: Callable[[Any, float, float], object] | None = None
 
 
@@ -182,3 +187,65 @@ class Backend(Protocol):
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve `subproblem`, or raise `SolverError`. `Outcome.certified` writes the report."""
+
+
+class Settings:
+    """A backend's tolerance, limits and further options.
+
+    Parameters
+    ----------
+    tol : float, optional
+        The relative accuracy asked for. Each backend has its own default.
+    max_iter : int, optional
+        The most iterations in one solve.
+    time_limit : float, optional
+        The most seconds in one solve.
+    **options
+        Settings in the solver's own words, passed on as they are.
+    """
+
+    name: str
+    default_tol = 1e-8
+    handles_cones = True
+
+    def __init__(
+        self,
+        *,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        **options: Any,
+    ) -> None:
+        self.tol = self.default_tol if tol is None else check_number("tol", tol)
+        self.max_iter = None if max_iter is None else check_count("max_iter", max_iter)
+        self.time_limit = None if time_limit is None else check_number("time_limit", time_limit)
+        self.options = options
+        known = self.known_options() if options else None
+        for option in options:
+            if known is not None and option not in known:
+                choices = dict.fromkeys(["tol", "max_iter", "time_limit", *sorted(known)])
+                check_choice(f"An option of {self.name}", option, choices)
+
+    def known_options(self) -> Collection[str] | None:
+        """Return the solver's own option names, or None if only the solver can tell."""
+        return ()
+
+    def settings(self) -> dict[str, Any]:
+        """Return the keyword arguments that make this backend again."""
+        limits = {"tol": self.tol, "max_iter": self.max_iter, "time_limit": self.time_limit}
+        return {name: value for name, value in limits.items() if value is not None} | self.options
+
+    def seconds_allowed(self, hints: Hints) -> float | None:
+        """Return the shorter of this backend's time limit and the loop's."""
+        limits = [limit for limit in (self.time_limit, hints.time_limit) if limit is not None]
+        return min(limits, default=None)
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())
+        return f"{type(self).__name__}({arguments})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))

@@ -2,7 +2,6 @@
 
 import pkgutil
 from collections.abc import Callable
-from typing import Any
 
 from mil_socp.backends.native.backend import Native
 from mil_socp.backends.protocol import Backend, Hints, Outcome
@@ -26,9 +25,9 @@ class Auto:
 _BACKENDS: dict[str, Callable[[], Backend] | str] = {
     "auto": Auto,
     "native": Native,
-    "clarabel": "mil_socp.backends.named:Clarabel",
-    "ecos": "mil_socp.backends.named:ECOS",
-    "scs": "mil_socp.backends.named:SCS",
+    "clarabel": "mil_socp.backends.general:Clarabel",
+    "ecos": "mil_socp.backends.general:ECOS",
+    "scs": "mil_socp.backends.general:SCS",
     "libsvm": "mil_socp.backends.libsvm:LibSVM",
 }
 # HiGHS's active-set method stalls on the SVM step of ordinary data. It runs only when named.
@@ -47,18 +46,24 @@ def register_backend(name: str, factory: Callable[[], Backend]) -> None:
     _BACKENDS[name.lower()] = factory
 
 
-def resolve_backend(solver: Any, *, cones: bool = False) -> Backend:
-    """Return the backend that a name or an object means, refusing it if `cones` are beyond it."""
+def resolve_backend(solver: str | Backend, *, cones: bool = False) -> Backend:
+    """Return the backend that a name or an object means."""
     backend = _by_name(solver.lower()) if isinstance(solver, str) else solver
     if isinstance(backend, type) or not isinstance(backend, Backend):
         raise InputError(
             f"solver must be a name such as 'clarabel', or an object with a name and a solve "
             f"method such as SCS(), not {solver!r}."
         )
-    if cones and not getattr(backend, "handles_cones", True):
+    return backend
+
+
+def check_backend(solver: str | Backend, build: Callable[[], Subproblem]) -> Backend:
+    """Return the backend, unless it has no cones and the problem that `build` gives needs them."""
+    backend = resolve_backend(solver)
+    if not getattr(backend, "handles_cones", True) and (subproblem := build()).needs_cones:
         raise InputError(
-            f"{backend.name} cannot solve second-order cone programs, nor any other kind. Choose "
-            "'auto' or 'clarabel', which take every problem."
+            f"{backend.name} cannot solve second-order cone programs, nor any other kind, and this "
+            f"problem is one ({subproblem.title}). Choose `solver='auto'` or 'clarabel'."
         )
     return backend
 
@@ -70,7 +75,7 @@ def available_solvers(*, cones: bool = True) -> list[str]:
     ----------
     cones : bool
         True lists the solvers of cone programs, which serve every subproblem. False adds those
-        that serve only the SVM step of `Wrapper`, such as libsvm and OSQP.
+        that serve only quadratic programs, such as OSQP, or the SVM step of `Wrapper`, as libsvm.
     """
     from mil_socp.backends.general import installed_solvers
 
@@ -85,7 +90,7 @@ def available_solvers(*, cones: bool = True) -> list[str]:
     return names
 
 
-def solve(subproblem: Subproblem, solver: Any = "auto") -> Outcome:
+def solve(subproblem: Subproblem, solver: str | Backend = "auto") -> Outcome:
     """Solve one subproblem.
 
     Parameters
@@ -98,7 +103,7 @@ def solve(subproblem: Subproblem, solver: Any = "auto") -> Outcome:
     Outcome
         With `solution` and `report`.
     """
-    return resolve_backend(solver, cones=subproblem.needs_cones).solve(subproblem)
+    return check_backend(solver, lambda: subproblem).solve(subproblem)
 
 
 def _by_name(name: str) -> Backend:

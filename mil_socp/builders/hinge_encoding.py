@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.conic.cvxpy_internals import set_multipliers
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.exceptions import InputError
 from mil_socp.models.losses import Squared, has_corner
@@ -47,7 +46,6 @@ class HingeEncoding(Encoding):
         self._xi = cp.Variable(len(bags), name="xi")
         self._margins: list[tuple[Indices, Any]] = []
         self._images: list[tuple[Indices, Any]] = []
-        self._bound: Any = None
         self.blocks = []
 
         cornered = has_corner(hinges.loss)
@@ -70,9 +68,8 @@ class HingeEncoding(Encoding):
             objective = self._ridge.expression(self._w, self._b) + loss
         for height in np.unique(hinges.factors.heights):
             self._add_margin(np.flatnonzero(hinges.factors.heights == height))
-        self._floor = self._xi >= 0
         if cornered:
-            self.blocks.append(Block("slack", self._floor, bags, "bag"))
+            self.blocks.append(Block("slack", self._xi >= 0, bags, "bag"))
         for constraint in hinges.own.conditions(self._w, self._b) if hinges.own else ():
             self.blocks.append(Block("own constraint", constraint))
         self.problem = cp.Problem(
@@ -96,25 +93,6 @@ class HingeEncoding(Encoding):
                 u[factors.row_indices(terms)] = np.ravel(constraint.dual_value)
         return HingePoint(np.array(self._w.value, dtype=float), float(self._b.value), a, u)
 
-    def place(self, solution: HingePoint) -> bool:
-        """Set w, b and the margins' duals, and all else as the optimality conditions ask."""
-        hinges, a = self._hinges, solution.a
-        if not hinges.is_plain:
-            return False
-        self._w.value, self._b.value = solution.w, solution.b
-        self._xi.value = np.maximum(hinges.violations(solution.w, solution.b), 0)
-        set_multipliers(self._floor, hinges.weights - a)
-        for terms, constraint in self._margins:
-            u = solution.u[hinges.factors.row_indices(terms)].reshape(len(terms), -1)
-            set_multipliers(constraint, np.column_stack([a[terms], -u]).ravel())
-        if self._bound is not None:
-            theta = self.problem.objective.expr
-            theta.value = hinges.value(solution.w, solution.b) - hinges.constant
-            # The multiplier mirrors the cone's point, at the length that makes θ stationary.
-            head, tail = (np.ravel(side.value) for side in self._bound.args)
-            set_multipliers(self._bound, 2 * np.concatenate([head, -tail]))
-        return True
-
     def _epigraph(self, loss: Any) -> Any:
         theta = cp.Variable(name="theta")
         if not loss.is_affine():
@@ -123,8 +101,7 @@ class HingeEncoding(Encoding):
             loss = bound
         gamma = (1 + loss - theta) / 2
         tail = cp.hstack([gamma, self._ridge.root(self._w)])
-        self._bound = cp.SOC(1 - gamma, tail)
-        self.blocks.append(Block("objective", self._bound))
+        self.blocks.append(Block("objective", cp.SOC(1 - gamma, tail)))
         return theta
 
     def _add_margin(self, terms: Indices) -> None:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.builders.subproblem import Certificate, Subproblem
-from mil_socp.conic.display import latex_text
+from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.encoding import Encoding, Line
-from mil_socp.conic.residuals import Residuals
+from mil_socp.conic.residuals import Certificate, Residuals
 from mil_socp.models.losses import Epsilon, Hinge, Logistic, Squared, has_corner
 from mil_socp.models.poolings import SoftMax, TopK
 from mil_socp.support.checks import check_choice
+from mil_socp.support.tables import escape_latex
 from mil_socp.support.types import Array, Indices, Mask
 
 FORMS = ("epigraph", "quadratic")
@@ -43,7 +43,7 @@ class HingeProblem(Subproblem):
         The bag of each term, where that is not one term a bag.
     """
 
-    unit = "bag"
+    unit, structure = "bag", "hinges"
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class HingeProblem(Subproblem):
     def encode_for_reuse(self) -> Encoding:
         """Write it for a backend: conditioned and refillable, or checkable in the standard form."""
         from mil_socp.builders.reusable_encoding import ReusableEncoding
-        from mil_socp.builders.standard_encoding import StandardEncoding
+        from mil_socp.conic.compilation import StandardEncoding
 
         if self.hinges.own_part:
             return StandardEncoding(self.encode(), self.offset)
@@ -110,16 +110,19 @@ class HingeProblem(Subproblem):
         """Return the standard form's residuals if they were kept, and else the multipliers'."""
         if solution.residuals or self.hinges.own_part:
             return solution.residuals or super().dual_residuals(solution)
-        a, u = self.hinges.feasible_duals(solution.a, solution.u)
-        moved, certificate = np.abs(a - solution.a), self.certify(solution)
-        np.maximum.at(moved, self.hinges.factors.owners, np.abs(u - solution.u))
+        hinges, certificate = self.hinges, self.certify(solution)
+        a, u = hinges.feasible_duals(solution.a, solution.u)
+        moved = np.abs(a - solution.a)
+        np.maximum.at(moved, hinges.factors.owners, np.abs(u - solution.u))
+        slopes = np.abs(hinges.lam * solution.w + hinges.dual_parts(a, u)[1])
+        in_w, in_margin = f"w[{slopes.argmax()}]", f"margin of bag {self.bags[moved.argmax()]}"
         return Residuals(
             primal=0.0,
-            dual=float(moved.max()),
+            dual=float(max(moved.max(), slopes.max())),
             value=certificate.value,
             dual_value=certificate.bound,
             worst_primal="",
-            worst_dual=f"margin of bag {self.bags[moved.argmax()]}" if moved.any() else "",
+            worst_dual=in_w if slopes.max() > moved.max() else in_margin if moved.any() else "",
         )
 
     @property
@@ -165,5 +168,5 @@ class HingeProblem(Subproblem):
         tail = [Line("ξ ≥ 0", r"\xi \ge 0")] if has_corner(hinges.loss) else []
         if hinges.own and hinges.own.constraints:
             written = (b.constraint for b in self.encoding.blocks if b.name == "own constraint")
-            tail += [Line(str(entry), latex_text(entry)) for entry in written]
+            tail += [Line(str(entry), rf"\text{{{escape_latex(entry)}}}") for entry in written]
         return [*head, *self._margins, *tail]

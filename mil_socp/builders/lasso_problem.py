@@ -9,8 +9,8 @@ import numpy as np
 
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.builders.subproblem import Certificate
 from mil_socp.conic.encoding import Line
+from mil_socp.conic.residuals import Certificate
 from mil_socp.models.own_terms import OwnTerms
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""What builders give, and how a loop's history remembers it."""
+"""What builders give, what it shows of itself, and how a loop's history remembers it."""
 
 from __future__ import annotations
 
@@ -6,17 +6,36 @@ import functools
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from html import escape
+from os import PathLike
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.conic.encoding import Encoding
-from mil_socp.conic.inspectable import Inspectable
-from mil_socp.conic.residuals import Certificate as Certificate
-from mil_socp.exceptions import InputError
+import numpy as np
+
+from mil_socp.conic.encoding import Encoding, Formulation, Line, formulate
+from mil_socp.conic.export import format_for
+from mil_socp.conic.residuals import Certificate, Residuals, conic_residuals
+from mil_socp.conic.standard_form import StandardForm
+from mil_socp.conic.summary import CoefficientRange, Duals, Summary, measure_coefficients, summarise
+from mil_socp.exceptions import InputError, ScalingWarning
+from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.protocols import Model
+from mil_socp.support.checks import check_number
+from mil_socp.support.tables import check_names
+from mil_socp.support.types import Array
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+    from mil_socp.conic.compilation import Compilation
+
+_HOW_TO_SOLVE = "pass what mil_socp.backends.solve(subproblem) gives."
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +57,16 @@ class Recipe:
         return _BUILDERS[self.builder](model, **self.arguments)
 
 
-class Subproblem(Inspectable):
+class Subproblem(ABC):
     """A convex problem: arrays first, and a cvxpy problem on request.
 
     Attributes
     ----------
+    title : str
+    unit : str
+        What the data points are: "bag" or "sample".
+    structure : str or None
+        Names the arrays that a specialised backend may read: "hinges" or "kernels".
     problem : cvxpy.Problem
     offset : float
         ``problem.value + offset`` is on the scale of the model's objective.
@@ -50,17 +74,20 @@ class Subproblem(Inspectable):
         The builder call that made it.
     """
 
+    title: str
+    unit: str
+    structure: str | None = None
     recipe: Recipe | None = None
+
+    @property
+    def offset(self) -> float:
+        """The constant that `problem` leaves out of its objective."""
+        return 0.0
 
     @property
     def needs_cones(self) -> bool:
         """False where this is a quadratic program, which solvers without cones can take."""
-        return True
-
-    @property
-    def needs_exponential_cones(self) -> bool:
-        """True where it is known to have them."""
-        return False
+        return not self.problem.is_qp()
 
     @property
     def has_own_terms(self) -> bool:
@@ -77,21 +104,154 @@ class Subproblem(Inspectable):
 
     def decode(self) -> Any:
         """Read the solution, duals included, after ``problem.solve()``."""
-        if self.problem.value is None:
-            raise InputError("The problem is not solved yet: call problem.solve() first.")
-        return self.encoding.decode()
+        return self._solved_encoding().decode()
 
     def encode_for_reuse(self) -> Encoding:
         """Write an equivalent problem for a backend, which later rounds may update in place."""
         return self.encode()
 
-    def as_hinges(self) -> Hinges | None:
-        """Return the arrays that the native backend solves, or None if it has no such form."""
-        return None
+    @abstractmethod
+    def encode(self) -> Encoding:
+        """Write the problem in cvxpy, anew."""
 
-    def from_hinge_point(self, point: HingePoint) -> Any:
-        """Turn a solution of `as_hinges` into a solution of this subproblem."""
-        return point
+    @abstractmethod
+    def formulation_lines(self) -> list[Line]:
+        """Return the objective and then the constraints, in symbols."""
+
+    @abstractmethod
+    def multipliers(self, solution: Any) -> Array:
+        """Return the dual value of each bag or sample. Those above zero are the support."""
+
+    @abstractmethod
+    def certify(self, solution: Any) -> Certificate:
+        """Bound the optimum from above and below, with no trust in whoever found `solution`."""
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        """The encoding behind `problem`."""
+        return self.encode()
+
+    @property
+    def problem(self) -> cp.Problem:
+        """A plain cvxpy problem with named variables, written on first use."""
+        return self.encoding.problem
+
+    def summary(self) -> Summary:
+        """Count the variables, cones and non-zeros. Print the result, or call its `to_dict`."""
+        return summarise(self.standard_form(), self.title, self.offset)
+
+    def standard_form(self) -> StandardForm:
+        """Return P, c, A, b and the cones, with each row traced to the model. All is sparse."""
+        return self._compile(self.encode()).form
+
+    def residuals(self, solution: Any = None) -> Residuals:
+        """Recompute the primal residual, the dual residual and the gap from the data.
+
+        Parameters
+        ----------
+        solution : optional
+            What ``backends.solve(subproblem, solver)`` gave, or its `solution`. That has no
+            slacks, so they take their least feasible values, and any error shows in the dual
+            residual and the gap. By default, the values in the solved `problem`, as they are.
+        """
+        if solution is not None:
+            return self.dual_residuals(self._with_duals(solution))
+        encoding = self._solved_encoding()
+        compiled = self._compile(encoding)
+        try:
+            return conic_residuals(compiled.form, *compiled.point())
+        except InputError as error:
+            if error.cause != "added_cones":
+                raise
+        return self.dual_residuals(encoding.decode())
+
+    def duals(
+        self, solution: Any = None, *, names: Iterable[object] | None = None, tol: float = 1e-4
+    ) -> Duals:
+        """Return the dual value of each bag or sample, and the support.
+
+        Parameters
+        ----------
+        solution : optional
+            As for `residuals`.
+        names : sequence, optional
+            One for each bag or sample, such as `BagData.bag_ids`.
+        tol : float
+            Solvers stop short of zero, so values up to this part of the largest are no support.
+        """
+        solution = self.decode() if solution is None else solution
+        values = np.array(self.multipliers(self._with_duals(solution)), dtype=float)
+        floor = check_number("tol", tol, allow_zero=True) * values.max()
+        return Duals(
+            values=values,
+            names=check_names(names, len(values), self.unit),
+            support=np.flatnonzero(values > max(floor, 0)),
+            unit=self.unit,
+        )
+
+    def coefficient_range(self) -> CoefficientRange:
+        """Measure the coefficients, with a `ScalingWarning` if they will hurt a general solver."""
+        measured = measure_coefficients(self.standard_form())
+        if measured.warning:
+            warnings.warn(measured.warning, ScalingWarning, stacklevel=2)
+        return measured
+
+    def formulation(self) -> Formulation:
+        """Return the problem in symbols, as `text` and as `latex`."""
+        return formulate(self.formulation_lines())
+
+    def write(self, path: str | PathLike[str], *, format: str | None = None) -> None:
+        """Write the problem for another solver. A failure leaves an existing file as it was.
+
+        Parameters
+        ----------
+        path : path
+        format : {"cbf", "json"}, optional
+            By default, the path's extension. CBF includes the offset, and holds a quadratic
+            objective as a cone. Clarabel's JSON keeps P, and its optimum leaves out the offset,
+            which the file gives under "offset".
+        """
+        chosen = format_for(Path(path), format)
+        chosen.write(self._compile(self.encode(), quadratic=chosen.quadratic).form, Path(path))
+
+    def _compile(self, encoding: Encoding, *, quadratic: bool = True) -> Compilation:
+        from mil_socp.conic.compilation import Compilation
+
+        return Compilation(encoding, self.offset, quadratic=quadratic)
+
+    def _solved_encoding(self) -> Encoding:
+        status = self.problem.status
+        if status is None or any(entry.value is None for entry in self.problem.variables()):
+            state = "not solved yet" if status is None else status
+            raise InputError(f"The problem is {state}. Call problem.solve(), or {_HOW_TO_SOLVE}")
+        return self.encoding
+
+    def _with_duals(self, given: Any) -> Any:
+        """Return the solution in an Outcome, Result or Round, having checked that it suits."""
+        solution = getattr(given, "solution", given)
+        if isinstance(solution, Hyperplane):
+            raise InputError(f"A loop's Hyperplane keeps no dual values: {_HOW_TO_SOLVE}")
+        try:
+            self.certify(solution)
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            raise InputError(
+                f"This {type(solution).__name__} is not a solution of {self!r}: {_HOW_TO_SOLVE}"
+            ) from error
+        return solution
+
+    def dual_residuals(self, solution: Any) -> Residuals:
+        """Measure a backend's solution by the conditions that its multipliers must meet."""
+        raise InputError(
+            f"{self!r} has no residuals of a backend's solution. Call problem.solve() "
+            "and then residuals(), or certify(solution) for the gap alone."
+        )
+
+    def _repr_html_(self) -> str:
+        return f"{self.summary()._repr_html_()}<pre>{escape(self.formulation().text)}</pre>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A cvxpy problem that Clarabel has solved cannot be pickled.
+        return {name: value for name, value in vars(self).items() if name != "encoding"}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.title}>"

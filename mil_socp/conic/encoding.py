@@ -1,8 +1,9 @@
-"""A subproblem written in cvxpy, with the notes that trace its parts back to the model."""
+"""A subproblem in cvxpy and in symbols, with the notes that trace its parts back to the model."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -59,10 +60,6 @@ class Encoding(ABC):
     def decode(self) -> Any:
         """Read the subproblem's solution, duals included, from the solved `problem`."""
 
-    def place(self, solution: Any) -> bool:
-        """Undo `decode`: give every variable and constraint its value, if that is possible."""
-        return False
-
     def update(self, subproblem: Any) -> bool:
         """Take on the data of a later round without a new compilation, if that is possible."""
         return False
@@ -70,3 +67,35 @@ class Encoding(ABC):
     def complete(self, data: dict[str, Any]) -> dict[str, Any]:
         """Finish the arrays that cvxpy compiled for a solver, with what `update` took on."""
         return data
+
+
+@dataclass(frozen=True, repr=False)
+class Formulation:
+    """A subproblem in symbols. It prints as `text`, and a notebook typesets it.
+
+    Attributes
+    ----------
+    text : str
+    latex : str
+        An `aligned` environment of amsmath, to go in mathematics mode.
+    """
+
+    text: str
+    latex: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex}$$"
+
+
+def formulate(lines: Sequence[Line]) -> Formulation:
+    """Lay out an objective and its constraints."""
+    labelled = list(zip(["minimise", "subject to", *[""] * len(lines)], lines, strict=False))
+    text = "\n".join(f"{label:<12}{line.text}" for label, line in labelled)
+    rows = [
+        (rf"\text{{{label}}} \quad " if label else "") + f"& {line.latex}"
+        for label, line in labelled
+    ]
+    return Formulation(text, "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}")

@@ -1,7 +1,9 @@
 """How far a solution is from the conditions of optimality, recomputed from the data."""
 
+from __future__ import annotations
+
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,8 +17,11 @@ from mil_socp.conic.standard_form import (
     StandardForm,
 )
 from mil_socp.exceptions import InputError
-from mil_socp.support.tables import format_table
+from mil_socp.support.tables import Table, frame_of
 from mil_socp.support.types import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Certificate:
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Residuals:
+class Residuals(Table):
     """The largest breach of each condition. All three are near zero at an optimum, and only there.
 
     Attributes
@@ -68,13 +73,13 @@ class Residuals:
         """Return the attributes as plain values, ready for `json.dumps`."""
         return asdict(self) | {"gap": self.gap}
 
-    def __repr__(self) -> str:
+    def _display(self) -> tuple[str, pd.DataFrame]:
         rows = [
             ("primal", f"{self.primal:.1e}", self.worst_primal),
             ("dual", f"{self.dual:.1e}", self.worst_dual),
             ("gap", f"{self.gap:.1e}", f"between {self.value:.9g} and {self.dual_value:.9g}"),
         ]
-        return format_table(("residual", "size", "where"), rows)
+        return "", frame_of(("residual", "size", "where"), rows)
 
 
 def conic_residuals(form: StandardForm, x: Array, z: Array) -> Residuals:

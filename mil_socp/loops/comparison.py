@@ -9,13 +9,13 @@ from mil_socp.exceptions import InputError
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
 from mil_socp.models.protocols import Model
-from mil_socp.support.tables import format_table
+from mil_socp.support.tables import Table, frame_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Comparison(Mapping[str, Result]):
+class Comparison(Table, Mapping[str, Result]):
     """Each loop's `Result` by name. It prints as a table."""
 
     def __init__(self, results: Mapping[str, Result]) -> None:
@@ -51,7 +51,7 @@ class Comparison(Mapping[str, Result]):
 
         return pd.DataFrame(self.rows).set_index("name")
 
-    def __repr__(self) -> str:
+    def _display(self) -> tuple[str, pd.DataFrame]:
         formats = {"name": "", "objective": ".6g", "rounds": "d", "seconds": ".3f", "status": ""}
         if any(result.gap is not None for result in self.values()):
             formats["gap"] = ".1e"
@@ -59,7 +59,7 @@ class Comparison(Mapping[str, Result]):
             ["" if row[key] is None else format(row[key], spec) for key, spec in formats.items()]
             for row in self.rows
         ]
-        return format_table(list(formats), cells)
+        return "", frame_of(list(formats), cells)
 
 
 def compare(

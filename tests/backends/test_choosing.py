@@ -11,6 +11,10 @@ from tests.support import CONE_SOLVERS, random_bags, random_model
 needs_ecos = pytest.mark.skipif("ecos" not in CONE_SOLVERS, reason="ECOS is not installed")
 
 
+def run(solver, pooling="ellipsoid"):
+    return ms.EMILClassifier(solver=solver, pooling=pooling).fit(*random_bags())
+
+
 def test_the_list_has_cone_solvers_unless_asked_for_more():
     assert ms.available_solvers()[:2] == ["native", "clarabel"]
     assert {"libsvm", "osqp"} <= set(ms.available_solvers(cones=False)) - set(
@@ -21,14 +25,15 @@ def test_the_list_has_cone_solvers_unless_asked_for_more():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: SCS(eps_abss=1), "'eps_abs'.*Did you mean 'eps_abs'"),
+        (lambda: run(SCS(eps_abss=1)), "scs refused the options.*eps_abss.*tol, max_iter"),
+        (lambda: run(CvxpySolver("osqp", rhoo=1), "mean"), "osqp refused the options.*rhoo"),
         (lambda: Clarabel(max_iters=1), "Did you mean 'max_iter'"),
         (lambda: Native(toll=1), "'tol', 'max_iter', 'time_limit'"),
         (lambda: Native(tol=-1), "tol must be"),
         (lambda: CvxpySolver("cvxopt", time_limit=1), "no time_limit"),
         (lambda: ms.CCCP(solver="clarable"), "'native'.*Did you mean 'clarabel'"),
-        (lambda: ms.CCCP(solver="OSQP"), "osqp cannot solve second-order cone.*clarabel"),
-        (lambda: ms.CCCP(solver="libsvm"), "cannot solve second-order cone"),
+        (lambda: run("OSQP"), "osqp .* second-order cone.*clarabel"),
+        (lambda: run("libsvm"), "libsvm .*clarabel"),
         (lambda: ms.CCCP(solver=SCS), r"such as SCS\(\)"),
     ],
 )

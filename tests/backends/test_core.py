@@ -9,16 +9,17 @@ import pytest
 
 import mil_socp as ms
 from mil_socp.backends import solve
-from mil_socp.backends.native.hinge import compiled
-from mil_socp.backends.native.hinge.choice import Form
-from mil_socp.backends.native.hinge.compiled import CompiledPoint
-from mil_socp.backends.native.hinge.part import Part
-from mil_socp.backends.native.hinge.reference import ReferencePoint
+from mil_socp.backends.native.hinge import interior_point
+from mil_socp.backends.native.hinge.interior_point import CompiledPoint, ReferencePoint
+from mil_socp.backends.native.hinge.newton_system import Form
+from mil_socp.backends.native.hinge.working_set import Part
 from mil_socp.data.factors import Factors
 from mil_socp.models.pooled_bags import bag_score
 from tests.support import random_bags, random_model, sparse_bags
 
-pytestmark = pytest.mark.skipif(not compiled.COMPILED, reason="installed without a C compiler")
+pytestmark = pytest.mark.skipif(
+    not interior_point.COMPILED, reason="installed without a C compiler"
+)
 
 
 def hinges_of(data, pooling="ellipsoid", loss="hinge", step="tight"):
@@ -90,7 +91,7 @@ def test_threads_get_the_answers_of_one():
 
 
 def test_ctrl_c_ends_a_solve_within_one_iteration(monkeypatch):
-    steps, step = [], compiled._core.step
+    steps, step = [], interior_point._core.step
 
     def interrupted_at_the_second(core):
         steps.append(core)
@@ -98,7 +99,7 @@ def test_ctrl_c_ends_a_solve_within_one_iteration(monkeypatch):
             signal.raise_signal(signal.SIGINT)
         return step(core)
 
-    monkeypatch.setattr(compiled._core, "step", interrupted_at_the_second)
+    monkeypatch.setattr(interior_point._core, "step", interrupted_at_the_second)
     # A background shell starts its children with the signal ignored.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

@@ -4,9 +4,9 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.backends import Hints, Native, solve
-from mil_socp.backends.native.hinge import compiled, part
-from mil_socp.backends.native.hinge.choice import Form, choose_form
+from mil_socp.backends.native.hinge import interior_point, working_set
 from mil_socp.backends.native.hinge.cones import Cones, NesterovTodd
+from mil_socp.backends.native.hinge.newton_system import Form, choose_form
 from mil_socp.exceptions import MemoryLimitError
 from tests.support import random_bags, random_model, sparse_bags
 
@@ -28,7 +28,7 @@ def test_the_scaling_maps_the_multiplier_to_the_slack():
     np.testing.assert_allclose(cones.product(pair[0], quotient), step[0])
 
 
-@pytest.mark.parametrize("in_c", sorted({False, compiled.COMPILED}))
+@pytest.mark.parametrize("in_c", sorted({False, interior_point.COMPILED}))
 @pytest.mark.parametrize("step", ["paper", "tight"])
 @pytest.mark.parametrize(
     "form",
@@ -39,8 +39,8 @@ def test_every_form_of_the_newton_system_reaches_the_optimum(monkeypatch, form, 
     bags, y = sparse_bags(n_bags=20, n_features=150, sizes=(1, 45))
     socp = ms.emil_socp(ms.EMIL(ms.Ellipsoids.from_bags(bags), y), np.ones(150), step=step)
     expected = solve(socp, "clarabel").report.value
-    monkeypatch.setattr(part, "choose_form", lambda _: form)
-    monkeypatch.setattr(compiled, "COMPILED", in_c)
+    monkeypatch.setattr(working_set, "choose_form", lambda _: form)
+    monkeypatch.setattr(interior_point, "COMPILED", in_c)
     report = solve(socp, "native").report
     assert report.status == "optimal"
     assert report.value == pytest.approx(expected, rel=1e-6)

@@ -7,14 +7,14 @@ import pytest
 
 import mil_socp as ms
 from mil_socp.backends import Clarabel, Hints, Native, solve
-from mil_socp.backends.native.hinge import compiled, part
-from mil_socp.backends.native.hinge.choice import Form
+from mil_socp.backends.native.hinge import interior_point, working_set
+from mil_socp.backends.native.hinge.newton_system import Form
 from mil_socp.models.pooled_bags import bag_score
 from tests.support import random_bags, sparse_bags
 
 POOLINGS = ["ellipsoid", "mean", "max", ms.TopK(2), ms.TopK(2.5), ms.SoftMax(0.5)]
 LOSSES = ["hinge", "logistic", "squared", "epsilon"]
-COMPILED = compiled.COMPILED
+COMPILED = interior_point.COMPILED
 FORMS = [Form("columns", corrections=3), Form("rows"), Form("iteration")]
 
 
@@ -35,8 +35,8 @@ def test_every_form_agrees_with_clarabel(monkeypatch, pooling, loss):
         step = step_of(*data, pooling, loss)
         expected = solve(step, Clarabel()).report.value
         for form, in_c in itertools.product(forms, {False, COMPILED}):
-            monkeypatch.setattr(part, "choose_form", lambda _, form=form: form)
-            monkeypatch.setattr(compiled, "COMPILED", in_c)
+            monkeypatch.setattr(working_set, "choose_form", lambda _, form=form: form)
+            monkeypatch.setattr(interior_point, "COMPILED", in_c)
             report = solve(step).report
             assert (report.solver, report.status) == ("native", "optimal")
             assert report.gap < 2e-8

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 
 import mil_socp as ms
-from mil_socp.builders.placeholders import fill, placeholders
+from mil_socp.builders.reusable_encoding import fill, placeholders
 from mil_socp.exceptions import InputError
 from tests.support import random_bags, random_model
 

@@ -28,8 +28,6 @@ def test_a_solved_problem_has_small_residuals(subproblem):
     "subproblem", ["eq22", "quadratic", "tight", "svm", "dual svm", "mixed norm"], indirect=True
 )
 def test_every_backends_solution_has_small_residuals(subproblem, solver):
-    if solver == "native" and subproblem.as_hinges() is None:
-        pytest.skip("the native backend solves hinge problems only")
     outcome = ms.backends.solve(subproblem, solver)
     residuals = subproblem.residuals(outcome.solution)
     assert largest(residuals) < 1e-3

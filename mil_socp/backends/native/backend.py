@@ -5,8 +5,7 @@ import time
 from mil_socp.backends.native.goal import ENDINGS, Goal
 from mil_socp.backends.native.hinge.working_set import solve_hinges
 from mil_socp.backends.native.kernel.solver import solve_kernels
-from mil_socp.backends.protocol import Hints, Outcome
-from mil_socp.backends.settings import Settings
+from mil_socp.backends.protocol import Hints, Outcome, Settings
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.kernel_problem import KernelProblem
 from mil_socp.builders.subproblem import Subproblem
@@ -35,7 +34,7 @@ class Native(Settings):
         """Tell whether the subproblem has a form that this backend knows."""
         if isinstance(subproblem, KernelProblem):
             return is_built_in(subproblem.model.loss)
-        return subproblem.as_hinges() is not None
+        return subproblem.structure == "hinges" and subproblem.as_hinges() is not None
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve the subproblem, starting near the last round's solution where there is one."""
@@ -48,9 +47,10 @@ class Native(Settings):
             goal.to_beat, goal.is_trial = hints.to_beat, hints.is_trial
         if isinstance(subproblem, KernelProblem) and self.can_solve(subproblem):
             built, state, (solution, ending) = began, None, solve_kernels(subproblem, goal, hints)
-        elif (hinges := subproblem.as_hinges()) is not None:
+        elif self.can_solve(subproblem):
+            hinges = subproblem.hinges
             built, state = time.perf_counter(), solve_hinges(hinges, goal, hints)
-            solution, ending = subproblem.from_hinge_point(state.point), state.ending
+            solution, ending = state.point, state.ending
         else:
             part = subproblem.hinges.own_part if isinstance(subproblem, HingeProblem) else None
             what = f"with your own `{part}`" if part else f"({subproblem.title})"

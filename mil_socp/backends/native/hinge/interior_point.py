@@ -5,19 +5,33 @@ With the notation of terms.py, it follows the slack s and the multipliers z to
     λ w + c + Mᵀz = 0,    Cᵀs + h + M w + e b = ∇ψ(z),    s ∘ ((ω, 0, …) + C z) = 0.
 
 The multipliers are always feasible, so every iterate gives a value and a lower bound.
+The step is written twice: in C (core/), and in NumPy for installs with no compiler.
 """
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg import cython_blas, cython_lapack
 
 from mil_socp.backends.native.goal import Goal
-from mil_socp.backends.native.hinge.newton_system import images_of
+from mil_socp.backends.native.hinge.cones import NesterovTodd
+from mil_socp.backends.native.hinge.newton_system import (
+    ByColumns,
+    ByIteration,
+    ByRows,
+    Form,
+    NewtonSystem,
+    gram_of_rows,
+    images_of,
+)
 from mil_socp.backends.native.hinge.terms import DualTerms, dual_terms
 from mil_socp.builders.conditioning import usual_shares
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.support.types import Array
+from mil_socp.models.losses import Logistic, Squared
+from mil_socp.support.types import Array, Matrix
 
 _MOST_RETREAT = 0.3
 # The method gives up after this many iterations that bring it no nearer.
@@ -127,3 +141,161 @@ def _interior_start(
     back = min(max((value - hinges.dual_value(near_a, near_u)) / worst, 1e-9), _MOST_RETREAT)
     a, u = near_a + back * (a - near_a), near_u + back * (u - near_u)
     return HingePoint(near.w, near.b, a, u), back * unit
+
+
+_TO_BOUNDARY = 0.99
+
+
+class Step(NamedTuple):
+    """A direction for the whole iterate, and how far along it the cones reach."""
+
+    plane: Array
+    pair: Array
+    longest: float
+
+
+class ReferencePoint(InteriorPoint):
+    """An iterate that NumPy moves."""
+
+    def __init__(self, hinges: Hinges, form: Form, near: HingePoint | None) -> None:
+        super().__init__(hinges, near)
+        self._cones, self._corrections = self.terms.cones(), form.corrections
+        self._system = _system_for(hinges, form)
+        self._images = images_of(hinges, self.plane[:-1], self.plane[-1])
+        self._measure()
+
+    @np.errstate(divide="raise", invalid="raise", over="raise")
+    def step(self) -> bool:
+        """Scale, factor, predict, correct and move."""
+        try:
+            scaling = NesterovTodd(self._cones, self.pair)
+            self._system.factor(self.terms.weighting(scaling), scaling.determinants.mean())
+            predictor = self._direction(scaling, np.zeros_like(self.pair[0]))
+            self._move(self._correct(scaling, predictor))
+            self._measure()
+        except (np.linalg.LinAlgError, FloatingPointError):
+            return False
+        return True
+
+    def _direction(self, scaling: NesterovTodd, target: Array) -> Step:
+        """Solve the Newton equations with s + ds + W² C dz = target."""
+        found = self._system.solve(self._excess + self.terms.gather(target), *self._residuals)
+        duals = self.terms.spread(found.z)
+        pair = np.array([target - self.pair[0] - scaling.apply_twice(duals), duals])
+        return Step(np.append(found.w, found.b), pair, scaling.longest_step(pair))
+
+    def _correct(self, scaling: NesterovTodd, step: Step) -> Step:
+        """Aim nearer the central path the less the predictor gained, and undo its curvature.
+
+        The corrector has a curvature of its own, which is undone in turn while that helps.
+        """
+        cones, products = self._cones, self.pair[0] @ self.pair[1]
+        reached = self.pair + min(1.0, step.longest) * step.pair
+        barrier = (reached[0] @ reached[1] / products) ** 3 * products / cones.count
+        scaled = scaling.apply(self.pair[1])
+        for repeated in range(self._corrections):
+            wanted = -cones.product(
+                scaling.apply_inverse(step.pair[0]), scaling.apply(step.pair[1])
+            )
+            wanted[: cones.count] += barrier
+            target = scaling.apply(cones.divide(wanted, scaled, scaling.determinants))
+            trial = self._direction(scaling, target)
+            if repeated and trial.longest <= step.longest:
+                break
+            step = trial
+            if _TO_BOUNDARY * step.longest >= 1:
+                break
+        return step
+
+    def _move(self, step: Step) -> None:
+        length = min(1.0, _TO_BOUNDARY * step.longest)
+        self.plane += length * step.plane
+        self.pair += length * step.pair
+        self._images = images_of(self.hinges, self.plane[:-1], self.plane[-1])
+        self.terms.settle(self.pair, self._images)
+
+    def _measure(self) -> None:
+        hinges, point = self.hinges, self.point
+        rest, pull = hinges.dual_parts(point.a, point.u)
+        imbalance = hinges.linear_bias + float(hinges.signs @ point.a)
+        self._residuals = hinges.lam * point.w + pull, imbalance
+        self._excess = self.terms.excess(self._images, self.pair[1])
+        self.value = hinges.value(point.w, point.b)
+        # Rounding leaves c₀ + e·a slightly off zero, and restoring it costs about the last part.
+        ridge = float(pull @ pull) / (2 * hinges.lam)
+        self.bound = rest - ridge - abs(imbalance) * (1 + abs(point.b))
+
+
+def _system_for(hinges: Hinges, form: Form) -> NewtonSystem:
+    if form.by == "iteration":
+        return ByIteration(hinges, form.patience)
+    return ByColumns(hinges) if form.by == "columns" else ByRows(hinges)
+
+
+_EXPORTS = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
+ROUTINES = tuple(_EXPORTS[name] for name in ("dgemv", "dtrsv", "dsyrk", "ssyrk", "dpotrf"))
+
+try:
+    from mil_socp.backends.native.hinge import _core
+
+    # A capsule is named by its C signature, and the core passes 32-bit integers.
+    COMPILED = all(", int *" in repr(routine) for routine in ROUTINES)
+except ImportError:  # Installed where there was no C compiler.
+    COMPILED = False
+
+# The enumerations of core.h.
+_LOSSES: dict[type, int] = {Logistic: 1, Squared: 2}
+_FORMS = ("columns", "rows", "iteration")
+_DONE, _OUT_OF_PATIENCE = 0, 2
+_NOTHING = np.empty(0)
+
+
+def begin(hinges: Hinges, form: Form, near: HingePoint | None) -> InteriorPoint:
+    """Return the first iterate, which the compiled core moves if it is there."""
+    return (CompiledPoint if COMPILED else ReferencePoint)(hinges, form, near)
+
+
+class CompiledPoint(InteriorPoint):
+    """An iterate that the core moves in place.
+
+    Each step is one call, which releases the GIL. Signals and the clock are seen between calls.
+    """
+
+    def __init__(self, hinges: Hinges, form: Form, near: HingePoint | None) -> None:
+        super().__init__(hinges, near)
+        self._create(form)
+
+    def step(self) -> bool:
+        """Take the step that `ReferencePoint` takes."""
+        outcome, self.value, self.bound = _core.step(self._core)
+        if outcome == _OUT_OF_PATIENCE:
+            self._create(Form("rows"))
+            return self.step()
+        return outcome == _DONE
+
+    def _create(self, form: Form) -> None:
+        hinges, terms = self.hinges, self.terms
+        gram = gram_of_rows(hinges) if form.by == "rows" else _NOTHING
+        vectors = (hinges.weights, hinges.levels, hinges.signs, hinges.linear, gram)
+        arrays = (
+            *_arrays_of(hinges.slopes),
+            *_arrays_of(hinges.factors.rows),
+            np.ascontiguousarray(hinges.factors.offsets, np.intp),
+            *(np.ascontiguousarray(vector, float) for vector in vectors),
+            self.pair,
+            self.plane,
+        )
+        loss = _LOSSES.get(type(hinges.loss), 0)
+        numbers = (hinges.lam, hinges.linear_bias, hinges.constant, loss, terms.k, terms.tau)
+        method = (_FORMS.index(form.by), form.patience or 0, form.corrections)
+        self._core = _core.create(ROUTINES, arrays, numbers, method)
+        outcome, value, bound = _core.measure(self._core)
+        self.value, self.bound = (value, bound) if outcome == _DONE else (math.nan, math.nan)
+
+
+def _arrays_of(matrix: Matrix) -> tuple[Any, Any, Any]:
+    if not sparse.issparse(matrix):
+        return np.ascontiguousarray(matrix, float), _NOTHING, _NOTHING
+    parts = ((matrix.data, float), (matrix.indices, np.int32), (matrix.indptr, np.intp))
+    values, columns, starts = (np.ascontiguousarray(*part) for part in parts)
+    return values, columns, starts

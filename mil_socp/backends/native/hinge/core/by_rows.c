@@ -1,4 +1,4 @@
-/* The Newton system reduced to dz, as in by_rows.py and by_iteration.py. */
+/* The Newton system reduced to dz, as in `ByRows` and `ByIteration`. */
 #include "core.h"
 
 #define RESIDUAL_SHARE 0.1

@@ -1,7 +1,7 @@
 /* One iteration of the hinge solver, on SciPy's BLAS and LAPACK.
  *
- * reference.py, and the files that it imports, hold the same method in NumPy, with its
- * mathematics. The names here are theirs, and each C file says which of them it follows.
+ * interior_point.py, and the files that it imports, hold the same method in NumPy, with
+ * its mathematics. The names here are theirs, and each C file says which of them it follows.
  *
  * A vector of `size` entries holds every term's head and then every term's tail. A vector in the
  * cones has `length` entries: a half-line for each term's cap, then such a vector, and under a

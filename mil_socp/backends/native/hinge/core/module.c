@@ -1,4 +1,4 @@
-/* The core as compiled.py calls it. _core.pyi describes the arguments. */
+/* The core as `CompiledPoint` calls it. _core.pyi describes the arguments. */
 #include "core.h"
 
 #define HANDLE "mil_socp core"

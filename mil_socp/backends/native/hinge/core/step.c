@@ -1,4 +1,4 @@
-/* One predictor-corrector step, as in reference.py. A step holds ds, dz, dw and db in turn. */
+/* One predictor-corrector step, as in `ReferencePoint`. A step holds ds, dz, dw and db in turn. */
 #include "core.h"
 
 #define TO_BOUNDARY 0.99

@@ -1,4 +1,4 @@
-/* What the loss and the pooling put into the dual problem, as in terms.py and weighting.py. */
+/* What the loss and the pooling put into the dual problem, as in terms.py and `Weighting`. */
 #include "core.h"
 
 #define MOST_GROWTH 2.0
