@@ -42,6 +42,11 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     raise InputError(f"{_named(name)} must be one of {listed}, not {value!r}.{guess}")
 
 
+def is_word(setting: object, word: str) -> bool:
+    """Tell whether a setting is this word, where it may also be an array."""
+    return isinstance(setting, str) and setting == word
+
+
 def check_seed(random_state: Seed) -> np.random.Generator:
     """Return the generator that a seed, a generator or None means."""
     if isinstance(random_state, np.random.RandomState):
