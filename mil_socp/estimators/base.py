@@ -1,58 +1,81 @@
-"""The one `fit` of every estimator, and how scores become labels, probabilities or numbers.
-
-Estimators are keyword-only dataclasses, so each setting is declared once, in the class that acts
-on it. A public class joins `Classifier` or `Regressor` to the class that names its problem.
-"""
+"""The one `fit` of every estimator: data, then models, then results, then fitted attributes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import log_expit, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.exceptions import NotFittedError
+from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from mil_socp.data.targets import (
-    Targets,
-    encode_targets,
-    numeric_targets,
-    predict_classes,
-    squeeze_scores,
-)
-from mil_socp.estimators.diagnosis import Evidence, warn_if_degenerate
-from mil_socp.exceptions import InputError
-from mil_socp.models.losses import Loss, as_loss
-from mil_socp.support.not_stored import require_stored
-from mil_socp.support.savable import Savable
+from mil_socp.backends.protocol import Backend
+from mil_socp.data.targets import Targets
+from mil_socp.estimators.diagnosis import FitDiagnostics, likely_causes, warn_if_degenerate
+from mil_socp.exceptions import InputError, SolverError
+from mil_socp.kernels.design import is_word
+from mil_socp.kernels.kernel import Kernel
+from mil_socp.kernels.named import Sharpness
+from mil_socp.loops.loop import Loop
+from mil_socp.loops.result import Result
+from mil_socp.models.losses import Loss
+from mil_socp.support.savable import Savable, require_stored
 from mil_socp.support.types import Array
-from mil_socp.tuning.calibration import calibrate
-from mil_socp.tuning.folds import Split, check_calibration, make_splits
+from mil_socp.tuning.folds import Folds, Split, check_calibration, make_splits, trainable
+from mil_socp.tuning.search import GAMMA_FACTOR, GAMMA_FACTORS, choose, try_grid
+
+# The settings that can be "auto". A path runs along the last, and only gamma changes the Training.
+_TUNABLE = ("gamma", "norm", "C", "lam")
+# The named kernels on which each setting acts.
+_KERNELS_OF = {"gamma": {"rbf", "poly", "gak"}, "degree": {"poly"}, "coef0": {"poly"}}
+
+Candidate = dict[str, float]
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class Estimator(Savable, BaseEstimator, ABC):
-    """Fits a blank copy of itself, and takes over the copy's fitted attributes.
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The checked data, as a family's models take it. It does not depend on λ or C."""
 
-    So a fit that fails changes nothing, and one that succeeds leaves nothing of the fit before.
+    targets: Targets
+
+
+TrainingT = TypeVar("TrainingT", bound=Training)
+ModelT = TypeVar("ModelT")
+
+
+class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
+    """Runs one loop on one model for each problem, and tunes the settings that are "auto".
+
+    A public class joins `Classifier` or `Regressor` to the base of its family, which writes the
+    steps from `_make_loop` to `_scores`. Those never see "auto": a search hands them copies with
+    numbers in that place. A subclass offers a setting by declaring it as a field of a keyword-only
+    dataclass, and one that it does not offer keeps the value below.
+
+    `fit` works on a blank copy, and takes over its fitted attributes. So a fit that fails changes
+    nothing, and one that succeeds leaves nothing of the fit before.
     """
 
+    method: str | Loop = "auto"
+    solver: str | Backend = "auto"
+    time_limit: float | None = None
+    verbose: bool = False
+    warm_start: bool = False
     cv: Any = 5
+    scoring: str | Callable[..., float] | None = None
+    n_jobs: int | None = None
+
+    # What carries a label: "bag" or "sample".
+    _unit: ClassVar[str] = "sample"
     # Where the training data hold a value far out of scale, a fit says here which.
     _far_value = ""
+    # Under metadata routing, groups that are meant for an outer splitter need no refusal here.
+    __metadata_request__fit = {"groups": False}  # noqa: RUF012
 
     @abstractmethod
     def _targets(self, y: Any, count: int, unit: str, sample_weight: Any) -> Targets:
         """Check y for `count` of a `unit` ("bag" or "sample"), and split it into problems."""
-
-    @abstractmethod
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self) -> Evidence:
-        """Fit this blank copy of `earlier`. Where it `_calibrates`, hold out scores too."""
 
     @abstractmethod
     def _problem_names(self) -> list[Any]:
@@ -66,7 +89,44 @@ class Estimator(Savable, BaseEstimator, ABC):
     def _scores(self, X: Any) -> Array:
         """Check X against the fit, and return scores of shape (n, n_problems)."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def _make_loop(self, model: ModelT | None = None) -> Loop:
+        """Make the loop for the first problem's model. Without one, this checks its settings."""
+        raise NotImplementedError
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> TrainingT:
+        """Check the data, remember its columns, and compute what the models share."""
+        raise NotImplementedError
+
+    def _models(self, training: TrainingT) -> list[ModelT]:
+        """Make one model for each problem. λ, C and `norm` may be arrays, with one for each."""
+        raise NotImplementedError
+
+    def _grid(self, name: str, training: TrainingT) -> Sequence[float]:
+        """Return the values to try for "lam", "C" or "norm", in the order of a warm path."""
+        raise NotImplementedError
+
+    def _starts(self, earlier: Self, training: TrainingT) -> Sequence[Any] | None:
+        """Return a start for each problem from an earlier fit, or None if none suits."""
+        return None
+
+    def _next_start(self, result: Result) -> Any:
+        """Return the start of the next fit along a path, or None for the loop's own."""
+        return result.solution
+
+    def _keep(self, training: TrainingT, models: list[ModelT]) -> None:
+        """Set the family's own fitted attributes from `result_`."""
+
+    def _training_scores(self, training: TrainingT) -> Array:
+        """Return the scores of `result_`, of shape (n, n_problems), for rows of no weight too."""
+        raise NotImplementedError
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit to n bags, or to n samples.
 
         Parameters
@@ -85,11 +145,127 @@ class Estimator(Savable, BaseEstimator, ABC):
         groups : array-like of shape (n,), optional
             Where the fit cross-validates, those with the same label stay in the same fold.
         """
-        require_stored(self.get_params(deep=False))
+        self._check_settings()
         fresh = self._blank()
         X = list(X) if isinstance(X, Iterator) else X
         fresh._review(fresh._fit(X, y, sample_weight, groups, self))
         return self._adopt(fresh)
+
+    @available_if(lambda self: type(self)._models is not Estimator._models)
+    def make_models(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> list[ModelT]:
+        """Return each problem's model, as `fit` would minimise it. The estimator is left as it is.
+
+        ``result_[k].subproblem`` takes these. A setting that is "auto" has the value that `fit`
+        chose. Bags of no weight are left out. The linear kernels of MKL and CKL are centred, which
+        changes nothing but b.
+        """
+        self._check_settings()
+        chosen = getattr(self, "best_params_", {})
+        for name in set(self._auto_settings()) - chosen.keys():
+            raise InputError(f"`{name}` is 'auto', and has no value before `fit` has chosen one.")
+        blank = self._blank()._concrete()
+        blank._set({name: chosen[name] for name in self._auto_settings()})
+        return blank._models(blank._prepare(X, y, sample_weight))
+
+    def _check_settings(self) -> None:
+        """Refuse bad settings, before any data are read."""
+        require_stored(self.get_params(deep=False))
+        self._concrete()._check_values()
+
+    def _check_values(self) -> None:
+        """Do the family's part of `_check_settings`."""
+        self._loss()
+        self._make_loop()
+
+    def _idle_settings(self) -> dict[str, str]:
+        """Return the settings that the others leave without effect, each with what it needs.
+
+        `fit` allows them, since a grid search crosses them with the settings that they need.
+        """
+        idle = {}
+        for name, kernels in _KERNELS_OF.items():
+            if not kernels & self._kernel_names():
+                idle[name] = " or ".join(f"`kernel={kernel!r}`" for kernel in sorted(kernels))
+        if not self._auto_settings():
+            idle["scoring"] = "a setting that is 'auto'"
+            if not self._calibrates:
+                idle["cv"] = "a setting that is 'auto', or `probability=True`"
+        if not is_word(getattr(self, "loss", "epsilon"), "epsilon"):
+            idle["epsilon"] = "`loss='epsilon'`"
+        return idle
+
+    def _kernel_names(self) -> set[str]:
+        return _names_among(getattr(self, "kernels", getattr(self, "kernel", None)))
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self
+    ) -> FitDiagnostics:
+        """Fit this blank copy of `earlier`."""
+        return self._fit_prepared(
+            lambda fresh: fresh._prepare(X, y, sample_weight), groups, earlier
+        )
+
+    def _fit_prepared(
+        self, prepare: Callable[[Self], TrainingT], groups: Any, earlier: Self
+    ) -> FitDiagnostics:
+        auto = self._auto_settings()
+        self._set(vars(self._concrete()))
+        training, folds, held_out = prepare(self), None, None
+        if auto or self._calibrates:
+            splits = trainable(self._splits(training.targets, groups), training.targets)
+            folds = Folds(training.targets, splits, self.scoring if auto else None)
+            if auto:
+                training, held_out = self._tune(auto, folds, training, prepare)
+            else:
+                held_out = self._all_held_out(training, [{}], splits)[0]
+        # After a search the fit is the very one that the chosen numbers would give.
+        warm = self.warm_start and not auto and hasattr(earlier, "result_")
+        warm = warm and earlier._problem_names() == self._problem_names()
+        self._learn(training, self._starts(earlier, training) if warm else None)
+        scores = self._training_scores(training)
+        return FitDiagnostics(
+            training.targets, scores, lambda: self._causes(training), folds, held_out
+        )
+
+    def _learn(self, training: TrainingT, starts: Sequence[Any] | None = None) -> Self:
+        """Minimise each problem's model, and set the fitted attributes."""
+        models = self._models(training)
+        self._run(self._make_loop(models[0]), models, starts)
+        self._keep(training, models)
+        return self
+
+    def _run(self, loop: Loop, models: list[ModelT], starts: Sequence[Any] | None) -> None:
+        self._keep_results(list(map(loop.run, models, starts or [None] * len(models))))
+
+    def _keep_results(self, results: list[Result]) -> None:
+        self.result_ = results
+        self.intercept_ = np.array([result.solution.b for result in results])
+        self.objective_ = np.array([result.objective for result in results])
+        self.n_iter_ = max(1, *(result.rounds for result in results))
+
+    def _loop_settings(self) -> dict[str, Any]:
+        """Return the settings under the names that loops give them, for `make_loop`."""
+        settings = self.get_params(deep=False)
+        return settings | {"progress": bool(settings.get("verbose"))}
+
+    def _review(self, diagnostics: FitDiagnostics) -> None:
+        """Finish a fit by looking at what it gave."""
+        warn_if_degenerate(diagnostics, self._problem_names(), self._far_value)
+
+    def _causes(self, training: TrainingT) -> list[str]:
+        """Name the settings that may have kept a fit from learning."""
+        name = "lam" if hasattr(self, "lam") else "C"
+        usual = float(np.median(self._grid(name, training)))
+        return likely_causes(vars(self), self._loss(), training.targets, name, usual)
+
+    def _blank(self) -> Self:
+        """Return a copy that shares the settings, and has nothing fitted."""
+        blank = copy(self)
+        for name in _fitted_attributes(blank):
+            delattr(blank, name)
+        return blank
 
     def _adopt(self, fresh: Self) -> Self:
         self.__dict__ = vars(self._blank()) | _fitted_attributes(fresh)
@@ -105,151 +281,108 @@ class Estimator(Savable, BaseEstimator, ABC):
             check_calibration(self.cv, splits, targets)
         return splits
 
-    def _review(self, evidence: Evidence) -> None:
-        """Finish a fit by looking at what it gave."""
-        warn_if_degenerate(evidence, self._problem_names(), self._far_value)
+    def _auto_settings(self) -> list[str]:
+        """List the settings to search for, by their names in `cv_results_`."""
+        auto = [name for name in _TUNABLE if is_word(getattr(self, name, None), "auto")]
+        if not _KERNELS_OF["gamma"] & self._kernel_names():
+            return [name for name in auto if name != "gamma"]
+        return [GAMMA_FACTOR if name == "gamma" else name for name in auto]
 
-    def _blank(self) -> Self:
-        """Return a copy that shares the settings, and has nothing fitted."""
-        blank = copy(self)
-        for name in _fitted_attributes(blank):
-            delattr(blank, name)
-        return blank
+    def _concrete(self) -> Self:
+        """Return a copy with a stand-in for each "auto", so that the rest can be checked."""
+        other = copy(self)._set(dict.fromkeys(self._auto_settings(), 1.0))
+        return other._set({"gamma": None} if is_word(vars(other).get("gamma"), "auto") else {})
 
+    def _set(self, params: Mapping[str, Any]) -> Self:
+        for name, value in params.items():
+            setattr(self, *(("gamma", Sharpness(value)) if name == GAMMA_FACTOR else (name, value)))
+        return self
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class Classifier(ClassifierMixin, Estimator):
-    """Fits one problem for two classes, and otherwise one for each class against the rest."""
+    def _tune(
+        self,
+        auto: list[str],
+        folds: Folds,
+        training: TrainingT,
+        prepare: Callable[[Self], TrainingT],
+    ) -> tuple[TrainingT, Array]:
+        """Take on the best settings. Return their Training, and the scores that they held out."""
+        widths = [{GAMMA_FACTOR: one} for one in GAMMA_FACTORS] if GAMMA_FACTOR in auto else [{}]
+        trials = []
+        for width in widths:
+            if width != widths[0]:
+                training = prepare(self._set(width))
+            grids = {name: self._grid(name, training) for name in auto if name != GAMMA_FACTOR}
+            held_out = partial(self._all_held_out, training, splits=folds.splits)
+            trials += try_grid(folds, grids, held_out, fixed=width)
+        choice = choose(folds, trials)
+        self.cv_results_, self.best_params_ = choice.table, choice.params
+        self.best_score_, self.n_splits_ = choice.score, len(folds.splits)
+        self._set(choice.params)
+        stale = choice.params.get(GAMMA_FACTOR) != widths[-1].get(GAMMA_FACTOR)
+        return prepare(self) if stale else training, choice.held_out
 
-    class_weight: Any = None
-    probability: bool = False
+    def _all_held_out(
+        self, training: TrainingT, candidates: list[Candidate], splits: list[Split]
+    ) -> Array:
+        """Return each split's `_held_out` in turn, along the second axis."""
+        from sklearn.utils.parallel import Parallel, delayed
 
-    def decision_function(self, X: Any) -> Array:
-        """Score bags or samples. With two classes, a score above zero means ``classes_[1]``.
+        paths = (delayed(self._held_out)(training, candidates, split) for split in splits)
+        return np.concatenate(Parallel(self.n_jobs)(paths), axis=1)
 
-        With ``probability=True`` the scores are calibrated log-odds.
+    def _held_out(self, training: TrainingT, candidates: list[Candidate], split: Split) -> Array:
+        """Return scores of shape (n_candidates, n_held_out, n_problems), NaN for a failed fit."""
+        train, test = split
+        fold = replace(training, targets=training.targets.only(train))
+        scores = np.full((len(candidates), len(test), len(fold.targets.values)), np.nan)
+        for row, fit in zip(scores, self._path(fold, candidates), strict=True):
+            if fit is not None:
+                row[:] = fit._training_scores(training)[test]
+        return scores
 
-        Parameters
-        ----------
-        X : bags or samples
-            As for `fit`. Precomputed kernels have shape (n, n_training_samples, n_kernels).
+    def _path(
+        self, training: TrainingT, candidates: list[Candidate], quiet: bool = True
+    ) -> Iterator[Self | None]:
+        """Yield a copy with `result_` for each candidate, started from the one before.
 
-        Returns
-        -------
-        ndarray of shape (n,), or (n, n_classes) for more than two classes
+        A `quiet` path gives no warnings or progress, and None where the solver fails on one of
+        several candidates.
         """
-        check_is_fitted(self)
-        scores = self._scores(X)
-        if hasattr(self, "calibration_"):
-            scores = self.calibration_[0] * scores + self.calibration_[1]
-        flipped = scores.shape[1] == 1 and self._problem_names()[0] == self.classes_[0]
-        return squeeze_scores(-scores if flipped else scores)
-
-    @available_if(lambda self: self._offers_probabilities())
-    def predict_proba(self, X: Any) -> Array:
-        """Give the probability of each class. It needs ``probability=True``.
-
-        Parameters
-        ----------
-        X : bags or samples
-            As for `decision_function`.
-
-        Returns
-        -------
-        ndarray of shape (n, n_classes)
-        """
-        if not hasattr(self, "calibration_"):
-            raise NotFittedError("predict_proba needs a fit that was made with probability=True.")
-        odds = self.decision_function(X)
-        return softmax(log_expit(odds if odds.ndim > 1 else np.outer(odds, [-1, 1])), axis=1)
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        """Give each bag or sample a member of `classes_`.
-
-        Parameters
-        ----------
-        X : bags or samples
-            As for `decision_function`.
-
-        Returns
-        -------
-        ndarray of shape (n,)
-        """
-        scores = self.decision_function(X)
-        return predict_classes(self.classes_, scores)
-
-    def _targets(self, y: Any, count: int, unit: str, sample_weight: Any) -> Targets:
-        targets = encode_targets(
-            y, count, unit, class_weight=self.class_weight, sample_weight=sample_weight
-        )
-        self.classes_ = np.asarray(targets.classes)
-        return targets
-
-    def _loss(self) -> Loss:
-        return as_loss(getattr(self, "loss", "hinge"))
-
-    def _problem_names(self) -> list[Any]:
-        if len(self.classes_) > 2:
-            return list(self.classes_)
-        return [getattr(self, "pos_label_", self.classes_[1])]
-
-    @property
-    def _calibrates(self) -> bool:
-        if self.probability not in (True, False):
-            raise InputError(f"`probability` must be True or False, not {self.probability!r}.")
-        return bool(self.probability)
-
-    def _offers_probabilities(self) -> bool:
-        if not self.probability:
-            raise AttributeError("predict_proba needs probability=True.")
-        return True
-
-    def _review(self, evidence: Evidence) -> None:
-        super()._review(evidence)
-        if self.probability and evidence.folds is not None and evidence.held_out is not None:
-            self.calibration_ = calibrate(evidence.folds, evidence.held_out)
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class Regressor(RegressorMixin, Estimator):
-    """Fits one problem for each column of y."""
-
-    loss: Any = "squared"
-    epsilon: float = 0.1
-
-    def predict(self, X: Any) -> Array:
-        """Predict the target of each bag or sample.
-
-        Parameters
-        ----------
-        X : bags or samples
-            As for `fit`. Precomputed kernels have shape (n, n_training_samples, n_kernels).
-
-        Returns
-        -------
-        ndarray of shape (n,), or (n, n_targets) where y had two dimensions
-        """
-        check_is_fitted(self)
-        scores = self._scores(X)
-        return scores[:, 0] if self.target_names_ is None else scores
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-    def _targets(self, y: Any, count: int, unit: str, sample_weight: Any) -> Targets:
-        targets = numeric_targets(y, count, unit, sample_weight=sample_weight)
-        names = list(getattr(y, "columns", range(len(targets.values))))
-        self.target_names_ = names if len(names) > 1 or np.asarray(y).ndim > 1 else None
-        return targets
-
-    def _loss(self) -> Loss:
-        return as_loss(self.loss, regression=True, epsilon=self.epsilon)
-
-    def _problem_names(self) -> list[Any]:
-        return self.target_names_ or [0]
+        starts = None
+        for candidate in candidates:
+            fit = copy(self)._set(candidate)
+            models = fit._models(training)
+            loop = fit._make_loop(models[0])
+            if quiet:
+                loop = replace(loop, warn=False, progress=False, callback=None)
+            try:
+                fit._run(loop, models, starts)
+            except SolverError:
+                if len(candidates) == 1 or not quiet:
+                    raise
+                yield None
+            else:
+                starts = list(map(self._next_start, fit.result_))
+                yield fit
 
 
 def _fitted_attributes(estimator: Estimator) -> dict[str, Any]:
     return {name: value for name, value in vars(estimator).items() if name.endswith("_")}
+
+
+def _names_among(kernels: object) -> set[str]:
+    """Return the kernels that are given by name, on which `gamma`, `degree` and `coef0` act."""
+    if isinstance(kernels, Mapping | list | tuple):
+        members = kernels.values() if isinstance(kernels, Mapping) else kernels
+        return set().union(*map(_names_among, members))
+    named = kernels.function if isinstance(kernels, Kernel) else kernels
+    return {named} if isinstance(named, str) else set()
+
+
+def __getattr__(name: str) -> Any:  # SHIM
+    if name not in ("Classifier", "Regressor"):
+        raise AttributeError(name)
+    return getattr(__import__("mil_socp.estimators.predictors", fromlist=[name]), name)
+
+
+Estimator._loop = lambda self: self._make_loop()  # SHIM

@@ -1,68 +1,31 @@
 """eMIL as a scikit-learn classifier and regressor."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mil_socp.data.bags import Bags
-from mil_socp.data.blocks import BlockRows
-from mil_socp.estimators.bag_predictor import BagClassifier, check_estimator_kappa
-from mil_socp.estimators.base import Regressor
-from mil_socp.estimators.hyperplane import HyperplaneEstimator, MappedTraining
-from mil_socp.estimators.minimiser import LocalSearchSettings
+from mil_socp.backends.native.kernel.ridge import RidgePaths
+from mil_socp.estimators.bags import HyperplaneEstimator, MappedTraining
+from mil_socp.estimators.base import Candidate
+from mil_socp.estimators.predictors import Classifier, Regressor
 from mil_socp.kernels.design import is_word
+from mil_socp.kernels.stack import KernelStack
 from mil_socp.loops.loop import Loop
-from mil_socp.loops.registry import auto_method, make_loop
 from mil_socp.models.emil import EMIL
-from mil_socp.models.losses import LossLike, Squared, is_built_in
-from mil_socp.models.pooled_bags import PooledBags, bag_score
-from mil_socp.models.poolings import Mean, PoolingLike, SoftMax, Spread, TopK, as_pooling
-from mil_socp.models.scores import Pooling, Score
+from mil_socp.models.losses import LossLike, Squared
+from mil_socp.models.poolings import PoolingLike
 from mil_socp.support.checks import check_number
-from mil_socp.support.types import Array
+from mil_socp.support.types import Array, Matrix, Seed
 from mil_socp.tuning.folds import Split
-from mil_socp.tuning.ridge import ridge_path
 
 # Past this order an eigendecomposition costs more than a path of solves.
 _LARGEST_GRAM = 5000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class _EMILEstimator(LocalSearchSettings, HyperplaneEstimator[EMIL]):
-    pooling: PoolingLike = "ellipsoid"
-    kappa: Any = 1.0
-    _in_place = True
-    _large = False
-
-    def _loop(self) -> Loop:
-        pooling, loss = self._poolings(check_estimator_kappa(self.kappa))[0], self._loss()
-        method = self.method
-        if is_word(method, "auto"):
-            # The native steps win, but on large bags and on parts that need a general solver.
-            slow_steps = (
-                self._large or not is_built_in(loss) or type(pooling) not in (TopK, SoftMax)
-            )
-            faster = slow_steps and not self.step and type(pooling) not in (Spread, Mean)
-            own = self._has_own_terms
-            method = auto_method(descent_is_faster=faster, solver=self.solver, own_terms=own)
-        return make_loop(method, "bags", **self._loop_settings())
-
-    def _bag_score(self, bags: Bags) -> Score:
-        steps = not isinstance(bags.instances, BlockRows) or hasattr(self._loop(), "step")
-        score = bag_score(bags, self.pooling, self.kappa, steps=steps)
-        self._large = isinstance(score, PooledBags) and score.is_large
-        return score
-
-    def _model(self, score: Score, y: Array, **settings: Any) -> EMIL:
-        return EMIL(score, y, loss=self._loss(), **settings)
-
-    def _poolings(self, kappa: float | Array) -> list[Pooling]:
-        return [as_pooling(self.pooling, kappa)]
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class EMILClassifier(BagClassifier, _EMILEstimator):
+class EMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
     """Ellipsoidal multiple-instance learning: a bag is positive if its ellipsoid reaches across.
 
     It minimises Σ ω_i loss(y_i f_i) + (λ/2)‖w‖². By default the loss is the hinge, and
@@ -149,11 +112,22 @@ class EMILClassifier(BagClassifier, _EMILEstimator):
         With `probability`, the slope and offset that turn f into log-odds.
     """
 
+    pooling: PoolingLike = "ellipsoid"
+    kappa: float | Callable[[Matrix], float] = 1.0
     loss: LossLike = "hinge"
+    pos_label: Any = None
+    method: str | Loop = "auto"
+    step: str | None = None
+    tol: float | None = None
+    max_iter: int | None = None
+    restarts: int = 0
+    random_state: Seed = None
+    verbose: bool = False
+    _in_place = True
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class EMILRegressor(Regressor, _EMILEstimator):
+class EMILRegressor(Regressor, HyperplaneEstimator[EMIL]):
     """Predict a number for each bag, by pooling the scores of its instances.
 
     It minimises Σ ω_i loss(y_i − f_i) + (λ/2)‖w‖², with f_i = pool(X_i w) + b. Under the mean that
@@ -191,16 +165,26 @@ class EMILRegressor(Regressor, _EMILEstimator):
     """
 
     pooling: PoolingLike = "mean"
+    kappa: float | Callable[[Matrix], float] = 1.0
+    method: str | Loop = "auto"
+    step: str | None = None
+    tol: float | None = None
+    max_iter: int | None = None
+    restarts: int = 0
+    random_state: Seed = None
+    verbose: bool = False
+    _in_place = True
 
     def _held_out(
-        self, training: MappedTraining, candidates: list[dict[str, float]], splits: list[Split]
-    ) -> list[Array]:
+        self, training: MappedTraining, candidates: list[Candidate], split: Split
+    ) -> Array:
         """Use the closed form across λ where this is ridge regression, and no solver is named."""
-        centres, targets = training.score.centres, training.targets
+        centres, targets = training.score.centres, training.targets.only(split[0])
         is_ridge = training.score.is_linear and self._loss() == Squared()
         named = not (is_word(self.solver, "auto") and is_word(self.method, "auto"))
         if not is_ridge or named or self._has_own_terms or min(centres.shape) > _LARGEST_GRAM:
-            return super()._held_out(training, candidates, splits)
-        lams = np.array([check_number("lam", one.get("lam", self.lam)) for one in candidates])
-        y, weights = targets.values.T, targets.weights
-        return [ridge_path(centres[a], y[a], weights[a], lams, centres[b]) for a, b in splits]
+            return super()._held_out(training, candidates, split)
+        Cs = [1 / check_number("lam", one.get("lam", self.lam)) for one in candidates]
+        columns, _ = KernelStack.linear(centres).centred(targets.weights)
+        paths = RidgePaths(columns, targets.values.T, targets.weights, split[1])
+        return np.asarray(paths.scores(Cs, np.inf, 0))

@@ -7,20 +7,20 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.series import looks_like_series
-from mil_socp.estimators.bag_predictor import BagClassifier
-from mil_socp.estimators.diagnosis import Evidence
+from mil_socp.estimators.bags import BagEstimator
+from mil_socp.estimators.diagnosis import FitDiagnostics
+from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import is_word
 from mil_socp.kernels.named import takes_series
 from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.models.scores import Pooling
-from mil_socp.support.checks import check_count, check_number
-from mil_socp.support.jobs import check_seed
+from mil_socp.support.checks import check_count, check_number, check_seed
 from mil_socp.support.types import Array, Matrix
 from mil_socp.tuning import defaults
 from mil_socp.tuning.ensemble import EnsembleSearch
 from mil_socp.tuning.folds import Folds
-from mil_socp.tuning.results import Trial, tabulate
+from mil_socp.tuning.search import Trial, tabulate
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class TunedModel:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class EMILClassifierCV(BagClassifier):
+class EMILClassifierCV(Classifier, BagEstimator):
     """eMIL with its representation, pooling, λ and κ chosen by cross-validation.
 
     Each representation, which is a scaling of the columns and a kernel, is computed once. In it,
@@ -116,7 +116,10 @@ class EMILClassifierCV(BagClassifier):
     random_state: Any = 0
     n_jobs: int | None = None
     verbose: bool = False
+    pos_label: Any = None
     _in_place = True
+    # Under metadata routing, the caller must say whether its folds get the groups.
+    __metadata_request__fit = {"groups": None}  # noqa: RUF012
 
     @property
     def coef_(self) -> Array:
@@ -141,10 +144,20 @@ class EMILClassifierCV(BagClassifier):
             intercepts.append(plane[1] + model.intercept)
         return np.mean(coefs, axis=0), np.mean(intercepts, axis=0)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self) -> Evidence:
-        n_best, poolings = check_count("n_best", self.n_best), self._pooling_grid()
+    def _check_values(self) -> None:
+        check_count("n_best", self.n_best)
         if self.max_basis is not None:
             check_count("max_basis", self.max_basis)
+        self._pooling_grid()
+        defaults.listed_kernels(self.kernel)
+
+    def _idle_settings(self) -> dict[str, str]:
+        return {}
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self
+    ) -> FitDiagnostics:
+        n_best, poolings = self.n_best, self._pooling_grid()
         seed = int(check_seed(self.random_state).integers(2**31))
         kernels = defaults.listed_kernels(self.kernel)
         guess = set(map(str, kernels)) == {"auto"} and looks_like_series(X)
@@ -172,7 +185,7 @@ class EMILClassifierCV(BagClassifier):
         best = self._keep_best(trials, n_best)
         scores = np.mean([trial.fit.scores for trial in best], axis=0)
         held_out = np.mean([np.asarray(trial.held_out) for trial in best], axis=0)
-        return Evidence(targets, scores, folds=folds, held_out=held_out)
+        return FitDiagnostics(targets, scores, folds=folds, held_out=held_out)
 
     def _pooling_grid(self) -> list[dict[str, Any]]:
         """Return the `kappa` and `pooling` of each way to score a bag."""

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mil_socp.estimators.bag_predictor import check_estimator_kappa
+from mil_socp.estimators.bags import MappedTraining, check_estimator_kappa
 from mil_socp.estimators.emil import EMILClassifier
-from mil_socp.estimators.hyperplane import MappedTraining
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import is_word
 from mil_socp.kernels.named import is_linear
@@ -89,6 +88,7 @@ def fit_ellipsoids(
         _remember_columns(fresh, ellipsoids.n_features, feature_names)
         return MappedTraining(fresh._targets(y, len(ellipsoids), "bag", sample_weight), ellipsoids)
 
+    classifier._check_settings()
     fresh = classifier._blank()
     fresh._review(fresh._fit_prepared(prepare, None, classifier))
     return classifier._adopt(fresh)

@@ -1,17 +1,175 @@
-"""Look through Pipelines and fitted searches, to the estimator at the end."""
+"""Bags in scikit-learn's Pipelines and wrappers: a step for them, and ways to reach the last."""
 
+import warnings
 from collections.abc import Collection
 from copy import copy
-from typing import Any
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, Self
 
-from sklearn.base import BaseEstimator
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone, is_classifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.linear_model import RidgeClassifierCV, RidgeCV
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    RandomizedSearchCV,
+    StratifiedGroupKFold,
+    check_cv,
+)
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from mil_socp.data.bags import is_flat, without_padding
+from mil_socp.data.segments import offsets_of, stack_rows
+from mil_socp.estimators.base import Estimator
 from mil_socp.exceptions import InputError
-from mil_socp.support.types import Array
+from mil_socp.support.checks import check_weights
+from mil_socp.support.savable import Savable
+from mil_socp.support.types import Array, Indices
 
 _LONGEST_SETTING = 100
+
+
+class PerInstance(MetaEstimatorMixin, TransformerMixin, Savable, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Fit a scikit-learn transformer on all instances, and apply it bag by bag.
+
+    DataFrames reach the transformer as DataFrames, and missing values reach it too, so that
+    column selectors, encoders and imputers work. A plain 2-D table passes through as a table.
+
+    Parameters
+    ----------
+    transformer : estimator
+        One that needs labels gets each bag's label on its instances.
+
+    Attributes
+    ----------
+    transformer_ : estimator
+        The fitted clone.
+    """
+
+    def __init__(self, transformer: Any) -> None:
+        self.transformer = transformer
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit on the stacked instances of the bags `X`, each with its bag's label and weight."""
+        instances, offsets = _stack(X)
+        weights = self._weights(sample_weight, offsets)
+        self.transformer_ = clone(self.transformer).fit(instances, _spread(y, offsets), **weights)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and return the transformed bags as a list."""
+        instances, offsets = _stack(X)
+        transformer, weights = clone(self.transformer), self._weights(sample_weight, offsets)
+        transformed = transformer.fit_transform(instances, _spread(y, offsets), **weights)
+        self.transformer_ = transformer
+        return _split(transformed, offsets)
+
+    def transform(self, X: Any) -> Any:
+        """Return the transformed bags as a list."""
+        check_is_fitted(self)
+        instances, offsets = _stack(X)
+        return _split(self.transformer_.transform(instances), offsets)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """Return the transformer's names for its output columns."""
+        check_is_fitted(self)
+        return self.transformer_.get_feature_names_out(input_features)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose the container of each transformed bag, as in scikit-learn."""
+        for transformer in (self.transformer, getattr(self, "transformer_", self.transformer)):
+            transformer.set_output(transform=transform)
+        return self
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns seen in `fit`."""
+        return int(self.transformer_.n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The column names seen in `fit`, where there were any."""
+        return self.transformer_.feature_names_in_
+
+    def get_metadata_routing(self) -> Any:
+        """Ask for `sample_weight` as the transformer does, unless told otherwise."""
+        request, inner = super().get_metadata_routing(), get_routing_for_object(self.transformer)
+        if request.fit.requests.get("sample_weight") is None:
+            own = getattr(getattr(inner, "fit", None), "requests", {}).get("sample_weight")
+            wanted = own or bool(inner.consumes("fit", ["sample_weight"]))
+            request.fit.add_request(param="sample_weight", alias=wanted)
+        return request
+
+    def _weights(self, sample_weight: Any, offsets: Indices | None) -> dict[str, Any]:
+        if sample_weight is None:
+            return {}
+        if offsets is not None:
+            weights = check_weights(sample_weight, len(offsets) - 1, "bag", name="sample_weight")
+            sample_weight = np.repeat(weights, np.diff(offsets))
+        return {"sample_weight": sample_weight}
+
+    def __sklearn_tags__(self) -> Any:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.transformer)
+        tags.input_tags.three_d_array = True
+        tags.input_tags.sparse = inner.input_tags.sparse
+        tags.input_tags.allow_nan = inner.input_tags.allow_nan
+        tags.target_tags.required = inner.target_tags.required
+        return tags
+
+
+def _stack(X: Any) -> tuple[Any, Indices | None]:
+    """Stack bags without judging their values, which is the transformer's business."""
+    X = getattr(X, "bags", X)
+    if is_flat(X):
+        return X, None
+    bags = [without_padding(bag, index) for index, bag in enumerate(X)]
+    bags = [bag if hasattr(bag, "shape") else np.asarray(bag) for bag in bags]
+    if not bags:
+        raise InputError("There are no bags.")
+    for index, bag in enumerate(bags):
+        if bag.shape[:1] == (0,):
+            raise InputError(f"Bag {index} is empty: it has no instances.")
+        if bag.ndim != 2 or bag.shape[1:] != bags[0].shape[1:]:
+            raise InputError(
+                f"Bag {index} has shape {bag.shape}, but every bag must be (instances, features) "
+                f"with the same features; bag 0 is {bags[0].shape}."
+            )
+    offsets = offsets_of([bag.shape[0] for bag in bags])
+    if not all(hasattr(bag, "iloc") for bag in bags):
+        return stack_rows(bags), offsets
+    import pandas as pd
+
+    for index, bag in enumerate(bags):
+        if odd := bag.columns.symmetric_difference(bags[0].columns).tolist():
+            raise InputError(f"Bag {index} and the first bag differ in the columns {odd}.")
+    return pd.concat(bags, ignore_index=True), offsets
+
+
+def _spread(y: Any, offsets: Indices | None) -> Any:
+    if y is None or offsets is None:
+        return y
+    if len(y) != len(offsets) - 1:
+        raise InputError(
+            f"There are {len(offsets) - 1} bags, but y has {len(y)} labels. "
+            "Give one label a bag, not one an instance."
+        )
+    return np.repeat(np.asarray(y), np.diff(offsets), axis=0)
+
+
+def _split(instances: Any, offsets: Indices | None) -> Any:
+    if offsets is None:
+        return instances
+    rows = (
+        instances.tocsr() if sparse.issparse(instances) else getattr(instances, "iloc", instances)
+    )
+    return [rows[start:stop] for start, stop in pairwise(offsets)]
 
 
 def steps_of(model: BaseEstimator) -> list[BaseEstimator]:
@@ -72,3 +230,58 @@ def instance_scores(model: BaseEstimator, bags: Any) -> list[Array]:
             "such as EMILClassifier, or a Pipeline that ends in one."
         )
     return list(estimator.instance_scores(transformed(model, bags)))
+
+
+def groups_keywords(model: BaseEstimator, groups: Any, y: Any = None) -> dict[str, Any]:
+    """Return the keywords of `fit` that take any groups to the folds inside the model.
+
+    scikit-learn's wrappers on the way are given folds of whole groups, in place. Folds that the
+    groups cannot reach are warned about.
+    """
+    if groups is None:
+        return {}
+    keywords, reached = _route(model, groups, y)
+    for part in parts_of(model):
+        if _draws_folds(part) and not any(part is other for other in reached):
+            cause = f"The groups cannot reach the folds of the {type(part).__name__} in this model"
+            if "Group" in type(getattr(part, "cv", None)).__name__:
+                raise InputError(f"{cause}, and its `cv` needs them.")
+            warnings.warn(f"{cause}, so it may tune or calibrate itself badly.", stacklevel=2)
+    return keywords
+
+
+def _route(model: BaseEstimator, groups: Any, y: Any) -> tuple[dict[str, Any], list[BaseEstimator]]:
+    """Return the keywords, and the parts whose folds then keep the groups whole."""
+    if isinstance(model, Pipeline):
+        name, step = model.steps[-1]
+        keywords, reached = _route(step, groups, y)
+        return {f"{name}__{key}": groups for key in keywords}, reached
+    if isinstance(model, TransformedTargetRegressor):
+        return _route(model.regressor, groups, y)
+    if isinstance(model, CalibratedClassifierCV) and y is not None and model.cv != "prefit":
+        # It hands keywords on to its estimator, and none to its splitter.
+        model.cv = list(_group_splitter(model, groups).split(y, y, groups))
+        keywords, reached = _route(model.estimator, groups, None)
+        return keywords, [model, *reached]
+    if isinstance(model, GridSearchCV | RandomizedSearchCV):
+        model.cv = _group_splitter(model, groups)
+    elif not has_fit_parameter(model, "groups"):
+        return {}, []
+    return {"groups": groups}, [model]
+
+
+def _group_splitter(model: BaseEstimator, groups: Any) -> Any:
+    if model.cv is not None and not isinstance(model.cv, Integral):
+        return check_cv(model.cv)
+    kind = StratifiedGroupKFold if is_classifier(model) else GroupKFold
+    return kind(min(check_cv(model.cv).get_n_splits(), max(2, len(set(groups)))))
+
+
+def _draws_folds(part: Any) -> bool:
+    if getattr(part, "probability", None) is True:
+        return True
+    if isinstance(part, Estimator):
+        return "cv" not in part._idle_settings()
+    # These leave out single rows by a closed form, as a study's baseline does.
+    is_closed_form = isinstance(part, RidgeCV | RidgeClassifierCV) and part.cv is None
+    return hasattr(part, "cv") and not is_closed_form

@@ -1,6 +1,7 @@
 """EM-DD and APR, which call a bag positive if an instance lies in one region of the columns."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
@@ -11,22 +12,20 @@ from scipy import sparse
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares, scale_columns
 from mil_socp.data.targets import Targets
-from mil_socp.estimators.bag_predictor import BagClassifier
-from mil_socp.estimators.diagnosis import Evidence
-from mil_socp.estimators.odds import ScoresAreOdds
+from mil_socp.estimators.bags import BagEstimator
+from mil_socp.estimators.base import Candidate, Training
+from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.loops.expectation import ExpectationMaximisation
 from mil_socp.loops.loop import Loop
 from mil_socp.models.boxes import Box, find_box
 from mil_socp.models.diverse_density import Concept, DiverseDensity
-from mil_socp.models.poolings import TopK
-from mil_socp.models.scores import Pooling
 from mil_socp.support.checks import check_number
-from mil_socp.support.types import Array, Indices, Matrix
-from mil_socp.tuning.folds import Folds, trainable
+from mil_socp.support.types import Array, Indices, Matrix, Seed
+from mil_socp.tuning.folds import Split
 
 # A constant sparse column has a variance of about this, relative to the constant's square.
-_ROUNDING = 1e-12
+_CONSTANT_VARIANCE = 1e-12
 # A value this many times its column's usual deviation has no say in the column's unit.
 _HUGE = 1e3
 
@@ -39,47 +38,49 @@ class _Units(NamedTuple):
     spreads: Array
 
 
-class _RegionClassifier(BagClassifier):
+@dataclass(frozen=True, eq=False)
+class _BagTraining(Training):
+    bags: Bags
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _RegionClassifier(Classifier, BagEstimator[_BagTraining, DiverseDensity]):
     """Searches in standard units, so that the columns' own do not matter."""
 
-    __metadata_request__fit = {"groups": False}  # noqa: RUF012
+    pooling = "max"
 
-    @abstractmethod
-    def _check_settings(self) -> None:
-        """Refuse bad settings, before any work is done."""
+    pos_label: Any = None
 
     @abstractmethod
     def _search(self, standard: Bags, targets: Targets, units: _Units) -> None:
         """Find each problem's region, and keep it in the columns' own units."""
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self) -> Evidence:
-        self._check_settings()
-        (bags, targets), folds, held_out = self._weighed_bags(X, y, sample_weight), None, None
-        if self._calibrates:
-            folds = Folds(targets, trainable(self._splits(targets, groups), targets), None)
-            held_out = np.concatenate([self._held_out(bags, targets, *one) for one in folds.splits])
-        scores = self._learn(bags, targets)._scores(bags)
-        cause = (
-            "This model needs the positive bags to share one region that negative bags avoid: "
-            "check `pos_label`, or try EMILClassifier."
-        )
-        return Evidence(targets, scores, lambda: [cause], folds, held_out)
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> _BagTraining:
+        bags, targets = self._weighed_bags(X, y, sample_weight)
+        return _BagTraining(targets, bags)
 
-    def _held_out(self, bags: Bags, targets: Targets, train: Indices, test: Indices) -> Array:
-        fit = copy(self)._learn(bags.take(np.unique(train)), targets.only(train).weighed())
-        return fit._scores(bags.take(test))
-
-    def _learn(self, bags: Bags, targets: Targets) -> Self:
-        rows, units = _standardised(bags.instances)
-        self._search(Bags(rows, bags.offsets), targets, units)
+    def _learn(self, training: _BagTraining, starts: Sequence[Any] | None = None) -> Self:
+        rows, units = _standardised(training.bags.instances)
+        self._search(Bags(rows, training.bags.offsets), training.targets, units)
         return self
 
-    def _poolings(self, kappa: float | Array) -> list[Pooling]:
-        return [TopK(1)]
+    def _held_out(self, training: _BagTraining, candidates: list[Candidate], split: Split) -> Array:
+        (train, test), bags = split, training.bags
+        fold = _BagTraining(training.targets.only(train).weighed(), bags.take(np.unique(train)))
+        return copy(self)._learn(fold)._scores(bags.take(test))[None]
+
+    def _training_scores(self, training: _BagTraining) -> Array:
+        return self._scores(training.bags)
+
+    def _causes(self, training: _BagTraining) -> list[str]:
+        return [
+            "This model needs the positive bags to share one region that negative bags avoid: "
+            "check `pos_label`, or try EMILClassifier."
+        ]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class EMDDClassifier(ScoresAreOdds, _RegionClassifier):
+class EMDDClassifier(_RegionClassifier):
     """EM-DD (Zhang and Goldman 2001): positive bags have an instance near one point.
 
     An instance is positive with the probability exp(−Σ_k s_k² (x_k − c_k)²), and a bag with that
@@ -113,23 +114,21 @@ class EMDDClassifier(ScoresAreOdds, _RegionClassifier):
     """
 
     n_starts: int = 10
-    random_state: Any = 0
+    random_state: Seed = 0
     tol: float = 0.01
     max_iter: int = 50
     time_limit: float | None = None
     verbose: bool = False
+    _scores_are_odds = True
 
-    def _loop(self) -> Loop:
+    def _make_loop(self, model: DiverseDensity | None = None) -> Loop:
         names = ("n_starts", "random_state", "tol", "max_iter", "time_limit")
         settings = {name: getattr(self, name) for name in names}
         return ExpectationMaximisation(progress=bool(self.verbose), **settings)
 
-    def _check_settings(self) -> None:
-        self._loop()
-
     def _search(self, standard: Bags, targets: Targets, units: _Units) -> None:
         models = [DiverseDensity(standard, y, targets.weights) for y in targets.values]
-        self.result_ = list(map(self._loop().run, models))
+        self.result_ = list(map(self._make_loop().run, models))
         self.objective_ = np.array([result.objective for result in self.result_])
         self.n_iter_ = max(1, *(result.rounds for result in self.result_))
         self.point_, self.scales_ = (np.zeros((len(models), self.n_features_in_)) for _ in "cs")
@@ -188,17 +187,14 @@ class APRClassifier(_RegionClassifier):
         tags.input_tags.sparse = False
         return tags
 
-    def _check_settings(self) -> None:
+    def _check_values(self) -> None:
         check_number("margin", self.margin, allow_zero=True)
         for name in ("tau", "epsilon"):
             if check_number(name, share := getattr(self, name)) >= 1:
                 raise InputError(f"`{name}` is a share, so it must be below 1, not {share!r}.")
 
-    def _learn(self, bags: Bags, targets: Targets) -> Self:
-        _require_dense(bags.instances)
-        return super()._learn(bags, targets)
-
     def _search(self, standard: Bags, targets: Targets, units: _Units) -> None:
+        _require_dense(standard.instances)
         shape, self.n_iter_ = (len(targets.values), self.n_features_in_), 1
         self.lower_, self.upper_ = np.full(shape, -np.inf), np.full(shape, np.inf)
         settings = {"margin": self.margin, "tau": self.tau, "epsilon": self.epsilon}
@@ -229,7 +225,9 @@ def _standardised(rows: Matrix) -> tuple[Matrix, _Units]:
         rows = sparse.csr_array((rows.data, places[:-1], rows.indptr), (count, len(columns)))
         means, origins = rows.mean(axis=0), np.zeros(len(columns))
         squares = column_squares(rows) / count
-        variances = np.where(squares - means**2 > _ROUNDING * squares, squares - means**2, 0)
+        variances = np.where(
+            squares - means**2 > _CONSTANT_VARIANCE * squares, squares - means**2, 0
+        )
     else:
         columns, origins = np.arange(rows.shape[1]), np.median(rows, axis=0)
         rows = rows - origins

@@ -1,15 +1,19 @@
-"""`save` and `load` as methods of an estimator."""
+"""`save` and `load` as methods of an estimator, and the mark of a setting that was not saved."""
 
 import os
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NoReturn, Self
+
+from sklearn.base import BaseEstimator
 
 # Model files lie above the estimators, so they are reached through the lazy top-level names.
 import mil_socp
-from mil_socp.exceptions import FileFormatError
+from mil_socp.exceptions import FileFormatError, InputError
 
 
-class Savable:
-    """Gives an estimator ``estimator.save(path)`` and ``Class.load(path)``."""
+class Savable(BaseEstimator):
+    """A scikit-learn estimator with ``estimator.save(path)`` and ``Class.load(path)``."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this fitted estimator to a model file, as `mil_socp.save` does."""
@@ -25,3 +29,27 @@ class Savable:
                 f"{cls.__name__}. mil_socp.load opens any model file."
             )
         return estimator
+
+
+@dataclass(frozen=True)
+class NotStored:
+    """Stands for a `setting` that only a fit needs, and which was the function or class `name`."""
+
+    setting: str
+    name: str
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        """Refuse, since a fit without it would solve another problem."""
+        raise InputError(
+            f"This model was fitted with your own `{self.setting}` ({self.name}), which a model "
+            "file does not keep. It predicts as before. To fit it again, or to rebuild its "
+            f"problem, give that back first: set_params({self.setting}=...).",
+            cause="not_stored",
+        )
+
+
+def require_stored(settings: Mapping[str, object]) -> None:
+    """Refuse to fit with settings of which a model file left one out."""
+    for value in settings.values():
+        if isinstance(value, NotStored):
+            value()

@@ -109,7 +109,7 @@ def test_bags_of_one_under_the_logistic_loss_are_logistic_regression(method):
     ],
 )
 def test_auto_is_cccp_unless_nothing_needs_a_convex_step(settings, loop):
-    assert type(ms.EMILClassifier(**settings)._loop()).__name__ == loop
+    assert type(ms.EMILClassifier(**settings)._make_loop()).__name__ == loop
 
 
 @pytest.mark.parametrize("kind", LINEAR)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mil_socp.io.model_files import tags
-from mil_socp.support.not_stored import NotStored
+from mil_socp.support.savable import NotStored
 
 # A Pipeline's cache is a folder of pickles, which no file may point a later fit to.
 NEVER_STORED = {"pipeline": ("memory",)}

@@ -1,0 +1,331 @@
+"""The base of every estimator of bags, and of those whose model is one hyperplane."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import Tags
+
+from mil_socp.backends.protocol import Backend
+from mil_socp.data.bag_input import new_batches, training_bags
+from mil_socp.data.bags import Bags
+from mil_socp.data.blocks import BlockRows
+from mil_socp.data.segments import linear_scores, offsets_of
+from mil_socp.data.targets import Targets, squeeze_scores
+from mil_socp.estimators.base import Estimator, ModelT, Training, TrainingT
+from mil_socp.estimators.diagnosis import far_value
+from mil_socp.exceptions import InputError
+from mil_socp.kernels.design import is_word
+from mil_socp.kernels.feature_map import KernelMap
+from mil_socp.kernels.functions import KernelFunction
+from mil_socp.kernels.named import KERNELS, is_linear, takes_series
+from mil_socp.loops.loop import Loop
+from mil_socp.loops.registry import auto_method, make_loop
+from mil_socp.models.columns import column_moments
+from mil_socp.models.emil import EMIL
+from mil_socp.models.losses import is_built_in
+from mil_socp.models.own_terms import ConstraintFunction, PenaltyFunction
+from mil_socp.models.pooled_bags import PooledBags, bag_score
+from mil_socp.models.poolings import Mean, PoolingLike, SoftMax, Spread, TopK, as_pooling, is_own
+from mil_socp.models.scores import Pooling, Score
+from mil_socp.support.checks import check_choice, check_number, check_weights
+from mil_socp.support.types import Array, Indices, Matrix
+from mil_socp.tuning.search import lam_grid
+
+_KERNEL_SETTINGS = ("kernel", "gamma", "degree", "coef0", "max_basis")
+# Past this many columns, and this many for each entry, a vector costs more than the sparse data.
+_WIDE, _COLUMNS_AN_ENTRY = 200_000, 2
+
+
+class _Pooled(NamedTuple):
+    """Arrays of shape (n_problems, n_instances or n_bags), and the bags that they belong to."""
+
+    scores: Array
+    values: Array
+    shares: Array
+    bags: Bags
+
+
+class BagEstimator(Estimator[TrainingT, ModelT]):
+    """Scores a bag by pooling its instances' scores, or by the mean of several such models."""
+
+    pooling: PoolingLike = "ellipsoid"
+    kappa: float | Callable[[Matrix], float] = 1.0
+    step: str | None = None
+    constraints: ConstraintFunction | None = None
+    penalty: PenaltyFunction | None = None
+
+    _unit = "bag"
+    # Whether its fit can read large bags as `BlockRows`, with no copy.
+    _in_place: ClassVar[bool] = False
+
+    @abstractmethod
+    def _score_rows(self, rows: Matrix) -> Array:
+        """Score stacked instances, with a column for each problem of each model in turn."""
+
+    def instance_scores(self, X: Any) -> list[Array]:
+        """Score each instance, to see which ones make a bag positive.
+
+        With two classes the scores are high for `pos_label_`. They are never calibrated.
+
+        Parameters
+        ----------
+        X : list of (n_i, d) arrays, sparse matrices or DataFrames, or a 3-D array
+
+        Returns
+        -------
+        list of ndarray, each of shape (n_i,), or (n_i, n_problems) for several problems
+        """
+        pooled = self._pooled(X)
+        return pooled.bags.split(squeeze_scores(pooled.scores.T))
+
+    def instance_shares(self, X: Any) -> list[Array]:
+        """Give each instance's share of its bag's score: the slope of the one by the other.
+
+        With a built-in pooling they add up to one. Under the ellipsoid some may be negative.
+
+        Parameters
+        ----------
+        X : list of (n_i, d) arrays, sparse matrices or DataFrames, or a 3-D array
+
+        Returns
+        -------
+        list of ndarray, each of shape (n_i,), or (n_i, n_problems) for several problems
+        """
+        pooled = self._pooled(X)
+        return pooled.bags.split(squeeze_scores(pooled.shares.T))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not self._takes_series()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _takes_series(self) -> bool:
+        """Tell whether instances are time series rather than rows."""
+        return False
+
+    def _training_bags(self, X: Any) -> Bags:
+        return training_bags(self, X, series=self._takes_series(), in_place=self._in_place)
+
+    def _test_batches(self, X: Any) -> Iterator[Bags]:
+        return new_batches(self, X, series=self._takes_series())
+
+    def _check_values(self) -> None:
+        self._poolings(check_estimator_kappa(self.kappa))
+        super()._check_values()
+
+    def _idle_settings(self) -> dict[str, str]:
+        idle = {} if is_word(self.pooling, "ellipsoid") else {"kappa": "`pooling='ellipsoid'`"}
+        return super()._idle_settings() | idle
+
+    def _make_loop(self, model: ModelT | None = None) -> Loop:
+        method = self.method
+        if is_word(method, "auto"):
+            faster, own = self._descent_is_faster(model), self._has_own_terms
+            method = auto_method(descent_is_faster=faster, solver=self.solver, own_terms=own)
+        return make_loop(method, "bags", **self._loop_settings())
+
+    def _descent_is_faster(self, model: ModelT | None) -> bool:
+        """The native steps win, but on large bags and on parts that need a general solver."""
+        pooling, score = type(self._poolings(1.0)[0]), getattr(model, "score", None)
+        large = isinstance(score, PooledBags) and score.is_large
+        slow_steps = large or not is_built_in(self._loss()) or pooling not in (TopK, SoftMax)
+        return slow_steps and not self.step and pooling not in (Spread, Mean)
+
+    @property
+    def _has_own_terms(self) -> bool:
+        return self.constraints is not None or self.penalty is not None
+
+    def _training_scores(self, training: TrainingT) -> Array:
+        planes = [result.solution for result in self.result_]
+        return np.column_stack([training.score.scores(plane.w, plane.b) for plane in planes])
+
+    def _poolings(self, kappa: Any) -> list[Pooling]:
+        """Return each model's pooling, given κ as a number or as one for each bag."""
+        return [as_pooling(self.pooling, kappa)]
+
+    def _scores(self, X: Any) -> Array:
+        return self._pooled(X).values.T
+
+    def _pooled(self, X: Any) -> _Pooled:
+        kappa = self.kappa
+        parts, sizes, kappas = [], [], []
+        for batch in self._test_batches(X):
+            parts.append(self._score_rows(batch.instances))
+            sizes.append(batch.sizes)
+            if callable(kappa):
+                kappas += [kappa(self._seen_by_kappa(bag)) for bag in batch]
+        bags = Bags(np.concatenate(parts), offsets_of(np.concatenate(sizes)))
+        if callable(kappa):
+            kappa = check_weights(kappas, len(bags), "bag", name="kappa")
+        poolings = self._poolings(kappa)
+        scores = bags.instances.T.reshape(len(poolings), -1, len(bags.instances))
+        values, shares = zip(
+            *(
+                self._pool(pooling, z, bags.offsets, model, problem)
+                for model, pooling in enumerate(poolings)
+                for problem, z in enumerate(scores[model])
+            ),
+            strict=True,
+        )
+        means = (np.reshape(each, (*scores.shape[:2], -1)).mean(0) for each in (values, shares))
+        return _Pooled(scores.mean(axis=0), next(means), next(means), bags)
+
+    def _pool(
+        self, pooling: Pooling, z: Array, offsets: Indices, model: int, problem: int
+    ) -> tuple[Array, Array]:
+        """Return pool(z − b) + b, which is what was fitted, and its slopes."""
+        b = self._intercepts(model)[problem] if is_own(pooling) else 0.0
+        values, shares = pooling(z - b, offsets)
+        return values + b, shares
+
+    def _intercepts(self, model: int) -> Array:
+        return vars(self)["intercept_"]
+
+    def _seen_by_kappa(self, bag: Matrix) -> Matrix:
+        return bag
+
+    def _weighed_bags(self, X: Any, y: Any, sample_weight: Any) -> tuple[Bags, Targets]:
+        """Check the training data, and drop the bags of no weight, so that they touch nothing."""
+        bags = self._training_bags(X)
+        targets = self._targets(y, len(bags), "bag", sample_weight)
+        counted = np.flatnonzero(targets.weights)
+        if len(counted) < len(bags):
+            bags, targets = bags.take(counted), targets.weighed()
+        if found := far_value(bags.instances):
+            bag = counted[np.searchsorted(bags.offsets, found.row, "right") - 1]
+            self._far_value = found.describe(f"Bag {bag}", bags.feature_names)
+        return bags, targets
+
+
+@dataclass(frozen=True, eq=False)
+class MappedTraining(Training):
+    """The mapped bags, as the estimator scores them. `columns` are those kept, unless all are."""
+
+    score: Score
+    kernel_map: KernelMap | None = None
+    columns: Indices | None = None
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
+    """Fits one hyperplane, on the columns or on a kernel map of them. By default it is eMIL's."""
+
+    lam: Any = 1.0
+    kernel: str | KernelFunction = "linear"
+    gamma: Any = None
+    degree: int = 3
+    coef0: float = 1.0
+    max_basis: int | None = 1000
+    constraints: ConstraintFunction | None = None
+    penalty: PenaltyFunction | None = None
+    solver: str | Backend = "auto"
+    time_limit: float | None = None
+    warm_start: bool = False
+    scoring: str | Callable[..., float] | None = None
+    n_jobs: int | None = None
+
+    def _bag_score(self, bags: Bags) -> Score:
+        """Return what the models keep of the mapped bags."""
+        steps = not isinstance(bags.instances, BlockRows) or hasattr(self._make_loop(), "step")
+        return bag_score(bags, self.pooling, self.kappa, steps=steps)
+
+    def _model(self, score: Score, y: Array, **settings: Any) -> Any:
+        """Make one problem's model, given `lam`, `weights`, `constraints` and `penalty`."""
+        return EMIL(score, y, loss=self._loss(), **settings)
+
+    def _check_values(self) -> None:
+        if not callable(self.kernel):
+            check_choice("kernel", self.kernel, KERNELS)
+        if not is_linear(self.kernel) and self._has_own_terms:
+            raise InputError(
+                "`constraints` and `penalty` need `kernel='linear'`. To constrain a kernel's own "
+                "features, put a KernelMap before the estimator in a Pipeline."
+            )
+        super()._check_values()
+
+    def _idle_settings(self) -> dict[str, str]:
+        idle = {"max_basis": "a `kernel` that is not linear"} if is_linear(self.kernel) else {}
+        return super()._idle_settings() | idle
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> MappedTraining:
+        (bags, targets), kernel_map = self._weighed_bags(X, y, sample_weight), None
+        if not is_linear(self.kernel):
+            kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})
+            bags = kernel_map.fit_map(bags, targets.sample_weights)
+        elif self._can_narrow(rows := bags.instances):
+            columns, places = np.unique(rows.indices, return_inverse=True)
+            rows = sparse.csr_array((rows.data, places, rows.indptr))
+            return MappedTraining(targets, self._bag_score(Bags(rows, bags.offsets)), None, columns)
+        return MappedTraining(targets, self._bag_score(bags), kernel_map)
+
+    def _can_narrow(self, rows: Matrix) -> bool:
+        """Tell whether to leave out the empty columns, which no function of the user's may see."""
+        if not sparse.issparse(rows) or self._has_own_terms or callable(self.kappa):
+            return False
+        return bool(rows.nnz and rows.shape[1] > max(_WIDE, _COLUMNS_AN_ENTRY * rows.nnz))
+
+    def _models(self, training: MappedTraining) -> list[ModelT]:
+        values = training.targets.values
+        own = {"constraints": self.constraints, "penalty": self.penalty}
+        each = isinstance(self.lam, np.ndarray) and self.lam.shape == (len(values),)
+        return [
+            self._model(training.score, y, lam=lam, weights=training.targets.weights, **own)
+            for y, lam in zip(values, self.lam if each else [self.lam] * len(values), strict=True)
+        ]
+
+    def _grid(self, name: str, training: MappedTraining) -> list[float]:
+        return lam_grid(training.targets, self._loss(), column_moments(training.score).variances)
+
+    def _starts(self, earlier: Self, training: MappedTraining) -> list[tuple[Array, float]] | None:
+        """Express the earlier weights in the new features, where the two are alike."""
+        old, new, coef = earlier.kernel_map_, training.kernel_map, earlier.coef_
+        if earlier.n_features_in_ != self.n_features_in_:
+            return None
+        if old is not new:
+            if old is None or new is None or old.basis_.ndim != new.basis_.ndim:
+                return None
+            coef = old.scores(new.basis_, coef).T @ new.projection_
+        coef = coef if training.columns is None else coef[:, training.columns]
+        return list(zip(coef, earlier.intercept_, strict=True))
+
+    def _keep(self, training: MappedTraining, models: list[ModelT]) -> None:
+        self._keep_planes(training.kernel_map)
+        if training.columns is not None:
+            narrow, self.coef_ = self.coef_, np.zeros((len(models), self.n_features_in_))
+            self.coef_[:, training.columns] = narrow
+
+    def _keep_planes(self, kernel_map: KernelMap | None) -> None:
+        self.kernel_map_, self.lam_ = kernel_map, self.lam
+        self.gamma_ = None if kernel_map is None else kernel_map.gamma_
+        self.coef_: Array = np.array([result.solution.w for result in self.result_])
+
+    def _takes_series(self) -> bool:
+        return takes_series(self.kernel)
+
+    def _score_rows(self, rows: Matrix) -> Array:
+        if self.kernel_map_ is None:
+            return linear_scores(rows, self.coef_) + self.intercept_
+        return self.kernel_map_.scores(rows, self.coef_) + self.intercept_
+
+    def _seen_by_kappa(self, bag: Matrix) -> Matrix:
+        return bag if self.kernel_map_ is None else self.kernel_map_.features(bag)
+
+
+def check_estimator_kappa(kappa: Any) -> Any:
+    """Return `kappa` if it applies to new bags: a number, or a function of the bag."""
+    if not callable(kappa) and np.ndim(kappa) > 0:
+        raise InputError(
+            "An estimator's `kappa` is a number or a function of the bag, so that it applies to "
+            "new bags. Ellipsoids.from_bags takes one a bag."
+        )
+    return kappa if callable(kappa) else check_number("kappa", kappa, allow_zero=True)
+
+
+__import__("mil_socp.data.bag_estimator", fromlist=["_"]).BagEstimator.register(
+    BagEstimator
+)  # SHIM
