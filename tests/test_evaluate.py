@@ -28,7 +28,7 @@ from sklearn.svm import SVC
 
 import mil_socp as ms
 from mil_socp import evaluate, instance_scores
-from mil_socp.evaluation import pictures
+from mil_socp.evaluation import report
 from mil_socp.evaluation.measures import measure
 from mil_socp.evaluation.predictions import Predictions
 from mil_socp.exceptions import InputError
@@ -241,7 +241,7 @@ def test_an_interrupted_report_leaves_the_old_one(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     (path := tmp_path / "report.html").write_text("old")
-    monkeypatch.setattr(pictures, "scatter", stop)
+    monkeypatch.setattr(report, "_draw_scatter", stop)
     with pytest.raises(KeyboardInterrupt):
         evaluate(Ridge(), X, TARGET, cv=2).write(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

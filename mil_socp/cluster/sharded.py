@@ -1,42 +1,61 @@
 """eMIL over files of bags that stay on a cluster's workers."""
 
 import os
+import secrets
 import warnings
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mil_socp.cluster.connection import TIMEOUT, open_client
-from mil_socp.cluster.objective import ShardedObjective
-from mil_socp.cluster.pool import ShardPool
-from mil_socp.cluster.shard import Coding, ShardSummary
-from mil_socp.cluster.start import fit_centres, is_flat, leave_flat_start
+from mil_socp.cluster.connection import (
+    TIMEOUT,
+    ClusterError,
+    ClusterLike,
+    open_client,
+    require_workers,
+)
+from mil_socp.cluster.shards import Coding, Shard, ShardSummary
 from mil_socp.data.labels import positive_class
+from mil_socp.data.segments import stack_rows
 from mil_socp.data.targets import encode_targets
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.from_results import check_estimator_kappa, fill_classifier
-from mil_socp.exceptions import FitWarning, InputError, Message
+from mil_socp.exceptions import FileFormatError, FitWarning, InputError, Message, MilSocpError
 from mil_socp.io.folders import SHARD_PATTERN
+from mil_socp.io.tables.source import FilePath
+from mil_socp.loops.lbfgs import LBFGS
 from mil_socp.loops.result import Result
 from mil_socp.models.columns import ColumnMoments
-from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.smoothing import Slope
+from mil_socp.models.ellipsoids import Ellipsoids
+from mil_socp.models.emil import EMIL
+from mil_socp.models.hyperplane import Hyperplane, Slope, check_normal
 from mil_socp.support.checks import check_number
+from mil_socp.support.threads import blas_threads_for
 
+_Answer = TypeVar("_Answer")
 # The shards' means of a constant column differ by rounding of about this relative size.
-_ROUNDING = 1e-12
+_CONSTANT_TOL = 1e-12
 # What is left of w = 0 by a descent on the rounded hinge, in units of the margin.
 _NO_SPREAD = 3e-3
+# The most bytes of each class's ellipsoids that the client takes, to fit the start.
+_SAMPLE_BYTES = 2**24
+_POLL_SECONDS = 0.5
 
 
 class ShardedEMIL:
     """The objective of `EMIL` (Eq. 6), as a sum over files that the workers read and keep.
 
-    ``LBFGS().run(model)`` fits it; only w and gradients travel. A shard that is lost with its
-    worker is rebuilt from its file. Use it in a ``with`` block, or call `close`.
+    ``LBFGS().run(model)`` fits it. After a sample of the ellipsoids for the start, only w and
+    gradients travel. Dask rebuilds from its file a shard that is lost with its worker. Use it in
+    a ``with`` block, or call `close`.
 
     Parameters
     ----------
@@ -69,29 +88,33 @@ class ShardedEMIL:
 
     def __init__(
         self,
-        shards: Any,
+        shards: FilePath | Iterable[FilePath],
         *,
         lam: float = 1.0,
         kappa: Any = 1.0,
         class_weight: Any = None,
         pos_label: Any = None,
-        cluster: Any = None,
+        cluster: ClusterLike = None,
         timeout: float = TIMEOUT,
         **settings: Any,
     ) -> None:
         self.lam = check_number("lam", lam)
         self.kappa, self.class_weight = check_estimator_kappa(kappa), class_weight
         self.paths = _shard_paths(shards)
+        self._modified: dict[str, int] = {}
+        self._settings, self._timeout, self._key = settings, timeout, secrets.token_hex(8)
+        self._groups: list[Any] = []
         with ExitStack() as stack:
-            client = open_client(stack, cluster, None, timeout)
-            pool = ShardPool(client, self.paths, self.kappa, settings, timeout)
-            stack.callback(pool.close)
-            summaries = pool.summarise()
+            self._client: Any = open_client(stack, cluster, None, timeout)
+            self._address: str | None = self._client.scheduler.address
+            self._n_groups = min(sum(self._client.nthreads().values()), len(self.paths))
+            summaries = self._map(attrgetter("summary"))
+            self._modified = {summary.path: summary.modified for summary in summaries}
+            self._bytes = sum(summary.bytes for summary in summaries)
             self.feature_names = _shared_names(summaries)
             self.columns = _pooled_columns(summaries)
             self.n_features = len(self.columns.means)
-            coding = self._code_labels(summaries, pos_label)
-            self._sum = ShardedObjective(pool, coding, self.lam, self.weights, self.columns)
+            self._coding = self._code_labels(summaries, pos_label)
             self._opened = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -101,8 +124,8 @@ class ShardedEMIL:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave the cluster with the original: a copy only borrows it, as restarts do."""
-        return vars(self) | {"_opened": ExitStack()}
+        """Leave the cluster with the original: a restart's copy finds the shards by key."""
+        return vars(self) | {"_opened": ExitStack(), "_client": None, "_groups": []}
 
     def __repr__(self) -> str:
         return (
@@ -112,23 +135,35 @@ class ShardedEMIL:
 
     def close(self) -> None:
         """Free the shards, and close any client or cluster that was opened for this model."""
+        self._address, self._groups = None, []
         self._opened.close()
 
-    def objective(self, w: Any, b: float) -> float:
+    def objective(self, w: ArrayLike, b: float) -> float:
         """Return F (Eq. 6)."""
-        return self._sum.objective(w, b)
+        w = check_normal(w, self.n_features)
+        losses = self._map(partial(Shard.loss, coding=self._coding, w=w, b=b))
+        return float(sum(losses) + 0.5 * self.lam * w @ w)
 
-    def smoothed(self, w: Any, b: float, delta: float) -> Slope:
+    def smoothed(self, w: ArrayLike, b: float, delta: float) -> Slope:
         """Return F with the hinge's corner rounded over a width `delta`, and its gradient."""
-        return self._sum.smoothed(w, b, delta)
+        w, delta = check_normal(w, self.n_features), check_number("delta", delta)
+        parts = self._map(partial(Shard.slope, coding=self._coding, w=w, b=b, delta=delta))
+        value, bias = sum(part.value for part in parts), sum(part.b for part in parts)
+        return Slope(value, np.sum([part.w for part in parts], 0), bias).with_ridge(self.lam, w)
 
     def initial_hyperplane(self) -> Hyperplane:
-        """Return the SVM on the centres (Eq. 18), found by descent."""
-        return fit_centres(self._sum)
-
-    def leave_origin(self, point: Hyperplane) -> Hyperplane:
-        """Return `point`, or a lower one where it sits at the stationary w = 0."""
-        return leave_flat_start(self._sum, point)
+        """Return the fit to a sample of each class, which is made on the client."""
+        most = _SAMPLE_BYTES * self.n_bags / self._bytes
+        shares = {label: most / count for label, count in self._counts.items()}
+        parts = self._map(partial(Shard.sample, coding=self._coding, shares=shares))
+        shapes, y, weights = zip(*parts, strict=True)
+        sample = Ellipsoids.from_moments(
+            stack_rows([part.centres for part in shapes]),
+            factors=[part.factors[k] for part in shapes for k in range(len(part))],
+        )
+        model = EMIL(sample, np.concatenate(y), lam=self.lam, weights=np.concatenate(weights))
+        solution: Hyperplane = LBFGS(tol=1e-3, warn=False).run(model).solution
+        return solution
 
     def classifier(self, result: Result) -> EMILClassifier:
         """Turn a run on this model into an `EMILClassifier`, which needs no cluster.
@@ -144,13 +179,54 @@ class ShardedEMIL:
         names = self.feature_names
         fitted = fill_classifier(unfitted, [result], self.classes, self.n_features, names)
         fitted.pos_label, fitted.pos_label_ = self._named_positive, self.pos_label
-        if is_flat(self.columns, result.solution, _NO_SPREAD):
+        if np.sqrt(result.solution.w**2 @ self.columns.variances) <= _NO_SPREAD:
             text = (
                 "The fit ended at w = 0: all the bags have the same score. Try a smaller `lam`, "
                 "`class_weight='balanced'`, or standardised columns."
             )
             warnings.warn(Message(text), FitWarning, stacklevel=2)
         return fitted
+
+    def _map(self, function: Callable[[Shard], _Answer]) -> list[_Answer]:
+        """Return the function of each shard, in order, at the cost of one task a worker thread."""
+        import distributed
+
+        if self._address is None:
+            raise ClusterError("This ShardedEMIL is closed, so its shards are gone. Make another.")
+        self._client = self._client or distributed.get_client(self._address)
+        # A restart that runs on a worker must give up its thread to the shards' tasks.
+        in_task = hasattr(distributed.worker.thread_state, "execution_state")
+        with distributed.worker_client() if in_task else nullcontext(), self._client.as_current():
+            try:
+                by_group = self._gather(partial(_on_group, function, self._modified))
+            except distributed.KilledWorker as error:
+                raise ClusterError(
+                    "Workers keep dying on a group of shards, most likely for want of memory. "
+                    "Add workers, or write smaller shards."
+                ) from error
+        for answer in by_group:
+            if isinstance(answer, MilSocpError):
+                raise answer
+        return [by_group[k % self._n_groups][k // self._n_groups] for k in range(len(self.paths))]
+
+    def _gather(self, call: Callable[..., Any]) -> list[Any]:
+        """Run `call` on each group of shards, for as long as the cluster has workers."""
+        from distributed import wait
+
+        client, count, futures = self._client, self._n_groups, []
+        while True:
+            # Client.restart cancels every future, and so does the loss of the scheduler.
+            if not self._groups or any(f.cancelled() for f in self._groups + futures):
+                require_workers(client, self._timeout)
+                read = partial(_read_group, self.kappa, self._settings)
+                keys = [f"shards-{self._key}{j:04}" for j in range(count)]
+                groups = [self.paths[j::count] for j in range(count)]
+                self._groups, futures = client.map(read, groups, key=keys), []
+            futures = futures or client.map(call, self._groups, pure=False)
+            with suppress(TimeoutError, CancelledError):
+                wait(futures, timeout=_POLL_SECONDS)
+                return list(client.gather(futures))
+            require_workers(client, self._timeout)
 
     def _code_labels(self, summaries: list[ShardSummary], pos_label: Any) -> Coding:
         counts: Counter[Any] = Counter()
@@ -170,9 +246,37 @@ class ShardedEMIL:
         )
         self.classes, self.weights, self.n_bags = targets.classes, targets.weights, int(sizes.sum())
         self.pos_label = positive_class(np.asarray(self.classes), pos_label)
-        self._named_positive = pos_label
+        self._named_positive, self._counts = pos_label, counts
         signs = np.where(self.classes == self.pos_label, 1.0, -1.0)
         return dict(zip(labels, zip(signs, targets.weights / sizes, strict=True), strict=True))
+
+
+# Bad input is returned rather than raised, since Dask would log it as a crash of the task.
+def _read_group(
+    kappa: Any, settings: dict[str, Any], paths: list[str]
+) -> list[Shard] | MilSocpError:
+    try:
+        with blas_threads_for(0):
+            return [Shard.read(path, kappa, settings) for path in paths]
+    except MilSocpError as error:
+        return error.with_traceback(None)
+
+
+def _on_group(
+    function: Callable[[Shard], _Answer],
+    modified: dict[str, int],
+    group: list[Shard] | MilSocpError,
+) -> list[_Answer] | MilSocpError:
+    if isinstance(group, MilSocpError):
+        return group
+    for read in (shard.summary for shard in group):
+        if modified.get(read.path, read.modified) != read.modified:
+            return FileFormatError(
+                f"{read.path} has changed since the model was made, so its lost shard cannot be "
+                "rebuilt. Make the model again."
+            )
+    with blas_threads_for(0):
+        return list(map(function, group))
 
 
 def _shard_paths(shards: Any) -> list[str]:
@@ -217,4 +321,4 @@ def _pooled_columns(summaries: list[ShardSummary]) -> ColumnMoments:
     within = np.array([summary.columns.variances for summary in summaries])
     means = shares @ own_means
     variances = shares @ (within + (own_means - means) ** 2)
-    return ColumnMoments(means, np.where(variances > (_ROUNDING * means) ** 2, variances, 0.0))
+    return ColumnMoments(means, np.where(variances > (_CONSTANT_TOL * means) ** 2, variances, 0.0))

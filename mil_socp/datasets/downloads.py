@@ -1,17 +1,37 @@
-"""Find a public data file on this machine, or download it once from its pinned address."""
+"""Public data files, found on this machine or downloaded once, and the eMIL paper's twelve sets."""
 
 import csv
 import os
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
+
+from mil_socp.data.bag_data import BagData
 from mil_socp.exceptions import MilSocpError
+from mil_socp.io.bag_files import read_bags
 from mil_socp.io.tables.source import FilePath
+from mil_socp.support.checks import check_choice
 
 DATA_VARIABLE = "MIL_SOCP_DATA"
 ADDRESS = "https://raw.githubusercontent.com/{repository}/{commit}/{path}"
 _TIMEOUT_SECONDS = 30
+_MUSK = "Dietterich, Lathrop and Lozano-Pérez 1997; UCI Machine Learning Repository"
+_IMAGES = "Andrews, Tsochantaridis and Hofmann 2002"
+_TEXTS = f"{_IMAGES}; OHSUMED (Hersh et al.)"
+# Each set's file in the manifest, and its credit.
+_SETS = {
+    "musk1": ("musk1/clean1.data", _MUSK),
+    "musk2": ("musk2/musk2.mat", _MUSK),
+    **{
+        name: (f"{name}/{name}_100x100_matlab.mat", _IMAGES)
+        for name in ("elephant", "fox", "tiger")
+    },
+    **{f"tst{k}": (f"tst{k}/trec_{k}_200x200_matlab.mat", _TEXTS) for k in (1, 2, 3, 4, 7, 9, 10)},
+}
+BAG_SETS = tuple(_SETS)
 
 
 class DownloadError(MilSocpError, OSError):
@@ -64,3 +84,37 @@ def obtain(name: str, *, cache_dir: FilePath | None, download: bool, progress: b
         raise DownloadError(f"{name} could not be downloaded: {error}\n{by_hand}") from error
     finally:
         logger.disabled = was_disabled
+
+
+def fetch_bags(
+    name: str, *, cache_dir: FilePath | None = None, download: bool = True, progress: bool = True
+) -> BagData:
+    """Return one of the twelve benchmark sets, which is downloaded the first time.
+
+    The folder that the environment variable MIL_SOCP_DATA names is looked in first.
+
+    Parameters
+    ----------
+    name : str
+        One of `BAG_SETS`: "musk1", "musk2", "elephant", "fox", "tiger", "tst1", "tst2", "tst3",
+        "tst4", "tst7", "tst9" or "tst10".
+    cache_dir : str or path, optional
+        Where downloads are kept. The default is the user's cache folder.
+    download : bool
+        If False, a set that is not on this machine is an error.
+    progress : bool
+        Whether a download shows a progress bar.
+
+    Returns
+    -------
+    BagData
+        With labels of ±1, the features as published, and the set's `credit`. The TST sets are
+        sparse.
+    """
+    name = check_choice("name", name.lower() if isinstance(name, str) else name, BAG_SETS)
+    file, credit = _SETS[name]
+    path = None if find_local(f"files/{file}") else find_local(f"bags/{name}.npz")
+    data = read_bags(
+        path or obtain(file, cache_dir=cache_dir, download=download, progress=progress)
+    )
+    return replace(data, y=np.where(np.asarray(data.y) > 0, 1, -1), credit=credit)

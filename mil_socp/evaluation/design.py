@@ -7,17 +7,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import (
-    GroupKFold,
-    KFold,
-    StratifiedGroupKFold,
-    StratifiedKFold,
-    check_cv,
-)
 
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_count
 from mil_socp.support.types import Array, Indices
+from mil_socp.tuning.folds import Split, draw_splits, given_splits
 
 _FOLDS = 10
 
@@ -64,16 +58,17 @@ class Design:
         return np.unique(list(map(str, self.groups)), return_inverse=True)[1]
 
     @cached_property
-    def splits(self) -> list[tuple[Indices, Indices]]:
+    def splits(self) -> list[Split]:
         """The training rows and the test rows of each fold, over all repeats."""
         if self.is_drawn:
-            splits = self._draw(self._count_folds())
+            count, rng = self._count_folds(), np.random.RandomState(self.seed)
+            strata = self.y if self.classes else np.zeros(len(self.y))
+            draws = (draw_splits(count, strata, self.groups, rng) for _ in range(self.repeats))
+            splits = [split for drawn in draws for split in drawn]
         elif self.repeats > 1:
             raise InputError("`repeats` is for a number of folds. Give a splitter that repeats.")
         else:
-            pairs = check_cv(self.cv).split(self.y, self.y, self.groups)
-            rows = np.arange(len(self.y))
-            splits = [(rows[train], rows[test]) for train, test in pairs]
+            splits = given_splits(self.cv, self.y, self.groups)
         if not splits:
             raise InputError("`cv` gives no folds. A generator that was read before is empty.")
         for train, test in splits:
@@ -130,20 +125,6 @@ class Design:
         most = fewest if sizes else min(fewest, max(2, len(self.y) // 3))
         return min(_FOLDS, most) if self.cv is None else asked
 
-    def _draw(self, count: int) -> list[tuple[Indices, Indices]]:
-        rng, splits = np.random.RandomState(self.seed), []
-        for _ in range(self.repeats):
-            if self.groups is None:
-                kind, groups = StratifiedKFold if self.classes else KFold, None
-            else:
-                kind, groups = StratifiedGroupKFold if self.classes else GroupKFold, self.owners
-            splitter = kind(count, shuffle=True, random_state=rng)
-            if kind is StratifiedGroupKFold:
-                # Its own shuffle loses the strata in older releases of scikit-learn.
-                splitter, groups = kind(count), rng.permutation(len(self.y))[self.owners]
-            splits += splitter.split(self.y, self.y, groups)
-        return splits
-
     def _check(self, train: Indices, test: Indices) -> None:
         if not len(test):
             raise InputError("A fold has nothing to test on. Ask for fewer folds.")
@@ -151,7 +132,7 @@ class Design:
             what, names = (self.unit, self.ids) if self.groups is None else ("group", self.groups)
             raise InputError(
                 f"`cv` puts the {what} {names.tolist()[shared[0]]!r} on both sides of a fold, "
-                "which would flatter every model. Give a number of folds, or a splitter of groups."
+                "which is a leak. Give a number of folds, or a splitter of groups."
             )
         if absent := [name for name in self.classes if name not in self.y[train]]:
             raise InputError(

@@ -29,6 +29,7 @@ from mil_socp.evaluation.study import Study
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.views import in_order_of, join_views, read_separate_views, separate_tables
 from mil_socp.support.checks import check_count, first_missing
+from mil_socp.support.threads import return_as
 
 BASELINE = "ridge on bag means"
 _RIDGES = (0.01, 0.1, 1, 10, 100, 1000, 10000)
@@ -149,7 +150,8 @@ def evaluate(
         delayed(run_fold)(models[name], means if name in pooled else X, design, split)
         for name, split in product(models, splits)
     ]
-    folds = _run(tasks, n_jobs, verbose)
+    done = Parallel(n_jobs, return_as=return_as())(tasks)
+    folds = list(tqdm(done, "Folds", len(tasks), unit="fold", disable=not verbose))
     for message in {str(said): said for fold in folds for said in fold.warnings}.values():
         warnings.warn(message, stacklevel=2)
     by_model = {name: folds[k * len(splits) :][: len(splits)] for k, name in enumerate(models)}
@@ -158,15 +160,6 @@ def evaluate(
         for name, model in models.items()
     }
     return Study(design, by_model, about)
-
-
-def _run(tasks: list[Any], n_jobs: int | None, verbose: bool) -> list[Any]:
-    try:
-        parallel = Parallel(n_jobs, return_as="generator")
-    except ValueError:
-        # Some backends give their results only once they are all there.
-        parallel = Parallel(n_jobs)
-    return list(tqdm(parallel(tasks), "Folds", len(tasks), unit="fold", disable=not verbose))
 
 
 def _named(estimators: Any) -> dict[str, BaseEstimator]:

@@ -1,7 +1,7 @@
 """What any fitted model says about some bags or samples, in one form."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -45,17 +45,10 @@ class Predictions:
         else:
             shares = model.predict(X)[:, None] == classes if chances is None else chances
             scores = shares[:, 1] - 0.5 if len(classes) == 2 else shares
-        found = cls.of_scores(classes, scores, positive, chances)
         # This package's own predictions follow from their scores, which are costly to repeat.
         is_own = isinstance(last_step(model), Estimator)
-        return found if is_own else replace(found, predicted=model.predict(X))
-
-    @classmethod
-    def of_scores(
-        cls, classes: NDArray[Any], scores: Array, positive: Any, chances: Array | None = None
-    ) -> "Predictions":
-        """Start from what `decision_function` and `predict_proba` give."""
-        predicted, kept = predict_classes(classes, scores), np.arange(len(classes))
+        predicted = predict_classes(classes, scores) if is_own else model.predict(X)
+        kept = np.arange(len(classes))
         if len(classes) == 2:
             is_first = positive == classes[0]
             kept, scores = kept[[0 if is_first else 1]], (-scores if is_first else scores)[:, None]

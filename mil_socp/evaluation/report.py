@@ -1,28 +1,34 @@
-"""A study as one HTML page. The template escapes all that it is given."""
+"""A study as one HTML page. The template escapes all text, and no picture holds the user's."""
 
+import base64
 import os
 import re
+from collections.abc import Sequence
 from datetime import date
 from importlib.resources import files
+from io import BytesIO
 from typing import Any
 
 import jinja2
 import numpy as np
 import pandas as pd
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import confusion_matrix, roc_curve
 
 from mil_socp import __version__
-from mil_socp.evaluation import pictures
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.fold import Fold
-from mil_socp.evaluation.measures import TITLES
+from mil_socp.evaluation.measures import TITLES, comparable
 from mil_socp.evaluation.predictions import Predictions
-from mil_socp.plot.canvas import colour
+from mil_socp.plot import canvas
+from mil_socp.plot.canvas import GREY, Axes, colour
+from mil_socp.plot.held_out import draw_rates, heatmap, predictions
 from mil_socp.support.atomic import atomic_path
-from mil_socp.support.types import Array
+from mil_socp.support.types import Array, Indices, Mask
 
 _WORST, _CLASSES_DRAWN, _SLIDES_OF_A_KIND = 10, 12, 3
 _UNSEEN = re.compile(r"[\x00-\x1f\u202a-\u202e\u2066-\u2069]")
+_DOTS_AN_INCH = 130
+_RATES = np.linspace(0, 1, 401)
 
 
 def write_report(
@@ -32,7 +38,7 @@ def write_report(
     found = {name: Predictions.joined([f.predictions for f in own]) for name, own in folds.items()}
     y, positives = design.y[design.rows], next(iter(found.values())).positives
     curves = {
-        name: pictures.roc(y == name, [own.ranking[:, k] for own in found.values()], design.folds)
+        name: _draw_roc(y == name, [own.ranking[:, k] for own in found.values()], design.folds)
         for k, name in enumerate(positives[:_CLASSES_DRAWN])
         if 0 < np.mean(y == name) < 1
     }
@@ -69,11 +75,11 @@ def _section(design: Design, found: Predictions, folds: list[Fold]) -> dict[str,
         "slides": _slides(design, cases, folds),
     }
     if not design.classes:
-        return section | {"scatter": pictures.scatter(y, found.predicted)}
+        return section | {"scatter": _draw_scatter(y, found.predicted)}
     has_chances = bool(found.probabilities.size)
     values, times = found.probabilities if has_chances else found.scores, len(y) // len(cases)
     rates = {
-        name: pictures.rates(y == name, own, times, are_probabilities=has_chances)
+        name: _draw_rates(y == name, own, times, are_probabilities=has_chances)
         for name, own in zip(found.positives[:_CLASSES_DRAWN], values.T, strict=False)
     }
     confusion = confusion_matrix(y, found.predicted, labels=design.classes).tolist()
@@ -123,7 +129,7 @@ def _slides(design: Design, cases: pd.DataFrame, folds: list[Fold]) -> list[dict
     limits = float(np.median(values)), float(values.max())
     return [
         cases.loc[row].to_dict()
-        | {"kind": kind, "picture": pictures.slide(shown[row], design.coordinates[row], limits)}
+        | {"kind": kind, "picture": _draw_slide(shown[row], design.coordinates[row], limits)}
         for row, kind in kinds.items()
     ]
 
@@ -138,3 +144,46 @@ def _number(value: float, sign: str = "") -> str:
         return "–"
     is_plain = value == 0 or 0.001 <= abs(value) < 1e4
     return format(value, f"{sign}.3f" if is_plain else f"{sign}.3g").replace("-", "−")
+
+
+def _draw_roc(hit: Mask, scores: Sequence[Array], folds: Indices) -> str:
+    """Draw one curve for each model's scores, over the same sets of rows as the AUC."""
+    ax = _axes(3.6, 3.6)
+    for k, own in enumerate(scores):
+        curves = [roc_curve(hit[at], own[at])[:2] for at in comparable(hit, folds)]
+        mean = np.mean([np.interp(_RATES, *curve) for curve in curves], axis=0)
+        ax.plot([0, *_RATES], [0, *mean], color=canvas.colour(k), zorder=len(scores) - k)
+    ax.plot([0, 1], [0, 1], color=GREY, linewidth=1, zorder=0)
+    ax.set(xlabel="1 − specificity", ylabel="sensitivity", aspect="equal")
+    return _address(ax)
+
+
+def _draw_rates(hit: Mask, values: Array, times: int, *, are_probabilities: bool) -> str:
+    """Draw how often a class occurs, against its probability or its score."""
+    ax = _axes(3.6, 3.6)
+    draw_rates(ax, hit, values, None, are_probabilities=are_probabilities, times=times)
+    return _address(ax)
+
+
+def _draw_scatter(y: Array, predicted: Array) -> str:
+    """Draw predicted against observed."""
+    return _address(predictions(y, predicted, ax=_axes(3.6, 3.6)))
+
+
+def _draw_slide(scores: Array, coordinates: Array, limits: tuple[float, float]) -> str:
+    """Draw one bag's heatmap."""
+    ax = heatmap(scores, coordinates, limits=limits, ax=_axes(3.6, 2.9))
+    ax.set_axis_off()
+    return _address(ax)
+
+
+def _axes(width: float, height: float) -> Axes:
+    # A figure that pyplot does not know of opens no window, and needs no closing.
+    figure = canvas.load("figure").Figure((width, height), layout="constrained")
+    return canvas.one_axes(figure.add_subplot(), (width, height))
+
+
+def _address(ax: Axes) -> str:
+    drawn = BytesIO()
+    ax.figure.savefig(drawn, format="png", dpi=_DOTS_AN_INCH)  # type: ignore[union-attr]
+    return f"data:image/png;base64,{base64.b64encode(drawn.getvalue()).decode()}"

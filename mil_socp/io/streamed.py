@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,9 +18,9 @@ from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import Column
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.kappa import ChebyshevKappa, GaussianKappa
-from mil_socp.streaming.parts import BagParts
-from mil_socp.streaming.store import Directory, FactorStore, build_store, reading_store, store_path
-from mil_socp.streaming.streams import StreamKappa
+from mil_socp.streaming.parts import factor_chunks
+from mil_socp.streaming.store import Directory, FactorStore, reading_store, store_path
+from mil_socp.support.types import Indices, Matrix
 
 if TYPE_CHECKING:
     from mil_socp.estimators.emil import EMILClassifier
@@ -171,21 +171,23 @@ def gather_stream(
     instance_labels: bool,
 ) -> StreamedBags:
     """Do the work of `stream_bags`, given checked chunks."""
-    rule, index = StreamKappa(kappa), BagIndex(instance_labels)
+    index = BagIndex(instance_labels)
     kept: dict[str, Any] = {
         "kappa": kappa if callable(kappa) else float(kappa) if np.ndim(kappa) == 0 else None
     }
 
-    def fill(store: FactorStore) -> None:
-        with closing(chunks), BagParts(rule, store.folder and store.folder / "parts") as parts:
-            for rows in chunks:
-                parts.add(rows.X, index.number(rows))
-            parts.finish(store)
+    def numbered() -> Iterator[tuple[Matrix, Indices]]:
+        for rows in chunks:
+            yield rows.X, index.number(rows)
         kept.update(feature_names=rows.feature_names, bag_ids=index.ids, y=index.labels)
+
+    def record(store: FactorStore) -> None:
         if store.folder:
             store.note(_RECORD, json.dumps(kept, default=_plain))
 
-    return StreamedBags(Ellipsoids(*build_store(fill, directory)), **kept)
+    with closing(chunks):
+        shapes = Ellipsoids(*factor_chunks(numbered(), kappa, directory, record))
+    return StreamedBags(shapes, **kept)
 
 
 def _plain(value: Any) -> Any:

@@ -3,10 +3,10 @@ from .bags import emil_and_robust_svm as emil_and_robust_svm
 from .electrodes import scalp as scalp
 from .electrodes import scalp_frames as scalp_frames
 from .held_out import calibration as calibration
+from .held_out import heatmap as heatmap
 from .held_out import predictions as predictions
-from .instances import heatmap as heatmap
 from .kernels import kernel_weights as kernel_weights
 from .kernels import regularisation_path as regularisation_path
 from .kernels import relevance as relevance
-from .matrices import sparsity as sparsity
-from .runs import objective as objective
+from .solving import objective as objective
+from .solving import sparsity as sparsity

@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from scipy.spatial import ConvexHull
 from sklearn.pipeline import Pipeline
 
 from mil_socp.data.bags import Bags, as_bags
+from mil_socp.data.factors import Factors
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.pipelines import last_step, transformed
 from mil_socp.estimators.robust_svm import RobustSVMClassifier
@@ -13,14 +15,16 @@ from mil_socp.exceptions import InputError
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
 from mil_socp.models.poolings import PoolingLike, as_pooling
+from mil_socp.models.scores import Pooling
 from mil_socp.plot import canvas
 from mil_socp.plot.canvas import BLUE, INK, VERMILION, Axes, load, one_axes, plain
-from mil_socp.plot.plane import FlatBags
 from mil_socp.support.checks import check_count
 from mil_socp.support.types import Array, Indices, Mask
 
 # Past the first number of bags, their outlines are a tangle, and only the second are drawn.
 _FEW, _SOME = 30, 6
+_TURN = np.linspace(0, 2 * np.pi, 97)
+_CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
 
 
 def ellipsoids(
@@ -73,7 +77,7 @@ def ellipsoids(
     most = (len(shapes) if len(shapes) <= _FEW else _SOME) if most is None else most
     check_count("most", most, least=0)
     pool = None if pooling == "ellipsoid" else as_pooling(pooling)
-    flat = FlatBags(shapes, stacked, None if found is None else found.w, pool)
+    flat = _FlatBags(shapes, stacked, None if found is None else found.w, pool)
     robust = isinstance(solution, RobustSVMClassifier) if robust is None else robust
     marks, is_whole = flat.witnesses(positive & robust), most >= len(shapes)
 
@@ -195,7 +199,7 @@ def _leave_out_strays(ax: Axes, marks: Array, *, keep_x: bool) -> int:
     return len(marks) - len(near)
 
 
-def _draw_outlines(ax: Axes, flat: FlatBags, drawn: Indices, tint: str, marker: Any) -> None:
+def _draw_outlines(ax: Axes, flat: "_FlatBags", drawn: Indices, tint: str, marker: Any) -> None:
     """Outline some bags and, given a `marker`, draw their instances."""
     # The more there are, the fainter each must be for any to be seen.
     opacity = min(0.12, 1 / max(len(drawn), 1))
@@ -207,7 +211,7 @@ def _draw_outlines(ax: Axes, flat: FlatBags, drawn: Indices, tint: str, marker: 
         ax.scatter(x, y, s=9, color=tint, marker=marker, alpha=opacity, linewidths=0)
 
 
-def _draw_hyperplane(ax: Axes, flat: FlatBags, b: float) -> None:
+def _draw_hyperplane(ax: Axes, flat: "_FlatBags", b: float) -> None:
     if not flat.has_line:
         note = "w ≈ 0, so there is no hyperplane"
         ax.annotate(note, (0.5, 0.03), xycoords="axes fraction", ha="center", backgroundcolor="w")
@@ -223,3 +227,74 @@ def _draw_hyperplane(ax: Axes, flat: FlatBags, b: float) -> None:
         ax.axline(*ends, color=INK, linestyle=style, linewidth=0.9 if level else 1.5, label=label)
     ax.dataLim.set(limits)
     ax.autoscale_view()
+
+
+class _FlatBags:
+    """Bags and a normal `w`, projected on a plane. `pooling` is None for the ellipsoid."""
+
+    def __init__(
+        self, shapes: Ellipsoids, bags: Bags | None, w: Array | None, pooling: Pooling | None
+    ) -> None:
+        basis, self.titles = _choose_plane(shapes, w, None if bags is None else bags.feature_names)
+        factors = Factors(shapes.factors.rows @ basis, shapes.factors.offsets)
+        self.shapes, self.pooling = Ellipsoids(shapes.centres @ basis, factors), pooling
+        self.points = [] if bags is None else bags.split(bags.instances @ basis)
+        self.normal = np.zeros(2) if w is None else w @ basis
+        extent = np.ptp(self.shapes.centres, axis=0).max() + np.abs(factors.rows).max(initial=0)
+        # Whether the score changes across the picture, beside the margin of one.
+        self.has_line = bool(np.linalg.norm(self.normal) * extent >= 1e-4)
+
+    def witnesses(self, mirrored: Mask) -> Array:
+        """Return the point that has each bag's score; for those `mirrored`, its lowest point."""
+        shapes, normal = self.shapes, self.normal
+        if not self.has_line:
+            return shapes.centres
+        if self.pooling is None:
+            points = shapes.witnesses(normal)
+            points[mirrored] = shapes.witnesses(-normal)[mirrored]
+            return points
+        bags = as_bags(self.points)
+        values, shares = self.pooling(bags.instances @ normal, bags.offsets)
+        means = np.add.reduceat(shares[:, None] * bags.instances, bags.offsets[:-1])
+        # A soft-max scores a little below the mean of its instances by their shares.
+        return means + np.outer(values - means @ normal, normal / (normal @ normal))
+
+    def outline(self, index: int) -> Array:
+        """Return the corners of a bag's ellipse or, under another pooling, of its hull."""
+        if self.pooling is None:
+            factor = self.shapes.factors[index]
+            squares, turn = np.linalg.eigh(factor.T @ factor)
+            return self.shapes.centres[index] + (_CIRCLE * np.sqrt(squares.clip(min=0))) @ turn.T
+        own = self.points[index]
+        # Joggling lets points on one line have a hull too.
+        return own if len(own) < 4 else own[ConvexHull(own, qhull_options="QJ").vertices]
+
+
+def _choose_plane(shapes: Ellipsoids, w: Array | None, names: Any) -> tuple[Array, list[str]]:
+    """Return the columns themselves if there are at most two, and otherwise a plane through `w`.
+
+    They come as an orthonormal basis of shape (n_features, 2), with a label for each direction.
+    In a plane through w every distance to the hyperplane is true, as it is in no other.
+    """
+    width = shapes.n_features
+    if width <= 2:
+        return np.eye(width, 2), [*(names or [f"feature {j}" for j in range(width)]), ""]
+    if w is None or not w.any():
+        along = _widest(shapes, np.zeros(width))
+        labels = ["first principal direction", "second principal direction"]
+    else:
+        along, labels = w / np.linalg.norm(w), ["along w", "widest direction across w"]
+    return np.column_stack([along, _widest(shapes, along)]), labels
+
+
+def _widest(shapes: Ellipsoids, across: Array) -> Array:
+    """Return the direction of most spread at right angles to the unit or zero vector `across`."""
+    direction = np.random.default_rng(0).normal(size=len(across))
+    # Power iteration. A little of the last direction is kept, in case there is no spread left.
+    for _ in range(30):
+        places, reaches = shapes.centres @ direction, shapes.factors.rows @ direction
+        pulled = (places - places.mean()) @ shapes.centres + reaches @ shapes.factors.rows
+        direction = pulled / (np.linalg.norm(pulled) or 1) + 1e-6 * direction
+        direction -= (direction @ across) * across
+        direction /= np.linalg.norm(direction)
+    return direction

@@ -4,9 +4,10 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mil_socp.exceptions import InputError
-from mil_socp.support.extras import import_extra
+from mil_socp.support.checks import import_extra
 from mil_socp.support.types import Array
 
 if TYPE_CHECKING:
@@ -91,33 +92,19 @@ def plain(name: object) -> str:
     return text.replace("$", r"\$")
 
 
-def as_numbers(name: str, given: Any) -> Array:
-    """Return a copy of `given` as an array of floats."""
+def as_finite(name: str, given: ArrayLike, *shapes: tuple[int | str, ...]) -> Array:
+    """Return a copy as finite floats in one of the `shapes`, where a word is any length but 0."""
     try:
-        return np.array(given, dtype=float)
+        values = np.array(given, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from None
-
-
-def as_finite(name: str, given: Any, count: int | None = None) -> Array:
-    """Return `given` as a row of finite numbers, and as `count` of them where that is given."""
-    values = as_numbers(name, given)
-    if values.ndim != 1 or len(values) != (count or max(1, len(values))):
-        raise InputError(f"{name} must have shape ({count or 'n'},), not {values.shape}.")
-    if not np.isfinite(values).all():
-        raise InputError(f"{name} must be finite, but holds NaN or infinity.")
-    return values
-
-
-def as_shares(name: str, given: Any, shapes: str, dimensions: tuple[int, ...]) -> Array:
-    """Return `given` as finite numbers of zero or more, in one of the described `shapes`."""
-    values = as_numbers(name, given)
-    if values.ndim not in dimensions or not values.size:
-        raise InputError(f"{name} must have shape {shapes}, not {values.shape}.")
-    wrong = np.argwhere(~(np.isfinite(values) & (values >= 0)))
-    if wrong.size:
-        raise InputError(
-            f"{name} must be finite and not negative, but entry {wrong[0].tolist()} is "
-            f"{values[tuple(wrong[0])]}."
-        )
+    if not values.size or not any(
+        all(isinstance(a, str) or a == b for a, b in zip(shape, values.shape, strict=True))
+        for shape in shapes
+        if len(shape) == values.ndim
+    ):
+        wanted = " or ".join(map(str, shapes)).replace("'", "")
+        raise InputError(f"{name} must have shape {wanted}, not {values.shape}.")
+    if (wrong := np.argwhere(~np.isfinite(values))).size:
+        raise InputError(f"{name} must be finite, but entry {wrong[0].tolist()} is not.")
     return values

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist
 
 from mil_socp.conic.display import check_names
@@ -13,8 +14,8 @@ from mil_socp.support.types import Array
 
 
 def scalp(
-    relevance: Any,
-    positions: Any,
+    relevance: ArrayLike,
+    positions: ArrayLike,
     names: Any = None,
     *,
     colorbar: bool = True,
@@ -33,8 +34,8 @@ def scalp(
     colorbar : bool
     ax : matplotlib Axes, optional
     """
-    shapes = "(n_channels,) or (n_draws, n_channels)"
-    heads = _Heads(canvas.as_shares("relevance", relevance, shapes, (1, 2))[..., None], positions)
+    values = canvas.as_finite("relevance", relevance, ("n_channels",), ("n_draws", "n_channels"))
+    heads = _Heads(values[..., None], positions)
     labels = None if names is None else check_names(names, len(heads.places), "channel")
     ax = one_axes(ax, (6.4, 5.6))
     heads.draw([ax], edge=0.8, colorbar={"shrink": 0.6} if colorbar else None)
@@ -44,7 +45,12 @@ def scalp(
 
 
 def scalp_frames(
-    relevance: Any, positions: Any, *, times: Any = None, colorbar: bool = True, ax: Any = None
+    relevance: ArrayLike,
+    positions: ArrayLike,
+    *,
+    times: Any = None,
+    colorbar: bool = True,
+    ax: Any = None,
 ) -> Any:
     """Draw one head for each frame, all on one scale. Electrodes at exactly zero are hollow.
 
@@ -63,8 +69,8 @@ def scalp_frames(
     -------
     ndarray of Axes
     """
-    shapes = "(n_channels, n_frames) or (n_draws, n_channels, n_frames)"
-    heads = _Heads(canvas.as_shares("relevance", relevance, shapes, (2, 3)), positions)
+    one = ("n_channels", "n_frames")
+    heads = _Heads(canvas.as_finite("relevance", relevance, one, ("n_draws", *one)), positions)
     count = heads.values.shape[1]
     titles = [f"frame {k}" for k in range(count)]
     if times is not None:
@@ -81,19 +87,13 @@ def scalp_frames(
 class _Heads:
     """Electrodes inside the unit circle, as discs that do not overlap, coloured on one scale."""
 
-    def __init__(self, relevance: Array, positions: Any) -> None:
+    def __init__(self, relevance: Array, positions: ArrayLike) -> None:
         draws = relevance.reshape(-1, *relevance.shape[-2:])
         self.values, count = np.median(draws, axis=0), draws.shape[1]
         self.caption = "relevance" if len(draws) == 1 else f"median relevance of {len(draws)} draws"
-        places = canvas.as_numbers("positions", positions)
-        if places.shape != (count, 2):
-            raise InputError(
-                f"relevance has {count} channels, so positions must have shape ({count}, 2), "
-                f"not {places.shape}."
-            )
-        lost = np.flatnonzero(~np.isfinite(places).all(axis=1))
-        if lost.size:
-            raise InputError(f"The position of channel {lost[0]} is NaN or infinite.")
+        if draws.min() < 0:
+            raise InputError(f"relevance must not be negative, but holds {draws.min():g}.")
+        places = canvas.as_finite("positions", positions, (count, 2))
         low, high = places.min(axis=0), places.max(axis=0)
         # Layouts put the vertex at the origin, unless they run from a corner.
         if (low >= 0).all() and count > 2:

@@ -1,4 +1,4 @@
-"""Build ellipsoids from the rows of a long table, which may come in any order.
+"""Build ellipsoids from chunks of rows, which may come in any order.
 
 Each chunk leaves a *part* for every bag in it: a count, a mean, and a factor R of the scatter about
 that mean. A bag's parts merge by one QR of their stacked factors and of rows that contrast their
@@ -6,35 +6,120 @@ means, so no covariance is formed. Parts are only ever appended, and are merged 
 halve them, which bounds the storage whatever the order of the rows.
 """
 
+import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import sparse
 
-from mil_socp.data.bags import Bags
+from mil_socp.data.bags import Bags, as_bags, is_flat
 from mil_socp.data.factors import Factors, covariance_factors
-from mil_socp.data.segments import means_by_segment, offsets_of, owners_of, summing_matrix
+from mil_socp.data.segments import (
+    means_by_segment,
+    offsets_of,
+    owners_of,
+    stack_rows,
+    summing_matrix,
+)
 from mil_socp.exceptions import InputError
-from mil_socp.streaming.store import FactorStore, batch_bytes
-from mil_socp.streaming.streams import StreamKappa
+from mil_socp.streaming.store import Directory, FactorStore, batch_bytes, build_store, open_store
+from mil_socp.support.checks import check_number, check_weights
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array, Indices, Matrix
 
+# Python and SciPy spend about this many bytes on holding a bag, however small it is.
+_BAG_OVERHEAD = 1000
 
-class BagParts:
-    """Takes chunks of rows, and in the end gives each bag's centre and factor.
 
-    Parameters
-    ----------
-    kappa : StreamKappa
-    scratch : Path or None
-        A folder to make, keep the parts in and remove; or None to keep them in memory.
+def factor_chunks(
+    chunks: Iterable[tuple[Matrix, Indices]],
+    kappa: Any,
+    directory: Directory | None,
+    record: Callable[[FactorStore], None] = lambda store: None,
+) -> tuple[Matrix, Factors]:
+    """Return the bags' centres and factors. Every stream takes this route.
+
+    A chunk is finite rows and the number of each one's bag; new bags take the next numbers.
+    `record` may add to the store once all are read.
     """
+    if not callable(kappa) and np.ndim(kappa) == 0:
+        check_number("kappa", kappa, allow_zero=True)
+    with build_store(directory) as store:
+        parts = _BagParts(kappa, store.folder and store.folder / "parts")
+        try:
+            for rows, owners in chunks:
+                parts.add(rows, owners)
+            parts.finish(store)
+        finally:
+            parts.close()
+        record(store)
+        if directory is None:
+            return store.read()
+    return open_store(directory, verify=False)
 
-    def __init__(self, kappa: StreamKappa, scratch: Path | None) -> None:
+
+def factor_stream(stream: Any, kappa: Any, directory: Directory | None) -> tuple[Matrix, Factors]:
+    """Return the centres and factors of whole bags, which are taken a few megabytes at a time."""
+    # A rule sees each bag whole as it passes, and the list is read only after the last.
+    by_rule: list[float] = []
+
+    def chunks() -> Iterator[tuple[Matrix, Indices]]:
+        batch, owners, held, limit = [], [], 0, batch_bytes()
+        for index, bag in enumerate(checked_bags(stream)):
+            if callable(kappa):
+                by_rule.append(_kappa_of(kappa, index, bag.instances))
+            batch.append(rows := bag.instances)
+            owners.append(np.full(rows.shape[0], index))
+            held += (16 if sparse.issparse(rows) else 8) * rows.size + _BAG_OVERHEAD
+            if held >= limit:
+                yield stack_rows(batch), np.concatenate(owners)
+                batch, owners, held = [], [], 0
+        if batch:
+            yield stack_rows(batch), np.concatenate(owners)
+
+    return factor_chunks(chunks(), by_rule if callable(kappa) else kappa, directory)
+
+
+def checked_bags(stream: Any) -> Iterator[Bags]:
+    """Yield a checked copy of each bag, with its columns in the order of the first."""
+    stream = getattr(stream, "bags", stream)
+    if isinstance(stream, str | os.PathLike | Mapping) or not isinstance(stream, Iterable):
+        raise InputError(
+            f"Expected an iterable of bags, not a {type(stream).__name__}. For a file use "
+            "stream_bags, and for a dict pass its values()."
+        )
+    width, names = 0, None
+    for index, item in enumerate(stream):
+        if is_flat([item]):
+            raise InputError(
+                f"Bag {index} is not a table of shape (instances, features). Write a bag of one "
+                "instance as [x]; for the rows of a long table use stream_bags."
+            )
+        bag = as_bags([item], first_index=index)
+        if not index:
+            width, names = bag.n_features, bag.feature_names
+        if names and bag.feature_names and bag.feature_names != names:
+            if odd := sorted(set(names) ^ set(bag.feature_names)):
+                raise InputError(f"Bag {index} and the first bag differ in the columns {odd}.")
+            bag = as_bags([item[list(names)]], first_index=index)
+        if bag.n_features != width:
+            raise InputError(f"Bag {index} has {bag.n_features} features, but bag 0 has {width}.")
+        yield bag
+    if not width:
+        raise InputError("There are no bags. A generator that was read before is empty.")
+
+
+def _kappa_of(rule: Callable[[Any], float], index: int, bag: object) -> float:
+    return check_number(f"The kappa of bag {index}", rule(bag), allow_zero=True)
+
+
+class _BagParts:
+    """The parts so far: in a `scratch` folder, which is made and removed, or else in memory."""
+
+    def __init__(self, kappa: Any, scratch: Path | None) -> None:
         self._kappa, self._scratch = kappa, scratch
         self._generation = 0
         self._store = self._new_store()
@@ -43,30 +128,31 @@ class BagParts:
         self._sizes = np.zeros(0, dtype=np.intp)
         self._width, self._sparse = 0, False
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._store.close()
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
     def add(self, rows: Matrix, owners: Indices) -> None:
-        """Take finite rows, and the number of each one's bag. New bags take the next numbers."""
+        """Take one chunk. The first decides whether the factors are dense or sparse."""
         if not self._width:
             self._width, self._sparse = rows.shape[1], sparse.issparse(rows)
             # A rule that cannot work should say so before the whole table is read.
-            self._kappa.of(0, _Outline(int(np.sum(owners == 0)), self._width))
+            if callable(self._kappa):
+                _kappa_of(self._kappa, 0, _BagShape(int(np.sum(owners == 0)), self._width))
         sizes = np.bincount(owners, minlength=len(self._sizes))
         sizes[: len(self._sizes)] += self._sizes
         self._sizes = sizes
         if self._sparse:
             # Sparse rows are smaller than any factor of them, so each is its own part.
-            self._append(owners, np.ones_like(owners), rows.copy(), Factors.empty(rows))
+            rows = sparse.csr_array(rows, copy=True)
+            self._append(owners, np.ones_like(owners), rows, Factors.empty(rows))
             return
         present, counts = np.unique(owners, return_counts=True)
         rows = rows.toarray() if sparse.issparse(rows) else rows
-        bags = Bags(rows[np.argsort(owners, kind="stable")], offsets_of(counts))
+        if (np.diff(owners) < 0).any():
+            rows = rows[np.argsort(owners, kind="stable")]
+        bags = Bags(rows, offsets_of(counts))
         centres = means_by_segment(bags.instances, bags.offsets)
         self._append(present, counts, centres, covariance_factors(bags, np.sqrt(counts - 1)))
         merged_size = 8 * self._width * np.minimum(sizes, self._width + 1).sum() + 8 * len(sizes)
@@ -75,10 +161,11 @@ class BagParts:
 
     def finish(self, store: FactorStore) -> None:
         """Put each bag's centre and factor, with κ applied, in `store`."""
-        sizes = self._sizes
-        self._kappa.check_total(len(sizes))
-        outlines = (_Outline(size, self._width) for size in sizes.tolist())
-        kappa = np.array([self._kappa.of(index, bag) for index, bag in enumerate(outlines)])
+        sizes, kappa = self._sizes, self._kappa
+        if callable(kappa):
+            shapes = (_BagShape(size, self._width) for size in sizes.tolist())
+            kappa = [_kappa_of(kappa, index, shape) for index, shape in enumerate(shapes)]
+        kappa = check_weights(kappa, len(sizes), "bag", name="kappa")
         scales = kappa / np.sqrt(np.maximum(sizes - 1, 1))
         for which, centres, factors in self._merged():
             scaled = factors.scaled(scales[which])
@@ -121,6 +208,8 @@ class BagParts:
             if self._sparse:
                 merged = covariance_factors(means, np.sqrt(means.sizes - 1))
                 yield slice(first, end), means_by_segment(means.instances, means.offsets), merged
+            elif len(parts) == end - first:
+                yield slice(first, end), means.instances, factors.take(parts)
             else:
                 yield slice(first, end), *_merge(means, counts[parts], factors.take(parts))
 
@@ -157,7 +246,7 @@ def _no_taller_than_wide(factors: Factors) -> Factors:
     return short
 
 
-class _Outline:
+class _BagShape:
     """What a κ rule can know of a bag that is never whole in memory: its shape."""
 
     ndim = 2

@@ -8,10 +8,10 @@ import io
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +20,8 @@ from scipy import sparse
 from mil_socp.data.factors import Factors
 from mil_socp.data.segments import offsets_of
 from mil_socp.exceptions import FileFormatError
-from mil_socp.support.atomic import writing
-from mil_socp.support.checksums import checksum_of
+from mil_socp.support.atomic import staging_folder, writing
 from mil_socp.support.memory import available_bytes, require_memory
-from mil_socp.support.staging import staging_folder
 from mil_socp.support.types import Matrix
 
 FORMAT_VERSION = 1
@@ -44,26 +42,23 @@ def store_path(directory: Directory) -> Path:
     return Path(directory).expanduser() / _FOLDER
 
 
-def build_store(
-    fill: Callable[["FactorStore"], None], directory: Directory | None
-) -> tuple[Matrix, Factors]:
-    """Return the centres and factors that `fill` gives a new store: the route of every stream.
-
-    In a `directory`, the store appears only if `fill` succeeds, and is then mapped.
-    """
+@contextmanager
+def build_store(directory: Directory | None) -> Iterator["FactorStore"]:
+    """Give a new store to fill. In a `directory`, it appears only if the block succeeds."""
     if directory is None:
-        with FactorStore(None) as store:
-            fill(store)
-            return store.read()
+        yield FactorStore(None)
+        return
     way_out = "Open it with Ellipsoids.open or StreamedBags.open, delete it, or choose another."
-    with staging_folder(directory, _FOLDER, way_out) as new, FactorStore(new / _FOLDER) as store:
-        fill(store)
+    with (
+        staging_folder(directory, _FOLDER, way_out) as new,
+        closing(FactorStore(new / _FOLDER)) as store,
+    ):
+        yield store
         store.commit()
-    return open_store(directory, verify=False)
 
 
 class FactorStore:
-    """Takes batches of ellipsoids. Like `from_bags`, it is sparse if any batch is.
+    """Takes batches of ellipsoids. They are all dense, or all sparse.
 
     Parameters
     ----------
@@ -82,22 +77,13 @@ class FactorStore:
         self.folder = folder
         self._sinks: dict[str, BinaryIO] = {}
         self._checksums: dict[str, int] = {}
-        self._width, self._sparse = 0, False
-        self.count = self.size = 0
+        self._width = self.count = self.size = 0
         if folder:
             with writing(folder):
                 folder.mkdir(parents=True)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def append(self, centres: Matrix, factors: Factors) -> None:
         """Add a batch, or refuse it if memory would run out."""
-        if sparse.issparse(centres) and not self._sparse:
-            self._turn_sparse()
         self._width = centres.shape[1]
         parts = {"heights.int": factors.heights}
         parts |= self._parts("centres", centres) | self._parts("factors", factors.rows)
@@ -151,7 +137,7 @@ class FactorStore:
                 # Only an abandoned store has bytes left to write, and its error is on its way.
                 with suppress(OSError):
                     sink.close()
-        self._sinks, self._checksums = {}, {}
+        self._sinks = {}
 
     def _write(self, name: str, data: bytes | memoryview) -> None:
         with writing(self.folder):
@@ -163,9 +149,8 @@ class FactorStore:
             self._checksums[name] = zlib.crc32(data, self._checksums.get(name, 0))
 
     def _parts(self, name: str, matrix: Matrix) -> dict[str, NDArray[Any]]:
-        if not self._sparse:
+        if not sparse.issparse(matrix):
             return {f"{name}.float": matrix.ravel()}
-        matrix = sparse.csr_array(matrix)
         # SciPy would otherwise sort the indices in place later, which a mapped file forbids.
         matrix.sum_duplicates()
         return {
@@ -173,22 +158,6 @@ class FactorStore:
             f"{name}-columns.int": matrix.indices,
             f"{name}-lengths.int": np.diff(matrix.indptr),
         }
-
-    def _turn_sparse(self) -> None:
-        """Write again, as sparse rows, the dense ellipsoids that came first."""
-        self._sparse = True
-        if not self.count:
-            return
-        centres, factors = self.read()
-        batches = np.array_split(np.arange(self.count), 1 + int(self.size / batch_bytes()))
-        dense = [name for name in self._sinks if name.endswith(".float")]
-        self.close()
-        self.count = self.size = 0
-        for which in filter(len, batches):
-            self.append(centres[which], factors.take(which))
-        del centres, factors
-        for name in dense if self.folder else ():
-            Path(self.folder or "", name).unlink()
 
 
 def open_store(directory: Directory, *, verify: bool = True) -> tuple[Matrix, Factors]:
@@ -213,8 +182,7 @@ def open_store(directory: Directory, *, verify: bool = True) -> tuple[Matrix, Fa
             arrays[name] = _mapped(folder / name)
         # The first stores had no checksums.
         for name, checksum in manifest.get("crc32", {}).items() if verify else ():
-            with (folder / name).open("rb") as file:
-                found = checksum_of(file, (folder / name).stat().st_size)
+            found = zlib.crc32(_mapped(folder / name).data)
             if checksum != (_checksum_of_sizes(manifest) if name == _MANIFEST else found):
                 raise ValueError(f"the checksum of {name} fails")
         return _assemble(arrays, manifest["n_features"])
@@ -238,7 +206,7 @@ def _checksum_of_sizes(manifest: dict[str, Any]) -> int:
 
 
 def _dtype(name: str) -> str:
-    return "<f8" if name.endswith(".float") else "<i8"
+    return {"float": "<f8", "int": "<i8", "json": "u1"}[name.rpartition(".")[2]]
 
 
 def _mapped(path: Path) -> NDArray[Any]:

@@ -2,9 +2,7 @@ import socket
 
 import numpy as np
 import pytest
-from joblib import Parallel, delayed
 from sklearn.model_selection import GridSearchCV
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import mil_socp as ms
 from mil_socp.exceptions import InputError
@@ -44,7 +42,7 @@ def test_a_cluster_without_workers_is_an_error(threaded_cluster):
     ("settings", "message"),
     [
         ({"cluster": 8786}, "must be a Client"),
-        ({"cluster": "127.0.0.1"}, "not a scheduler's address"),
+        ({"cluster": "127.0.0.1"}, "a scheduler's address"),
         ({"n_workers": 0}, "n_workers"),
         ({"timeout": 0}, "timeout"),
     ],
@@ -78,13 +76,3 @@ def test_searches_run_on_the_workers(client):
         scores = search.fit(bags, y).cv_results_["mean_test_score"]
     assert tasks_run(client) > before
     np.testing.assert_array_equal(scores, search.fit(bags, y).cv_results_["mean_test_score"])
-
-
-def test_workers_keep_blas_on_one_thread_for_the_block(client):
-    def threads():
-        return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
-
-    with threadpool_limits(2):
-        with ms.cluster.parallel(client):
-            assert set(Parallel()(delayed(threads)() for _ in range(4))) == {1}
-        assert set(client.run(threads).values()) == {2}

@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 import mil_socp as ms
+from mil_socp.cluster import sharded
 from mil_socp.exceptions import FileFormatError, InputError
 from tests.support import brute_force_objective, random_bags
 
@@ -91,9 +92,17 @@ def test_one_class_a_shard_any_labels_and_any_format(client, tmp_path):
     scores = serial.scores(result.solution.w, result.solution.b)
     np.testing.assert_allclose(classifier.decision_function(BAGS), scores)
     assert classifier.score(BAGS, labels) > 0.8
-    centres = ms.EMIL(shapes.inflated(0), Y, lam=3, weights=serial.weights)
-    start, exact = result.history[0].solution, ms.LBFGS().initial(serial)
-    assert centres.objective(start.w, start.b) < 1.01 * centres.objective(exact.w, exact.b)
+    assert result.objective < 1.01 * ms.LBFGS().run(serial).objective
+
+
+def test_a_start_from_a_small_sample_ends_as_low(client, tmp_path, monkeypatch):
+    data = ms.datasets.make_witness_bags(300, positive_fraction=0.1, shift=2, random_state=0)
+    ms.write_shards(tmp_path, data, n_shards=2)
+    monkeypatch.setattr(sharded, "_SAMPLE_BYTES", 10_000)
+    with ms.ShardedEMIL(tmp_path) as model:
+        result = ms.LBFGS(**QUICK).run(model)
+    serial = ms.LBFGS(**QUICK).run(ms.EMIL(ms.Ellipsoids.from_bags(data.bags), data.y))
+    assert result.objective < 1.02 * serial.objective < result.history[0].objective
 
 
 @pytest.mark.parametrize("positive_fraction", [0.5, 0.2])

@@ -83,6 +83,7 @@ def test_thin_directions_survive_merging():
 
 
 @pytest.mark.parametrize("method", ["cccp", "lbfgs"])
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
 def test_fit_gives_the_ordinary_classifier(method):
     labels = np.array(["ash", "elm", "oak"])[np.arange(30) % 3]
     settings = {"lam": 2.0, "method": method, "class_weight": {"ash": 2}}

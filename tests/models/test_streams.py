@@ -39,7 +39,7 @@ def test_scores_are_those_of_the_covariances(directory, sparse_at, kappa):
     shapes = ms.Ellipsoids.from_stream(stream, kappa=kappa, directory=directory)
     scales = np.array([kappa(bag) for bag in BAGS]) if callable(kappa) else kappa
     np.testing.assert_allclose(shapes.scores(W, 1), brute_force_scores(BAGS, W, 1, scales))
-    assert sparse.issparse(shapes.factors.rows) == bool(sparse_at)
+    assert sparse.issparse(shapes.factors.rows) == (0 in sparse_at)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -114,7 +114,7 @@ def test_a_bad_bag_is_named_and_nothing_is_left(tmp_path, directory, bad, messag
         ([], 1, "no bags"),
         ("bags.csv", 1, "stream_bags"),
         (BAGS, -1, "kappa must be"),
-        (BAGS, np.ones(39), "bag 39 has none"),
+        (BAGS, np.ones(39), "each of the 40 bags"),
         (BAGS, np.ones(41), "each of the 40 bags"),
         (BAGS, lambda bag: np.nan, "kappa of bag 0"),
     ],

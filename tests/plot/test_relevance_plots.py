@@ -6,7 +6,7 @@ from matplotlib import pyplot as plt
 import mil_socp as ms
 from mil_socp.estimators.kernel_path import regularisation_path
 from mil_socp.exceptions import InputError
-from mil_socp.plot.tree import read_tree
+from mil_socp.plot.kernels import read_tree
 
 X = np.random.default_rng(0).normal(size=(80, 12))
 Y = np.sign(X[:, 0] + X[:, 1] + X[:, 7])
@@ -107,11 +107,11 @@ def test_frames_share_one_scale():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (([1, 2, 3], POSITIONS), r"3 channels, so positions must have shape \(3, 2\)"),
-        (([1, -2, 3, 4], POSITIONS), r"entry \[1\] is -2"),
+        (([1, 2, 3], POSITIONS), r"positions must have shape \(3, 2\)"),
+        (([1, -2, 3, 4], POSITIONS), "holds -2"),
         (([1, 2, 3, 4], POSITIONS, ["Cz"]), "4 channels, but 1 names"),
         ((np.ones((2, 4, 3)), POSITIONS), "must have shape"),
-        (([1], [[np.nan, 0]]), "channel 0"),
+        (([1], [[np.nan, 0]]), r"entry \[0, 0\]"),
     ],
 )
 def test_a_bad_scalp_is_refused(arguments, message):
