@@ -168,10 +168,11 @@ class _BagParts:
         kappa = check_weights(kappa, len(sizes), "bag", name="kappa")
         scales = kappa / np.sqrt(np.maximum(sizes - 1, 1))
         for which, centres, factors in self._merged():
-            scaled = factors.scaled(scales[which])
-            kept = scales[which] > 0
-            offsets = offsets_of(scaled.heights * kept)
-            store.append(centres, Factors(scaled.rows[kept[scaled.owners]], offsets))
+            if not (kept := scales[which] > 0).all():
+                factors = Factors(
+                    factors.rows[kept[factors.owners]], offsets_of(factors.heights * kept)
+                )
+            store.append(centres, factors.scaled(scales[which]))
 
     def _new_store(self) -> FactorStore:
         self._generation += 1
