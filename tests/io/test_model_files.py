@@ -47,6 +47,8 @@ def again(estimator, path):
 
 
 def assert_same(first, second):
+    if type(second).__module__.endswith("stand_ins"):
+        return assert_same(vars(first), vars(second))
     assert type(first) is type(second)
     if isinstance(first, np.ndarray):
         np.testing.assert_array_equal(first, second, strict=True)
@@ -58,7 +60,7 @@ def assert_same(first, second):
     elif isinstance(first, dict):
         assert first.keys() == second.keys()
         assert_same(list(first.values()), [second[key] for key in first])
-    elif isinstance(first, BaseEstimator) or hasattr(first, "calibrators"):
+    elif isinstance(first, BaseEstimator):
         assert_same(vars(first), vars(second))
     elif is_dataclass(first):
         assert_same(*([getattr(x, field.name) for field in fields(x)] for x in (first, second)))
@@ -115,11 +117,15 @@ def test_every_public_estimator_loop_and_backend_has_a_tag():
     assert all(hasattr(kind, "save") for kind in estimators)
 
 
+def test_no_tag_leads_to_a_private_path():
+    assert [path for path in model_tags.TAGS.values() if "._" in path or ":_" in path] == []
+
+
 def test_tags_are_distinct_and_lead_to_their_classes():
     tables = [
         v
         for name, v in vars(model_tags).items()
-        if name.isupper() and name not in ("TAGS", "CATALOGUE")
+        if name.isupper() and name not in ("TAGS", "CATALOGUE", "_STOOD_IN_FOR")
     ]
     assert sum(map(len, tables)) == len(model_tags.TAGS)
     assert all(model_tags.tag_of(model_tags.class_of(tag)) == tag for tag in model_tags.TAGS)

@@ -79,10 +79,14 @@ def test_a_pipeline_scores_as_before_and_fits_again(step, table, again):
 
 
 @pytest.mark.parametrize("method", ["sigmoid", "isotonic", "temperature"])
-def test_calibration_is_kept(method, again):
-    for inner in (ms.EMILClassifier(), FrozenEstimator(ms.EMILClassifier().fit(BAGS, LABELS))):
-        model = CalibratedClassifierCV(inner, method=method, cv=2).fit(BAGS, LABELS)
-        np.testing.assert_array_equal(again(model).predict_proba(BAGS), model.predict_proba(BAGS))
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
+def test_calibration_is_kept(method, classes, again):
+    y = np.where(np.arange(len(BAGS)) < 8 * (classes - 2), 5, LABELS)
+    for inner in (ms.EMILClassifier(), FrozenEstimator(ms.EMILClassifier().fit(BAGS, y))):
+        model = CalibratedClassifierCV(inner, method=method, cv=2).fit(BAGS, y)
+        loaded = again(again(model))
+        np.testing.assert_allclose(loaded.predict_proba(BAGS), model.predict_proba(BAGS), 1e-12)
 
 
 def test_a_new_process_gives_the_same_probabilities(tmp_path):

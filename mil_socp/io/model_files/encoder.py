@@ -134,17 +134,17 @@ def _parts(tag: str, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
             state.pop("f_", None)
         return without_code(tag, settings), state
     if tag in tags.RECORDS:
-        return {}, {field.name: getattr(value, field.name) for field in fields(value)}
+        return {}, {field.name: getattr(value, field.name) for field in fields(tags.class_of(tag))}
     if tag in tags.BACKENDS:
         settings = without_paths(value.settings(), value.name)
         return settings | ({"name": value.name} if tag == "cvxpy_solver" else {}), {}
     if tag in tags.SPLITTERS or tag in tags.HOLDERS:
-        known = (
-            value._asdict()
-            if hasattr(value, "_asdict")
-            else vars(value) | getattr(value, "cvargs", {})
+        # A repeated splitter keeps the arguments of the one that it repeats apart.
+        inner, names = (
+            getattr(value, "cvargs", {}),
+            inspect.signature(tags.class_of(tag)).parameters,
         )
-        return {name: known[name] for name in inspect.signature(type(value)).parameters}, {}
+        return {name: inner[name] if name in inner else getattr(value, name) for name in names}, {}
     return ({"value": value.value}, {}) if tag in tags.ENUMS else ({}, {"state": value.state})
 
 

@@ -33,7 +33,7 @@ COMPANIONS = {
     "simple_imputer": "sklearn.impute:SimpleImputer",
     "knn_imputer": "sklearn.impute:KNNImputer",
     "missing_indicator": "sklearn.impute:MissingIndicator",
-    "iterative_imputer": "sklearn.impute._iterative:IterativeImputer",
+    "iterative_imputer": "sklearn.impute:IterativeImputer",
     "one_hot_encoder": "sklearn.preprocessing:OneHotEncoder",
     "ordinal_encoder": "sklearn.preprocessing:OrdinalEncoder",
     "identity": "sklearn.preprocessing:FunctionTransformer",
@@ -59,8 +59,6 @@ COMPANIONS = {
     "linear_svc": "sklearn.svm:LinearSVC",
     "incremental_pca": "sklearn.decomposition:IncrementalPCA",
     "calibrated_classifier_cv": "sklearn.calibration:CalibratedClassifierCV",
-    "sigmoid_calibration": "sklearn.calibration:_SigmoidCalibration",
-    "temperature_scaling": "sklearn.calibration:_TemperatureScaling",
     "isotonic_regression": "sklearn.isotonic:IsotonicRegression",
     "frozen_estimator": "sklearn.frozen:FrozenEstimator",
 }
@@ -86,7 +84,9 @@ RECORDS = {
     "tuned_model": "mil_socp.estimators.emil_cv:TunedModel",
     "representation": "mil_socp.tuning.representation:Representation",
     "search_scaler": "mil_socp.tuning.representation:Scaler",
-    "not_stored": "mil_socp.support.not_stored:NotStored",
+    "sigmoid_calibration": "mil_socp.io.model_files.stand_ins:Sigmoid",
+    "temperature_scaling": "mil_socp.io.model_files.stand_ins:Temperature",
+    "not_stored": "mil_socp.support.savable:NotStored",
     "mean_pooling": "mil_socp.models.poolings:Mean",
     "spread_pooling": "mil_socp.models.poolings:Spread",
     "top_k": "mil_socp.models.poolings:TopK",
@@ -111,8 +111,8 @@ BACKENDS = {
     "cvxpy_solver": "mil_socp.backends:CvxpySolver",
 }
 HOLDERS = {
-    "calibrated_classifier": "sklearn.calibration:_CalibratedClassifier",
-    "imputer_triplet": "sklearn.impute._iterative:_ImputerTriplet",
+    "calibrated_classifier": "mil_socp.io.model_files.stand_ins:CalibratedFold",
+    "imputer_triplet": "mil_socp.io.model_files.stand_ins:ImputerStep",
 }
 SPLITTERS = {
     "k_fold": "sklearn.model_selection:KFold",
@@ -147,6 +147,13 @@ FUNCTIONS = {
     "mutual_info_classif": "sklearn.feature_selection:mutual_info_classif",
     "mutual_info_regression": "sklearn.feature_selection:mutual_info_regression",
 }
+# scikit-learn's private classes are known by name in saving, and never imported in loading.
+_STOOD_IN_FOR = {
+    "_CalibratedClassifier": "calibrated_classifier",
+    "_SigmoidCalibration": "sigmoid_calibration",
+    "_TemperatureScaling": "temperature_scaling",
+    "_ImputerTriplet": "imputer_triplet",
+}
 TAGS = ESTIMATORS | COMPANIONS | RECORDS | BACKENDS | HOLDERS | SPLITTERS
 TAGS |= ENUMS | BIT_GENERATORS | FUNCTIONS
 
@@ -159,11 +166,15 @@ def is_estimator(tag: str | None) -> bool:
 @cache
 def class_of(tag: str) -> type:
     """Import the class that a tag in the table stands for."""
+    if tag == "iterative_imputer":
+        from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     return pkgutil.resolve_name(TAGS[tag])
 
 
 @cache
 def tag_of(kind: Any) -> str | None:
     """Return the tag of exactly this class or function. A subclass, which may differ, has none."""
+    if kind.__name__ in _STOOD_IN_FOR and kind.__module__.startswith("sklearn."):
+        return _STOOD_IN_FOR[kind.__name__]
     namesakes = (tag for tag, path in TAGS.items() if path.endswith(f":{kind.__name__}"))
     return next((tag for tag in namesakes if class_of(tag) is kind), None)
