@@ -6,11 +6,9 @@ from mil_socp.builders.steps import Steps, register_model
 from mil_socp.builders.subproblem import Subproblem, builder
 from mil_socp.conic.encoding import Line
 from mil_socp.loops.local_search import LocalSearch
-from mil_socp.loops.loop import Loop
-from mil_socp.loops.registry import register_loop
-from mil_socp.loops.trace import Trace
+from mil_socp.loops.loop import Loop, Trace, register_loop
 from mil_socp.models.losses import Loss
-from mil_socp.models.scores import Pooling
+from mil_socp.models.poolings import Pooling
 
 __all__ = [
     "HingeProblem",

@@ -1,81 +1,137 @@
-"""Turn every accepted form of bags into one checked stack of instances."""
+"""The one container of bags, and the checks that every accepted form of them passes."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from mil_socp.data.blocks import BlockRows
-from mil_socp.data.segments import offsets_of, ranges, stack_rows
+from mil_socp.data.segments import (
+    offsets_of,
+    owners_of,
+    ranges,
+    scale_rows,
+    stack_rows,
+    summing_matrix,
+)
 from mil_socp.exceptions import InputError
 from mil_socp.support.memory import require_memory
-from mil_socp.support.types import Indices, Matrix
+from mil_socp.support.types import Array, Indices, Matrix
 
 # Smaller bags are stacked into batches of this many numbers; larger ones are read where they lie.
 _LEAST_BATCH = 2**14
 _MOST_BATCH = 2**20
 # Dense bags of this many numbers in all are worth leaving uncopied.
 _LARGE = 2**21
+# A list of 2-D arrays, sparse matrices or DataFrames; a 3-D array; `Bags`; or a `BagData`.
+BagsLike: TypeAlias = Any
 _Names = tuple[str, ...] | None
 
 
 @dataclass(frozen=True, eq=False)
 class Bags:
-    """Checked bags, stacked. It iterates and indexes like a list of them.
+    """One matrix for each bag, stacked: its instances, or the factor A_i of its ellipsoid.
+
+    It iterates and indexes like a list of them. A factor may have no rows.
 
     Attributes
     ----------
-    instances : ndarray or csr_array of shape (n_instances, n_features)
+    rows : ndarray or csr_array of shape (n_rows, n_features)
         Finite, in float64. Large bags that were read `in_place` are `BlockRows`.
     offsets : ndarray of shape (n_bags + 1,)
-        Bag i is ``instances[offsets[i]:offsets[i + 1]]``.
+        Bag i has ``rows[offsets[i]:offsets[i + 1]]``.
     feature_names : tuple of str or None
         The column names, where the bags were DataFrames or a `BagData`.
     """
 
-    instances: Matrix
+    rows: Matrix
     offsets: Indices
     feature_names: tuple[str, ...] | None = None
 
+    @classmethod
+    def empty(cls, like: Matrix) -> "Bags":
+        """Return a matrix of no rows for each row of `like`."""
+        return cls(like[:0], np.zeros(like.shape[0] + 1, dtype=np.intp))
+
     @property
+    def instances(self) -> Matrix:
+        """The rows."""
+        return self.rows
+
+    @cached_property
     def sizes(self) -> Indices:
-        """The number of instances in each bag."""
+        """The number of rows of each bag."""
         return self.offsets[1:] - self.offsets[:-1]
+
+    heights = property(lambda self: self.sizes)
+
+    @cached_property
+    def owners(self) -> Indices:
+        """The bag of each row."""
+        return owners_of(self.offsets)
 
     @property
     def n_features(self) -> int:
         """The number of columns."""
-        return int(self.instances.shape[1])
+        return int(self.rows.shape[1])
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     def __getitem__(self, index: int) -> Matrix:
         index = range(len(self))[index]
-        return self.instances[self.offsets[index] : self.offsets[index + 1]]
+        return self.rows[self.offsets[index] : self.offsets[index + 1]]
 
     def __iter__(self) -> Iterator[Matrix]:
-        return iter(self.split(self.instances))
+        return iter(self.split(self.rows))
 
-    def split(self, rows: Any) -> list[Any]:
-        """Cut anything with one row an instance into one piece a bag."""
+    def split(self, rows: Matrix) -> list[Matrix]:
+        """Cut anything with one entry a row into one piece a bag."""
         return [rows[start:stop] for start, stop in pairwise(self.offsets)]
+
+    def row_indices(self, which: Indices) -> Indices:
+        """Return the rows of the bags at these positions."""
+        return ranges(self.offsets[which], self.sizes[which])
 
     def take(self, which: Indices) -> "Bags":
         """Return the bags at these positions."""
-        sizes = self.sizes[which]
-        if isinstance(self.instances, BlockRows) and len(sizes):
-            blocks = BlockRows.of([self[at] for at in which])
-            return Bags(blocks, offsets_of(sizes), self.feature_names)
-        rows = ranges(self.offsets[which], sizes)
-        return Bags(self.instances[rows], offsets_of(sizes), self.feature_names)
+        if isinstance(self.rows, BlockRows) and len(which):
+            rows = BlockRows.of([self[at] for at in which])
+        else:
+            rows = self.rows[self.row_indices(which)]
+        return Bags(rows, offsets_of(self.sizes[which]), self.feature_names)
+
+    def scaled(self, scales: Array) -> "Bags":
+        """Multiply each bag by its own number."""
+        return Bags(scale_rows(self.rows, scales[self.owners]), self.offsets)
+
+    def norms(self, images: Array) -> Array:
+        """Return ‖A_i w‖ for each bag, given ``images = rows @ w``."""
+        return np.sqrt(np.bincount(self.owners, images * images, len(self)))
+
+    def directions(self, images: Array, norms: Array) -> Array:
+        """Return the stacked A_i w / ‖A_i w‖, with zeros where the norm is zero."""
+        return images / np.where(norms > 0, norms, 1.0).repeat(self.sizes)
+
+    def combine(self, coefficients: Array) -> Matrix:
+        """Return A_iᵀ u_i in row i, for stacked coefficients u."""
+        # A shallow copy is ten times quicker than a new sparse matrix, and safe between threads.
+        summing = copy.copy(self._summing)
+        summing.data = coefficients
+        return summing @ self.rows
+
+    @cached_property
+    def _summing(self) -> Matrix:
+        return summing_matrix(self.offsets, np.zeros(len(self.owners)))
 
 
-def is_flat(X: Any) -> bool:
+def is_flat(X: BagsLike) -> bool:
     """Tell whether `X` is one table of numbers, rather than a collection of bags."""
     if sparse.issparse(X):
         return bool(X.ndim < 3)
@@ -88,7 +144,7 @@ def is_flat(X: Any) -> bool:
     return len(X) > 0 and not any(_is_nested(item) for item in X)
 
 
-def as_bags(X: Any, *, first_index: int = 0, in_place: bool = False) -> Bags:
+def as_bags(X: BagsLike, *, first_index: int = 0, in_place: bool = False) -> Bags:
     """Check bags and stack a copy of them.
 
     Parameters
@@ -117,7 +173,7 @@ def as_bags(X: Any, *, first_index: int = 0, in_place: bool = False) -> Bags:
     return _stacked(stack_rows(matrices), matrices, names, first_index)
 
 
-def bag_batches(X: Any) -> Iterator[Bags]:
+def bag_batches(X: BagsLike) -> Iterator[Bags]:
     """Check bags as `as_bags` does, and yield a few at a time, with no copy of the whole."""
     if isinstance(stacked := getattr(X, "bags", X), Bags):
         yield from batches_of(stacked)
@@ -135,11 +191,11 @@ def bag_batches(X: Any) -> Iterator[Bags]:
 
 def batches_of(bags: Bags, most_rows: int = _MOST_BATCH) -> Iterator[Bags]:
     """Cut stacked bags into runs of whole bags, in double precision."""
-    height = max(_MOST_BATCH * bags.instances.shape[0] // max(bags.instances.size, 1), 1)
+    height = max(_MOST_BATCH * bags.rows.shape[0] // max(bags.rows.size, 1), 1)
     firsts = np.unique(bags.offsets[:-1] // min(height, most_rows), return_index=True)[1]
     for first, end in pairwise([*firsts, len(bags)]):
         offsets = bags.offsets[first : end + 1]
-        rows = bags.instances[offsets[0] : offsets[-1]].astype(float, copy=False)
+        rows = bags.rows[offsets[0] : offsets[-1]].astype(float, copy=False)
         yield Bags(rows, offsets - offsets[0], bags.feature_names)
 
 
@@ -150,7 +206,7 @@ def _stacked(rows: Matrix, parts: list[Matrix], names: _Names, first_index: int)
     return bags
 
 
-def _matrices_of(X: Any, first_index: int) -> tuple[list[Matrix], _Names]:
+def _matrices_of(X: BagsLike, first_index: int) -> tuple[list[Matrix], _Names]:
     """Return each bag as a matrix of the one width, uncopied, and the columns' names."""
     own_names = getattr(X, "feature_names", None) if hasattr(X, "bags") else None
     X = getattr(X, "bags", X)
@@ -179,7 +235,7 @@ def _matrices_of(X: Any, first_index: int) -> tuple[list[Matrix], _Names]:
     return matrices, names
 
 
-def column_names(table: Any) -> tuple[str, ...] | None:
+def column_names(table: object) -> tuple[str, ...] | None:
     """Return a DataFrame's column names, where all of them are strings."""
     columns = tuple(getattr(table, "columns", ()))
     return columns if columns and all(isinstance(name, str) for name in columns) else None
@@ -201,7 +257,7 @@ def _is_nested(item: Any) -> bool:
     return bool(getattr(item, "ndim", 0) > 1)
 
 
-def _as_matrix(bag: Any, index: int, names: tuple[str, ...] | None) -> Matrix:
+def _as_matrix(bag: Matrix, index: int, names: tuple[str, ...] | None) -> Matrix:
     if type(bag) is np.ndarray and bag.ndim == 2 and bag.size and bag.dtype.kind == "f":
         return bag
     own_names = column_names(bag)
@@ -230,7 +286,7 @@ def _as_matrix(bag: Any, index: int, names: tuple[str, ...] | None) -> Matrix:
     return matrix
 
 
-def _as_numbers(bag: Any, index: int) -> Matrix:
+def _as_numbers(bag: Matrix, index: int) -> Matrix:
     try:
         matrix = np.asarray(bag)
         return matrix if matrix.dtype.kind in "biufc" else matrix.astype(float)
@@ -238,7 +294,7 @@ def _as_numbers(bag: Any, index: int) -> Matrix:
         raise InputError(f"Bag {index} is not a table of numbers: {error}") from None
 
 
-def without_padding(bag: Any, index: int) -> Any:
+def without_padding(bag: Matrix, index: int) -> Matrix:
     """Drop the fully masked rows of a masked array. Any other bag is returned as it is."""
     if not np.ma.isMaskedArray(bag) or bag.ndim != 2:
         return bag
@@ -253,7 +309,7 @@ def without_padding(bag: Any, index: int) -> Any:
 
 
 def _check_finite(bags: Bags, first_index: int) -> None:
-    instances = bags.instances
+    instances = bags.rows
     numbers = instances if isinstance(instances, np.ndarray) else instances.data
     # One pass with no temporary. Only huge numbers can make it overflow, and they pass below.
     if math.isfinite(np.vdot(numbers, numbers)):

@@ -1,88 +1,22 @@
-"""The matrices A_i of many ellipsoids, stacked."""
-
-import copy
-from dataclasses import dataclass
-from functools import cached_property
+"""Factor the covariances of bags, or those that a user gives, as A_iᵀA_i."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 
 from mil_socp.data.bags import Bags
-from mil_socp.data.segments import offsets_of, owners_of, ranges, scale_rows, summing_matrix
+from mil_socp.data.segments import offsets_of, ranges
+from mil_socp.exceptions import InputError
 from mil_socp.support.memory import require_memory
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array, Indices, Matrix
 
-
-@dataclass(frozen=True, eq=False)
-class Factors:
-    """Matrices of one width and any heights, zero included.
-
-    Attributes
-    ----------
-    rows : ndarray or csr_array of shape (n_rows, n_features)
-    offsets : ndarray of shape (n_factors + 1,)
-        A_i is ``rows[offsets[i]:offsets[i + 1]]``.
-    """
-
-    rows: Matrix
-    offsets: Indices
-
-    @classmethod
-    def empty(cls, like: Matrix) -> "Factors":
-        """Return a factor of no rows for each row of `like`."""
-        return cls(like[:0], np.zeros(like.shape[0] + 1, dtype=np.intp))
-
-    @cached_property
-    def heights(self) -> Indices:
-        """The number of rows of each factor."""
-        return self.offsets[1:] - self.offsets[:-1]
-
-    @cached_property
-    def owners(self) -> Indices:
-        """The factor of each row."""
-        return owners_of(self.offsets)
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __getitem__(self, index: int) -> Matrix:
-        index = range(len(self))[index]
-        return self.rows[self.offsets[index] : self.offsets[index + 1]]
-
-    def norms(self, images: Array) -> Array:
-        """Return ‖A_i w‖ for each factor, given ``images = rows @ w``."""
-        return np.sqrt(np.bincount(self.owners, images * images, len(self)))
-
-    def directions(self, images: Array, norms: Array) -> Array:
-        """Return the stacked A_i w / ‖A_i w‖, with zeros where the norm is zero."""
-        return images / np.where(norms > 0, norms, 1.0).repeat(self.heights)
-
-    def combine(self, coefficients: Array) -> Matrix:
-        """Return A_iᵀ u_i in row i, for stacked coefficients u."""
-        # A shallow copy is ten times quicker than a new sparse matrix, and safe between threads.
-        summing = copy.copy(self._summing)
-        summing.data = coefficients
-        return summing @ self.rows
-
-    @cached_property
-    def _summing(self) -> Matrix:
-        return summing_matrix(self.offsets, np.zeros(len(self.owners)))
-
-    def row_indices(self, which: Indices) -> Indices:
-        """Return the rows of the factors at these positions."""
-        return ranges(self.offsets[which], self.heights[which])
-
-    def take(self, which: Indices) -> "Factors":
-        """Return the factors at these positions."""
-        return Factors(self.rows[self.row_indices(which)], offsets_of(self.heights[which]))
-
-    def scaled(self, scales: Array) -> "Factors":
-        """Multiply each factor by its own number."""
-        return Factors(scale_rows(self.rows, scales[self.owners]), self.offsets)
+# Covariances often arrive in float32, whose rounding leaves eigenvalues slightly below zero.
+_FLOAT32_ERROR = 1e-6
+Factors = Bags
 
 
-def covariance_factors(bags: Bags, scales: Array) -> Factors:
+def covariance_factors(bags: Bags, scales: Array) -> Bags:
     """Return A_i with A_iᵀA_i = scale_i² · the covariance of bag i (Eq. 8).
 
     A_i has n_i − 1 rows, or d where a dense bag has more. A scale of zero gives no rows.
@@ -90,14 +24,14 @@ def covariance_factors(bags: Bags, scales: Array) -> Factors:
     sizes = bags.sizes
     heights = np.where(scales > 0, sizes - 1, 0)
     weights = scales / np.sqrt(np.maximum(sizes - 1, 1))
-    if sparse.issparse(bags.instances):
-        rows = _contrasts(bags.offsets, heights, weights) @ bags.instances
+    if sparse.issparse(bags.rows):
+        rows = _contrasts(bags.offsets, heights, weights) @ bags.rows
         rows.eliminate_zeros()
-        return Factors(rows, offsets_of(heights))
+        return Bags(rows, offsets_of(heights))
     return _dense_factors(bags, heights, weights)
 
 
-def _dense_factors(bags: Bags, heights: Indices, weights: Array) -> Factors:
+def _dense_factors(bags: Bags, heights: Indices, weights: Array) -> Bags:
     """Reflect each bag so that its mean falls in one row, and keep the other rows."""
     width = bags.n_features
     offsets = offsets_of(np.minimum(heights, width))
@@ -116,8 +50,8 @@ def _dense_factors(bags: Bags, heights: Indices, weights: Array) -> Factors:
         ):
             first = bags.offsets[part]
             # Measuring from the first instance makes a constant column exactly zero.
-            block = bags.instances[first[:, None] + np.arange(1, height + 1)]
-            block -= bags.instances[first][:, None]
+            block = bags.rows[first[:, None] + np.arange(1, height + 1)]
+            block -= bags.rows[first][:, None]
             block -= block.sum(axis=1, keepdims=True) / (height + 1 + np.sqrt(height + 1))
             block *= weights[part, None, None]
             if height > width:
@@ -125,7 +59,7 @@ def _dense_factors(bags: Bags, heights: Indices, weights: Array) -> Factors:
             rows[(offsets[part, None] + np.arange(block.shape[1])).ravel()] = block.reshape(
                 -1, width
             )
-    return Factors(rows, offsets)
+    return Bags(rows, offsets)
 
 
 def _triangles(blocks: Array) -> Array:
@@ -160,3 +94,41 @@ def _contrasts(offsets: Indices, heights: Indices, weights: Array) -> Matrix:
         owner, start, size, row = nodes[:, nodes[2] > 1]
     entries = (np.concatenate(values), (np.concatenate(rows), np.concatenate(columns)))
     return sparse.csr_array(entries, shape=(heights.sum(), offsets[-1]))
+
+
+def as_finite_matrix(values: ArrayLike, what: str, width: int | None = None) -> Matrix:
+    """Return a float copy of a dense or sparse 2-D array, `width` wide where that is given."""
+    try:
+        if sparse.issparse(values):
+            matrix = sparse.csr_array(values, dtype=float, copy=True)
+        else:
+            matrix = np.array(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be a table of numbers: {error}") from None
+    if matrix.ndim != 2 or width not in (None, matrix.shape[1]):
+        raise InputError(f"{what} must have shape (rows, {width or 'd'}), not {matrix.shape}.")
+    finite = np.isfinite(matrix.data if sparse.issparse(matrix) else matrix)
+    if not finite.all():
+        row = "" if sparse.issparse(matrix) else f" in row {np.argwhere(~finite)[0, 0]}"
+        raise InputError(f"{what} holds NaN or infinity{row}.")
+    return matrix
+
+
+def factor_covariance(covariance: Matrix, bag: int, width: int) -> Matrix:
+    """Return A with AᵀA = `covariance`, which is (d, d), or (d,) for a diagonal."""
+    what = f"The covariance of bag {bag}"
+    if np.ndim(covariance) == 1:
+        variances = as_finite_matrix([covariance], what, width)[0]
+        if variances.min() < 0:
+            raise InputError(f"{what} has a negative variance.")
+        return np.diag(np.sqrt(variances))[variances > 0]
+    matrix = as_finite_matrix(covariance, what, width)
+    matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+    size = np.abs(matrix).max()
+    if len(matrix) != width or np.abs(matrix - matrix.T).max() > _FLOAT32_ERROR * size:
+        raise InputError(f"{what} is not a symmetric {width} × {width} matrix.")
+    values, vectors = np.linalg.eigh(matrix)
+    if values[0] < -_FLOAT32_ERROR * max(values[-1], size):
+        raise InputError(f"{what} is not positive semidefinite: an eigenvalue is {values[0]:.3g}.")
+    kept = values > width * np.finfo(float).eps * values[-1]
+    return (vectors[:, kept] * np.sqrt(values[kept])).T

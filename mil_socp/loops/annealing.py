@@ -12,11 +12,11 @@ from mil_socp.builders.steps import Steps, register_model
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
 from mil_socp.loops.cccp import CCCP
+from mil_socp.loops.loop import Trace
 from mil_socp.loops.result import Status
-from mil_socp.loops.trace import Trace
-from mil_socp.models.annealed_svms import Annealed
-from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.protocols import BagModel, require
+from mil_socp.models.hyperplane import BagModel, Hyperplane
+from mil_socp.models.instance_svms import Annealed
+from mil_socp.models.parts import require
 from mil_socp.support.checks import check_number
 
 _ROUNDS_A_TEMPERATURE = 3

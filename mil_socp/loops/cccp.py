@@ -1,24 +1,25 @@
-"""The concave–convex procedure (Algorithm 1)."""
+"""The concave–convex procedure (Algorithm 1), and the single solve of a convex model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from mil_socp.backends.protocol import relative_gap
+from mil_socp.backends.protocol import Backend, SolveStatus, relative_gap
 from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.emil import STEPS, check_step
 from mil_socp.builders.hinge_problem import FORMS
 from mil_socp.builders.steps import steps_for
+from mil_socp.builders.subproblem import Subproblem
 from mil_socp.loops.local_search import LocalSearch, is_convex
+from mil_socp.loops.loop import Loop, Trace, final_status
 from mil_socp.loops.result import Status
-from mil_socp.loops.starts import leave_stationary_start
-from mil_socp.loops.stopping import final_status
-from mil_socp.loops.trace import Trace
+from mil_socp.loops.starts import leave_origin
 from mil_socp.models.emil import EMIL
-from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.protocols import BagModel
+from mil_socp.models.hyperplane import BagModel, Hyperplane, as_hyperplane
 from mil_socp.support.checks import check_choice
 
 # The witnesses are taken this share of the last move ahead, while that gains this many times tol.
-_MOMENTUM, _BRISK = 0.7, 6
+_MOMENTUM, _MIN_GAIN_FOR_MOMENTUM = 0.7, 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +86,7 @@ class CCCP(LocalSearch):
             if trace.out_of_time:
                 return Status.TIME_LIMIT
             before = last.objective
-            anchor = leave_stationary_start(model, last.solution, before)
+            anchor = leave_origin(model, last.solution, before)
             subproblem = steps.bound(model, ahead or anchor, step=self.step, form=self.form)
             # A step that cannot gain tol is the last, and is therefore solved in full.
             to_beat = before - self.tol * abs(before) if loose else None
@@ -118,6 +119,38 @@ class CCCP(LocalSearch):
         self, old: Hyperplane, new: Hyperplane, before: float, after: float
     ) -> Hyperplane | None:
         """Return where to take the next witnesses, or None for the iterate itself."""
-        if before - after <= _BRISK * self.tol * abs(before):
+        if before - after <= _MIN_GAIN_FOR_MOMENTUM * self.tol * abs(before):
             return None
         return Hyperplane(new.w + _MOMENTUM * (new.w - old.w), new.b)
+
+
+_STATUSES = {
+    SolveStatus.OPTIMAL: Status.OPTIMAL,
+    SolveStatus.ITERATION_LIMIT: Status.ITERATION_LIMIT,
+    SolveStatus.TIME_LIMIT: Status.TIME_LIMIT,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneSolve(Loop[BagModel]):
+    """Solve ``build(model)`` once, with a loop's Result. A start is only a hint to the solver."""
+
+    build: Callable[[Any], Subproblem]
+    solver: str | Backend = "auto"
+
+    def initial(self, model: BagModel) -> None:
+        """Return None: no start is needed."""
+
+    def iterate(self, model: BagModel, start: Any, trace: Trace) -> Status:
+        """Record the solution as round 0."""
+        subproblem = self.build(model)
+        backend = resolve_backend(self.solver, cones=subproblem.needs_cones)
+        near = None if start is None else as_hyperplane(start, model.n_features)
+        outcome = trace.solve(backend, subproblem, near=near)
+        point, report = Hyperplane(outcome.solution.w, outcome.solution.b), outcome.report
+        trace.record(point, report.value, subproblem=subproblem, report=report, gap=report.gap)
+        if report.status in _STATUSES:
+            if report.status.cut_short:
+                trace.message = f"{report.solver} stopped at a relative gap of {report.gap:.1e}."
+            return _STATUSES[report.status]
+        return final_status(trace, report, report.value, report.value, self.tol)

@@ -1,16 +1,13 @@
 """Quasi-Newton descent on a model's smoothed objective."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 
 from mil_socp.models.emil import EMIL
-from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.pooled_bags import PooledBags
-from mil_socp.models.protocols import SmoothModel
+from mil_socp.models.hyperplane import Hyperplane, SmoothModel
 from mil_socp.support.types import Array, Matrix
 
 # Progress is judged over several iterations, since L-BFGS often gains little in a single one.
@@ -41,7 +38,7 @@ class Descent:
         curvature = _ON_THE_CORNER * np.sum(model.weights)
         self._units = 1 / np.sqrt(model.lam + curvature * variances[self._varying])
         self._whitening = None
-        if isinstance(model, EMIL) and is_large(model) and model.scatters:
+        if isinstance(model, EMIL) and model.score.is_large and model.scatters:
             # Correlated columns cost many iterations, and here each is a pass over all the data.
             within = np.add(*model.scatters)[np.ix_(self._varying, self._varying)] / 2
             spread = within + np.cov(_dense(model.score.centres[:, self._varying]).T, ddof=0)
@@ -67,7 +64,7 @@ class Descent:
         """
         values: list[float] = []
 
-        def after_iteration(intermediate_result: Any) -> None:
+        def after_iteration(intermediate_result: OptimizeResult) -> None:
             self.iterations += 1
             values.append(intermediate_result.fun)
             stop = watch is not None and watch(lambda: self._point(intermediate_result.x))
@@ -115,11 +112,6 @@ class Descent:
             gradient[:-1] = gradient[:-1] @ self._whitening
         gradient[-1] = slope.b * self._bias_unit
         return slope.value, gradient
-
-
-def is_large(model: EMIL) -> bool:
-    """Tell whether each evaluation of the model is a long pass over its instances."""
-    return isinstance(model.score, PooledBags) and model.score.is_large
 
 
 def _dense(table: Matrix) -> Array:

@@ -7,12 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 
-from mil_socp.loops.loop import Loop
+from mil_socp.loops.loop import Loop, Trace
 from mil_socp.loops.result import Round, Status
-from mil_socp.loops.trace import Trace
 from mil_socp.models.diverse_density import Concept, DiverseDensity
-from mil_socp.support.checks import check_count
-from mil_socp.support.jobs import check_seed
+from mil_socp.support.checks import check_count, check_seed
+from mil_socp.support.types import Seed
 
 # The first scales, which past this many columns shrink so that a start still reaches other bags.
 _FIRST_SCALE, _WIDE = 0.1, 250
@@ -31,7 +30,7 @@ class ExpectationMaximisation(Loop[DiverseDensity]):
     tol: float = 0.01
     max_iter: int = 50
     n_starts: int = 10
-    random_state: Any = 0
+    random_state: Seed = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,21 +5,24 @@ from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
+from scipy import sparse
 
 from mil_socp.exceptions import InputError, Message
-from mil_socp.loops.descent import Descent, is_large
-from mil_socp.loops.local_search import LocalSearch, own_terms_of
+from mil_socp.loops.descent import Descent
+from mil_socp.loops.local_search import LocalSearch, evaluated
+from mil_socp.loops.loop import DESCENT_NEEDS, Trace
 from mil_socp.loops.result import Status
-from mil_socp.loops.starts import leave_stationary_start
-from mil_socp.loops.trace import Trace
-from mil_socp.models.columns import huge_value
+from mil_socp.loops.starts import leave_origin
 from mil_socp.models.emil import EMIL
-from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.protocols import BagModel, SmoothModel
+from mil_socp.models.hyperplane import BagModel, Hyperplane, SmoothModel
 from mil_socp.support.checks import check_number
+from mil_socp.support.types import Matrix
 
 # Keeping every iterate of a wide problem would take more memory than its data.
 _ITERATIONS_A_ROUND = 25
+# One value this many times its column's usual spread makes the variance a useless unit.
+_HUGE = 1e3
+_MOST_SUSPECTS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +54,7 @@ class LBFGS(LocalSearch):
     tol: float = None  # type: ignore[assignment]
     large_tol: float | None = None
     max_iter: int = 50_000
+    needs = DESCENT_NEEDS
 
     def __post_init__(self) -> None:
         if self.tol is None:
@@ -68,24 +72,20 @@ class LBFGS(LocalSearch):
         """Refuse a model that has no smoothed objective."""
         if not isinstance(model, SmoothModel):
             raise InputError(f"LBFGS needs a smooth objective, which {type(model).__name__} lacks.")
-        if own_terms_of(model):
-            raise InputError(
-                "L-BFGS cannot hold `constraints`, or descend on a `penalty` of your own: they "
-                "need a cone solver. Use CCCP (`method='cccp'`)."
-            )
+        super().check_model(model)
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Run the stages."""
         descent, start = Descent(cast("SmoothModel", model)), trace.history[-1]
-        point = leave_stationary_start(model, start.solution, start.objective)
+        point = leave_origin(model, start.solution, start.objective)
         recorded_at = -1
-        tol = (isinstance(model, EMIL) and is_large(model) and self.large_tol) or self.tol
+        tol = (isinstance(model, EMIL) and model.score.is_large and self.large_tol) or self.tol
 
         def record(iterate: Hyperplane) -> None:
             nonlocal recorded_at
             if recorded_at < descent.iterations:
                 recorded_at = descent.iterations
-                trace.record(iterate, model.objective(iterate.w, iterate.b))
+                trace.record(*evaluated(model, iterate))
 
         def watch(iterate: Callable[[], Hyperplane]) -> bool:
             if descent.iterations - recorded_at > max(_ITERATIONS_A_ROUND, recorded_at / 10):
@@ -106,7 +106,7 @@ class LBFGS(LocalSearch):
 def _end(model: BagModel, trace: Trace) -> Status:
     """Say "converged", unless one huge value has flattened the column that it lies in."""
     if isinstance(model, EMIL):
-        found = huge_value(model.score.centres, 0.1 * np.sqrt(model.lam / model.weights.sum()))
+        found = _huge_value(model.score.centres, 0.1 * np.sqrt(model.lam / model.weights.sum()))
         if found:
             trace.message = Message(
                 f"Bag {found[0]} is far out of scale in column {found[1]}, which may have stopped "
@@ -114,3 +114,24 @@ def _end(model: BagModel, trace: Trace) -> Status:
             )
             return Status.STALLED
     return Status.CONVERGED
+
+
+def _huge_value(centres: Matrix, floor: float) -> tuple[int, int] | None:
+    """Return the bag and the column of a mean that dwarfs the column's others, if there is one.
+
+    A column whose usual spread is below `floor` could not matter, and is passed over.
+    """
+    columns = np.arange(centres.shape[1])
+    if sparse.issparse(centres):
+        largest = np.argsort(np.abs(centres.data))[-_MOST_SUSPECTS:]
+        columns = np.unique(centres.indices[largest])
+        centres = centres[:, columns].toarray()
+    if not columns.size:
+        return None
+    deviations = np.abs(centres - np.median(centres, axis=0))
+    usual = np.quantile(deviations, 0.9, axis=0, method="lower")
+    # A standardised column with one rare value has a small spread too, but is not out of scale.
+    typical = np.clip(np.quantile(usual, 0.9), usual, 100 * usual)
+    for column in np.flatnonzero((usual > floor) & (deviations.max(axis=0) > _HUGE * typical)):
+        return int(deviations[:, column].argmax()), int(columns[column])
+    return None

@@ -1,31 +1,32 @@
 """What CCCP and L-BFGS share: the start, and seeded restarts."""
 
 import math
+import time
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mil_socp.backends.protocol import Report
+import numpy as np
+
+from mil_socp.backends.protocol import Backend, Report
 from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.steps import steps_for
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import Message, SolverError
-from mil_socp.loops.loop import Loop
-from mil_socp.loops.restarts import perturbed_starts, run_restarts
+from mil_socp.loops.loop import Loop, Trace
 from mil_socp.loops.result import Result, Status
-from mil_socp.loops.starts import pooled_start
-from mil_socp.loops.trace import Trace
-from mil_socp.models.emil import EMIL
-from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
-from mil_socp.models.own_terms import OwnTerms
-from mil_socp.models.protocols import BagModel, Reweighable, SelfStarting
+from mil_socp.loops.starts import has_learnt, pooled_start
+from mil_socp.models.hyperplane import BagModel, Hyperplane, SelfStarting, as_hyperplane
+from mil_socp.models.penalties import Penalties
 from mil_socp.models.supervised import SupervisedBags
-from mil_socp.support.checks import check_count
-from mil_socp.support.threads import blas_threads_for
+from mil_socp.support.checks import check_count, check_seed
+from mil_socp.support.threads import blas_threads_for, return_as
+from mil_socp.support.types import Seed
 
-# A descent that gains less than this share over w = 0 may be stuck beside it.
-_BARELY = 0.01
-_NOTICEABLE = 1e-3
+# Doubling the solution must gain this share before a penalty counts as falling without limit.
+_LEAST_FALL = 1e-3
+# The length of a restart's perturbation, relative to the solution that it perturbs.
+_PERTURBATION = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,9 +38,9 @@ class LocalSearch(Loop[BagModel]):
     BLAS may use several threads.
     """
 
-    solver: Any = "auto"
+    solver: str | Backend = "auto"
     restarts: int = 0
-    random_state: Any = None
+    random_state: Seed = None
     n_jobs: int | None = None
 
     def __post_init__(self) -> None:
@@ -51,11 +52,9 @@ class LocalSearch(Loop[BagModel]):
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Go down from the last round in `trace`, recording each new one."""
 
-    def check_model(self, model: BagModel) -> None:
-        """Refuse a model that this loop cannot run, before any work is done."""
-
     def initial(self, model: BagModel) -> Hyperplane:
         """Return the start: for eMIL, the SVM on the centres (Eq. 18)."""
+        self.check_model(model)
         trace = Trace(None)
         self._record_start(model, None, trace)
         return trace.best.solution
@@ -65,7 +64,7 @@ class LocalSearch(Loop[BagModel]):
         with blas_threads_for(getattr(model, "largest_product", math.inf)):
             self._record_start(model, start, trace)
             status = self.descend(model, trace)
-            if isinstance(model, Reweighable):
+            if isinstance(model, SupervisedBags):
                 status = self._escape(model, trace, status)
         if self.restarts and status != Status.TIME_LIMIT:
             status = self._restart(model, trace, status)
@@ -80,15 +79,14 @@ class LocalSearch(Loop[BagModel]):
 
     def _falls_outwards(self, model: BagModel, trace: Trace) -> bool:
         """A penalty that falls ever more slowly, as −log does, looks level to a solver."""
-        own, best = own_terms_of(model), trace.best
-        if own is None or own.penalty is None:
+        extra, best = _extra_of(model), trace.best
+        if extra.own is None or extra.own.penalty is None:
             return False
         w, b = 2 * best.solution.w, 2 * best.solution.b
-        fall = max(10 * self.tol, _NOTICEABLE) * max(abs(best.objective), 1)
-        return own.admits(w, b) and model.objective(w, b) < best.objective - fall
+        fall = max(10 * self.tol, _LEAST_FALL) * max(abs(best.objective), 1)
+        return extra.admits(w, b) and model.objective(w, b) < best.objective - fall
 
     def _record_start(self, model: BagModel, start: Any, trace: Trace) -> None:
-        self.check_model(model)
         subproblem = report = None
         if start is None and isinstance(model, SelfStarting):
             start = model.initial_hyperplane()
@@ -98,24 +96,26 @@ class LocalSearch(Loop[BagModel]):
             if (better := pooled_start(model, start)) is not None:
                 start, subproblem, report = better, None, None
         point = as_hyperplane(start, model.n_features)
-        if report is None and (own := own_terms_of(model)) and not own.admits(point.w, point.b):
+        if report is None and not _extra_of(model).admits(point.w, point.b):
             subproblem = steps_for(model).bound(model, point, step="tight", form="quadratic")
             point, report = self._solve(subproblem, trace)
         gap = report.gap if report and is_convex(model) else None
-        objective = model.objective(point.w, point.b)
-        trace.record(point, objective, subproblem=subproblem, report=report, gap=gap)
+        trace.record(*evaluated(model, point), subproblem=subproblem, report=report, gap=gap)
 
     def _solve(self, subproblem: Subproblem, trace: Trace) -> tuple[Hyperplane, Report]:
         outcome = trace.solve(resolve_backend(self.solver), subproblem)
-        return Hyperplane(outcome.solution.w, outcome.solution.b), outcome.report
+        # A step in other units than the model's says how to `restore` them.
+        found = getattr(subproblem, "restore", lambda solution: solution)(outcome.solution)
+        return Hyperplane(found.w, found.b), outcome.report
 
-    def _escape(self, model: Reweighable, trace: Trace, status: Status) -> Status:
+    def _escape(self, model: SupervisedBags, trace: Trace, status: Status) -> Status:
         """Where the descent has learnt next to nothing, descend again from class-balanced fits.
 
         With a rare class, w = 0 is a local minimum. Only the rounds that do better are recorded.
         """
-        barely = model.constant_objective - _BARELY * abs(model.constant_objective)
-        if status not in (Status.CONVERGED, Status.STALLED) or trace.best.objective < barely:
+        if status not in (Status.CONVERGED, Status.STALLED) or has_learnt(
+            model, trace.best.objective
+        ):
             return status
         for balanced in model.balanced():
             try:
@@ -140,16 +140,73 @@ class LocalSearch(Loop[BagModel]):
         return aside.result(self.descend(model, aside))
 
     def _restart(self, model: BagModel, trace: Trace, status: Status) -> Status:
-        single = replace(self, restarts=0, callback=None, progress=False, warn=False)
-        starts = perturbed_starts(model, trace.best.solution, self.restarts, self.random_state)
-        return run_restarts(single, model, starts, trace, status, self.n_jobs)
+        """Add each restart to `trace`. Return the best run's status, unless time ran out."""
+        from joblib import Parallel, delayed
+
+        loop = replace(self, restarts=0, callback=None, progress=False, warn=False)
+        starts = _perturbed(model, trace.best.solution, self.restarts, self.random_state)
+        left = trace.seconds_left
+        deadline = None if left is None else time.time() + left
+        pool = Parallel(self.n_jobs, return_as=return_as())
+        try:
+            runs = pool(delayed(_run_until)(loop, model, start, deadline) for start in starts)
+            for number, result in enumerate(runs, 1):
+                if result is None or result.status == Status.TIME_LIMIT:
+                    status, trace.message = Status.TIME_LIMIT, ""
+                elif result.objective < trace.best.objective and status != Status.TIME_LIMIT:
+                    status, trace.message = result.status, result.message
+                _append(trace, result, number)
+        except SolverError as error:
+            _append(trace, error.result, trace.history[-1].restart + 1)
+            error.result = trace.result(Status.FAILED, str(error))
+            raise
+        return status
 
 
-def own_terms_of(model: BagModel) -> OwnTerms | None:
-    """Return the user's penalty and constraints, if the model has any."""
-    return model.own if isinstance(model, SupervisedBags) else None
+def evaluated(model: BagModel, point: Hyperplane) -> tuple[Hyperplane, float]:
+    """Return the solution to record for `point`, and its objective."""
+    if isinstance(model, SupervisedBags):
+        return model.evaluate(point)
+    return point, model.objective(point.w, point.b)
 
 
 def is_convex(model: BagModel) -> bool:
-    """Tell whether each of the model's steps is the whole problem."""
-    return isinstance(model, EMIL) and model.is_convex
+    """Tell whether the model says that it is convex, so that its steps' bounds are its own."""
+    return getattr(model, "is_convex", False)
+
+
+def _extra_of(model: BagModel) -> Penalties:
+    return model.extra if isinstance(model, SupervisedBags) else Penalties()
+
+
+def _perturbed(model: BagModel, point: Hyperplane, count: int, seed: Seed) -> list[Hyperplane]:
+    """Draw every start here, so that the fit does not depend on the number of jobs."""
+    columns = getattr(model, "columns", None)
+    spreads = np.sqrt(columns.variances) if columns else np.ones(model.n_features)
+    varying = spreads > 0
+    size = (
+        _PERTURBATION * (np.linalg.norm(point.w * spreads) or 1.0) / np.sqrt(max(varying.sum(), 1))
+    )
+    noise = check_seed(seed).normal(size=(count, varying.sum()))
+    moves = np.zeros((count, model.n_features))
+    moves[:, varying] = size * noise / spreads[varying]
+    shifts = moves @ columns.means if columns else np.zeros(count)
+    return [Hyperplane(point.w + k, point.b - s) for k, s in zip(moves, shifts, strict=True)]
+
+
+def _run_until(
+    loop: Loop, model: BagModel, start: Hyperplane, deadline: float | None
+) -> Result | None:
+    left = None if deadline is None else deadline - time.time()
+    if left is not None and left <= 0:
+        return None
+    return replace(loop, time_limit=left).run(model, start)
+
+
+def _append(trace: Trace, result: Result | None, restart: int) -> None:
+    if result is None:
+        return
+    began = max(trace.seconds - result.seconds, trace.history[-1].seconds)
+    for entry in result.history:
+        seconds = min(began + entry.seconds, trace.seconds)
+        trace.add(replace(entry, index=len(trace.history), seconds=seconds, restart=restart))

@@ -1,19 +1,157 @@
-"""The settings and manners that every outer loop shares."""
+"""What every outer loop shares: its settings, its trace, how it ends, and its name."""
 
+import pkgutil
+import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Generic, TypeVar
 
-from mil_socp.exceptions import InputError, Message
+from mil_socp.backends.protocol import Backend, Hints, Outcome, Report, SolveStatus
+from mil_socp.builders.subproblem import Recipe, Subproblem
+from mil_socp.exceptions import InputError, Message, SolverError
 from mil_socp.loops.result import Result, Round, Status
-from mil_socp.loops.trace import Trace
-from mil_socp.models.protocols import Model
-from mil_socp.support.checks import check_count, check_number
+from mil_socp.models.emil import EMIL
+from mil_socp.models.parts import Model, Needs
+from mil_socp.support.checks import check_choice, check_count, check_number
 
 ModelT = TypeVar("ModelT", bound=Model)
+# No solver certifies a fall smaller than this, in units of the margin or of the objective.
+_RESOLUTION = 1e-7
+DESCENT_NEEDS = Needs(
+    penalty=("ridge", "smooth mixed norm"),
+    instead="That takes convex steps: use CCCP (`method='cccp'`).",
+)
+
+
+class Trace:
+    """What a loop writes its rounds to, and solves its subproblems through.
+
+    Attributes
+    ----------
+    history : list of Round
+    message : str
+        A loop sets this to say why it stopped short.
+    """
+
+    def __init__(self, time_limit: float | None, *listeners: Callable[[Round], object]) -> None:
+        self._began = time.perf_counter()
+        self._time_limit = time_limit
+        self._listeners = listeners
+        self.history: list[Round] = []
+        self.message = ""
+
+    @property
+    def seconds(self) -> float:
+        """The time since the run began."""
+        return time.perf_counter() - self._began
+
+    @property
+    def seconds_left(self) -> float | None:
+        """The time until the limit, or None if there is none."""
+        return None if self._time_limit is None else max(self._time_limit - self.seconds, 0.0)
+
+    @property
+    def out_of_time(self) -> bool:
+        """Whether the time limit has passed."""
+        return self.seconds_left == 0
+
+    @property
+    def best(self) -> Round:
+        """The round with the lowest objective; of equals, the latest."""
+        return min(reversed(self.history), key=lambda entry: entry.objective)
+
+    def record(
+        self,
+        solution: Any,
+        objective: float,
+        *,
+        subproblem: Subproblem | None = None,
+        report: Report | None = None,
+        gap: float | None = None,
+        recipe: Recipe | None = None,
+    ) -> Round:
+        """Add a round. Give `recipe` where building its subproblem would be wasted work."""
+        return self.add(
+            Round(
+                index=len(self.history),
+                solution=solution,
+                objective=float(objective),
+                seconds=self.seconds,
+                report=report,
+                gap=gap,
+                subproblem=subproblem,
+                recipe=subproblem.recipe if subproblem else recipe,
+            )
+        )
+
+    def add(self, entry: Round) -> Round:
+        """Keep a round without its subproblem, and show it whole to the listeners."""
+        self.history.append(replace(entry, subproblem=None))
+        for listener in self._listeners:
+            listener(entry)
+        return self.history[-1]
+
+    def solve(self, backend: Backend, subproblem: Subproblem, **hints: Any) -> Outcome:
+        """Solve within the time left. A failure names the round and carries the run so far."""
+        try:
+            outcome = backend.solve(subproblem, Hints(time_limit=self.seconds_left, **hints))
+            if not subproblem.admits(outcome.solution):
+                native = f"{outcome.report.native_status}, at a point that breaks the constraints"
+                raise SolverError(native, native_status=native)
+            return outcome
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:
+            native = getattr(error, "native_status", "") or f"{type(error).__name__}: {error}"
+            index = len(self.history)
+            name = getattr(error, "solver", "") or backend.name
+            message = f"{name} failed in round {index}, with native status {native!r}."
+            if isinstance(error, SolverError) and subproblem.has_own_terms:
+                message += (
+                    " Standardise the columns, and check that your own terms suit their scale and "
+                    "that the `penalty` has a lower bound."
+                )
+            result = self.result(Status.FAILED, message) if self.history else None
+            if result:
+                message += f" The best iterate (objective {result.objective:.6g}) is in .result."
+            raise SolverError(message, name, native, index, result) from error
+
+    def result(self, status: Status, message: str = "") -> Result:
+        """Freeze the run."""
+        best = self.best
+        return Result(
+            solution=best.solution,
+            objective=best.objective,
+            gap=best.gap,
+            status=status,
+            message=str.__str__(Message(message or self.message)),
+            seconds=self.seconds,
+            history=tuple(self.history),
+        )
+
+
+def final_status(trace: Trace, report: Report, before: float, after: float, tol: float) -> Status:
+    """Tell convergence from a solver that fell short, and write the cause in `trace`."""
+    negligible = 2 * tol * abs(before) + _RESOLUTION * max(abs(before), 1.0)
+    certified = report.status == SolveStatus.OPTIMAL
+    if before - report.bound <= negligible or (certified and after - before <= negligible):
+        return Status.CONVERGED
+    outcome = f"raised the objective to {after:.6g}, and was refused"
+    remedy = (
+        "Raise the solver's limits, tighten its tolerance, or choose another."
+        if report.status.cut_short and report.status != SolveStatus.STALLED
+        else "The usual cause is the data's scale: look for huge values, standardise the columns, "
+        "or raise `lam`. Another `solver` may do better."
+    )
+    trace.message = Message(
+        f"{report.solver} ended with status {report.status!r} ({report.native_status!r}) and a "
+        f"relative gap of {report.gap:.1e}; its step "
+        f"{outcome if after > before else 'gained almost nothing'}. {remedy}"
+    )
+    return Status.TIME_LIMIT if report.status == SolveStatus.TIME_LIMIT else Status.STALLED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +180,7 @@ class Loop(ABC, Generic[ModelT]):
     callback: Callable[[Round], object] | None = None
     progress: bool = False
     warn: bool = True
+    needs: ClassVar[Needs] = Needs()
 
     def __post_init__(self) -> None:
         check_number("tol", self.tol, allow_zero=True)
@@ -50,6 +189,10 @@ class Loop(ABC, Generic[ModelT]):
             check_number("time_limit", self.time_limit, allow_zero=True)
         if self.callback is not None and not callable(self.callback):
             raise InputError(f"callback must be a function of one Round, not {self.callback!r}.")
+
+    def check_model(self, model: ModelT) -> None:
+        """Refuse a model that this loop cannot run, before any work is done."""
+        self.needs.check(getattr(model, "parts", ()), type(self).__name__)
 
     @abstractmethod
     def initial(self, model: ModelT) -> Any:
@@ -80,6 +223,7 @@ class Loop(ABC, Generic[ModelT]):
         KeyboardInterrupt
             On Ctrl-C, also inside a solver. Its `result` holds the best iterate.
         """
+        self.check_model(model)
         with self._listeners() as listeners:
             trace = Trace(self.time_limit, *listeners)
             try:
@@ -118,3 +262,69 @@ class Loop(ABC, Generic[ModelT]):
                 bar.update(entry.index > 0)
 
             yield [show, *listeners]
+
+
+# Built-in loops are named by path, so that only the one in use is imported.
+_LOOPS: dict[str, dict[str, type[Loop] | str]] = {
+    "bags": {"cccp": "mil_socp.loops.cccp:CCCP", "lbfgs": "mil_socp.loops.lbfgs:LBFGS"},
+    "composite": {"cccp": "mil_socp.loops.composite:CompositeCCCP"},
+    "kernels": {
+        "wrapper": "mil_socp.loops.wrapper:Wrapper",
+        "newton": "mil_socp.loops.newton:Newton",
+    },
+}
+
+
+def register_loop(name: str, loop: type[Loop], *, family: str = "bags") -> None:
+    """Make ``method=name`` mean this loop, in the estimators of one family.
+
+    Parameters
+    ----------
+    name : str
+    loop : type
+        A subclass of `Loop`. It gets those of an estimator's settings that it has fields for.
+    family : {"bags", "composite", "kernels"}
+    """
+    _LOOPS[check_choice("family", family, _LOOPS)][name] = loop
+
+
+def loop_names(family: str) -> list[str]:
+    """List the loops of one family."""
+    return list(_LOOPS[family])
+
+
+def auto_method(*, descent_is_faster: bool, solver: object, own_terms: bool) -> str:
+    """Return what ``method="auto"`` means for a model of bags.
+
+    It is CCCP, whose steps are certified, unless L-BFGS is the faster and nothing that was named
+    needs a convex step.
+    """
+    needs_steps = own_terms or not (isinstance(solver, str) and solver == "auto")
+    return "lbfgs" if descent_is_faster and not needs_steps else "cccp"
+
+
+def choose_method(model: EMIL, *, solver: str | Backend = "auto", step: str | None = None) -> str:
+    """Return what ``method="auto"`` means for a model of bags.
+
+    It is CCCP, whose steps are certified, unless L-BFGS is the faster and nothing that was named
+    needs a convex step. The native steps win, but on large bags and on parts of the user's own.
+    """
+    pooling = model.score.pooling
+    if step or solver != "auto" or not DESCENT_NEEDS.allows(model.parts):
+        return "cccp"
+    if pooling is None or pooling.kind in ("ellipsoid", "mean"):
+        return "cccp"
+    return "lbfgs" if model.score.is_large or "own" in (model.loss.kind, pooling.kind) else "cccp"
+
+
+def make_loop(method: str | Loop, family: str, /, **settings: Any) -> Loop:
+    """Return `method` if it is a loop; otherwise make the one of that name.
+
+    Settings that are None, or that the loop has no field for, are left out.
+    """
+    if isinstance(method, Loop):
+        return method
+    entry = _LOOPS[family][check_choice("method", method, _LOOPS[family])]
+    kind = pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
+    known = {field.name for field in fields(kind)}
+    return kind(**{name: v for name, v in settings.items() if name in known and v is not None})

@@ -7,7 +7,7 @@ from typing import Any
 from mil_socp.backends.protocol import Report
 from mil_socp.builders.subproblem import Recipe, Subproblem
 from mil_socp.exceptions import InputError
-from mil_socp.models.protocols import Model
+from mil_socp.models.parts import Model
 
 
 class Status(StrEnum):

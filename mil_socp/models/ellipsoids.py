@@ -1,30 +1,27 @@
-"""Bags as ellipsoids."""
+"""Bags as ellipsoids, and rules for κ, the number of standard deviations that they reach."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mil_socp.data.bags import as_bags
-from mil_socp.data.factors import Factors, covariance_factors
-from mil_socp.data.segments import (
-    column_squares,
-    means_by_segment,
-    offsets_of,
-    scale_columns,
-    stack_rows,
-)
+from mil_socp.data.bags import Bags, BagsLike, as_bags
+from mil_socp.data.factors import as_finite_matrix, covariance_factors, factor_covariance
+from mil_socp.data.segments import column_squares, means_by_segment, offsets_of, stack_rows
 from mil_socp.exceptions import InputError
 from mil_socp.models.hyperplane import check_normal
-from mil_socp.models.moments import as_finite_matrix, factor_covariance
 from mil_socp.models.scores import Score
 from mil_socp.streaming.store import open_store
 from mil_socp.streaming.streams import factor_stream
-from mil_socp.support.checks import check_number, check_weights
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.checks import check_count, check_number, check_weights
+from mil_socp.support.types import Array, Indices, Mask, Matrix
+
+Kappa: TypeAlias = ArrayLike | Callable[[Matrix], float]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,15 +34,15 @@ class Ellipsoids(Score):
     ----------
     centres : ndarray or csr_array of shape (n_bags, n_features)
         q.
-    factors : Factors
+    factors : Bags
         ``factors[i]`` is A_i, of shape (height_i, n_features). A bag of one has height zero.
     """
 
     centres: Matrix
-    factors: Factors
+    factors: Bags
 
     @classmethod
-    def from_bags(cls, bags: Any, *, kappa: Any = 1.0) -> "Ellipsoids":
+    def from_bags(cls, bags: BagsLike, *, kappa: Kappa = 1.0) -> "Ellipsoids":
         """Take each bag's mean and covariance (Eq. 8), without forming the covariance.
 
         Parameters
@@ -62,7 +59,12 @@ class Ellipsoids(Score):
 
     @classmethod
     def from_moments(
-        cls, centres: Any, covariances: Any = None, *, factors: Any = None, kappa: Any = 1.0
+        cls,
+        centres: Matrix,
+        covariances: Matrix = None,
+        *,
+        factors: Matrix = None,
+        kappa: Kappa = 1.0,
     ) -> "Ellipsoids":
         """Make ellipsoids from known means and covariances.
 
@@ -93,15 +95,15 @@ class Ellipsoids(Score):
         rows = stack_rows(blocks)
         if sparse.issparse(rows) or sparse.issparse(centres):
             rows, centres = sparse.csr_array(rows), sparse.csr_array(centres)
-        stacked = Factors(rows, offsets_of([block.shape[0] for block in blocks]))
+        stacked = Bags(rows, offsets_of([block.shape[0] for block in blocks]))
         return cls(centres, stacked.scaled(_check_kappa(kappa, count)))
 
     @classmethod
     def from_stream(
         cls,
-        bags: Iterable[Any],
+        bags: Iterable[Matrix],
         *,
-        kappa: Any = 1.0,
+        kappa: Kappa = 1.0,
         directory: str | PathLike[str] | None = None,
     ) -> "Ellipsoids":
         """Take bags as they come, and keep only their centres and factors.
@@ -142,7 +144,7 @@ class Ellipsoids(Score):
         """The centres: the score is f_i = ‖A_i w‖ + q_i·w + b (Eq. 5)."""
         return self.centres
 
-    def radii(self, w: Any) -> Array:
+    def radii(self, w: ArrayLike) -> Array:
         """Return ‖A_i w‖, of shape (n_bags,)."""
         return self.factors.norms(self.factors.rows @ check_normal(w, self.n_features))
 
@@ -154,24 +156,74 @@ class Ellipsoids(Score):
         """Return Σ weights_i A_iᵀA_i times `vector`."""
         return (weights[self.factors.owners] * (self.factors.rows @ vector)) @ self.factors.rows
 
-    def take(self, which: Any) -> "Ellipsoids":
+    def take(self, which: Indices | Mask) -> "Ellipsoids":
         """Return the ellipsoids at these positions, or under this mask."""
         which = np.arange(len(self))[which]
         return Ellipsoids(self.centres[which], self.factors.take(which))
 
-    def take_columns(self, columns: Any, scales: Array | None = None) -> "Ellipsoids":
-        """Return the ellipsoids of these columns alone, each multiplied by its scale if given."""
-        centres, rows = self.centres[:, columns], self.factors.rows[:, columns]
-        if scales is not None:
-            centres, rows = scale_columns(centres, scales), scale_columns(rows, scales)
-        return Ellipsoids(centres, Factors(rows, self.factors.offsets))
-
-    def inflated(self, kappa: Any) -> "Ellipsoids":
+    def inflated(self, kappa: ArrayLike) -> "Ellipsoids":
         """Return the ellipsoids with κ multiplied by a number, or by one a bag."""
         return Ellipsoids(self.centres, self.factors.scaled(_check_kappa(kappa, len(self))))
 
 
-def _check_kappa(kappa: Any, count: int) -> Array:
+def _check_kappa(kappa: ArrayLike, count: int) -> Array:
     if np.ndim(kappa) == 0:
         check_number("kappa", kappa, allow_zero=True)
     return check_weights(kappa, count, "bag", name="kappa")
+
+
+def _check_alpha(alpha: float) -> None:
+    if check_number("alpha", alpha) >= 1:
+        raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+
+
+@dataclass(frozen=True)
+class GaussianKappa:
+    """κ = sqrt(χ²_dof(1 − α)): the ellipsoid covers 1 − α of a Gaussian (§2.3).
+
+    Pass it as `kappa=`.
+
+    Parameters
+    ----------
+    alpha : float
+        The mass left outside, between 0 and 1.
+    dof : int, optional
+        By default the dimension that each bag can span, min(n_i − 1, d).
+    """
+
+    alpha: float
+    dof: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_alpha(self.alpha)
+        if self.dof is not None:
+            check_count("dof", self.dof)
+
+    def __call__(self, bag: Matrix) -> float:
+        """Return κ for a bag of shape (n_i, d)."""
+        from scipy.special import chdtri
+
+        dof = self.dof or max(min(bag.shape[0] - 1, bag.shape[1]), 1)
+        return math.sqrt(chdtri(dof, self.alpha))
+
+
+@dataclass(frozen=True)
+class ChebyshevKappa:
+    """κ = sqrt((1 − α)/α): at most α of any distribution lies beyond a tangent plane (§2.4).
+
+    Pass it as `kappa=`.
+
+    Parameters
+    ----------
+    alpha : float
+        Between 0 and 1. A half gives κ = 1.
+    """
+
+    alpha: float
+
+    def __post_init__(self) -> None:
+        _check_alpha(self.alpha)
+
+    def __call__(self, bag: Matrix = None) -> float:
+        """Return κ, which is the same for every bag."""
+        return math.sqrt((1 - self.alpha) / self.alpha)

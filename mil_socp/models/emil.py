@@ -1,27 +1,27 @@
 """The eMIL objective."""
 
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.special import expit
 
-from mil_socp.data.factors import Factors
-from mil_socp.data.segments import offsets_of
+from mil_socp.data.bags import Bags
+from mil_socp.data.segments import offsets_of, scale_rows
 from mil_socp.exceptions import InputError
-from mil_socp.models.columns import ColumnMoments, column_moments
 from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.hyperplane import Slope, check_normal
+from mil_socp.models.hyperplane import ColumnMoments, Hyperplane, Slope, check_normal
 from mil_socp.models.losses import LossLike, as_loss
-from mil_socp.models.own_terms import ConstraintFunction, PenaltyFunction
+from mil_socp.models.parts import Part, require
+from mil_socp.models.penalties import ConstraintFunction, Penalties, PenaltyFunction
 from mil_socp.models.pooled_bags import PooledBags
-from mil_socp.models.scores import Score
-from mil_socp.models.smoothing import smoothed_loss
+from mil_socp.models.poolings import Pooling
+from mil_socp.models.scores import Score, column_moments
 from mil_socp.models.supervised import SupervisedBags
-from mil_socp.support.checks import (
-    check_number,
-)
-from mil_socp.support.memory import require_memory
+from mil_socp.support.checks import check_number
+from mil_socp.support.memory import fits_in_memory, require_memory
 from mil_socp.support.types import Array, Matrix
 
 _WIDEST_SCATTER = 2048
@@ -56,7 +56,7 @@ class EMIL(SupervisedBags):
     def __init__(
         self,
         ellipsoids: Score,
-        y: Any,
+        y: ArrayLike,
         *,
         lam: float = 1.0,
         weights: ArrayLike | None = None,
@@ -70,8 +70,23 @@ class EMIL(SupervisedBags):
                 "PooledBags(bags, pooling)."
             )
         shape, loss = (len(ellipsoids), ellipsoids.n_features), as_loss(loss, regression=None)
-        super().__init__(shape, y, lam, weights, loss, constraints, penalty)
+        super().__init__(shape, y, lam, weights, loss, Penalties.of(shape[1], penalty, constraints))
         self.score = ellipsoids
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """What loops and backends check their needs against."""
+        return (*super().parts, *filter(None, [self.score.pooling]))
+
+    def as_ridge(self) -> "EMIL":
+        """Return the nearest model under the ridge alone, on which starts are compared."""
+        return self.changed(extra=Penalties(free=self.free))
+
+    def repooled(self, poolings: Iterable[Pooling]) -> list["EMIL"]:
+        """Return `as_ridge` under each pooling, on the same instances and their moments."""
+        score, ridge = require(self.score, PooledBags, "Another pooling", "bags"), self.as_ridge()
+        shared = {"columns": self.columns, "scatters": self.scatters}
+        return [ridge.changed(score=score.repooled(pooling), **shared) for pooling in poolings]
 
     @property
     def ellipsoids(self) -> Ellipsoids:
@@ -97,11 +112,11 @@ class EMIL(SupervisedBags):
 
     def total_loss(self, w: ArrayLike, b: float) -> float:
         """Return the objective without its penalty."""
-        return self.loss_of(self.scores(w, b))
+        return self.datafit.value(self.scores(w, b))
 
     def loss_of(self, scores: Array) -> float:
         """Return the weighted loss of these scores, of shape (n_bags,)."""
-        return float(self.weights[self.terms.owners] @ self.loss.value(self.terms.excess(scores)))
+        return self.datafit.value(scores)
 
     def signed_distances(self, w: ArrayLike, b: float) -> Array:
         """Return f_i / ‖w‖ (Eq. 4), of shape (n_bags,)."""
@@ -123,10 +138,9 @@ class EMIL(SupervisedBags):
             With `value`, and the derivatives `w` of shape (n_features,) and `b`.
         """
         w = check_normal(w, self.n_features)
-        loss = smoothed_loss(
-            self.score, self.y, self.weights, w, b, check_number("delta", delta), self.loss
-        )
-        return loss.with_ridge(self.lam, w)
+        loss = self.score.smoothed(self.datafit, w, b, check_number("delta", delta))
+        value, gradient = self.penalty.smoothed(w)
+        return Slope(loss.value + value, loss.w + gradient, loss.b)
 
     @cached_property
     def columns(self) -> ColumnMoments:
@@ -142,29 +156,47 @@ class EMIL(SupervisedBags):
         score, width = self.score, self.n_features
         if not isinstance(score, PooledBags) or width > _WIDEST_SCATTER:
             return None
-        pulls = self.weights * (self.y - np.average(self.y, weights=self.weights))
+        pulls = self.weights * self.datafit.residuals
         if score.factors.offsets[-1] - len(score) < 10 * width or not pulls.max() > 0:
             return None
         pulls /= np.abs(pulls).sum() / 2
         return score.scatter(np.maximum(pulls, 0)), score.scatter(np.maximum(-pulls, 0))
 
     @cached_property
-    def rising_factors(self) -> Factors:
+    def rising_factors(self) -> Bags:
         """A factor for each term, empty where the loss falls with f. Tight steps share them."""
-        factors, owners, rising = (
-            self.score.for_steps.factors,
-            self.terms.owners,
-            self.terms.signs > 0,
-        )
-        heights = np.where(rising, factors.heights[owners], 0)
+        factors, owners = self.score.for_steps.factors, self.terms.owners
+        rising = self.terms.signs > 0
+        heights = np.where(rising, factors.sizes[owners], 0)
         require_memory(
             8 * factors.rows.size * heights.sum() / max(factors.offsets[-1], 1),
             "A CCCP step",
             "Use LBFGS, which reads the factors in place.",
         )
-        return Factors(factors.take(owners[rising]).rows, offsets_of(heights))
+        return Bags(factors.take(owners[rising]).rows, offsets_of(heights))
 
-    @property
-    def negative_factors(self) -> Factors:
-        """The factors with the positive bags' emptied."""
-        return self.rising_factors
+
+def log_evidence(model: EMIL, mode: Hyperplane) -> float:
+    """Return log p(y), under the prior N(0, I/λ) on w and a flat one, of density 1, on b.
+
+    The curvature is the Gauss–Newton part of the Hessian, since the whole may be indefinite. The
+    answer is NaN under the user's own terms, or where that matrix does not fit in memory.
+    """
+    if model.extra or not fits_in_memory(32.0 * min(len(model.y), model.n_features) ** 2):
+        return np.nan
+    scores = model.scores(mode.w, mode.b)
+    roots = np.sqrt(model.weights * expit(scores) * expit(-scores))
+    total, slopes = roots @ roots, scale_rows(model.witnesses(mode.w), roots)
+    # Integrating b out takes the direction `along` out of the slopes.
+    along = roots / np.sqrt(total)
+    shared = along @ slopes
+    if not sparse.issparse(slopes):
+        slopes = slopes - np.outer(along, shared)
+        gram = slopes @ slopes.T if len(along) < len(shared) else slopes.T @ slopes
+    elif len(along) < len(shared):
+        half = np.outer(slopes @ shared - (shared @ shared) / 2 * along, along)
+        gram = (slopes @ slopes.T).toarray() - half - half.T
+    else:
+        gram = (slopes.T @ slopes).toarray() - np.outer(shared, shared)
+    volume = np.linalg.slogdet(np.eye(len(gram)) + gram / model.lam)[1] + np.log(total / 2 / np.pi)
+    return float(-model.objective(mode.w, mode.b) - volume / 2)

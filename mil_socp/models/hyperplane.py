@@ -1,9 +1,10 @@
-"""The solution of every linear model of bags."""
+"""The solution of every linear model of bags, and what loops need of such a model."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array
@@ -43,7 +44,50 @@ class Slope:
         return Slope(self.value + 0.5 * lam * float(w @ w), self.w + lam * w, self.b)
 
 
-def check_normal(w: Any, n_features: int) -> Array:
+@dataclass(frozen=True, eq=False)
+class ColumnMoments:
+    """Each column's mean and variance, of shape (n_features,). A constant has variance zero."""
+
+    means: Array
+    variances: Array
+
+
+@runtime_checkable
+class BagModel(Protocol):
+    """A model whose solution is a `Hyperplane`."""
+
+    @property
+    def n_features(self) -> int:
+        """The length of w."""
+
+    def objective(self, w: ArrayLike, b: float) -> float:
+        """Return the objective at (w, b)."""
+
+
+@runtime_checkable
+class SmoothModel(BagModel, Protocol):
+    """A model of bags that has a gradient, with the ridge `lam` and its losses' `weights`."""
+
+    lam: float
+    weights: Array
+
+    @property
+    def columns(self) -> ColumnMoments:
+        """Each feature's mean and variance."""
+
+    def smoothed(self, w: ArrayLike, b: float, delta: float) -> Slope:
+        """Return the objective with its corners rounded over a width `delta`, and its gradient."""
+
+
+@runtime_checkable
+class SelfStarting(Protocol):
+    """A model that finds its start without a subproblem."""
+
+    def initial_hyperplane(self) -> Hyperplane:
+        """Return the start."""
+
+
+def check_normal(w: ArrayLike, n_features: int) -> Array:
     """Return `w` as a finite vector with one entry a feature."""
     normal = np.asarray(w, dtype=float)
     if normal.shape != (n_features,):
@@ -56,6 +100,7 @@ def check_normal(w: Any, n_features: int) -> Array:
 def as_hyperplane(start: Any, n_features: int) -> Hyperplane:
     """Return a checked copy of a start given as a solution, a Result or a pair (w, b)."""
     start = getattr(start, "solution", start)
+    given = start if isinstance(start, Hyperplane) else Hyperplane(np.zeros(0), 0.0)
     if hasattr(start, "w"):
         start = (start.w, start.b)
     if not (isinstance(start, tuple | list) and len(start) == 2 and np.size(start[1]) == 1):
@@ -63,4 +108,4 @@ def as_hyperplane(start: Any, n_features: int) -> Hyperplane:
     b = float(np.ravel(start[1])[0])
     if not np.isfinite(b):
         raise InputError("The start's b is NaN or infinite.")
-    return Hyperplane(check_normal(start[0], n_features).copy(), b)
+    return replace(given, w=check_normal(start[0], n_features).copy(), b=b)

@@ -1,15 +1,18 @@
-"""Losses. Each is a convex, rising function of an excess, which is affine in the score."""
+"""Losses, and datafits: a datafit is a loss bound to targets and weights."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr, expit
 
 from mil_socp.exceptions import InputError
+from mil_socp.models.parts import Line, Part
 from mil_socp.support.checks import (
     check_both_classes_weigh,
     check_choice,
@@ -21,44 +24,59 @@ from mil_socp.support.types import Array, Indices
 if TYPE_CHECKING:
     import cvxpy as cp
 
+ALL = slice(None)
+_MEMBERS = ("level", "regression", "steepest", "value", "smoothed", "conjugate", "expression")
 
-@runtime_checkable
-class Loss(Protocol):
-    """The protocol for a loss: a convex function ρ that is never negative and never falls.
+
+class Loss(Part):
+    """A convex function ρ that is never negative and never falls. Any object like it will do.
 
     A label y = ±1 with the score f costs ρ(level − y f). A numeric target costs
     ρ(level + f − y) + ρ(level + y − f). Every method works entry by entry.
+
+    Attributes
+    ----------
+    level : float
+        The excess where the score is zero, or equals a numeric target.
+    regression : bool
+        Whether the targets are numbers.
+    steepest : float
+        The largest slope of ρ, which may be infinite.
     """
 
-    @property
-    def level(self) -> float:
-        """The excess where the score is zero, or equals a numeric target."""
+    role, line = "loss", Line("ρ(ξ_i)", r"\rho(\xi_i)")
+    level, regression, steepest = 0.0, False, np.inf
 
-    @property
-    def regression(self) -> bool:
-        """Whether the targets are numbers."""
-
-    @property
-    def steepest(self) -> float:
-        """The largest slope of ρ, which may be infinite."""
-
+    @abstractmethod
     def value(self, excess: Array) -> Array:
         """Return ρ."""
 
+    @abstractmethod
     def smoothed(self, excess: Array, delta: float) -> tuple[Array, Array]:
         """Return ρ with any corner rounded over a width `delta`, and the slope of that."""
 
+    @abstractmethod
     def conjugate(self, slopes: Array) -> Array:
         """Return ρ*(a), the largest a·m − ρ(m), for slopes a from 0 to `steepest`."""
 
+    @abstractmethod
     def expression(self, excess: cp.Expression) -> cp.Expression:
-        """Return ρ in cvxpy."""
+        """Return ρ in cvxpy, of a slack variable that is bounded below by the excess."""
+
+    @property
+    def has_corner(self) -> bool:
+        """Whether ρ is exactly max(0, m), as for the hinge and the ε-insensitive loss."""
+        return self.kind in ("hinge", "epsilon")
+
+    def datafit(self, y: ArrayLike, weights: Array, noun: str = "bag") -> Datafit:
+        """Bind the loss to a checked copy of `y`. Messages call each target's owner `noun`."""
+        return Entrywise(self, check_targets(self, y, weights, noun), weights)
 
 
-class _Ramp:
+class _Ramp(Loss):
     """ρ(m) = max(0, m)."""
 
-    steepest: ClassVar[float] = 1.0
+    steepest = 1.0
 
     def value(self, excess: Array) -> Array:
         """Return max(0, m)."""
@@ -85,8 +103,8 @@ class _Ramp:
 class Hinge(_Ramp):
     """max(0, 1 − y f)."""
 
-    level: ClassVar[float] = 1.0
-    regression: ClassVar[bool] = False
+    kind, cone, line = "hinge", "linear", Line("ξ_i", r"\xi_i")
+    level = 1.0
 
 
 @dataclass(frozen=True)
@@ -94,24 +112,25 @@ class Epsilon(_Ramp):
     """max(0, |y − f| − ε)."""
 
     epsilon: float = 0.1
-    regression: ClassVar[bool] = True
+    kind, cone, line = "epsilon", "linear", Hinge.line
+    regression = True
 
     def __post_init__(self) -> None:
         check_number("epsilon", self.epsilon, allow_zero=True)
 
     @property
-    def level(self) -> float:
+    def level(self) -> float:  # type: ignore[override]
         """−ε."""
         return -float(self.epsilon)
 
 
 @dataclass(frozen=True)
-class Logistic:
+class Logistic(Loss):
     """log(1 + exp(−y f))."""
 
-    level: ClassVar[float] = 0.0
-    regression: ClassVar[bool] = False
-    steepest: ClassVar[float] = 1.0
+    kind, cone = "logistic", "exponential"
+    line = Line("log(1 + exp(ξ_i))", r"\log(1 + e^{\xi_i})")
+    steepest = 1.0
 
     def value(self, excess: Array) -> Array:
         """Return log(1 + exp(m))."""
@@ -133,12 +152,11 @@ class Logistic:
 
 
 @dataclass(frozen=True)
-class Squared:
+class Squared(Loss):
     """(y − f)²/2."""
 
-    level: ClassVar[float] = 0.0
-    regression: ClassVar[bool] = True
-    steepest: ClassVar[float] = np.inf
+    kind, cone, line = "squared", "quadratic", Line("ξ_i²/2", r"\xi_i^2 / 2")
+    regression = True
 
     def value(self, excess: Array) -> Array:
         """Return max(0, m)²/2."""
@@ -153,24 +171,21 @@ class Squared:
         return 0.5 * np.square(slopes)
 
     def expression(self, excess: cp.Expression) -> cp.Expression:
-        """Return max(0, m)²/2 in cvxpy."""
+        """Return ξ²/2, whose least value over ξ ≥ m is ρ(m)."""
         import cvxpy as cp
 
-        return cp.square(cp.pos(excess)) / 2
+        return cp.square(excess) / 2
+
+
+class _Adopted(Loss):
+    """A user's plain object, with what a loss declares."""
+
+    def __init__(self, given: object) -> None:
+        vars(self).update({name: getattr(given, name) for name in _MEMBERS}, _given=given)
 
 
 LossLike: TypeAlias = str | Loss
 LOSSES, REGRESSION_LOSSES = ("hinge", "logistic"), ("squared", "epsilon")
-
-
-def has_corner(loss: Loss) -> bool:
-    """Tell whether ρ is exactly max(0, m), as for the hinge and the ε-insensitive loss."""
-    return type(loss) in (Hinge, Epsilon)
-
-
-def is_built_in(loss: Loss) -> bool:
-    """Tell whether the native solvers know this loss."""
-    return type(loss) in (Hinge, Epsilon, Logistic, Squared)
 
 
 def as_loss(loss: LossLike, *, regression: bool | None = False, epsilon: float = 0.1) -> Loss:
@@ -179,8 +194,8 @@ def as_loss(loss: LossLike, *, regression: bool | None = False, epsilon: float =
     if isinstance(loss, str):
         if check_choice("loss", loss, names) == "epsilon":
             return Epsilon(epsilon)
-        return {"hinge": Hinge(), "logistic": Logistic(), "squared": Squared()}[loss]  # type: ignore[return-value]
-    if isinstance(loss, type) or not isinstance(loss, Loss):
+        return {"hinge": Hinge(), "logistic": Logistic(), "squared": Squared()}[loss]
+    if isinstance(loss, type) or not all(hasattr(loss, name) for name in _MEMBERS):
         raise InputError(
             f"`loss` must be one of {names}, or an object with level, regression, steepest, value, "
             f"smoothed, conjugate and expression, not {loss!r}."
@@ -188,7 +203,7 @@ def as_loss(loss: LossLike, *, regression: bool | None = False, epsilon: float =
     if regression not in (None, loss.regression):
         kind = "numeric targets" if loss.regression else "class labels"
         raise InputError(f"The `loss` {loss!r} is for {kind}. Here it may be one of {names}.")
-    return loss
+    return loss if isinstance(loss, Loss) else _Adopted(loss)
 
 
 class Terms(NamedTuple):
@@ -212,50 +227,147 @@ def terms_of(loss: Loss, y: Array) -> Terms:
     return Terms(np.tile(owners, 2), signs, loss.level - signs * np.tile(y, 2))
 
 
-def best_bias(loss: Loss, terms: Terms, weights: Array, scores: Array) -> float:
-    """Return the b with the least loss for scores + b; of a whole interval, the middle.
+@dataclass(frozen=True, eq=False)
+class Datafit(ABC):
+    """A loss as a function of all the scores. Its constructor checks nothing.
 
-    `weights` and `scores` have one entry for each target.
+    Attributes
+    ----------
+    loss : Loss
+    y : ndarray with one row for each target
+    weights : ndarray of shape (n_targets,)
+    is_entrywise : bool
+        Whether it is a sum with one part for each score.
+    has_intercept : bool
+        False where adding one number to every score changes nothing.
     """
-    weights, corners = weights[terms.owners], -terms.signs * terms.excess(scores)
-    if not has_corner(loss):
-        return _balancing_bias(loss, terms.signs, corners, weights)
-    order = np.argsort(corners)
-    # The slope starts at minus the falling terms' total, and every corner adds its own weight.
-    slopes = np.cumsum(weights[order]) - weights[terms.signs < 0].sum()
-    flat = 1e-12 * weights.sum()
-    ends = np.minimum(np.searchsorted(slopes, [-flat, flat]), len(order) - 1)
-    return float(corners[order[ends]].mean())
+
+    loss: Loss
+    y: Array
+    weights: Array
+    is_entrywise: ClassVar[bool] = False
+    has_intercept: ClassVar[bool] = True
+
+    @property
+    def unit(self) -> float:
+        """The size of a typical score."""
+        return 1.0
+
+    @property
+    @abstractmethod
+    def residuals(self) -> Array:
+        """By how much each target lies above a constant prediction."""
+
+    @abstractmethod
+    def value(self, scores: Array) -> float:
+        """Return the weighted loss."""
+
+    @abstractmethod
+    def smoothed(self, scores: Array, delta: float, run: slice = ALL) -> tuple[Array, Array]:
+        """Return it with corners rounded over a width `delta`, and its slope by each score.
+
+        An entrywise one may be given the scores of only a `run` of the targets.
+        """
+
+    @abstractmethod
+    def best_bias(self, scores: Array) -> float:
+        """Return the b with the least loss for scores + b; of a whole interval, the middle."""
 
 
-def _balancing_bias(loss: Loss, signs: Array, corners: Array, weights: Array) -> float:
-    from scipy.optimize import brentq
+class Entrywise(Datafit):
+    """Σ ω_i loss(f_i, y_i). `smoothed` also takes one row of scores and weights for each model."""
 
-    def slope(b: float) -> float:
-        return float((weights * signs) @ loss.smoothed(signs * (b - corners), 1e-9)[1])
+    is_entrywise = True
 
-    middle, width = float(np.average(corners, weights=weights)), 1.0
-    if type(loss) is Squared:
-        return middle
-    while slope(middle - width) > 0 or slope(middle + width) < 0:
-        width *= 8
-        if width > 1e6 * (1 + np.ptp(corners)):
-            # The loss falls for ever, or the scores have overflowed: no b is best.
+    @cached_property
+    def terms(self) -> Terms:
+        """The loss as a sum of terms."""
+        return terms_of(self.loss, self.y)
+
+    @cached_property
+    def unit(self) -> float:
+        """One for labels, and the spread of numeric targets."""
+        return float(self.y[self.weights > 0].std() or 1) if self.loss.regression else 1.0
+
+    @cached_property
+    def residuals(self) -> Array:
+        """The targets less their mean."""
+        return self.y - np.average(self.y, weights=self.weights)
+
+    def value(self, scores: Array) -> float:
+        """Return the weighted loss."""
+        return float(self.weights[self.terms.owners] @ self.loss.value(self.terms.excess(scores)))
+
+    def smoothed(self, scores: Array, delta: float, run: slice = ALL) -> tuple[Array, Array]:
+        """Return it with corners rounded over a width `delta`, and its slope by each score."""
+        loss, y, weights = self.loss, self.y[run], self.weights[..., run]
+        if loss.regression:
+            excess = loss.level + np.concatenate([scores - y, y - scores], axis=-1)
+            (values, slopes), n = loss.smoothed(excess, delta), len(y)
+            values, slopes = values[..., :n] + values[..., n:], slopes[..., :n] - slopes[..., n:]
+            return (weights * values).sum(axis=-1), weights * slopes
+        values, slopes = loss.smoothed(loss.level - y * scores, delta)
+        return (weights * values).sum(axis=-1), -y * weights * slopes
+
+    def best_bias(self, scores: Array) -> float:
+        """Return the b with the least loss for scores + b; of a whole interval, the middle."""
+        signs, weights = self.terms.signs, self.weights[self.terms.owners]
+        corners = -signs * self.terms.excess(scores)
+        if not self.loss.has_corner:
+            return self._level_point(scores, float(np.average(corners, weights=weights)))
+        order = np.argsort(corners)
+        # The slope starts at minus the falling terms' total, and every corner adds its own weight.
+        slopes = np.cumsum(weights[order]) - weights[signs < 0].sum()
+        flat = 1e-12 * weights.sum()
+        ends = np.minimum(np.searchsorted(slopes, [-flat, flat]), len(order) - 1)
+        return float(corners[order[ends]].mean())
+
+    def _level_point(self, scores: Array, middle: float) -> float:
+        """Return the b at which the slope is zero, searching outwards from `middle`."""
+        if self.loss.kind == "squared":
             return middle
-    return float(brentq(slope, middle - width, middle + width, maxiter=500, disp=False))
+        from scipy.optimize import brentq
+
+        def slope(b: float) -> float:
+            return float(self.smoothed(scores + b, 1e-9 * self.unit)[1].sum())
+
+        width = self.unit
+        while slope(middle - width) > 0 or slope(middle + width) < 0:
+            width *= 8
+            if width > 1e6 * (self.unit + np.ptp(scores)):
+                # The loss falls for ever, or the scores have overflowed: no b is best.
+                return middle
+        return float(brentq(slope, middle - width, middle + width, maxiter=500, disp=False))
 
 
-def check_targets(loss: Loss, y: ArrayLike, weights: Array, unit: str) -> Array:
+def check_targets(loss: Loss, y: ArrayLike, weights: Array, noun: str) -> Array:
     """Return a copy of `y`: finite numbers for regression, or ±1 with weight on both."""
     if not loss.regression:
-        signs = check_signs(y, len(weights), unit)
-        check_both_classes_weigh(signs, weights, unit)
+        signs = check_signs(y, len(weights), noun)
+        check_both_classes_weigh(signs, weights, noun)
         return signs
     values = np.asarray(y)
     if values.shape != weights.shape or values.dtype.kind not in "biuf":
-        raise InputError(f"y must hold one number for each of the {len(weights)} {unit}s.")
+        raise InputError(f"y must hold one number for each of the {len(weights)} {noun}s.")
     if not np.isfinite(values).all():
-        raise InputError(f"y is NaN or infinite for {unit} {np.isfinite(values).argmin()}.")
+        raise InputError(f"y is NaN or infinite for {noun} {np.isfinite(values).argmin()}.")
     if not weights.any():
-        raise InputError(f"Every {unit} has a weight of zero.")
+        raise InputError(f"Every {noun} has a weight of zero.")
     return values.astype(float)
+
+
+def has_corner(loss: Loss) -> bool:
+    """Return `loss.has_corner`."""
+    return loss.has_corner
+
+
+def is_built_in(loss: Loss) -> bool:
+    """Tell whether the native solvers know this loss."""
+    return loss.kind != "own"
+
+
+def best_bias(loss: Loss, terms: Terms, weights: Array, scores: Array) -> float:
+    """Return `Entrywise.best_bias`."""
+    n = len(weights)
+    y = loss.level - terms.levels[:n] if loss.regression else -terms.signs
+    return Entrywise(loss, y, weights).best_bias(scores)

@@ -7,9 +7,8 @@ import numpy as np
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from mil_socp.models.emil import EMIL
-from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.hyperplane import Hyperplane, SmoothModel
 from mil_socp.models.losses import best_bias
-from mil_socp.models.protocols import SmoothModel
 from mil_socp.support.types import Array
 
 # A point that gains less than this share over a constant classifier has learnt nothing.

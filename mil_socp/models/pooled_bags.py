@@ -3,20 +3,18 @@
 import copy
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mil_socp.data.bags import as_bags
+from mil_socp.data.bags import Bags, BagsLike, as_bags
 from mil_socp.data.blocks import BlockRows
-from mil_socp.data.factors import Factors
 from mil_socp.data.segments import column_squares, scale_rows, summing_matrix
-from mil_socp.models.ellipsoids import Ellipsoids
+from mil_socp.models.ellipsoids import Ellipsoids, Kappa
 from mil_socp.models.hyperplane import check_normal
-from mil_socp.models.poolings import Mean, PoolingLike, Spread, as_pooling
-from mil_socp.models.scores import Pooling, Score, images_of
+from mil_socp.models.poolings import Pooling, PoolingLike, Spread, as_pooling
+from mil_socp.models.scores import Score, images_of
 from mil_socp.support.checks import check_weights
 from mil_socp.support.types import Array, Matrix
 
@@ -44,19 +42,17 @@ class PooledBags(Score):
 
     pooling: Pooling
 
-    def __init__(self, bags: Any, pooling: PoolingLike) -> None:
+    def __init__(self, bags: BagsLike, pooling: PoolingLike) -> None:
         self.bags, self.pooling = as_bags(bags), as_pooling(pooling)
         instances, sizes = self.bags.instances, self.bags.sizes
         shares = np.repeat(1 / sizes, sizes).astype(instances.dtype)
         self.centres = (summing_matrix(self.bags.offsets, shares) @ instances).astype(float)
-        self.factors = Factors(instances, self.bags.offsets)
-        if self.is_linear:
-            self.factors = Factors.empty(self.centres)
+        self.factors = Bags.empty(self.centres) if self.is_linear else self.bags
 
     @property
     def is_linear(self) -> bool:
         """Whether the score is the centre's, so that no instance need be read."""
-        return isinstance(self.pooling, Mean)
+        return self.pooling.kind == "mean"
 
     @property
     def is_large(self) -> bool:
@@ -71,12 +67,12 @@ class PooledBags(Score):
     @cached_property
     def for_steps(self) -> Score:
         """The same scores in the form that a convex step takes: cones, in double precision."""
-        if isinstance(self.pooling, Spread):
-            return Ellipsoids.from_bags(self.bags, kappa=self.pooling.kappa)
+        if self.pooling.kind == "ellipsoid":
+            return Ellipsoids.from_bags(self.bags, kappa=vars(self.pooling)["kappa"])
         if self.factors.rows.dtype == np.float64 and not isinstance(self.factors.rows, BlockRows):
             return self
         precise = copy.copy(self)
-        precise.factors = Factors(self.factors.rows.astype(float), self.factors.offsets)
+        precise.factors = Bags(self.factors.rows.astype(float), self.factors.offsets)
         return precise
 
     def shares(self, w: ArrayLike) -> list[Array]:
@@ -130,7 +126,9 @@ class PooledBags(Score):
         return images_of(factors.rows.T, (weights / self.bags.sizes)[factors.owners] * deviations)
 
 
-def bag_score(bags: Any, pooling: PoolingLike, kappa: Any = 1.0, *, steps: bool = True) -> Score:
+def bag_score(
+    bags: BagsLike, pooling: PoolingLike, kappa: Kappa = 1.0, *, steps: bool = True
+) -> Score:
     """Return the ellipsoids, or the pooled bags, that an estimator's settings mean.
 
     Without convex `steps`, large ellipsoids stay as instances unless their factors are far smaller.

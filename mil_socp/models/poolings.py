@@ -1,8 +1,9 @@
-"""The built-in poolings, from a bag's instance scores to its own."""
+"""Poolings, from a bag's instance scores to its own."""
 
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, TypeAlias
@@ -11,17 +12,45 @@ import numpy as np
 
 from mil_socp.data.segments import argmax_by_segment, owners_of
 from mil_socp.exceptions import InputError
-from mil_socp.models.scores import Pooling
+from mil_socp.models.parts import Part
 from mil_socp.support.checks import check_choice
 from mil_socp.support.types import Array, Indices
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
-PoolingLike: TypeAlias = str | Pooling
 POOLINGS = ("ellipsoid", "mean", "max")
 # Up to this k, finding the highest score k times is quicker than a sort.
 _MOST_PASSES = 12
+
+
+class Pooling(Part):
+    """A convex function from a bag's instance scores to one number. Any object like it will do."""
+
+    role = "pooling"
+
+    @abstractmethod
+    def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
+        """Pool stacked scores, of which bag i has ``z[offsets[i]:offsets[i + 1]]``.
+
+        Returns
+        -------
+        values : ndarray of shape (n_bags,)
+        shares : ndarray of shape (n_instances,)
+            The slope of each bag's value by each of its scores.
+        """
+
+    @abstractmethod
+    def expression(self, z: cp.Expression) -> cp.Expression:
+        """Pool each row of `z`, of shape (n_bags, size), in cvxpy."""
+
+    @property
+    def follows_shifts(self) -> bool:
+        """Whether it is known to rise by c when every score does."""
+        return self.kind != "own"
+
+
+PoolingLike: TypeAlias = str | Pooling
 
 
 def _sums(values: Array, offsets: Indices) -> Array:
@@ -33,8 +62,10 @@ def _to_instances(values: Array, offsets: Indices) -> Array:
 
 
 @dataclass(frozen=True)
-class Mean:
+class Mean(Pooling):
     """The mean of a bag's scores, which makes the whole problem convex."""
+
+    kind, cone = "mean", "linear"
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
         """Return each bag's value, and each instance's share."""
@@ -47,13 +78,14 @@ class Mean:
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class Spread(Pooling):
     """The mean plus κ standard deviations: the ellipsoid's score, from the instances' own.
 
     `kappa` is a number, or one for each bag.
     """
 
     kappa: float | Array = 1.0
+    kind, cone = "ellipsoid", "second-order"
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
         """Return each bag's value, and each instance's share, which may be negative."""
@@ -80,7 +112,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class TopK:
+class TopK(Pooling):
     """The mean of a bag's `k` highest instance scores. Pass it as `pooling=`.
 
     Parameters
@@ -91,6 +123,7 @@ class TopK:
     """
 
     k: float
+    kind, cone = "top-k", "linear"
 
     def __post_init__(self) -> None:
         if isinstance(self.k, bool) or not (isinstance(self.k, Real) and 1 <= self.k < math.inf):
@@ -133,13 +166,16 @@ class TopK:
         shares /= _to_instances(np.maximum(_sums(shares, offsets), 1), offsets)
         room = caps - shares
         lacking, spare = 1 - _sums(shares, offsets), _sums(room, offsets)
-        return shares + room * _to_instances(lacking / np.maximum(spare, 1e-300), offsets).clip(
-            0, 1
-        )
+        filled = np.clip(lacking / np.maximum(spare, 1e-300), 0, 1)
+        return shares + room * _to_instances(filled, offsets)
+
+    def conjugate(self, shares: Array, offsets: Indices) -> Array:
+        """Return by how much shares·z can exceed each bag's value: not at all."""
+        return np.zeros(len(offsets) - 1)
 
 
 @dataclass(frozen=True)
-class SoftMax:
+class SoftMax(Pooling):
     """τ log mean exp(z/τ) of a bag's instance scores z. Pass it as `pooling=`.
 
     Parameters
@@ -150,6 +186,7 @@ class SoftMax:
     """
 
     tau: float
+    kind, cone = "soft-max", "exponential"
 
     def __post_init__(self) -> None:
         if isinstance(self.tau, bool) or not (
@@ -185,6 +222,19 @@ class SoftMax:
         return self.tau * _sums(shares * np.log(relative), offsets)
 
 
+class _Adopted(Pooling):
+    """A user's plain object, with what a pooling declares."""
+
+    def __init__(self, given: Pooling) -> None:
+        self._given: Pooling = given
+
+    def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
+        return self._given(z, offsets)
+
+    def expression(self, z: cp.Expression) -> cp.Expression:
+        return self._given.expression(z)
+
+
 def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
     """Return the pooling that a name or an object means. `kappa` is the ellipsoid's alone."""
     if isinstance(pooling, str):
@@ -196,12 +246,14 @@ def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
         if check_choice("pooling", pooling, POOLINGS) == "ellipsoid":
             return Spread(kappa)
         pooling = Mean() if pooling == "mean" else TopK(1)
-    elif isinstance(pooling, type) or not isinstance(pooling, Pooling):
+    elif isinstance(pooling, type) or not (callable(pooling) and hasattr(pooling, "expression")):
         raise InputError(
             f"`pooling` must be one of {POOLINGS}, TopK(k), SoftMax(tau), or an object with the "
             f"methods __call__(z, offsets) and expression(z), not {pooling!r}."
         )
-    elif is_own(pooling):
+    elif not isinstance(pooling, Pooling):
+        pooling = _Adopted(pooling)
+    if pooling.kind == "own":
         _check_own(pooling)
     if callable(kappa) or np.any(np.not_equal(kappa, 1)):
         raise InputError(
@@ -213,12 +265,12 @@ def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
 
 def is_own(pooling: Pooling) -> bool:
     """Tell whether it is a user's, which need not rise by c when every score does."""
-    return type(pooling) not in (Mean, Spread, TopK, SoftMax)
+    return not pooling.follows_shifts
 
 
 def _check_own(pooling: Pooling) -> None:
     """Try a user's pooling on a few scores: its tangents must lie below it, as CCCP assumes."""
-    offsets, name = np.array([0, 1, 4, 9]), type(pooling).__name__
+    offsets, name = np.array([0, 1, 4, 9]), repr(pooling)
     trials = np.random.default_rng(0).normal(size=(4, 9)) * [[3], [3], [1e-3], [1e-3]]
     trials[2:] += trials[0]
     try:

@@ -1,37 +1,24 @@
 """A bag's score: f_i = g_i·w + pool(A_i w) + b, which is convex in w."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
-from mil_socp.data.factors import Factors
-from mil_socp.models.hyperplane import check_normal
-from mil_socp.support.types import Array, Indices, Mask, Matrix
+from mil_socp.data.bags import Bags
+from mil_socp.data.segments import column_squares
+from mil_socp.models.hyperplane import ColumnMoments, Slope, check_normal
+from mil_socp.models.losses import Datafit
+from mil_socp.models.poolings import Pooling
+from mil_socp.support.types import Array, Mask, Matrix
 
-if TYPE_CHECKING:
-    import cvxpy as cp
-
-
-@runtime_checkable
-class Pooling(Protocol):
-    """The protocol for a pooling: a convex function from a bag's instance scores to one number."""
-
-    def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
-        """Pool stacked scores, of which bag i has ``z[offsets[i]:offsets[i + 1]]``.
-
-        Returns
-        -------
-        values : ndarray of shape (n_bags,)
-        shares : ndarray of shape (n_instances,)
-            The slope of each bag's value by each of its scores.
-        """
-
-    def expression(self, z: cp.Expression) -> cp.Expression:
-        """Pool each row of `z`, of shape (n_bags, size), in cvxpy."""
+# A bag of this many numbers is worth a call of its own, so that others can be passed over.
+_LARGE_BAG = 2**14
+# Centring a constant column leaves rounding of about this size, relative to the constant.
+_CENTRING_ERROR = 1e-12
 
 
 def images_of(rows: Matrix, vector: Array) -> Array:
@@ -39,16 +26,70 @@ def images_of(rows: Matrix, vector: Array) -> Array:
     return (rows @ vector.astype(rows.dtype, copy=False)).astype(float, copy=False)
 
 
-def pooled(pooling: Pooling | None, factors: Factors, w: Array) -> tuple[Array, Array]:
+def pooled(pooling: Pooling | None, factors: Bags, w: Array) -> tuple[Array, Array]:
     """Return pool(A_i w) for each factor, and its slopes. None is the Euclidean norm."""
-    images = images_of(factors.rows, w)
+    return pool_images(pooling, images_of(factors.rows, w), factors)
+
+
+def pool_images(pooling: Pooling | None, images: Array, factors: Bags) -> tuple[Array, Array]:
+    """Return what `pooled` does, given the stacked A_i w."""
     if pooling is None:
         norms = factors.norms(images)
         return norms, factors.directions(images, norms)
-    values, filled = np.zeros(len(factors)), np.flatnonzero(factors.heights)
+    values, filled = np.zeros(len(factors)), np.flatnonzero(factors.sizes)
     if filled.size:
         values[filled], images = pooling(images, np.append(factors.offsets[filled], len(images)))
     return values, images
+
+
+def smoothed_loss(
+    runs: Sequence[Bags],
+    pool: Callable[[Array, Bags], tuple[Array, Array]],
+    datafit: Datafit,
+    w: Array,
+    shifts: Array,
+    delta: float,
+) -> tuple[Array, Array, Array]:
+    """Return the datafit with rounded corners (§3.3), and its slopes by w and by each score.
+
+    It checks nothing, since it is the inner loop of L-BFGS.
+
+    Parameters
+    ----------
+    runs : sequence of Bags
+        The bags in turn. A run is read for its scores and its gradient while it is in the cache.
+        A datafit that is not entrywise takes one run.
+    pool : callable
+        Takes a run's images, of shape (..., n_rows), and the run. Returns values and shares.
+    datafit : Datafit
+    w : ndarray of shape (n_features,) or (n_models, n_features)
+    shifts : ndarray that broadcasts to (..., n_bags)
+        The part of each score that is not pooled.
+    delta : float
+    """
+    shifts = np.broadcast_to(shifts, (*w.shape[:-1], len(datafit.y)))
+    total, gradient, pulls, first = np.zeros(w.shape[:-1]), np.zeros(w.shape), [], 0
+    for run in runs:
+        own, first = slice(first, first + len(run)), first + len(run)
+        images = images_of(run.rows, w) if w.ndim == 1 else (run.rows @ w.T).T
+        values, shares = pool(images, run)
+        value, slopes = datafit.smoothed(values + shifts[..., own], delta, own)
+        total += value
+        gradient += _weighted_rows(run, shares, slopes.astype(shares.dtype, copy=False))
+        pulls.append(slopes)
+    return total, gradient, np.concatenate(pulls, axis=-1)
+
+
+def _weighted_rows(run: Bags, shares: Array, slopes: Array) -> Array:
+    """Return Σ slopes_i A_iᵀ shares_i. Most bags lie beyond the margin, and have no slope."""
+    rows, ends = run.rows, run.offsets
+    if slopes.ndim > 1 or sparse.issparse(rows) or rows.size < _LARGE_BAG * len(run):
+        return (shares * slopes.repeat(run.sizes, axis=-1)).astype(rows.dtype, copy=False) @ rows
+    total = np.zeros(rows.shape[1])
+    for bag in np.flatnonzero(slopes):
+        part = slice(ends[bag], ends[bag + 1])
+        total += slopes[bag] * images_of(rows[part].T, shares[part])
+    return total
 
 
 class Score(ABC):
@@ -57,14 +98,14 @@ class Score(ABC):
     Attributes
     ----------
     centres : ndarray or csr_array of shape (n_bags, n_features)
-    factors : Factors
+    factors : Bags
         A. One of no rows adds nothing to the score.
     pooling : Pooling or None
         None is the Euclidean norm.
     """
 
     centres: Matrix
-    factors: Factors
+    factors: Bags
     pooling: Pooling | None = None
 
     @property
@@ -78,7 +119,12 @@ class Score(ABC):
         return False
 
     @property
-    def for_steps(self) -> Score:
+    def is_large(self) -> bool:
+        """Whether the cost of a fit is that of its passes over the instances."""
+        return False
+
+    @property
+    def for_steps(self) -> "Score":
         """The same scores in the form that a convex step takes."""
         return self
 
@@ -106,6 +152,12 @@ class Score(ABC):
         w = check_normal(w, self.n_features)
         return pooled(self.pooling, self.factors, w)[0] + self.linear @ w + b
 
+    def smoothed(self, datafit: Datafit, w: Array, b: float, delta: float) -> Slope:
+        """Return the datafit of these scores with its corners rounded, and its gradient."""
+        pool, shifts = partial(pool_images, self.pooling), self.linear @ w + b
+        value, gradient, slopes = smoothed_loss([self.factors], pool, datafit, w, shifts, delta)
+        return Slope(float(value), gradient + slopes @ self.linear, float(slopes.sum()))
+
     def witnesses(self, w: ArrayLike) -> Matrix:
         """Return the slope of each f_i at `w`, of shape (n_bags, n_features).
 
@@ -127,3 +179,17 @@ class Score(ABC):
         # A homogeneous pooling has none, and rounding must not make one round differ from the next.
         constants[np.abs(constants) <= 1e-10 * (abs(reach) @ np.abs(w))] = 0
         return self.linear + reach, constants
+
+
+def column_moments(score: Score) -> ColumnMoments:
+    """Measure the columns over the bags, counting the spread within them too."""
+    centres, count = score.centres, len(score)
+    means = np.full(count, 1 / count) @ centres
+    if sparse.issparse(centres):
+        between = np.maximum(column_squares(centres) - count * means**2, 0)
+    else:
+        between = column_squares(centres - means)
+    variances = (between + score.variances_within()) / count
+    return ColumnMoments(
+        means, np.where(variances > (_CENTRING_ERROR * means) ** 2, variances, 0.0)
+    )

@@ -2,25 +2,33 @@
 
 import copy
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mil_socp.models.hyperplane import check_normal
-from mil_socp.models.losses import Loss, best_bias, check_targets, has_corner, terms_of
-from mil_socp.models.own_terms import ConstraintFunction, OwnTerms, PenaltyFunction
-from mil_socp.models.penalties import Penalty, Ridge
-from mil_socp.support.checks import (
-    check_number,
-    check_weights,
-)
+from mil_socp.models.hyperplane import Hyperplane, check_normal
+from mil_socp.models.losses import Loss
+from mil_socp.models.parts import Part
+from mil_socp.models.penalties import Penalties, Penalty, Ridge
+from mil_socp.support.checks import check_number, check_weights
 from mil_socp.support.types import Array
 
 
 class SupervisedBags(ABC):
-    """A weighted loss plus a penalty. A subclass says what the loss is taken of."""
+    """A weighted loss plus a penalty. A subclass says what the loss is taken of.
+
+    Attributes
+    ----------
+    n_features : int
+        The length of w.
+    extra : Penalties
+        The penalties and constraints other than the `regulariser`.
+    free : ndarray of int
+        The columns that have no penalty.
+    """
 
     def __init__(
         self,
@@ -29,21 +37,35 @@ class SupervisedBags(ABC):
         lam: float,
         weights: ArrayLike | None,
         loss: Loss,
-        constraints: ConstraintFunction | None,
-        penalty: PenaltyFunction | None,
+        extra: Penalties,
     ) -> None:
-        count, self._width = shape
-        self.loss = loss
-        self.lam = check_number("lam", lam, allow_zero=penalty is not None)
+        count, self.n_features = shape
+        self.lam = check_number("lam", lam, allow_zero=bool(extra.lines))
         self.weights = check_weights(weights, count, "bag")
-        self.y = check_targets(loss, y, self.weights, "bag")
-        self.terms = terms_of(loss, self.y)
-        self.own = OwnTerms.of(penalty, constraints, self.n_features)
+        self.datafit = loss.datafit(y, self.weights)
+        self.loss, self.y, self.extra, self.free = loss, self.datafit.y, extra, extra.free
+
+    own = property(lambda self: self.extra.own)
+    terms = property(lambda self: self.datafit.terms)
+
+    def total_penalty(self, w: Array, b: float) -> float:
+        """Return the objective without its loss."""
+        return self.penalty.value(w, b)
 
     @property
-    def n_features(self) -> int:
-        """The length of w."""
-        return self._width
+    def regulariser(self) -> Penalty:
+        """The penalty whose strength is λ."""
+        return Ridge(self.lam)
+
+    @cached_property
+    def penalty(self) -> Penalties:
+        """All the penalties and constraints."""
+        return replace(self.extra, members=(self.regulariser, *self.extra))
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """What loops and backends check their needs against."""
+        return (self.loss, *self.penalty)
 
     @abstractmethod
     def total_loss(self, w: ArrayLike, b: float) -> float:
@@ -52,12 +74,11 @@ class SupervisedBags(ABC):
     def objective(self, w: ArrayLike, b: float) -> float:
         """Return the objective at (w, b): for eMIL, F (Eq. 6)."""
         w = check_normal(w, self.n_features)
-        return self.total_loss(w, b) + self.total_penalty(w, b)
+        return self.total_loss(w, b) + self.penalty.value(w, b)
 
-    def total_penalty(self, w: Array, b: float) -> float:
-        """Return the objective without its loss."""
-        penalties: list[Penalty] = [Ridge(self.lam), *([self.own] if self.own else [])]
-        return sum(penalty.value(w, b) for penalty in penalties)
+    def evaluate(self, point: Hyperplane) -> tuple[Hyperplane, float]:
+        """Return the solution that a loop should record for `point`, and its objective."""
+        return Hyperplane(point.w, point.b), self.objective(point.w, point.b)
 
     @cached_property
     def constant_objective(self) -> float:
@@ -66,13 +87,15 @@ class SupervisedBags(ABC):
 
     def constant_bias(self) -> float:
         """Return the b with the least loss at w = 0."""
-        return best_bias(self.loss, self.terms, self.weights, np.zeros(len(self.y)))
+        return self.datafit.best_bias(np.zeros(len(self.y)))
 
     def changed(self, **attributes: object) -> Self:
         """Return the same model with other values of these attributes, which are not checked."""
         other = copy.copy(self)
-        vars(other).pop("constant_objective", None)
+        for cached in ("constant_objective", "penalty"):
+            vars(other).pop(cached, None)
         vars(other).update(attributes)
+        other.datafit = replace(self.datafit, weights=other.weights)
         return other
 
     def balanced(self) -> list[Self]:
@@ -85,7 +108,7 @@ class SupervisedBags(ABC):
         positive, zeros = self.y > 0, np.zeros(self.n_features)
         missed, mistaken = self.total_loss(zeros, -1.0), self.total_loss(zeros, 1.0)
         shares = [self.weights[positive].sum() / self.weights.sum()]
-        if has_corner(self.loss) and not np.isclose(
+        if self.loss.has_corner and not np.isclose(
             by_loss := missed / (missed + mistaken), shares[0]
         ):
             shares.append(by_loss)

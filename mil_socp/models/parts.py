@@ -1,0 +1,106 @@
+"""What losses, poolings and penalties declare, and what loops and backends need of them.
+
+objective = datafit(scores) + penalty(w, b),    scores = pool(X w) + b
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, TypeVar
+
+from mil_socp.exceptions import InputError
+
+_Needed = TypeVar("_Needed")
+CONES = ("linear", "quadratic", "second-order", "exponential", "any")
+_MATHEMATICS = {"__call__", "value", "smoothed", "conjugate", "expression", "level", "steepest"}
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line of a formulation, as plain text and as LaTeX. The first is the objective."""
+
+    text: str
+    latex: str
+
+
+class Part:
+    """A loss, a pooling or a penalty. Other code reads what it declares, and never its class.
+
+    Attributes
+    ----------
+    role : {"loss", "pooling", "penalty"}
+    kind : str
+        The function that it computes, such as "hinge", where solvers know it; otherwise "own".
+        A subclass keeps its parent's kind, unless it overrides the mathematics.
+    cone : {"linear", "quadratic", "second-order", "exponential", "any"}
+        What a solver needs to take its cvxpy expression.
+    line : Line
+        Its formula.
+    """
+
+    role: ClassVar[str]
+    kind = "own"
+    cone = "any"
+    line = Line("", "")
+    _given: object = None
+
+    def __init_subclass__(cls) -> None:
+        named, general = (
+            next(base for base in cls.__mro__ if name in vars(base) or base is Part)
+            for name in ("kind", "role")
+        )
+        later = cls.__mro__[: cls.__mro__.index(named)]
+        if any(vars(base).keys() & _MATHEMATICS for base in later):
+            cls.kind, cls.cone, cls.line = Part.kind, Part.cone, general.line
+
+    def __repr__(self) -> str:
+        given = self._given or self
+        plain = given is self or type(given).__repr__ is object.__repr__
+        return getattr(given, "__name__", type(given).__name__) if plain else repr(given)
+
+    @property
+    def description(self) -> str:
+        """Its name in a message."""
+        return f"the `{self.role}` {self!r}"
+
+
+def widest_cone(parts: Iterable[Part]) -> str:
+    """Return the most general of the parts' cones."""
+    return max((part.cone for part in parts), key=CONES.index, default=CONES[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """The kinds of part that a loop, a step or a backend takes. None is any kind.
+
+    `instead` is a sentence that names a pairing that would do.
+    """
+
+    loss: Collection[str] | None = None
+    pooling: Collection[str] | None = None
+    penalty: Collection[str] | None = None
+    instead: str = ""
+
+    def allows(self, parts: Iterable[Part]) -> bool:
+        """Tell whether it takes every part."""
+        return all(part.kind in (getattr(self, part.role) or [part.kind]) for part in parts)
+
+    def check(self, parts: Iterable[Part], user: str) -> None:
+        """Refuse the first part that `user` does not take."""
+        for part in parts:
+            if not self.allows([part]):
+                raise InputError(f"{user} cannot take {part.description}. {self.instead}")
+
+
+class Model(Protocol):
+    """Anything that a loop minimises. One that is made of `Part`s lists them as `parts`."""
+
+    @property
+    def objective(self) -> Callable[..., float]:
+        """The function that every round of every loop reports."""
+
+
+def require(model: object, kind: Callable[..., _Needed], user: str, needs: str) -> _Needed:
+    """Return `model` if it is of the class or protocol `kind`, which `needs` puts in words."""
+    if not isinstance(model, kind):  # type: ignore[arg-type]
+        raise InputError(f"{user} takes {needs}, not {type(model).__name__}.")
+    return model  # type: ignore[return-value]
