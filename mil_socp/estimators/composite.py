@@ -1,6 +1,7 @@
 """Composite eMIL as a scikit-learn classifier."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,21 +10,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import linear_scores, scale_columns
-from mil_socp.estimators.bag_predictor import BagClassifier, check_estimator_kappa
-from mil_socp.estimators.composite_features import (
-    BlockFeatures,
-    block_features,
-    flatten_channels,
-    instance_view,
-)
-from mil_socp.estimators.minimiser import LocalSearchSettings, Training
+from mil_socp.estimators.bags import BagEstimator
+from mil_socp.estimators.base import Training
 from mil_socp.estimators.named_weights import WeightLearner
+from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.design import is_word
-from mil_socp.kernels.kernel import Kernel, names_of
-from mil_socp.kernels.named import Sharpness
-from mil_socp.kernels.scaling import check_scaling, linear_scales
-from mil_socp.kernels.sources import column_names
+from mil_socp.kernels.design import design_kernels
+from mil_socp.kernels.feature_map import BlockFeatures, block_features, instance_view
+from mil_socp.kernels.kernel import Kernel, column_names, names_of
+from mil_socp.kernels.stack import column_spreads, scales_from
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import make_loop
 from mil_socp.models.columns import column_moments
@@ -33,9 +28,9 @@ from mil_socp.models.losses import Loss, LossLike
 from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.models.scores import Pooling, Score
-from mil_socp.support.checks import check_number
-from mil_socp.support.types import Array, Matrix
-from mil_socp.tuning.defaults import lam_grid
+from mil_socp.support.checks import check_number, is_word
+from mil_socp.support.types import Array, Matrix, Seed
+from mil_socp.tuning.search import lam_grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,20 +43,9 @@ class _Training(Training):
     features: BlockFeatures
     scales: Array
 
-    def models(self, lam: float, loss: Loss) -> list[CompositeEMIL]:
-        shared: dict[str, Any] = {
-            "lam": lam,
-            "weights": self.targets.weights,
-            "blocks": self.features.blocks,
-        }
-        signs = self.targets.values
-        return [CompositeEMIL(self.score, y, self.hierarchy, loss=loss, **shared) for y in signs]
-
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class CompositeEMILClassifier(
-    LocalSearchSettings, BagClassifier, WeightLearner[_Training, CompositeEMIL]
-):
+class CompositeEMILClassifier(Classifier, WeightLearner[_Training, CompositeEMIL], BagEstimator[_Training, CompositeEMIL]):
     """eMIL that learns which groups of columns, or of kernels, matter.
 
     It minimises Σ ω_i loss(y_i f_i) + (λ/2) Ω², where f_i is eMIL's score of a bag and Ω is
@@ -119,35 +103,39 @@ class CompositeEMILClassifier(
     q: float = 0.5
     kappa: Any = 1.0
     max_basis: int | None = 1000
+    pos_label: Any = None
+    step: str | None = None
+    restarts: int = 0
+    random_state: Seed = None
 
-    def _loop(self) -> Loop:
-        self._poolings(check_estimator_kappa(self.kappa))
-        self._loss()
-        method = "cccp" if is_word(self.method, "auto") else self.method
-        return make_loop(method, "composite", **self._loop_settings())
-
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> _Training:
+    def _check_values(self) -> None:
         check_number("lam", self.lam)
-        check_scaling(self.kernel_scaling)
         if is_word(self.kernels, "precomputed"):
             raise InputError(
                 "Composite eMIL takes no precomputed kernels, since it maps each instance. "
                 "Give each kernel as a function of two arrays of instances."
             )
+        super()._check_values()
+
+    def _make_loop(self, model: CompositeEMIL | None = None) -> Loop:
+        method = "cccp" if is_word(self.method, "auto") else self.method
+        return make_loop(method, "composite", **self._loop_settings())
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> _Training:
         bags, targets = self._weighed_bags(X, y, sample_weight)
         counts = np.repeat(targets.sample_weights, bags.sizes)
-        given = bags.feature_names or column_names(None, bags.n_features)
-        design = self._design(given, self.instance_shape_ or (bags.n_features,))
-        kernels = self._with_functions(design.kernels, bags.instances, counts)
+        columns = bags.feature_names or column_names(None, bags.n_features)
+        settings = self.kernels, self.views, self.feature_groups, self.names
+        design = design_kernels(*settings, columns, self.instance_shape_ or (bags.n_features,))
+        kernels = self._with_functions(design.kernels, bags.instances, counts, {})
         names = names_of(kernels)
         hierarchy = Hierarchy(design.groups, p=self.p, q=self.q, kernels=names, unit=design.unit)
-        quiet = isinstance(self.gamma, Sharpness)
-        features = block_features(bags, targets.sample_weights, kernels, self.max_basis, quiet)
-        blocks = features.blocks
-        scales = linear_scales(
-            features.instances, self.kernel_scaling, owners=blocks, weights=counts
-        )
-        scaled = scale_columns(features.instances, np.sqrt(scales)[blocks])
+        features = block_features(bags, targets.sample_weights, kernels, self.max_basis)
+        scales = np.ones(len(kernels))
+        if self.kernel_scaling is not None:
+            spreads = column_spreads(features.instances, self.kernel_scaling, counts)
+            scales = scales_from(np.bincount(features.blocks, spreads))
+        scaled = scale_columns(features.instances, np.sqrt(scales)[features.blocks])
         kappa = [self.kappa(bag) for bag in bags] if callable(self.kappa) else self.kappa
         score = bag_score(Bags(scaled, bags.offsets), self.pooling, kappa)
         return _Training(targets, score, hierarchy, kernels, features, scales)
@@ -155,17 +143,18 @@ class CompositeEMILClassifier(
     def _grid(self, name: str, training: _Training) -> list[float]:
         hierarchy = training.hierarchy
         even = hierarchy.sum_by_kernel(hierarchy.sigma())[training.features.blocks]
-        variance = float(column_moments(training.score).variances @ even)
-        lams = lam_grid(training.targets, self._loss(), variance)[:-2]
+        variances = column_moments(training.score).variances * even
+        lams = lam_grid(training.targets, self._loss(), variances)[:-2]
         # Where a dropped group stays dropped, a path must begin with the fit that keeps most.
         return lams if hierarchy.is_convex else lams[::-1]
 
-    def _training_scores(self, training: _Training) -> Array:
-        planes = [result.solution for result in self.result_]
-        return np.column_stack([training.score.scores(plane.w, plane.b) for plane in planes])
-
     def _models(self, training: _Training) -> list[CompositeEMIL]:
-        return training.models(self.lam, self._loss())
+        score, targets, blocks = training.score, training.targets, training.features.blocks
+        shared: dict[str, Any] = {"lam": self.lam, "weights": targets.weights, "loss": self._loss()}
+        return [
+            CompositeEMIL(score, y, training.hierarchy, blocks=blocks, **shared)
+            for y in targets.values
+        ]
 
     def _starts(self, earlier: Self, training: _Training) -> list[Any] | None:
         last, features = earlier.result_[0].solution, training.features
@@ -181,7 +170,7 @@ class CompositeEMILClassifier(
         if earlier.lam_ > self.lam:
             return None
         planes = [result.solution for result in earlier.result_]
-        runs = zip(training.models(earlier.lam_, self._loss()), planes, strict=True)
+        runs = zip(copy(self)._set({"lam": earlier.lam_})._models(training), planes, strict=True)
         return [model.objective(plane.w, plane.b, plane.split) for model, plane in runs]
 
     def _keep(self, training: _Training, models: list[CompositeEMIL]) -> None:
@@ -190,7 +179,7 @@ class CompositeEMILClassifier(
         planes = [result.solution for result in self.result_]
         norms = [models[0].norms(plane.w, plane.split) for plane in planes]
         slopes = np.array([plane.w for plane in planes]) * np.sqrt(training.scales)[features.blocks]
-        self._keep_weights(training.hierarchy, norms, training.scales)
+        self._keep_weights([training.hierarchy] * len(models), norms, training.scales)
         self._keep_kernels(training.kernels, slopes, self.n_features_in_)
         self.lam_: float = models[0].lam
         self.kernel_maps_: list[Any] = [None] * count
@@ -202,13 +191,13 @@ class CompositeEMILClassifier(
     def _training_bags(self, X: Any) -> Bags:
         self.instance_shape_: tuple[int, ...] | None = None
         if self._by_channel():
-            X, self.instance_shape_ = flatten_channels(X, None)
+            X, self.instance_shape_ = _flatten_channels(X, None)
         return super()._training_bags(X)
 
     def _test_batches(self, X: Any) -> Iterator[Bags]:
         check_is_fitted(self)
         if self.instance_shape_ is not None:
-            X, _ = flatten_channels(X, tuple(self.instance_shape_))
+            X, _ = _flatten_channels(X, tuple(self.instance_shape_))
         return super()._test_batches(X)
 
     def _score_rows(self, rows: Matrix) -> Array:
@@ -218,5 +207,21 @@ class CompositeEMILClassifier(
             scores += self.kernel_maps_[m].scores(view, self.mapped_coef_[m])
         return scores
 
-    def _poolings(self, kappa: float | Array) -> list[Pooling]:
-        return [as_pooling(self.pooling, kappa)]
+
+def _flatten_channels(X: Any, shape: tuple[int, ...] | None) -> tuple[list[Array], tuple[int, ...]]:
+    """Return bags of (instances, channels, frames) as tables, and the shape of one instance."""
+    tables = []
+    for number, bag in enumerate(X):
+        try:
+            epochs = np.asarray(bag, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Bag {number} is not an array of numbers: {error}") from None
+        shape = shape or epochs.shape[1:]
+        if epochs.ndim != 3 or epochs.shape[1:] != shape:
+            wanted = f"{shape[0]}, {shape[1]}" if len(shape) == 2 else "channels, frames"
+            raise InputError(
+                f'With "channels", every bag must have shape (instances, {wanted}), but bag '
+                f"{number} has shape {epochs.shape}."
+            )
+        tables.append(epochs.reshape(len(epochs), shape[0] * shape[1]))
+    return tables, shape or ()

@@ -1,31 +1,37 @@
-"""What MKL and CKL share: their models, their search, and their predictions."""
+"""The base of MKL and CKL: from X to kernels, to models, and back to predictions."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
 
 from mil_socp.backends.native.kernel.ridge import RidgePaths
-from mil_socp.estimators.diagnosis import Evidence
-from mil_socp.estimators.kernel_input import KernelInput, KernelTraining
-from mil_socp.estimators.minimiser import LoopSettings
-from mil_socp.exceptions import InputError, SolverError
-from mil_socp.kernels.design import is_word
-from mil_socp.kernels.grams import kernel_times
+from mil_socp.data.segments import offsets_of
+from mil_socp.estimators.base import Candidate, Training
+from mil_socp.estimators.diagnosis import far_value
+from mil_socp.estimators.named_weights import WeightLearner
+from mil_socp.exceptions import InputError
+from mil_socp.kernels.bandwidth import check_bandwidths, probe_samples
+from mil_socp.kernels.design import Design, design_kernels
+from mil_socp.kernels.kernel import Kernel, column_names, names_of
 from mil_socp.kernels.missing import all_nan, column_means, find_missing, with_means
-from mil_socp.kernels.precomputed import prediction_kernels
-from mil_socp.kernels.scaling import check_scaling
-from mil_socp.kernels.views import in_order_of, read_separate_views
+from mil_socp.kernels.precomputed import prediction_kernels, read_grams
+from mil_socp.kernels.stack import KernelStack, read_table
+from mil_socp.kernels.views import check_row_order, read_separate_views, refuse_categories
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import make_loop
 from mil_socp.models.ckl import CKL
-from mil_socp.models.kernel_machine import KernelMachine
+from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.losses import Squared, has_corner, is_built_in
-from mil_socp.support.checks import check_number
-from mil_socp.support.types import Array, Indices, Mask, Matrix
+from mil_socp.support.checks import check_number, is_word
+from mil_socp.support.types import Array, Mask, Matrix
 from mil_socp.tuning.folds import Split
 
 # From the plain sum of the kernels to their selection. Of equal scores, the first is taken.
@@ -36,22 +42,46 @@ _LOWEST_C, _HIGHEST_C = 0.03, 100.0
 _SEARCH_TOL = 1e-3
 
 
+@dataclass(frozen=True, eq=False)
+class KernelTraining(Training):
+    """The training data as the loops take it. It depends on neither C nor `norm`.
+
+    The linear kernels of `stack` are centred on `means`, which changes nothing but b.
+    `kernels` and `table` are None for precomputed kernels, and `missing` is None unless views
+    were named.
+    """
+
+    stack: KernelStack
+    means: Array
+    hierarchy: Hierarchy
+    kernels: Sequence[Kernel] | None = None
+    table: Matrix | None = None
+    missing: dict[int, Mask] | None = None
+
+
 @dataclass(kw_only=True, repr=False, eq=False)
-class KernelEstimator(LoopSettings, KernelInput):
+class KernelEstimator(WeightLearner[KernelTraining, CKL]):
     """An estimator that learns the weights of kernels on samples. A subclass gives p and q."""
 
     C: Any = 1.0
+    memory_gb: float | None = None
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self) -> Evidence:
-        if groups is not None and not is_word(self.kernels, "precomputed"):
-            groups = in_order_of(read_separate_views(X, y), groups, "groups")
-        return super()._fit(X, y, sample_weight, groups, earlier)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = is_word(self.kernels, "precomputed")
+        tags.input_tags.sparse = not (tags.input_tags.pairwise or self._by_channel())
+        return tags
 
-    def _loop(self) -> Loop:
+    @abstractmethod
+    def _exponents(self) -> list[tuple[Any, float]]:
+        """Return p and q: one pair, or one for each problem."""
+
+    def _check_values(self) -> None:
         for C in self.C if isinstance(self.C, np.ndarray) else [self.C]:
             check_number("C", C)
-        check_scaling(self.kernel_scaling)
-        self._loss()
+        super()._check_values()
+
+    def _make_loop(self, model: CKL | None = None) -> Loop:
         method, settings = self.method, self._loop_settings()
         if is_word(method, "auto"):
             q = max(check_number("q", q, allow_zero=True) for _, q in self._exponents())
@@ -64,6 +94,106 @@ class KernelEstimator(LoopSettings, KernelInput):
         if is_word(self.solver, "native") and not is_built_in(self._loss()):
             raise InputError("The native `solver` knows only the built-in losses: leave it 'auto'.")
         return is_word(self.solver, "auto") or is_word(self.solver, "native")
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> KernelTraining:
+        """Check everything that is cheap to check, and only then build the kernels."""
+        if is_word(self.kernels, "precomputed"):
+            return self._prepare_grams(X, y, sample_weight)
+        check_row_order(X, y=y, sample_weight=sample_weight)
+        table, samples = self._read_table(X, reset=True)
+        design, columns = self._design(X, table.shape[1])
+        hierarchy = self._hierarchy(design.groups, names_of(design.kernels), design.unit)
+        targets = self._targets(y, table.shape[0], "sample", sample_weight)
+        weights = targets.sample_weights
+        named = self.views is not None or hasattr(self, "view_columns_")
+        counted = np.flatnonzero(weights)
+        if found := far_value(table if weights.all() else table[counted]):
+            self._far_value = found.describe(f"Sample {counted[found.row]}", columns)
+        missing = find_missing(table, design.kernels, samples, allowed=named)
+        kernels = self._with_functions(design.kernels, table, weights, missing)
+        stack = KernelStack.from_kernels(
+            table, kernels, memory_gb=self.memory_gb, missing=missing, weights=weights
+        ).scaled(self.kernel_scaling, weights=weights)
+        for m, absent in missing.items() if self.kernel_scaling == "variance" else ():
+            # Unit variance among the samples that have the view, however few they are.
+            stack.scales[m] *= weights[~absent].sum() / weights.sum()
+        centred = stack.centred(weights)
+        return KernelTraining(
+            targets, *centred, hierarchy, kernels, table, missing if named else None
+        )
+
+    def _prepare_grams(self, X: Any, y: Any, sample_weight: Any) -> KernelTraining:
+        if self.views is not None:
+            raise InputError("Precomputed kernels take no views: name them with `names=`.")
+        grams = read_grams(X, self.names)
+        count = self.n_features_in_ = len(next(iter(grams.values())))
+        hierarchy = self._hierarchy(self.feature_groups, list(grams), "kernel")
+        targets = self._targets(y, count, "sample", sample_weight)
+        stack = KernelStack.from_grams(grams).scaled(
+            self.kernel_scaling, weights=targets.sample_weights
+        )
+        probe = np.ix_(*[probe_samples(targets.weights)] * 2)
+        check_bandwidths((name, K[probe]) for name, K in grams.items())
+        return KernelTraining(targets, stack, np.zeros(0), hierarchy)
+
+    def _hierarchy(self, groups: Any, names: list[Any], unit: str) -> Hierarchy:
+        p, q = self._exponents()[0]
+        return Hierarchy(groups, p=p, q=q, kernels=names, unit=unit)
+
+    def _design(self, X: Any, width: int) -> tuple[Design, list[Any]]:
+        """Return it and the columns' names. Separate tables are the views, unless `views` is set."""
+        kernels, views, groups = self.kernels, self.views, self.feature_groups
+        if not (named := getattr(self, "view_columns_", None)):
+            columns = column_names(X, width)
+            return design_kernels(kernels, views, groups, self.names, columns, self.sample_shape_), columns
+        columns = [f"{view}: {name}" for view, names in named.items() for name in names]
+        ends = offsets_of([len(names) for names in named.values()])
+        tables = {view: range(ends[at], ends[at + 1]) for at, view in enumerate(named)}
+        if views is None and isinstance(kernels, Mapping) and kernels.keys() == named.keys():
+            kernels = {view: Kernel(kernels[view], tables[view]) for view in named}
+            groups = list(named) if is_word(groups, "views") else groups
+        elif views is None:
+            views = tables
+        return design_kernels(kernels, views, groups, None, columns, (width,)), columns
+
+    def _read_table(self, X: Any, *, reset: bool) -> tuple[Matrix, Sequence[Any]]:
+        """Return X with one column for each channel's frame, and the samples' ids."""
+        if (views := read_separate_views(X)) is not None:
+            if reset:
+                self.view_columns_ = views.names
+            elif not hasattr(self, "view_columns_"):
+                raise InputError("X holds separate views, but the fit was on one table.")
+            X = views.table(self.view_columns_)
+        elif not reset and hasattr(self, "view_columns_") and hasattr(X, "columns"):
+            raise InputError(
+                f"The fit was on the views {list(self.view_columns_)}, and this one table does not "
+                "say which column is in which. Give a dict of tables, or use join_views."
+            )
+        refuse_categories(X)
+        by_channel = self._by_channel() if reset else len(self.sample_shape_) == 2
+        table = validate_data(
+            self,
+            X,
+            reset=reset,
+            dtype=np.float64,
+            allow_nd=True,
+            ensure_all_finite=False,
+            accept_sparse="csr",
+        )
+        if table.ndim != (3 if by_channel else 2):
+            raise InputError(
+                f"X has shape {table.shape}. It must be (samples, channels, frames) with "
+                '`feature_groups="channels"`, Gram matrices with `kernels="precomputed"`, and '
+                "otherwise (samples, columns)."
+            )
+        if reset:
+            self.sample_shape_: tuple[int, ...] = table.shape[1:]
+        elif table.shape[1:] != tuple(self.sample_shape_):
+            raise InputError(
+                f"Each sample has shape {table.shape[1:]}, but had {self.sample_shape_} in fit."
+            )
+        ids = range(table.shape[0]) if views is None or views.ids is None else views.ids.tolist()
+        return read_table(table) if sparse.issparse(table) else table.reshape(len(table), -1), ids
 
     def _models(self, training: KernelTraining) -> list[CKL]:
         targets, stack, loss = training.targets, training.stack, self._loss()
@@ -125,7 +255,7 @@ class KernelEstimator(LoopSettings, KernelInput):
             coefficients[self.support_] = self.dual_coef_.T
             scores = np.zeros((len(matrices[0]), len(weights))) + self.intercept_
             return sum((matrices[m] @ coefficients * weights[:, m] for m in used), scores)
-        table, samples = self._read_table(X, read_separate_views(X), reset=False)
+        table, samples = self._read_table(X, reset=False)
         missing = find_missing(
             table, self.kernels_, samples, allowed=hasattr(self, "column_means_")
         )
@@ -148,10 +278,10 @@ class KernelEstimator(LoopSettings, KernelInput):
             spread = np.outer(shares, coefficients[lacking].sum(axis=0))
             support, coefficients = support[~lacking], coefficients[~lacking] + spread
         if absent is None:
-            return kernel_times(kernel, view, support, coefficients)
+            return kernel.times(view, support, coefficients)
         scores = np.tile(self.kernel_means_[:, m], (len(absent), 1))
         if not absent.all():
-            scores[~absent] = kernel_times(kernel, view[~absent], support, coefficients)
+            scores[~absent] = kernel.times(view[~absent], support, coefficients)
         return scores
 
     def _training_scores(self, training: KernelTraining) -> Array:
@@ -172,22 +302,32 @@ class KernelEstimator(LoopSettings, KernelInput):
         steps = np.arange(np.round(2 * np.log10(high)), np.round(2 * np.log10(low)) - 1, -1)
         return (10 ** (steps / 2) / targets.weights[targets.weights > 0].mean()).tolist()
 
-    def _follow_path(
-        self, training: KernelTraining, candidates: list[dict[str, float]], split: Split
+    def _held_out(
+        self, training: KernelTraining, candidates: list[Candidate], split: Split
     ) -> Array:
-        """Score each candidate on the held-out rows, with one run along C for each norm."""
+        """Follow one path along C for each norm; under the squared loss, all of it at once."""
         train, test = split
-        fold = replace(training, targets=training.targets.only(train))
-        y, weights, part = fold.targets.values.T, fold.targets.weights, None
-        ridges, paths = RidgePaths(fold.stack, y, weights, test), []
-        for _, run in groupby(candidates, lambda candidate: candidate.get("norm")):
-            trials, path = [copy(self)._set(candidate) for candidate in run], None
-            if len(trials) > 1 and (norm := trials[0]._ridge_norm(fold)):
-                path = ridges.scores([trial.C for trial in trials], norm, self.tol or _SEARCH_TOL)
-            if path is None:
-                part = part or _without_idle_rows(fold)
-                path = _warm_path(trials, fold, part, test)
-            paths.append(path)
+        fold, part = replace(training, targets=training.targets.only(train)), None
+        y, weights, stack = fold.targets.values.T, fold.targets.weights, fold.stack
+        ridges, paths = RidgePaths(stack, y, weights, test), []
+        for _, group in groupby(candidates, lambda candidate: candidate.get("norm")):
+            run = list(group)
+            first, tol = copy(self)._set(run[0]), self.tol or _SEARCH_TOL
+            if len(run) > 1 and (norm := first._ridge_norm(fold)):
+                if (path := ridges.scores([one["C"] for one in run], norm, tol)) is not None:
+                    paths.append(path)
+                    continue
+            if len(run) > 1 and isinstance(self.method, str):
+                first.tol = tol
+            part = part or _without_idle_rows(fold)
+            rows = slice(None) if part is fold else np.flatnonzero(weights)
+            paths.append(np.full((len(run), len(test), y.shape[1]), np.nan))
+            for scores, fit in zip(paths[-1], first._path(part, run), strict=True):
+                for k, found in enumerate(r.solution for r in fit.result_) if fit else ():
+                    beta = np.zeros(stack.n_samples)
+                    beta[rows] = found.alpha
+                    beta *= 1 if fold.targets.classes is None else y[:, k]
+                    scores[:, k] = stack.measure(beta, found.sigma, idle=False)[1][test] + found.b
         return np.concatenate(paths)
 
     def _ridge_norm(self, training: KernelTraining) -> float | None:
@@ -206,27 +346,3 @@ def _without_idle_rows(fold: KernelTraining) -> KernelTraining:
         return fold
     stack = fold.stack.take(np.arange(len(fold.stack)), np.flatnonzero(fold.targets.weights))
     return replace(fold, stack=stack, targets=fold.targets.weighed())
-
-
-def _warm_path(
-    trials: list[KernelEstimator], fold: KernelTraining, part: KernelTraining, test: Indices
-) -> Array:
-    """Start each trial from the last. One on which the solver fails has NaN scores."""
-    rows = slice(None) if part is fold else np.flatnonzero(fold.targets.weights)
-    loop = replace(trials[0]._loop(), warn=False, progress=False, callback=None)
-    if len(trials) > 1 and trials[0].tol is None and isinstance(trials[0].method, str):
-        loop = replace(loop, tol=max(loop.tol, _SEARCH_TOL))
-    latest: list[KernelMachine | None] = [None] * len(fold.targets.values)
-    scores = np.full((len(trials), len(test), len(latest)), np.nan)
-    for trial, row in zip(trials, scores, strict=True):
-        for k, model in enumerate(trial._models(part)):
-            try:
-                found = latest[k] = loop.run(model, latest[k]).solution
-            except SolverError:
-                if len(trials) == 1:
-                    raise
-                continue
-            beta = np.zeros(fold.stack.n_samples)
-            beta[rows] = found.alpha * model.risk.signs
-            row[:, k] = fold.stack.measure(beta, found.sigma, idle=False)[1][test] + found.b
-    return scores

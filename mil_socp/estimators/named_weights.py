@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from mil_socp.estimators.minimiser import Minimiser, ModelT, TrainingT
-from mil_socp.kernels.design import Design, design_kernels, is_word, name_columns, with_functions
+from mil_socp.backends.protocol import Backend
+from mil_socp.estimators.base import Estimator, ModelT, TrainingT
+from mil_socp.kernels.bandwidth import check_bandwidths, probe_grams, with_functions
+from mil_socp.kernels.functions import Sharpness
+from mil_socp.kernels.stack import check_scaling
+from mil_socp.loops.loop import Loop
+from mil_socp.support.checks import is_word
 from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns, names_of
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.support.types import Array, Mask, Matrix
@@ -21,17 +26,26 @@ if TYPE_CHECKING:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class WeightLearner(Minimiser[TrainingT, ModelT]):
+class WeightLearner(Estimator[TrainingT, ModelT]):
     """An estimator that learns a weight for each of its kernels, under a mixed norm."""
 
     kernels: Any = None
     views: Any = None
     feature_groups: Any = None
-    names: Any = None
+    names: Sequence[Any] | None = None
     kernel_scaling: str | None = "variance"
-    gamma: float | None = None
+    gamma: float | Array | str | Sharpness | None = None
     degree: int = 3
     coef0: float = 1.0
+    method: str | Loop = "auto"
+    solver: str | Backend = "auto"
+    tol: float | None = None
+    max_iter: int | None = None
+    time_limit: float | None = None
+    warm_start: bool = False
+    verbose: bool = False
+    scoring: str | Callable[..., float] | None = None
+    n_jobs: int | None = None
 
     @abstractmethod
     def _earlier_objectives(self, earlier: Self, training: TrainingT) -> list[float] | None:
@@ -75,21 +89,19 @@ class WeightLearner(Minimiser[TrainingT, ModelT]):
     def _by_channel(self) -> bool:
         return is_word(self.feature_groups, "channels") or is_word(self.views, "channels")
 
-    def _design(self, given: Sequence[Any], shape: tuple[int, ...]) -> Design:
-        """Work out the kernels and groups, for rows of this shape whose columns are `given`."""
-        columns, channels = name_columns(self.names, given, shape)
-        return design_kernels(self.kernels, self.views, self.feature_groups, columns, channels)
+    def _check_values(self) -> None:
+        check_scaling(self.kernel_scaling)
+        super()._check_values()
 
     def _with_functions(
-        self,
-        kernels: Sequence[Kernel],
-        rows: Matrix,
-        weights: Array | None = None,
-        missing: dict[int, Mask] | None = None,
+        self, kernels: Sequence[Kernel], rows: Matrix, weights: Array, missing: Mapping[int, Mask]
     ) -> Sequence[Kernel]:
-        """Give each named kernel a bandwidth, from the rows that have a weight and its view."""
-        settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
-        return with_functions(kernels, rows, weights=weights, missing=missing, **settings)
+        """Give each named kernel its bandwidth. A search's own scores judge those that it tries."""
+        shape = {"degree": self.degree, "coef0": self.coef0}
+        made = with_functions(kernels, rows, weights, missing, self.gamma, **shape)
+        if not isinstance(self.gamma, Sharpness):
+            check_bandwidths(probe_grams(made, rows, weights, missing))
+        return made
 
     def _solutions_of(
         self, earlier: Self, training: TrainingT, hierarchy: Hierarchy
@@ -104,11 +116,8 @@ class WeightLearner(Minimiser[TrainingT, ModelT]):
                 return None
         return [result.solution for result in earlier.result_]
 
-    def _keep_weights(
-        self, hierarchy: Hierarchy | list[Hierarchy], norms: list[Array], scales: Array
-    ) -> None:
+    def _keep_weights(self, trees: list[Hierarchy], norms: list[Array], scales: Array) -> None:
         """Keep σ and each problem's leaf norms, with the names that they go by."""
-        trees = hierarchy if isinstance(hierarchy, list) else [hierarchy] * len(norms)
         self.hierarchy_, self.group_names_ = trees[0], trees[0].group_names
         self.kernel_scales_, self.leaf_norms_ = scales, np.array(norms)
         self.sigma_ = np.array([result.solution.sigma for result in self.result_])

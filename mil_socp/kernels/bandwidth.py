@@ -1,78 +1,95 @@
-"""Choose a bandwidth from the data, and notice one that does not suit them."""
+"""Give each named kernel its bandwidth, and notice one that does not suit the data."""
 
-import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from mil_socp.exceptions import BandwidthWarning, Message
-from mil_socp.kernels.functions import origin_of, squared_distances
-from mil_socp.support.types import Array, Indices, Matrix
+from mil_socp.exceptions import BandwidthWarning, InputError, warn_caller
+from mil_socp.kernels.design import sweep
+from mil_socp.kernels.functions import Linear, Polynomial, evenly_spaced, make_kernel
+from mil_socp.kernels.kernel import ColumnKernels, Kernel
+from mil_socp.support.checks import is_word
+from mil_socp.support.types import Array, Indices, Mask, Matrix
 
-_SAMPLE = 500
-# A sample is alone if its similarity to every different sample is below this.
-_ALONE = 1e-3
-_SAME = 1 - 1e-9
-
-
-def median_squared_distance(samples: Matrix, weights: Array | None = None) -> float:
-    """Take the median over distinct pairs of evenly spaced samples, or 1 if all are equal.
-
-    `weights` say how many times each sample counts.
-    """
-    weights = np.ones(samples.shape[0]) if weights is None else weights
-    rows = evenly_spaced(np.flatnonzero(weights), _SAMPLE)
-    chosen, weights = samples[rows], weights[rows]
-    chosen = chosen if (origin := origin_of(chosen)) is None else chosen - origin
-    distances, squares = squared_distances(chosen, chosen), (chosen * chosen).sum(axis=1)
-    # Each distance has a rounding error in proportion to its own two samples' size.
-    distinct = np.triu(distances > 1e-12 * (squares[:, None] + squares), 1)
-    if not distinct.any():
-        return 1.0
-    return weighted_median(distances[distinct], np.outer(weights, weights)[distinct])
+_PROBED_SAMPLES = 300
+# A sample is isolated if its similarity to every different sample is below the first of these.
+_ISOLATED, _IDENTICAL = 1e-3, 1 - 1e-9
 
 
-def weighted_median(values: np.ndarray, weights: Array) -> float:
-    """Return the median of `values`, each repeated as often as its weight says."""
-    if weights.min() == weights.max():
-        return float(np.median(values))
-    order = np.argsort(values)
-    totals = np.cumsum(weights[order])
-    middle = np.searchsorted(totals, totals[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12]))
-    return float(values[order[middle]].mean())
+def with_functions(
+    kernels: Sequence[Kernel],
+    table: Matrix,
+    weights: Array,
+    missing: Mapping[int, Mask],
+    gamma: Any,
+    **settings: Any,
+) -> Sequence[Kernel]:
+    """Turn names such as "rbf" into functions, from the rows that have a weight and the view."""
+    if isinstance(kernels, ColumnKernels):
+        return kernels
+    if np.ndim(gamma) and np.shape(gamma) != (len(kernels),):
+        raise InputError(f"`gamma` must be one number, or one for each of {len(kernels)} kernels.")
+    made = list(kernels)
+    for m, kernel in enumerate(kernels):
+        rows = np.flatnonzero(weights * ~missing[m] if m in missing else weights)
+        if not rows.size:
+            raise InputError(
+                f"No sample with any weight has the view of the kernel {kernel.name!r}."
+            )
+        if callable(kernel.function):
+            continue
+        own = gamma if not np.ndim(gamma) else None if gamma[m] != gamma[m] else gamma[m]
+        view = None if is_word(kernel.function, "linear") else kernel.view(table)[rows]
+        try:
+            found = make_kernel(kernel.function, view, weights=weights[rows], gamma=own, **settings)
+        except InputError as error:
+            raise type(error)(f"In the kernel {kernel.name!r}: {error.template}") from None
+        made[m] = replace(kernel, function=found)
+    return made
 
 
-def evenly_spaced(rows: Indices, most: int) -> Indices:
-    """Return at most so many of `rows`."""
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(np.intp)]
+def probe_samples(weights: Array) -> Indices:
+    """Return evenly spaced samples that have a weight, enough to judge a bandwidth by."""
+    return evenly_spaced(np.flatnonzero(weights), _PROBED_SAMPLES)
 
 
-def bandwidth_fault(gram: Array, name: Hashable) -> str | None:
-    """Say so if the Gram matrix is nearly the identity, or nearly constant."""
+def probe_grams(
+    kernels: Sequence[Kernel], table: Matrix, weights: Array, missing: Mapping[int, Mask]
+) -> Iterator[tuple[Hashable, Array]]:
+    """Yield the name and a small Gram matrix of each kernel that has a bandwidth to get wrong."""
+    # The usual dictionary runs from too narrow to too wide on purpose.
+    usual = tuple(f": {kernel.name}" for kernel in sweep())
+    for m, kernel in enumerate(() if isinstance(kernels, ColumnKernels) else kernels):
+        if isinstance(kernel.function, Linear | Polynomial) or str(kernel.name).endswith(usual):
+            continue
+        rows = probe_samples(weights * ~missing[m] if m in missing else weights)
+        probe = kernel.view(table[rows])
+        yield kernel.name, kernel.between(probe, probe)
+
+
+def check_bandwidths(grams: Iterable[tuple[Hashable, Array]]) -> None:
+    """Give one `BandwidthWarning` for all the named Gram matrices that earn one."""
+    if faults := [(name, fault) for name, gram in grams if (fault := _fault(gram))]:
+        others = f" {len(faults) - 1} more kernels have such a bandwidth." if faults[1:] else ""
+        warn_caller(
+            f"The Gram matrix of {faults[0][0]!r} is nearly {faults[0][1]}, or let `gamma=None` "
+            f"choose the bandwidth.{others}",
+            BandwidthWarning,
+        )
+
+
+def _fault(gram: Array) -> str | None:
     lengths = np.sqrt(np.maximum(gram.diagonal(), 0))
     if len(gram) < 3 or not lengths.all():
         return None
     similarities = np.abs(gram) / lengths / lengths[:, None]
-    if similarities.min() > _SAME:
-        # A linear kernel on one column has cosines of ±1 too, but its entries vary.
-        if gram.min() < _SAME * gram.max():
-            return None
-        symptom = "constant, so all samples look alike. Raise `gamma`"
-    elif np.mean(np.where(similarities > _SAME, 0, similarities).max(axis=1) < _ALONE) > 0.9:
-        symptom = "the identity, so nothing learnt carries over to new samples. Lower `gamma`"
-    else:
-        return None
-    advice = "or let `gamma=None` choose the bandwidth"
-    return f"The Gram matrix of {name!r} is nearly {symptom}, {advice}."
-
-
-def warn_about_bandwidths(faults: Iterable[str | None]) -> None:
-    """Give one `BandwidthWarning` for all that `bandwidth_fault` found."""
-    if found := [fault for fault in faults if fault]:
-        others = f" {len(found) - 1} more kernels have such a bandwidth." if found[1:] else ""
-        warnings.warn(Message(f"{found[0]}{others}"), BandwidthWarning, stacklevel=4)
-
-
-def warn_about_bandwidth(gram: Array, name: Hashable) -> None:
-    """Give a `BandwidthWarning` if this Gram matrix earns one."""
-    warn_about_bandwidths([bandwidth_fault(gram, name)])
+    # A linear kernel on one column has cosines of ±1 too, but its entries vary.
+    if similarities.min() > _IDENTICAL:
+        is_constant = gram.min() >= _IDENTICAL * gram.max()
+        return "constant, so all samples look alike. Raise `gamma`" if is_constant else None
+    nearest = np.where(similarities > _IDENTICAL, 0, similarities).max(axis=1)
+    if np.mean(nearest < _ISOLATED) > 0.9:
+        return "the identity, so nothing learnt carries over to new samples. Lower `gamma`"
+    return None

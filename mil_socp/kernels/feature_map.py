@@ -1,6 +1,6 @@
 """The kernel PCA map (§4.1), which makes a kernel model of any linear one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -12,36 +12,28 @@ from sklearn import get_config
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mil_socp.data.bag_estimator import BagEstimator
+from mil_socp.data.bag_input import new_batches, training_bags
+from mil_socp.support.savable import Savable
+from sklearn.utils import Tags
 from mil_socp.data.bags import Bags, is_flat
 from mil_socp.data.segments import offsets_of, owners_of, ranges, stack_rows
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.bandwidth import bandwidth_fault, warn_about_bandwidths
+from mil_socp.kernels.bandwidth import check_bandwidths
 from mil_socp.kernels.grams import checked_gram
-from mil_socp.kernels.named import Sharpness, make_kernel, takes_series
+from mil_socp.kernels.functions import KernelFunction, Sharpness, make_kernel, takes_series
 from mil_socp.support.checks import check_choice, check_count, check_weights
-from mil_socp.support.jobs import check_seed
+from mil_socp.support.checks import check_seed
+from mil_socp.kernels.kernel import Kernel, linear_columns
+from mil_socp.kernels.views import side_by_side
 from mil_socp.support.memory import require_memory
-from mil_socp.support.types import Array, Indices, Matrix
+from mil_socp.support.types import Array, Indices, Matrix, Seed
 
-# Kernel values are computed in strips of about this many, and never for all instances at once.
-_STRIP_ENTRIES = 2**21
 # Checking and decomposing the basis's Gram matrix holds about this many copies of it.
 _GRAM_COPIES = 5
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class MapSettings:
-    """The settings of an estimator that maps instances through kernels."""
-
-    gamma: Any = None
-    degree: int = 3
-    coef0: float = 1.0
-    max_basis: int | None = 1000
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Map each instance x to k(x, basis) V Λ^(−1/2), where VΛVᵀ is the basis's Gram matrix.
 
     Inner products of mapped instances equal the kernel wherever one of the two is in the basis.
@@ -73,12 +65,16 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
         V Λ^(−1/2), largest eigenvalue first, without those that are lost in rounding.
     """
 
-    kernel: Any = "rbf"
-    random_state: Any = 0
+    kernel: str | KernelFunction = "rbf"
+    gamma: float | Sharpness | None = None
+    degree: int = 3
+    coef0: float = 1.0
+    max_basis: int | None = 1000
+    random_state: Seed = 0
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the basis and the bandwidth from the bags `X`. Labels play no part."""
-        self._fit(self._training_bags(X), None, warn=True)
+        self._fit(training_bags(self, X, series=takes_series(self.kernel)), None, warn=True)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -89,7 +85,7 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
     def transform(self, X: Any) -> Any:
         """Return the mapped bags: a list of (n_i, n_components) arrays, or a table for a table."""
         X = list(X) if isinstance(X, Iterator) else X
-        batches = list(self._test_batches(X))
+        batches = list(new_batches(self, X, series=takes_series(self.kernel)))
         sizes = np.concatenate([batch.sizes for batch in batches])
         rows = stack_rows([batch.instances for batch in batches])
         return self._output(Bags(self.features(rows), offsets_of(sizes)), X)
@@ -108,7 +104,7 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
         The basis and the bandwidth follow the bags' `sample_weight`. `warn=False` leaves out
         the `BandwidthWarning`.
         """
-        bags = self._training_bags(X)
+        bags = training_bags(self, X, series=takes_series(self.kernel))
         chosen, gram = self._fit(bags, sample_weight, warn)
         return Bags(self._mapped_again(chosen, gram, bags.instances, 0), bags.offsets)
 
@@ -129,17 +125,16 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
         known = (chosen >= first) & (chosen < first + len(features))
         features[chosen[known] - first] = gram[known] @ self.projection_
         others = np.setdiff1d(np.arange(len(features)), chosen - first, assume_unique=True)
-        return self._fill(features, rows, others, self.projection_)
+        return self._kernel.times(rows, self.basis_, self.projection_, others, features)
 
     def features(self, instances: Matrix) -> Array:
         """Map stacked instances, which are not checked, to (n_instances, n_components)."""
         features = self._empty_features(instances)
-        return self._fill(features, instances, np.arange(len(features)), self.projection_)
+        return self._kernel.times(instances, self.basis_, self.projection_, out=features)
 
     def scores(self, instances: Matrix, coef: Array) -> Array:
         """Return ``features(instances) @ coef.T``, without ever holding the features."""
-        scores = np.empty((instances.shape[0], len(coef)))
-        return self._fill(scores, instances, np.arange(len(scores)), self.projection_ @ coef.T)
+        return self._kernel.times(instances, self.basis_, self.projection_ @ coef.T)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Return "kernelmap0", "kernelmap1" and so on."""
@@ -149,8 +144,10 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "projection_")
 
-    def _takes_series(self) -> bool:
-        return takes_series(self.kernel)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.three_d_array = not takes_series(self.kernel), True
+        return tags
 
     def _output(self, mapped: Bags, X: Any) -> Any:
         """Return a table for a table and a list for bags, as frames where those were asked for."""
@@ -192,45 +189,75 @@ class KernelMap(MapSettings, TransformerMixin, BagEstimator, auto_wrap_output_ke
         shape: dict[str, Any] = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
         self.kernel_ = make_kernel(self.kernel, self.basis_, weights=counts, **shape)
         self.gamma_ = getattr(self.kernel_, "gamma", None)
-        gram = checked_gram(self._against_basis(self.basis_), self._kernel_name)
+        gram = checked_gram(self._kernel.between(self.basis_, self.basis_), self._kernel.name)
         if isinstance(self.gamma, Sharpness):
             # A search chose it, and its score will tell whether it suits. Keep what it came to.
             self.gamma = self.gamma_
         elif warn and (callable(self.kernel) or self.kernel in ("rbf", "gak")):
-            warn_about_bandwidths([bandwidth_fault(gram, self._kernel_name)])
+            check_bandwidths([(self._kernel.name, gram)])
         self.projection_ = _inverse_root(gram)
         return chosen, gram
 
     @property
-    def _kernel_name(self) -> Any:
-        return getattr(self.kernel_, "__name__", self.kernel_)
-
-    def _against_basis(self, instances: Matrix) -> Array:
-        values: Any = self.kernel_(instances, self.basis_)
-        values = np.asarray(values.toarray() if sparse.issparse(values) else values, dtype=float)
-        if values.shape != (expected := (instances.shape[0], self.basis_.shape[0])):
-            raise InputError(
-                f"The kernel {self._kernel_name!r} gave shape {values.shape}, not {expected}. It "
-                "must take two arrays of instances, and return the matrix of all their pairs."
-            )
-        if not np.isfinite(values).all():
-            raise InputError(f"The kernel {self._kernel_name!r} gave NaN or infinity.")
-        return values
+    def _kernel(self) -> Kernel:
+        return Kernel(self.kernel_, name=getattr(self.kernel_, "__name__", self.kernel_))
 
     def _empty_features(self, instances: Matrix) -> Array:
         shape = (instances.shape[0], self.projection_.shape[1])
         require_memory(8.0 * shape[0] * shape[1], "The mapped instances", "Lower max_basis.")
         return np.empty(shape)
 
-    def _fill(self, features: Array, instances: Matrix, rows: Indices, right: Array) -> Array:
-        height = max(_STRIP_ENTRIES // len(self.projection_), 1)
-        for start in range(0, len(rows), height):
-            strip = rows[start : start + height]
-            features[strip] = self._against_basis(instances[strip]) @ right
-        return features
+
+@dataclass(frozen=True, eq=False)
+class BlockFeatures:
+    """The instances with one block of columns for each kernel, the linear kernels' first.
+
+    Attributes
+    ----------
+    instances : ndarray or csr_array of shape (n_instances, n_features)
+    blocks : ndarray of shape (n_features,)
+        The kernel of each column.
+    maps : dict
+        The fitted `KernelMap` of each other kernel, by its position.
+    """
+
+    instances: Matrix
+    blocks: Indices
+    maps: dict[int, KernelMap]
 
 
-def _draw_basis(bags: Bags, weights: Array, most: int | None, random_state: Any) -> Indices:
+def block_features(
+    bags: Bags, weights: Array, kernels: Sequence[Kernel], max_basis: int | None
+) -> BlockFeatures:
+    """Copy the columns of each linear kernel, and fit a map for each of the others."""
+    sources, owners = linear_columns(kernels, bags.n_features)
+    same = np.array_equal(sources, np.arange(bags.n_features))
+    parts, blocks, maps = [bags.instances if same else bags.instances[:, sources]], [owners], {}
+    for m in np.flatnonzero(np.bincount(owners, minlength=len(kernels)) == 0).tolist():
+        kernel = kernels[m]
+        maps[m] = KernelMap(kernel=kernel.function, max_basis=max_basis)
+        view = Bags(instance_view(kernel, bags.instances), bags.offsets)
+        try:
+            parts.append(maps[m].fit_map(view, weights, warn=False).instances)
+        except InputError as error:
+            raise type(error)(f"In the kernel {kernel.name!r}: {error.template}") from None
+        blocks.append(np.full(parts[-1].shape[1], m))
+        what = f"The features of the kernels up to {kernel.name!r}"
+        size = 8.0 * sum(part.size for part in parts)
+        require_memory(3 * size, what, "Lower max_basis, or use fewer kernels.")
+    parts = [part for part in parts if part.shape[1]]
+    return BlockFeatures(side_by_side(parts), np.concatenate(blocks), maps)
+
+
+def instance_view(kernel: Kernel, instances: Matrix) -> Matrix:
+    """Return what a kernel reads, with an axis of channels where it takes time series."""
+    view = kernel.view(instances)
+    if not takes_series(kernel.function):
+        return view
+    return np.atleast_3d(view.toarray() if sparse.issparse(view) else view)
+
+
+def _draw_basis(bags: Bags, weights: Array, most: int | None, random_state: Seed) -> Indices:
     """Draw instances so that bags give them in turn, each at a rate in proportion to its weight."""
     counted = np.flatnonzero(weights)
     rows, offsets = (

@@ -1,16 +1,23 @@
-"""Kernel functions: each maps two sets of samples to the matrix of their inner products."""
+"""Kernel functions, their names, and the bandwidths that the data suggest for them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from mil_socp.support.types import Array, Matrix
+from mil_socp.data.series import as_series
+from mil_socp.exceptions import InputError
+from mil_socp.support.checks import check_choice, check_count, check_number, import_extra
+from mil_socp.support.memory import require_memory
+from mil_socp.support.types import Array, Indices, Matrix
 
 KernelFunction: TypeAlias = Callable[[Any, Any], Array]
-_FEW = 9
+KERNELS = ("linear", "poly", "rbf", "gak")
+_ROWS_FOR_ORIGIN, _ROWS_FOR_MEDIAN = 9, 500
+# Aligning a pair of series holds about this many tables of one length by the other.
+_ALIGNMENT_TABLES = 4
 
 
 def inner_products(left: Matrix, right: Matrix) -> Array:
@@ -19,17 +26,17 @@ def inner_products(left: Matrix, right: Matrix) -> Array:
     return np.asarray(products.toarray() if sparse.issparse(products) else products, dtype=float)
 
 
-def origin_of(samples: Matrix) -> Array | None:
+def _origin_of(samples: Matrix) -> Array | None:
     """Return a point amid dense samples, which one huge value cannot drag away."""
     if sparse.issparse(samples):
         return None
-    few = samples[:: len(samples) // _FEW + 1]
+    few = samples[:: len(samples) // _ROWS_FOR_ORIGIN + 1]
     return np.sort(few, axis=0)[len(few) // 2]
 
 
 def squared_distances(left: Matrix, right: Matrix) -> Array:
     """Return ‖x − x′‖² for every row x of `left` and x′ of `right`."""
-    if not sparse.issparse(left) and (origin := origin_of(right)) is not None:
+    if not sparse.issparse(left) and (origin := _origin_of(right)) is not None:
         # Far from the origin, the expansion below would cancel to noise.
         left, right = left - origin, right - origin
     distances = inner_products(left, right)
@@ -87,3 +94,143 @@ class Gaussian:
         """Return the kernel's values, given ‖x − x′‖²."""
         exponents = np.multiply(distances, -self.gamma, out=out)
         return np.exp(exponents, out=exponents)
+
+
+@dataclass(frozen=True)
+class GlobalAlignment:
+    """The sum over all alignments of two series, normalised so that k(x, x) = 1.
+
+    An alignment weighs the product, over its pairs of steps, of g / (2 − g) with
+    g = exp(−gamma ‖x_s − x′_t‖²). It needs tslearn, whose σ is 1 / sqrt(2 gamma).
+
+    Parameters
+    ----------
+    gamma : float
+    """
+
+    gamma: float
+    takes_series: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_number("gamma", self.gamma)
+
+    @classmethod
+    def for_series(
+        cls, samples: Any, *, gamma: float | None = None, weights: Array | None = None
+    ) -> "GlobalAlignment":
+        """Use `gamma`, or else σ = the median distance between steps × sqrt(the median length)."""
+        if gamma is not None:
+            return cls(gamma)
+        series = as_series(samples)
+        weights = np.ones(len(series)) if weights is None else weights
+        present = ~np.isnan(series[:, :, 0])
+        lengths = present.sum(axis=1)
+        distance = _median_squared_distance(series[present], np.repeat(weights, lengths))
+        return cls(1 / (2 * _weighted_median(lengths, weights) * distance))
+
+    def __call__(self, left: Any, right: Any) -> Array:
+        """Return the (n_left, n_right) kernel matrix.
+
+        Parameters
+        ----------
+        left, right : list of (length,) or (length, channels) arrays
+            Or one (n, length[, channels]) array, in which short series end in NaN.
+        """
+        metrics = import_extra("tslearn.metrics", extra="series", purpose="The alignment kernel")
+        rows, columns = as_series(left), as_series(right)
+        if rows.shape[2] != columns.shape[2]:
+            raise InputError(
+                f"Series with {rows.shape[2]} and {columns.shape[2]} channels cannot be aligned."
+            )
+        longest = max(rows.shape[1], columns.shape[1])
+        require_memory(
+            8.0 * _ALIGNMENT_TABLES * longest**2, f"Aligning series of {longest} steps", "Downsample them."
+        )
+        # Given one collection, tslearn computes one triangle.
+        other = None if np.array_equal(rows, columns, equal_nan=True) else columns
+        return np.asarray(metrics.cdist_gak(rows, other, sigma=(2 * self.gamma) ** -0.5))
+
+
+@dataclass(frozen=True)
+class Sharpness:
+    """A `gamma` that is this many times the one that the data suggest."""
+
+    factor: float
+
+
+def make_kernel(
+    kernel: Any,
+    samples: Any,
+    *,
+    weights: Array | None = None,
+    gamma: float | Sharpness | None = None,
+    degree: int = 3,
+    coef0: float = 1.0,
+) -> KernelFunction:
+    """Return the kernel function that a name means, or `kernel` itself if it is callable.
+
+    With `gamma=None`, the bandwidth is chosen from `samples`, each counted as often as its weight
+    says, and shows as the result's `gamma`.
+    """
+    if callable(kernel):
+        return kernel
+    check_choice("kernel", kernel, KERNELS)
+    if gamma is not None and not isinstance(gamma, Sharpness):
+        gamma = check_number("gamma", gamma)
+    if kernel == "linear":
+        return Linear()
+    if not isinstance(gamma, float | int):
+        weights = np.ones(samples.shape[0]) if weights is None else weights
+        gamma = (gamma.factor if gamma else 1) * _suggested_gamma(kernel, samples, weights)
+    if kernel == "poly":
+        coef0 = check_number("coef0", coef0, allow_zero=True)
+        return Polynomial(check_count("degree", degree), gamma, coef0)
+    return Gaussian(gamma) if kernel == "rbf" else GlobalAlignment(gamma)
+
+
+def _suggested_gamma(kernel: str, samples: Matrix, weights: Array) -> float:
+    if kernel == "poly":
+        return 1 / (float(np.average((samples * samples).sum(axis=1), weights=weights)) or 1.0)
+    if kernel == "rbf":
+        return 1 / _median_squared_distance(samples, weights)
+    return GlobalAlignment.for_series(samples, weights=weights).gamma
+
+
+def _median_squared_distance(samples: Matrix, weights: Array) -> float:
+    """Take the median over distinct pairs of evenly spaced samples, or 1 if all are equal."""
+    rows = evenly_spaced(np.flatnonzero(weights), _ROWS_FOR_MEDIAN)
+    chosen, weights = samples[rows], weights[rows]
+    chosen = chosen if (origin := _origin_of(chosen)) is None else chosen - origin
+    distances, squares = squared_distances(chosen, chosen), (chosen * chosen).sum(axis=1)
+    # Each distance has a rounding error in proportion to its own two samples' size.
+    distinct = np.triu(distances > 1e-12 * (squares[:, None] + squares), 1)
+    if not distinct.any():
+        return 1.0
+    return _weighted_median(distances[distinct], np.outer(weights, weights)[distinct])
+
+
+def _weighted_median(values: np.ndarray, weights: Array) -> float:
+    """Return the median of `values`, each repeated as often as its weight says."""
+    if weights.min() == weights.max():
+        return float(np.median(values))
+    order = np.argsort(values)
+    totals = np.cumsum(weights[order])
+    middle = np.searchsorted(totals, totals[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12]))
+    return float(values[order[middle]].mean())
+
+
+def evenly_spaced(rows: Indices, most: int) -> Indices:
+    """Return at most so many of `rows`."""
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(np.intp)]
+
+
+def takes_series(kernel: Any) -> bool:
+    """Tell whether a kernel's samples are time series. A callable says so by `takes_series`."""
+    return kernel == "gak" if isinstance(kernel, str) else getattr(kernel, "takes_series", False)
+
+
+def is_linear(kernel: Any) -> bool:
+    """Tell whether this is the name "linear", which needs no feature map."""
+    return isinstance(kernel, str) and kernel == "linear"
+
+

@@ -74,8 +74,9 @@ def checked_gram(matrix: Any, name: Any) -> Array:
         raise InputError(f"The kernel {name!r} must be a matrix of numbers: {error}") from None
     if gram.ndim != 2 or gram.shape[0] != gram.shape[1] or not gram.size:
         raise InputError(
-            f"The kernel {name!r} must be a square matrix, not of shape {gram.shape}. If this is "
-            "inside CalibratedClassifierCV, which slices only the rows, give it ensemble=False."
+            f"The kernel {name!r} must be a square matrix, not of shape {gram.shape}. An array of "
+            "kernels has them on its last axis: if yours come first, give list(X). Inside "
+            "CalibratedClassifierCV, which slices only the rows, give it ensemble=False."
         )
     largest = np.abs(gram).max()
     if not np.isfinite(largest):
@@ -249,10 +250,6 @@ def store_all(grams: list[ComputedGram]) -> Iterator[StoredGram]:
         yield StoredGram(gram.order, values if gaussian else kernel.finite(values))
 
 
-def kernel_times(kernel: Kernel, left: Matrix, right: Matrix, coefficients: Array) -> Array:
-    """Return k(left, right) @ coefficients without holding the whole kernel matrix."""
-    strips = (kernel.between(left[rows], right) for rows in _row_slices(left.shape[0]))
-    return np.concatenate([strip @ coefficients for strip in strips])
 
 
 def _row_slices(count: int) -> Iterator[slice]:

@@ -1,14 +1,20 @@
-"""One kernel of a dictionary: a function, the columns that it reads, and a name."""
+"""The kernels of a dictionary: each a function, the columns that it reads, and a name."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Gaussian, Linear, Polynomial
+from mil_socp.kernels.group_paths import find_members, plain
 from mil_socp.support.types import Array, Indices, Matrix
+
+# Kernel values are computed in strips of about this many, and never for all samples at once.
+_STRIP_ENTRIES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +57,30 @@ class Kernel:
     def between(self, left: Matrix, right: Matrix) -> Array:
         """Return the kernel matrix of two views, checked for shape and finiteness."""
         with np.errstate(over="ignore", invalid="ignore"):
-            matrix = np.asarray(self.function(left, right), dtype=float)
+            values = self.function(left, right)
+        matrix = np.asarray(values.toarray() if sparse.issparse(values) else values, dtype=float)
         if matrix.shape != (shape := (np.shape(left)[0], np.shape(right)[0])):
             raise InputError(
                 f"The kernel {self.name!r} must map {shape[0]} and {shape[1]} samples to a "
                 f"matrix of shape {shape}, but gave shape {matrix.shape}."
             )
         return self.finite(matrix)
+
+    def times(
+        self,
+        left: Matrix,
+        right: Matrix,
+        coefficients: Array,
+        rows: Indices | None = None,
+        out: Array | None = None,
+    ) -> Array:
+        """Return ``between(left, right) @ coefficients`` by strips, or fill `rows` of `out`."""
+        out = np.empty((left.shape[0], coefficients.shape[1])) if out is None else out
+        rows = np.arange(len(out)) if rows is None else rows
+        height = _STRIP_ENTRIES // len(coefficients) + 1
+        for strip in (rows[at : at + height] for at in range(0, len(rows), height)):
+            out[strip] = self.between(left[strip], right) @ coefficients
+        return out
 
     def finite(self, matrix: Array) -> Array:
         """Return values of this kernel, unless some are NaN or infinite."""
@@ -98,3 +121,69 @@ def linear_columns(kernels: Sequence[Kernel], width: int) -> tuple[Indices, Indi
         kernel.view(every[None]).ravel() if kernel.is_linear else every[:0] for kernel in kernels
     ]
     return np.concatenate(read), np.repeat(np.arange(len(read)), [len(each) for each in read])
+
+
+def column_names(X: Any, count: int) -> list[Any]:
+    """Return a DataFrame's column names, or else x0, x1 and so on."""
+    if hasattr(X, "columns"):
+        return [plain(name) for name in X.columns]
+    return [f"x{column}" for column in range(count)]
+
+
+def read_names(names: Iterable[Any] | None, count: int, unit: str = "kernel") -> list[Any]:
+    """Return one distinct name for each `unit`; k0, k1 and so on by default."""
+    listed = [f"k{m}" for m in range(count)] if names is None else [plain(n) for n in names]
+    if not count:
+        raise InputError(f"There must be at least one {unit}.")
+    if len(listed) != count:
+        raise InputError(f"There are {count} {unit}s but {len(listed)} names.")
+    name, times = Counter(listed).most_common(1)[0]
+    if times > 1:
+        raise InputError(f"{times} {unit}s are named {name!r}: each needs a name of its own.")
+    return listed
+
+
+def read_kernels(kernels: Any, columns: Sequence[Any]) -> list[Kernel]:
+    """Return `Kernel`s that all have a name, and positions among `columns` or None.
+
+    `kernels` is one kernel, a list of them, or a dict from name to kernel. Each is a `Kernel`,
+    a function, or a pair of a function and its columns.
+    """
+    if isinstance(kernels, Mapping):
+        given = [(name, _as_kernel(kernel)) for name, kernel in kernels.items()]
+    else:
+        single = isinstance(kernels, str) or not isinstance(kernels, Iterable)
+        given = [(k.name, k) for k in map(_as_kernel, [kernels] if single else kernels)]
+    labels = [_label(kernel.function) if name is None else name for name, kernel in given]
+    counts = Counter(labels)
+    numbered = [
+        f"{label} {m}" if name is None and counts[label] > 1 else label
+        for m, (label, (name, _)) in enumerate(zip(labels, given, strict=True))
+    ]
+    return [
+        Kernel(kernel.function, _positions(kernel.columns, columns, name), name=name)
+        for name, (_, kernel) in zip(read_names(numbered, len(given)), given, strict=True)
+    ]
+
+
+def _as_kernel(entry: Any) -> Kernel:
+    if isinstance(entry, Kernel):
+        return entry
+    return Kernel(*entry) if isinstance(entry, tuple) and len(entry) == 2 else Kernel(entry)
+
+
+def _label(function: Any) -> str:
+    if isinstance(function, str):
+        return function
+    return getattr(function, "__name__", type(function).__name__.lower()).strip("<>")
+
+
+def _positions(wanted: Any, columns: Sequence[Any], name: Any) -> Any:
+    if wanted is None:
+        return None
+    owner = f"kernel {name!r}"
+    if isinstance(wanted, np.ndarray) and wanted.ndim == 2:
+        return find_members(wanted.ravel(), columns, owner, "column").reshape(wanted.shape)
+    return find_members(wanted, columns, owner, "column")
+
+

@@ -11,9 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
-from mil_socp.data.segments import offsets_of, scale_rows, summing_matrix
+from mil_socp.data.segments import column_squares, offsets_of, scale_rows, summing_matrix
 from mil_socp.exceptions import InputError, MemoryLimitError
-from mil_socp.kernels import sources
 from mil_socp.kernels.grams import (
     ComputedGram,
     StoredGram,
@@ -24,15 +23,17 @@ from mil_socp.kernels.grams import (
     triangle_size,
     unpack_upper,
 )
-from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns
+from mil_socp.kernels.kernel import ColumnKernels, Kernel, column_names, linear_columns, read_kernels, read_names
 from mil_socp.kernels.missing import column_means, entries_where, with_means
-from mil_socp.kernels.scaling import check_scaling, column_spreads, scales_from, variance_from
-from mil_socp.support.checks import check_number, check_weights
+from mil_socp.kernels.precomputed import read_grams
+from mil_socp.support.checks import check_choice, check_number, check_weights
 from mil_socp.support.memory import format_bytes, require_memory
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 # A function whose Gram matrix is never held whole is checked on about this many samples.
 _CHECKED_SAMPLES = 500
+# A variance that is this small a part of the mean square is rounding error.
+_CANCELLED = 1e-13
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,10 +66,10 @@ class KernelStack:
     @classmethod
     def linear(cls, X: Any, *, names: Iterable[Any] | None = None) -> KernelStack:
         """Make one linear kernel of each column of X, of shape (n_samples, n_columns)."""
-        table = sources.read_table(X)
+        table = read_table(X)
         count = table.shape[1]
-        listed = sources.column_names(X, count) if names is None else names
-        return cls._of(sources.read_names(listed, count), table.T, np.arange(count), {})
+        listed = column_names(X, count) if names is None else names
+        return cls._of(read_names(listed, count), table.T, np.arange(count), {})
 
     @classmethod
     def from_grams(cls, grams: Any, *, names: Iterable[Any] | None = None) -> KernelStack:
@@ -76,10 +77,10 @@ class KernelStack:
 
         Each must be symmetric and positive semidefinite, to single precision.
         """
-        named = sources.read_grams(grams, names)
+        named = read_grams(grams, names)
         order = max(np.shape(next(iter(named.values()))), default=0)
         require_memory(
-            sources.gram_bytes(len(named), order) + sources.work_bytes(order),
+            _gram_bytes(len(named), order) + _work_bytes(order),
             f"A copy of {len(named)} Gram matrices of {order} samples",
             "Give the kernels as functions, with a budget in `memory_gb=`.",
         )
@@ -116,8 +117,8 @@ class KernelStack:
         """
         if isinstance(kernels, ColumnKernels):
             return replace(cls.linear(X, names=kernels.names), memory_gb=memory_gb)
-        table, missing = sources.read_table(X), missing or {}
-        listed = sources.read_kernels(kernels, sources.column_names(X, table.shape[1]))
+        table, missing = read_table(X), missing or {}
+        listed = read_kernels(kernels, column_names(X, table.shape[1]))
         weights = check_weights(weights, table.shape[0], "sample")
         computed = {m: _computed(k, table) for m, k in enumerate(listed) if not k.is_linear}
         store = _may_store(len(computed), table.shape[0], memory_gb)
@@ -186,12 +187,13 @@ class KernelStack:
         if (scaling := check_scaling(scaling)) is None:
             return self
         weights = check_weights(weights, self.n_samples, "sample")
-        spreads = self._by_kernel(column_spreads(self._table(), scaling, weights))
+        table = self.features.T.tocsr() if sparse.issparse(self.features) else self.features.T
+        spreads = self._by_kernel(column_spreads(table, scaling, weights))
         total = weights.sum()
         for m, gram in self.grams.items():
             spreads[m] = weights @ gram.diagonal()
             if scaling == "variance":
-                spreads[m] = variance_from(spreads[m] / total, gram.square(weights / total))
+                spreads[m] = _variance_from(spreads[m] / total, gram.square(weights / total))
         return replace(self, scales=scales_from(spreads))
 
     def gram(self, kernel: int) -> Array:
@@ -206,7 +208,7 @@ class KernelStack:
         """Return the upper triangle of Σ σ_m K_m, in Fortran order for LAPACK."""
         order, weights = self.n_samples, sigma * self.scales
         what = f"The combined kernel of {order} samples"
-        require_memory(sources.work_bytes(order), what, "Fit on fewer samples.")
+        require_memory(_work_bytes(order), what, "Fit on fewer samples.")
         packed = np.zeros(triangle_size(order) if self.grams else 0)
         for m, gram in self.grams.items():
             if weights[m]:
@@ -308,14 +310,11 @@ class KernelStack:
         means = self.features @ weights / weights.sum()
         return replace(self, features=self.features - means[:, None]), means
 
-    def _table(self) -> Matrix:
-        return self.features.T.tocsr() if sparse.issparse(self.features) else self.features.T
-
     def _capacity(self, n_samples: int) -> int:
         if self.memory_gb is None:
             return len(self)
-        spare = self.memory_gb * 1e9 - sources.work_bytes(n_samples)
-        return max(int(spare // sources.gram_bytes(1, n_samples)), 0)
+        spare = self.memory_gb * 1e9 - _work_bytes(n_samples)
+        return max(int(spare // _gram_bytes(1, n_samples)), 0)
 
     def _by_kernel(self, feature_values: Array) -> Array:
         return np.bincount(self.owners, feature_values, len(self)).astype(float, copy=False)
@@ -324,13 +323,13 @@ class KernelStack:
 def _may_store(n_grams: int, n_samples: int, memory_gb: float | None) -> bool:
     """Tell whether every Gram matrix is to be stored, and refuse what cannot fit either way."""
     budget = np.inf if memory_gb is None else 1e9 * check_number("memory_gb", memory_gb)
-    work = sources.work_bytes(n_samples) if n_grams else 0
+    work = _work_bytes(n_samples) if n_grams else 0
     if work > budget:
         raise MemoryLimitError(
             f"`memory_gb={memory_gb}` is too little for {n_samples} samples: the combined kernel "
             f"and its factor alone need {format_bytes(work)}."
         )
-    needed = sources.gram_bytes(n_grams, n_samples) + work
+    needed = _gram_bytes(n_grams, n_samples) + work
     require_memory(
         min(needed, budget),
         f"The {n_grams} Gram matrices of {n_samples} samples",
@@ -356,3 +355,60 @@ def _checked(gram: ComputedGram, store: bool) -> StoredGram | ComputedGram:
     probe = gram.samples[:: max(gram.order // _CHECKED_SAMPLES, 1)]
     checked_gram(gram.take(probe).dense(), kernel.name)
     return gram
+
+
+def check_scaling(scaling: Any) -> str | None:
+    """Return `scaling` if it is "variance", "trace" or None."""
+    if scaling is None:
+        return None
+    return check_choice("kernel_scaling, unless None,", scaling, ("variance", "trace"))
+
+
+def column_spreads(X: Matrix, scaling: str, weights: Array) -> Array:
+    """Return the variance or the trace of each column's linear kernel. X may be sparse."""
+    if scaling == "trace":
+        return column_squares(scale_rows(X, np.sqrt(weights)))
+    shares = weights / weights.sum()
+    means = shares @ X
+    if sparse.issparse(X):
+        return _variance_from(column_squares(scale_rows(X, np.sqrt(shares))), means**2)
+    variances = shares @ (X - means) ** 2
+    return np.where(variances > (_CANCELLED * means) ** 2, variances, 0.0)
+
+
+def _variance_from(mean_square: Any, squared_mean: Any) -> Any:
+    """Subtract the two, giving zero where only rounding error would be left."""
+    variance = mean_square - squared_mean
+    return np.where(variance > _CANCELLED * mean_square, variance, 0.0)
+
+
+def scales_from(spreads: Array) -> Array:
+    """Return the multiplier of each kernel. A constant kernel is left as it is."""
+    return np.divide(1, spreads, out=np.ones(len(spreads)), where=spreads > 0)
+
+
+def read_table(X: Any) -> Matrix:
+    """Return a copy of X as a 2-D array of floats, which is sparse if X is."""
+    if sparse.issparse(X) and X.ndim == 2 and min(X.shape):
+        rows = sparse.csr_array(X, dtype=float, copy=True)
+        rows.sum_duplicates()
+        return rows
+    try:
+        table = np.array(X, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X must be a table of numbers: {error}") from None
+    if table.ndim != 2 or not table.size:
+        raise InputError(f"X must have shape (n_samples, n_columns), not {table.shape}.")
+    return table
+
+
+def _gram_bytes(n_grams: int, n_samples: int) -> float:
+    """Return the memory that so many stored Gram matrices take."""
+    return 8.0 * n_grams * triangle_size(n_samples)
+
+
+def _work_bytes(n_samples: int) -> float:
+    """Return the memory that a loop needs for the combined kernel and its factor."""
+    return 16.0 * n_samples**2
+
+

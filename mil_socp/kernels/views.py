@@ -1,8 +1,10 @@
-"""Views that come as separate tables: joined on their ids, and matched to a fit or to y."""
+"""Views that come as separate tables: joined on their ids, and matched to a fit and to y.
+
+Rows have one order, the table's. Nothing is reordered unless `join_views` is asked to.
+"""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,28 +12,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from mil_socp.exceptions import InputError, LabelWarning
-from mil_socp.kernels.sources import column_names, refuse_categories
-from mil_socp.support.types import Matrix
+from mil_socp.exceptions import InputError
+from mil_socp.kernels.kernel import column_names
+from mil_socp.support.types import Indices, Matrix
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # The names of a joined frame's two levels of columns, by which it is known after any slicing.
 _LEVELS = ["view", "column"]
+_SEPARATOR = "::"
 
 
 @dataclass(frozen=True, eq=False)
 class Views:
-    """Tables with the same rows, by name. `ids` is None where none of them had an index.
-
-    `is_reordered` says that the rows came in one order and were put into another.
-    """
+    """Tables with the same rows, by name. `ids` is None where none of them had an index."""
 
     tables: dict[Any, Matrix]
     columns: dict[Any, list[Any] | None]
     ids: pd.Index | None
-    is_reordered: bool = False
+    is_reordered = False
 
     @property
     def names(self) -> dict[Any, list[Any]]:
@@ -52,9 +52,7 @@ class Views:
             else np.full((count, len(names)), np.nan)
             for view, names in fitted.items()
         ]
-        if any(map(sparse.issparse, parts)):
-            return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
-        return np.hstack(parts)
+        return side_by_side(parts)
 
     def _in_order(self, view: Hashable, wanted: Sequence[Any]) -> Matrix:
         table, given = self.tables[view], self.columns[view]
@@ -78,11 +76,11 @@ def join_views(views: Mapping[Any, Any], *, ids: Iterable[Any] | None = None) ->
     Parameters
     ----------
     views : dict from name to DataFrame or array
-        A sample that a table does not list lacks that view. An array's rows are those of the
-        DataFrames of its length, or else of `ids`.
+        A sample that a table does not list lacks that view. The rows of an array, or of a table
+        with only row numbers, are those of the other tables of its length, or else of `ids`.
     ids : sequence, optional
         The samples, in order, such as ``y.index``. Rows with other ids are left out. By default
-        those of the longest table, which must then list every sample.
+        those of the tables that list every sample, which must agree on their order.
 
     Returns
     -------
@@ -93,7 +91,7 @@ def join_views(views: Mapping[Any, Any], *, ids: Iterable[Any] | None = None) ->
 
     if not isinstance(views, Mapping):
         raise InputError(f"`views` must be a dict from name to table, not {type(views).__name__}.")
-    joined = _matched(views, None if ids is None else pd.Index(ids))
+    joined = _joined(views, None if ids is None else pd.Index(ids))
     if sparse.issparse(table := joined.table(joined.names)):
         raise InputError(
             "A DataFrame would make a sparse view dense. Join them with scipy.sparse.hstack, and "
@@ -104,6 +102,13 @@ def join_views(views: Mapping[Any, Any], *, ids: Iterable[Any] | None = None) ->
     return pd.DataFrame(table, index=joined.ids, columns=columns)
 
 
+def side_by_side(parts: Sequence[Matrix]) -> Matrix:
+    """Join tables of the same rows. The result is sparse if any of them is."""
+    if any(map(sparse.issparse, parts)):
+        return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+    return np.hstack(parts) if len(parts) > 1 else parts[0]
+
+
 def separate_tables(X: Any) -> Mapping[Any, Any] | None:
     """Return the tables of a dict, or of what `join_views` gave; otherwise None."""
     if list(getattr(getattr(X, "columns", None), "names", ())) == _LEVELS:
@@ -111,148 +116,187 @@ def separate_tables(X: Any) -> Mapping[Any, Any] | None:
     return X if isinstance(X, Mapping) and not sparse.issparse(X) else None
 
 
-def read_separate_views(X: Any, y: Any = None) -> Views | None:
-    """Read a dict of tables, or what `join_views` gave; otherwise return None.
+def joined_name(view: Hashable, column: Hashable) -> str:
+    """Name a view's column in a joined table."""
+    return f"{view}{_SEPARATOR}{column}"
 
-    Where y is indexed by the same ids, the rows follow it.
-    """
-    if isinstance(X, Views):
-        return X
-    if (X := separate_tables(X)) is None:
-        return None
-    indexes = [table.index for table in X.values() if _has_ids(table)]
-    if not (indexes and _has_ids(y)):
-        return _matched(X, None)
-    listed = indexes[0].append(indexes[1:]).unique()
-    if (strangers := listed.difference(y.index, sort=False)).empty:
-        _question_row_numbers(max(indexes, key=len), y.index)
-        return _matched(X, y.index)
-    # Row numbers that pandas made up, whole or sliced by cross-validation, are no ids.
-    numbered = y.index.dtype.kind in "iu" and len(y) == max(map(len, indexes))
-    if numbered and (len(strangers) == len(listed) or y.index.equals(_row_numbers(len(y)))):
-        return _matched(X, None)
-    raise InputError(
-        f"The ids of the views and of y do not match: y lacks {_some(strangers)}. Keep only y's "
-        "samples with join_views(views, ids=y.index), or match by position with y.to_numpy()."
-    )
+
+def split_name(title: Any) -> tuple[str | None, Any]:
+    """Return the view and the column of a `joined_name`. Any other name has no view."""
+    view, found, column = title.partition(_SEPARATOR) if isinstance(title, str) else ("", "", "")
+    return (view, column) if found else (None, title)
+
+
+def read_separate_views(X: Any, y: Any = None) -> Views | None:
+    """Read a dict of tables, or what `join_views` gave; otherwise return None."""
+    check_row_order(X, y=y)
+    return None if (tables := separate_tables(X)) is None else _joined(tables, None)
 
 
 def in_order_of(views: Views | None, values: Any, name: str) -> Any:
-    """Put a Series that is indexed by the samples' ids into the order of the rows."""
-    if views is None or views.ids is None or not np.ndim(values):
-        return values
-    if _has_ids(values):
-        if values.index.equals(views.ids):
-            return values
-        if (lacking := views.ids.difference(values.index, sort=False)).empty:
-            return values.loc[views.ids]
-        if values.index.dtype.kind not in "iu" or len(values) != len(views.ids):
-            raise InputError(
-                f"The ids of `{name}` do not match the views: it lacks {_some(lacking)}."
-            )
-    if views.is_reordered:
-        raise InputError(
-            f"The views and y are in different orders, and `{name}` could follow either. Give it "
-            "as a Series that is indexed by the samples' ids, or put y in the views' order."
-        )
+    """Goes once evaluate calls `check_row_order`."""
+    if views is not None and views.ids is not None:
+        check_row_order(views.ids.to_series(), **{name: values})
     return values
 
 
-def _question_row_numbers(rows: pd.Index, labelled: pd.Index) -> None:
-    """Warn where one side was shuffled and the other may have been numbered afresh since."""
-    numbers = _row_numbers(len(labelled))
-    if len(rows) == len(labelled) and rows.equals(numbers) != labelled.equals(numbers):
-        warnings.warn(
-            "The views and y hold the same row numbers in different orders, and were matched by "
-            "those numbers. If their rows already correspond, as after reset_index, give "
-            "y.to_numpy(). If the numbers are ids, sort_index() on both ends this warning.",
-            LabelWarning,
-            stacklevel=2,
+def check_row_order(X: Any, **columns: Any) -> None:
+    """Refuse a y, groups or weights whose ids are not those of X's rows, in their order.
+
+    Aligning them here would not do: scikit-learn's scorers and wrappers take them by position.
+    """
+    rows = _row_index(X) if isinstance(X, Mapping) else _index_of(X)
+    for name, values in columns.items():
+        if rows is None or (index := _index_of(values)) is None or not _conflict(rows, index):
+            continue
+        lacking, joined = rows.difference(index, sort=False), f"join_views(X, ids={name}.index)"
+        if lacking.empty:
+            cause = "lists them in another order" if len(index) == len(rows) else "has others too"
+            line = joined if isinstance(X, Mapping) else f"{name}.loc[X.index]"
+        else:
+            cause = f"lacks {_some(lacking)}"
+            line = joined if isinstance(X, Mapping) else f"X.loc[{name}.index]"
+        raise InputError(
+            f"The ids of X and of {name} do not match: {name} {cause}. Align them with {line}, "
+            f"or, if their rows already correspond, give {name}.to_numpy()."
         )
 
 
-def _row_numbers(count: int) -> pd.Index:
-    import pandas as pd
-
-    return pd.RangeIndex(count)
+def _index_of(table: Any) -> pd.Index | None:
+    return table.index if hasattr(table, "loc") else None
 
 
-def _has_ids(table: Any) -> bool:
-    return hasattr(table, "loc")
+def _may_be_row_numbers(index: pd.Index) -> bool:
+    return index.dtype.kind in "iu" and index.name is None
 
 
-def _matched(views: Mapping[Any, Any], ids: pd.Index | None) -> Views:
+def _is_row_numbers(index: pd.Index) -> bool:
+    return _may_be_row_numbers(index) and np.array_equal(index, np.arange(len(index)))
+
+
+def _conflict(rows: pd.Index, other: pd.Index) -> bool:
+    """Tell whether two indexes say that rows at one position are different samples."""
+    if rows.equals(other):
+        return False
+    # Row numbers, whole or sliced into folds, say something only where both hold the same ones.
+    if _may_be_row_numbers(rows) or _may_be_row_numbers(other):
+        return bool(rows.isin(other).all() and other.isin(rows).all())
+    return True
+
+
+def _row_index(views: Mapping[Any, Any]) -> pd.Index | None:
+    """Return the index of the longest table; of equals, the first that has ids."""
+    indexes = [index for index in map(_index_of, views.values()) if index is not None]
+    return max(indexes, key=lambda index: (not _is_row_numbers(index), len(index)), default=None)
+
+
+def _joined(views: Mapping[Any, Any], ids: pd.Index | None) -> Views:
+    """Put the tables' rows in the order of `ids`, or of the tables that list every sample."""
     if not views:
         raise InputError("The dict of views is empty.")
-    frames = {name: table for name, table in views.items() if _has_ids(table)}
-    if ids is None and frames:
-        longest = max(frames, key=lambda name: len(frames[name]))
-        ids = frames[longest].index
-        for name, frame in frames.items():
-            if not (strangers := frame.index.difference(ids, sort=False)).empty:
-                raise InputError(
-                    f"The ids of the views do not match: {name!r} has {_some(strangers)}, which "
-                    f"{longest!r} lacks. If each view lacks some samples, name them all, with "
-                    "join_views(views, ids=...)."
-                )
-    tables = {name: _numbers(name, table, ids) for name, table in views.items()}
-    tables |= {k: _with_frames(k, v, frames, ids) for k, v in tables.items() if k not in frames}
-    count = tables[first := next(iter(frames or tables))].shape[0]
-    for name, table in tables.items():
-        if table.shape[0] != count:
+    tables = {name: _numbers(name, table) for name, table in views.items()}
+    rows = _row_index(views) if ids is None else ids
+    indexes = _ids_by_view(views, {name: table.shape[0] for name, table in tables.items()}, rows)
+    for name, index in indexes.items() if rows is not None else ():
+        if index.equals(rows):
+            continue
+        if index.has_duplicates:
+            twice = index[index.duplicated()].unique()
+            raise InputError(f"The view {name!r} lists {_some(twice)} more than once.")
+        strangers = index.difference(rows, sort=False)
+        if len(strangers) and (ids is None or len(strangers) == len(index)):
             raise InputError(
-                f"The view {name!r} has {table.shape[0]} rows, and {first!r} has "
-                f"{count}. Arrays are matched by position: mark a missing view by a row of NaN, "
-                "or give DataFrames that are indexed by id."
+                f"The ids of the views do not match: {name!r} has {_some(strangers)}, but the "
+                f"samples are {_some(rows)}. If each view lacks some samples, name them all, with "
+                "join_views(views, ids=...)."
             )
+        if ids is None and len(index) == len(rows):
+            raise InputError(
+                f"The view {name!r} lists the samples in another order than the views before it. "
+                "Put them in one order with join_views(views, ids=y.index)."
+            )
+        tables[name] = _rows_at(tables[name], index.get_indexer(rows))
     columns = {
         name: column_names(table, 0) if hasattr(table, "columns") else None
         for name, table in views.items()
     }
-    in_order = [frame.index.equals(ids) for frame in frames.values() if len(frame) == count]
-    return Views(tables, columns, ids, is_reordered=bool(in_order) and not any(in_order))
+    return Views(tables, columns, rows)
 
 
-def _with_frames(name: Hashable, table: Matrix, frames: Mapping[Any, Any], ids: Any) -> Matrix:
-    """Move an array's rows as those of the frames of its length are moved."""
-    alike = [frame.index for frame in frames.values() if len(frame) == table.shape[0]]
-    if all(index.equals(ids) for index in alike):
-        return table
-    if not (all(index.equals(alike[0]) for index in alike) and ids.isin(alike[0]).all()):
-        raise InputError(
-            f"The view {name!r} has no ids, and the other views differ in their samples or their "
-            "order, so its rows cannot be matched. Give it as a DataFrame that is indexed by id, "
-            "or put the others in its order."
-        )
-    return table[alike[0].get_indexer(ids)]
+def _ids_by_view(
+    views: Mapping[Any, Any], lengths: dict[Any, int], rows: pd.Index | None
+) -> dict[Any, Any]:
+    """Give a table without ids those of the tables of its length, or else those of `rows`."""
+    given = {name: _index_of(table) for name, table in views.items()}
+    own = {k: index for k, index in given.items() if not (index is None or _is_row_numbers(index))}
+    indexes, longest = dict(own), max(lengths.values())
+    for name in (name for name in views if name not in own):
+        alike = [index for index in own.values() if len(index) == lengths[name]]
+        numbers = given[name]
+        if not own and numbers is not None and rows is not None and rows.isin(numbers).all():
+            alike = [numbers]
+        first = indexes[name] = alike[0] if alike else rows
+        whole = lengths[name] == longest and (first is None or len(first) == longest)
+        others = alike if numbers is None else [*alike, numbers]
+        if not whole or any(_conflict(first, index) for index in others):
+            raise InputError(
+                f"The view {name!r} has no ids, and its {lengths[name]} rows cannot be matched by "
+                "position, since the views differ in their samples or their order. Row numbers "
+                "are not ids: index each table by the samples' ids, as in table.set_index('id'), "
+                "or mark a missing view by a row of NaN."
+            )
+    return indexes
 
 
-def _numbers(name: Hashable, table: Any, ids: pd.Index | None) -> Matrix:
-    """Return one view as floats, with a row for each of `ids`."""
+def _rows_at(table: Matrix, places: Indices) -> Matrix:
+    """Return these rows, with NaN where the place is −1."""
+    blank = np.full((1, table.shape[1]), np.nan)
+    if sparse.issparse(table):
+        return sparse.vstack([table, sparse.csr_array(blank)], format="csr")[places]
+    return np.vstack([table, blank])[places]
+
+
+def _numbers(name: Hashable, table: Any) -> Matrix:
+    """Return one view as floats."""
     if sparse.issparse(table):
         return sparse.csr_array(table, dtype=float)
     refuse_categories(table, f"the view {name!r}")
     if hasattr(table, "columns") and table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()]
         raise InputError(f"The view {name!r} has more than one column named {_some(twice)}.")
-    if ids is not None and _has_ids(table) and not table.index.equals(ids):
-        if table.index.has_duplicates:
-            twice = table.index[table.index.duplicated()].unique()
-            raise InputError(f"The view {name!r} lists {_some(twice)} more than once.")
-        if len(table) and not ids.isin(table.index).any():
-            raise InputError(
-                f"The ids of the view {name!r} do not match: it has {_some(table.index)}, but the "
-                f"samples are {_some(ids)}."
-            )
-        table = table.reindex(ids)
     try:
-        values = np.asarray(table.astype(float) if _has_ids(table) else table, dtype=float)
+        values = np.asarray(table.astype(float) if hasattr(table, "loc") else table, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"The view {name!r} must be a table of numbers: {error}") from None
     values = values[:, None] if values.ndim == 1 else values
-    if values.ndim != 2 or not values.size:
+    if values.ndim != 2 or not values.shape[1]:
         raise InputError(f"The view {name!r} must be a table, not of shape {values.shape}.")
     return values
+
+
+def refuse_categories(X: Any, owner: str = "X") -> None:
+    """Refuse columns of text or of categories."""
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OUS":
+        import pandas as pd
+
+        X = pd.DataFrame(X)
+    if not hasattr(X, "loc"):
+        return
+    frame = X if hasattr(X, "columns") else X.to_frame()
+    for at, kind in enumerate(frame.dtypes):
+        if kind.kind in "OS" and (kind.name == "category" or _is_text(frame.iloc[:, at])):
+            raise InputError(
+                f"The column {frame.columns[at]!r} of {owner} is categorical. Turn it into numbers "
+                "first, with scikit-learn's OneHotEncoder or with pandas.get_dummies."
+            )
+
+
+def _is_text(column: Any) -> bool:
+    try:
+        column.dropna().astype(float)
+    except (TypeError, ValueError):
+        return any(isinstance(cell, str | bytes) for cell in column)
+    return False
 
 
 def _some(items: Any) -> str:
