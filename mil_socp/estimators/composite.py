@@ -24,10 +24,10 @@ from mil_socp.loops.registry import make_loop
 from mil_socp.models.columns import column_moments
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.models.losses import Loss, LossLike
+from mil_socp.models.losses import LossLike
 from mil_socp.models.pooled_bags import bag_score
-from mil_socp.models.poolings import PoolingLike, as_pooling
-from mil_socp.models.scores import Pooling, Score
+from mil_socp.models.poolings import PoolingLike
+from mil_socp.models.scores import Score
 from mil_socp.support.checks import check_number, is_word
 from mil_socp.support.types import Array, Matrix, Seed
 from mil_socp.tuning.search import lam_grid
@@ -45,7 +45,9 @@ class _Training(Training):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class CompositeEMILClassifier(Classifier, WeightLearner[_Training, CompositeEMIL], BagEstimator[_Training, CompositeEMIL]):
+class CompositeEMILClassifier(
+    Classifier, WeightLearner[_Training, CompositeEMIL], BagEstimator[_Training, CompositeEMIL]
+):
     """eMIL that learns which groups of columns, or of kernels, matter.
 
     It minimises Σ ω_i loss(y_i f_i) + (λ/2) Ω², where f_i is eMIL's score of a bag and Ω is

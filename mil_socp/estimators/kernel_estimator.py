@@ -126,12 +126,11 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         if self.views is not None:
             raise InputError("Precomputed kernels take no views: name them with `names=`.")
         grams = read_grams(X, self.names)
-        count = self.n_features_in_ = len(next(iter(grams.values())))
         hierarchy = self._hierarchy(self.feature_groups, list(grams), "kernel")
-        targets = self._targets(y, count, "sample", sample_weight)
-        stack = KernelStack.from_grams(grams).scaled(
-            self.kernel_scaling, weights=targets.sample_weights
-        )
+        stack = KernelStack.from_grams(grams)
+        self.n_features_in_ = stack.n_samples
+        targets = self._targets(y, stack.n_samples, "sample", sample_weight)
+        stack = stack.scaled(self.kernel_scaling, weights=targets.sample_weights)
         probe = np.ix_(*[probe_samples(targets.weights)] * 2)
         check_bandwidths((name, K[probe]) for name, K in grams.items())
         return KernelTraining(targets, stack, np.zeros(0), hierarchy)
@@ -141,11 +140,13 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         return Hierarchy(groups, p=p, q=q, kernels=names, unit=unit)
 
     def _design(self, X: Any, width: int) -> tuple[Design, list[Any]]:
-        """Return it and the columns' names. Separate tables are the views, unless `views` is set."""
+        """Return it and the columns' names. Separate tables are the views by default."""
         kernels, views, groups = self.kernels, self.views, self.feature_groups
         if not (named := getattr(self, "view_columns_", None)):
             columns = column_names(X, width)
-            return design_kernels(kernels, views, groups, self.names, columns, self.sample_shape_), columns
+            return design_kernels(
+                kernels, views, groups, self.names, columns, self.sample_shape_
+            ), columns
         columns = [f"{view}: {name}" for view, names in named.items() for name in names]
         ends = offsets_of([len(names) for names in named.values()])
         tables = {view: range(ends[at], ends[at + 1]) for at, view in enumerate(named)}
@@ -313,10 +314,10 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         for _, group in groupby(candidates, lambda candidate: candidate.get("norm")):
             run = list(group)
             first, tol = copy(self)._set(run[0]), self.tol or _SEARCH_TOL
-            if len(run) > 1 and (norm := first._ridge_norm(fold)):
-                if (path := ridges.scores([one["C"] for one in run], norm, tol)) is not None:
-                    paths.append(path)
-                    continue
+            norm = first._ridge_norm(fold) if len(run) > 1 else None
+            if norm and (path := ridges.scores([one["C"] for one in run], norm, tol)) is not None:
+                paths.append(path)
+                continue
             if len(run) > 1 and isinstance(self.method, str):
                 first.tol = tol
             part = part or _without_idle_rows(fold)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mil_socp.estimators.predictors import Classifier, Regressor
 from mil_socp.estimators.kernel_estimator import KernelEstimator, KernelTraining
+from mil_socp.estimators.predictors import Classifier, Regressor
 from mil_socp.exceptions import InputError
 from mil_socp.models.ckl import CKL
 from mil_socp.models.hierarchy import Hierarchy

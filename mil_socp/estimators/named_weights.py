@@ -14,11 +14,11 @@ from mil_socp.backends.protocol import Backend
 from mil_socp.estimators.base import Estimator, ModelT, TrainingT
 from mil_socp.kernels.bandwidth import check_bandwidths, probe_grams, with_functions
 from mil_socp.kernels.functions import Sharpness
+from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns, names_of
 from mil_socp.kernels.stack import check_scaling
 from mil_socp.loops.loop import Loop
-from mil_socp.support.checks import is_word
-from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns, names_of
 from mil_socp.models.hierarchy import Hierarchy
+from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array, Mask, Matrix
 
 if TYPE_CHECKING:

@@ -183,5 +183,3 @@ def _expand(content: Any, starts: dict[Any, int], each: int) -> Any:
         is_view = isinstance(member, str) and member in starts
         expanded += range(starts[member], starts[member] + each) if is_view else [member]
     return expanded
-
-

@@ -144,7 +144,9 @@ class GlobalAlignment:
             )
         longest = max(rows.shape[1], columns.shape[1])
         require_memory(
-            8.0 * _ALIGNMENT_TABLES * longest**2, f"Aligning series of {longest} steps", "Downsample them."
+            8.0 * _ALIGNMENT_TABLES * longest**2,
+            f"Aligning series of {longest} steps",
+            "Downsample them.",
         )
         # Given one collection, tslearn computes one triangle.
         other = None if np.array_equal(rows, columns, equal_nan=True) else columns
@@ -232,5 +234,3 @@ def takes_series(kernel: Any) -> bool:
 def is_linear(kernel: Any) -> bool:
     """Tell whether this is the name "linear", which needs no feature map."""
     return isinstance(kernel, str) and kernel == "linear"
-
-

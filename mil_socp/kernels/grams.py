@@ -250,7 +250,5 @@ def store_all(grams: list[ComputedGram]) -> Iterator[StoredGram]:
         yield StoredGram(gram.order, values if gaussian else kernel.finite(values))
 
 
-
-
 def _row_slices(count: int) -> Iterator[slice]:
     return (slice(at, min(at + _STRIP_ROWS, count)) for at in range(0, count, _STRIP_ROWS))

@@ -185,5 +185,3 @@ def _positions(wanted: Any, columns: Sequence[Any], name: Any) -> Any:
     if isinstance(wanted, np.ndarray) and wanted.ndim == 2:
         return find_members(wanted.ravel(), columns, owner, "column").reshape(wanted.shape)
     return find_members(wanted, columns, owner, "column")
-
-

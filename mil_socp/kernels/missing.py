@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.kernel import ColumnKernels, Kernel
 from mil_socp.kernels.functions import takes_series
+from mil_socp.kernels.kernel import ColumnKernels, Kernel
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 _IMPUTE = "Fill the gaps first, with scikit-learn's SimpleImputer or KNNImputer."

@@ -23,7 +23,14 @@ from mil_socp.kernels.grams import (
     triangle_size,
     unpack_upper,
 )
-from mil_socp.kernels.kernel import ColumnKernels, Kernel, column_names, linear_columns, read_kernels, read_names
+from mil_socp.kernels.kernel import (
+    ColumnKernels,
+    Kernel,
+    column_names,
+    linear_columns,
+    read_kernels,
+    read_names,
+)
 from mil_socp.kernels.missing import column_means, entries_where, with_means
 from mil_socp.kernels.precomputed import read_grams
 from mil_socp.support.checks import check_choice, check_number, check_weights
@@ -410,5 +417,3 @@ def _gram_bytes(n_grams: int, n_samples: int) -> float:
 def _work_bytes(n_samples: int) -> float:
     """Return the memory that a loop needs for the combined kernel and its factor."""
     return 16.0 * n_samples**2
-
-

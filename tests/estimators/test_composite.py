@@ -193,7 +193,7 @@ def test_a_warm_start_resumes_unless_it_would_need_a_dropped_group():
         ({"kernels": {"odd": lambda a, b: -a @ b.T}}, "kernel 'odd'"),
         ({"kernel_scaling": "unit"}, "kernel_scaling"),
         ({"method": "lbfgs"}, "method"),
-        ({"solver": "libsvm"}, "cannot solve second-order"),
+        ({"solver": "libsvm"}, "libsvm"),
         ({"kappa": np.ones(40)}, "kappa"),
         ({"lam": 0}, "lam"),
     ],

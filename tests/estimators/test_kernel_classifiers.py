@@ -251,7 +251,7 @@ def test_a_gram_matrix_near_the_identity_gives_one_warning():
     [
         (stacked(X, NEW), "'u' has shape .60, 25.*transposed"),
         (stacked(NEW)[..., :3], "3 test kernels.*fitted on 4"),
-        ([*np.moveaxis(stacked(NEW), -1, 0)[:3], stacked(X)[..., 0]], "'z' has 60 rows"),
+        ([*np.moveaxis(stacked(NEW), -1, 0)[:3], stacked(X)[..., 0]], "'z' has shape .60, 60"),
         ({"u": stacked(NEW)[..., 0]}, "'v' is missing"),
         (stacked(NEW) * [1, 1, np.nan, 1], "'w' contains NaN"),
     ],
@@ -274,6 +274,7 @@ def test_a_bad_test_kernel_is_named(test, message):
         ({"kernels": {"mine": "rfb"}}, X, "kernel 'mine'.*Did you mean 'rbf'"),
         ({"kernels": {"mine": lambda a, b: -a @ b.T}}, X, "'mine' is indefinite"),
         ({"kernels": "precomputed"}, stacked(X)[:, :30], "'k0' must be a square"),
+        ({"kernels": "precomputed"}, stacked(X).T, r"last axis.*list\(X\)"),
         ({}, np.where(np.arange(12) == 2, np.nan, X), "'x2' reads NaN"),
         ({"kernel_scaling": "unit"}, X, "kernel_scaling"),
         ({"method": "newton", "solver": "scs"}, X, "use the wrapper"),

@@ -10,10 +10,10 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
-from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.model_selection import cross_val_score
 
 import mil_socp as ms
-from mil_socp.exceptions import InputError, LabelWarning
+from mil_socp.exceptions import InputError
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 5))
@@ -27,16 +27,15 @@ def shuffled(table, seed=1):
     return table.sample(frac=1, random_state=seed)
 
 
-def test_tables_and_y_are_matched_on_their_index_and_columns_by_name():
+def test_columns_are_matched_by_name_and_arrays_by_position():
     weights = pd.Series(1.0 + np.arange(60) % 2, IDS)
     plain = ms.MKLRegressor(views=LABELS).fit(X, Y.to_numpy(), sample_weight=weights.to_numpy())
-    tables = {"rna": RNA, "protein": shuffled(PROTEIN)}
-    fit = ms.MKLRegressor().fit(tables, shuffled(Y, 2), sample_weight=shuffled(weights, 3))
+    fit = ms.MKLRegressor().fit(TABLES, Y, sample_weight=weights)
     assert fit.kernel_weights().columns.tolist() == ["rna", "protein"]
     assert_allclose(
         fit.predict({"protein": PROTEIN[["d", "a"]], "rna": RNA}), plain.predict(X), atol=1e-6
     )
-    assert fit.score(tables, shuffled(Y)) == pytest.approx(plain.score(X, Y))
+    assert fit.score(TABLES, Y) == pytest.approx(plain.score(X, Y))
     arrays = {"rna": X[:, :3], "protein": sparse.csr_array(X[:, 3:])}
     assert_allclose(clone(fit).fit(arrays, Y, weights).predict(arrays), plain.predict(X), atol=1e-2)
 
@@ -53,16 +52,31 @@ def test_joined_views_go_through_cross_validation(y):
     assert_allclose(cross_val_score(ms.MKLRegressor(), joined, y, error_score="raise"), expected)
 
 
-@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
-def test_groups_are_matched_on_their_index_too():
-    groups, estimator = (
-        pd.Series(np.arange(60) // 20, IDS),
-        ms.MKLRegressor(C="auto", cv=GroupKFold(3)),
-    )
-    scores = [
-        clone(estimator).fit(TABLES, Y, groups=g).best_score_ for g in (groups, shuffled(groups))
-    ]
-    assert scores[0] == scores[1]
+def test_a_view_that_lacks_samples_is_joined_by_id():
+    some = shuffled(PROTEIN)[:50]
+    fit = ms.MKLRegressor().fit({"protein": some, "rna": RNA}, Y)
+    padded = {"protein": some.reindex(IDS), "rna": RNA}
+    assert_allclose(fit.predict(padded), clone(fit).fit(padded, Y).predict(padded))
+
+
+@pytest.mark.parametrize("table", [TABLES, ms.join_views(TABLES), RNA], ids=type)
+def test_a_y_or_weights_in_another_order_are_refused_with_the_line_that_aligns_them(table):
+    line = r"join_views\(X, ids=y.index\)" if table is TABLES else r"y.loc\[X.index\]"
+    with pytest.raises(InputError, match=f"another order.*{line}"):
+        ms.MKLRegressor().fit(table, shuffled(Y))
+    with pytest.raises(InputError, match="sample_weight lists them in another order"):
+        ms.MKLRegressor().fit(table, Y, shuffled(Y.abs()))
+
+
+def test_views_in_different_orders_are_refused_until_they_are_joined():
+    mixed, fit = {"rna": RNA, "protein": shuffled(PROTEIN)}, ms.MKLRegressor().fit(TABLES, Y)
+    with pytest.raises(InputError, match=r"another order.*join_views"):
+        clone(fit).fit(mixed, Y)
+    with pytest.raises(InputError, match=r"another order.*join_views"):
+        fit.predict(mixed)
+    y = shuffled(Y, 2)
+    joined = clone(fit).fit(ms.join_views(mixed, ids=y.index), y)
+    assert_allclose(joined.predict(TABLES), fit.predict(TABLES), atol=1e-6)
 
 
 @pytest.mark.parametrize(("kernel", "memory_gb"), [("linear", None), ("rbf", None), ("rbf", 3e-5)])
@@ -96,8 +110,9 @@ def test_a_view_left_out_of_the_dict_is_missing_for_all():
     ("tables", "y", "cause"),
     [
         ({"rna": RNA, "protein": PROTEIN.rename(index=str.upper)}, Y.to_numpy(), "'S0', 'S1'"),
-        ({"rna": RNA, "protein": PROTEIN.rename(index={"s4": "s04"})}, Y, "y lacks 's04'"),
-        ({"rna": RNA[1:], "protein": PROTEIN[1:]}, Y, "'s0' has no view at all"),
+        ({"rna": RNA, "protein": PROTEIN.rename(index={"s4": "s04"})}, Y, "has 's04'"),
+        ({"rna": RNA[1:], "protein": PROTEIN[1:]}, Y, "y has others too"),
+        ({"rna": RNA[1:].reindex(IDS)}, Y, "'s0' has no view at all"),
         ({"rna": RNA.mask(X[:, :3] > 2), "protein": PROTEIN}, Y, "'rna' is partly NaN.*Imputer"),
         ({"rna": RNA, "protein": PROTEIN * np.nan}, Y, "No sample.*'protein'"),
         ({"rna": RNA, "protein": PROTEIN.iloc[[0, 0, 1]]}, Y, "'s0' more than once"),
@@ -173,16 +188,20 @@ def test_calibrating_precomputed_kernels_is_told_the_way_out():
     assert CalibratedClassifierCV(inner, ensemble=False).fit(K, Y > 0).score(K, Y > 0) > 0.8
 
 
-def test_row_numbers_in_different_orders_are_questioned():
-    numbered = {view: table.reset_index(drop=True) for view, table in TABLES.items()}
-    y = Y.reset_index(drop=True)
-    mixed = {view: shuffled(table) for view, table in numbered.items()}
-    with pytest.warns(LabelWarning, match="same row numbers in different orders"):
-        by_number = ms.MKLRegressor().fit(mixed, y)
-    with pytest.warns(LabelWarning, match="to_numpy"):
-        ms.MKLRegressor().fit(numbered, shuffled(y))
-    alike = ms.MKLRegressor().fit(mixed, shuffled(y))
-    assert_allclose(by_number.predict(numbered), alike.predict(numbered), atol=1e-6)
+def test_row_numbers_are_not_ids():
+    rna, protein, y = (table.reset_index(drop=True) for table in (RNA, PROTEIN, Y))
+    wanted = ms.MKLRegressor().fit(TABLES, Y).predict(TABLES)
+    for tables in {"rna": rna, "protein": protein}, {"rna": RNA, "protein": protein}:
+        assert_allclose(ms.MKLRegressor().fit(tables, y).predict(tables), wanted)
+    for other in protein[:55], protein.drop(3), shuffled(protein):
+        with pytest.raises(InputError, match=r"no ids.*set_index"):
+            ms.MKLRegressor().fit({"rna": rna, "protein": other}, y)
+    with pytest.raises(InputError, match=r"no ids.*set_index"):
+        ms.join_views({"rna": rna, "protein": protein[:55]}, ids=y.index)
+    with pytest.raises(InputError, match="to_numpy"):
+        ms.MKLRegressor().fit({"rna": rna, "protein": protein}, shuffled(y))
+    named = {"rna": rna.rename_axis("id"), "protein": protein.rename_axis("id")[:55]}
+    assert ms.join_views(named).isna().sum().sum() == 10
 
 
 def test_a_fit_on_views_takes_no_table_whose_columns_might_be_in_another_order():
@@ -194,8 +213,8 @@ def test_a_fit_on_views_takes_no_table_whose_columns_might_be_in_another_order()
 def test_an_array_moves_with_the_frames_or_is_refused(form):
     mixed, y = {"rna": RNA, "protein": form(X[:, 3:])}, shuffled(Y)
     wanted = ms.MKLRegressor().fit(TABLES, Y).score(TABLES, Y)
-    assert ms.MKLRegressor().fit(mixed, y).score(mixed, Y) == pytest.approx(wanted, abs=1e-3)
+    assert ms.MKLRegressor().fit(mixed, Y).score(mixed, Y) == pytest.approx(wanted, abs=1e-3)
+    if form is np.array:
+        assert_allclose(ms.join_views(mixed, ids=y.index), ms.join_views(TABLES).loc[y.index])
     with pytest.raises(InputError, match="'protein' has no ids"):
         ms.MKLRegressor().fit(mixed | {"other": shuffled(RNA)}, Y)
-    with pytest.raises(InputError, match=r"sample_weight.* could follow either"):
-        ms.MKLRegressor().fit(mixed, y, sample_weight=np.arange(60.0))

@@ -3,7 +3,7 @@ import pandas as pd
 from numpy.testing import assert_allclose
 
 import mil_socp as ms
-from mil_socp.kernels.dictionary import kernel_dictionary
+from mil_socp.kernels.design import kernel_dictionary
 from tests.kernel_support import gaussian, random_table
 
 

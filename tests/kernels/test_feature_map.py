@@ -80,7 +80,7 @@ def test_an_unsuitable_bandwidth_is_warned_about(gamma, symptom):
     [
         (sigmoid_kernel, "'sigmoid_kernel' is indefinite"),
         (lambda a, b: rbf_kernel(a + 1, b), "not symmetric"),
-        (lambda a, b: 1.0, "matrix of all their pairs"),
+        (lambda a, b: 1.0, "must map"),
         (lambda a, b: np.nan * (a @ b.T), "NaN"),
         ("rfb", "Did you mean 'rbf'"),
     ],

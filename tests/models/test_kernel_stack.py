@@ -6,7 +6,6 @@ import mil_socp as ms
 from mil_socp.exceptions import InputError, MemoryLimitError
 from mil_socp.kernels.functions import Gaussian, Linear, Polynomial
 from mil_socp.kernels.kernel import Kernel
-from mil_socp.kernels.scaling import linear_scales
 from tests.kernel_support import gaussian, linear_model, random_table
 
 X, Y = random_table(n_samples=150, n_columns=5)
@@ -72,7 +71,7 @@ def test_scaling_counts_a_weight_as_repeats(stack, scaling):
 
 def test_constant_columns_are_left_alone_and_large_offsets_do_not_cancel():
     table = np.column_stack([np.full(150, 0.1), 1e9 + X[:, 0]])
-    assert_allclose(linear_scales(table, "variance"), [1, 1 / X[:, 0].var()], rtol=1e-6)
+    assert_allclose(ms.KernelStack.linear(table).scaled().scales, [1, 1 / X[:, 0].var()], rtol=1e-6)
 
 
 def test_linear_kernels_never_become_gram_matrices():
