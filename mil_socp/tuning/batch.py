@@ -1,17 +1,17 @@
 """Many eMIL objectives on the same bags, evaluated together: one matrix product serves them all."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares, offsets_of
-from mil_socp.models.losses import Loss
-from mil_socp.models.poolings import Spread
-from mil_socp.models.scores import Pooling
+from mil_socp.models.losses import Entrywise, Loss
+from mil_socp.models.poolings import Pooling, Spread
+from mil_socp.models.scores import smoothed_loss
 from mil_socp.support.types import Array
 
 # A search only ranks settings, and single precision doubles its speed.
@@ -46,8 +46,7 @@ class EMILBatch:
         count = sum(table.shape[0] for table in tables)
         self.means = sum(table.sum(axis=0) for table in tables) / PRECISION(count)
         self.variances = np.maximum(sum(map(column_squares, tables)) / count - self.means**2, 0)
-        self.parts, self.starts = parts, offsets_of([len(part) for part in parts])
-        self._columns = [t.T.tocsr() if sparse.issparse(t) else None for t in tables]
+        self.parts = parts
         self.y, self.weights = y, weights / weights.sum(axis=1, keepdims=True)
         self.loss, self._delta = loss, delta
 
@@ -57,7 +56,7 @@ class EMILBatch:
 
     def scores(self, points: Array, poolings: Sequence[Pooling]) -> Array:
         """Return f_i of shape (n_points, n_bags), for the bags that have no weight too."""
-        values = [self._pooled(part, points[:-1], poolings)[0] for part in self.parts]
+        values = [self._pool(poolings, (part.rows @ points[:-1]).T, part)[0] for part in self.parts]
         return np.hstack(values) + self.intercepts(points)[:, None]
 
     def smoothed(
@@ -65,25 +64,17 @@ class EMILBatch:
     ) -> tuple[Array, Array]:
         """Return each point's value and gradient. `ridge` is λ over the total weight."""
         w, b = points[:-1], self.intercepts(points)[:, None]
-        total, gradients = 0.5 * ridge * np.einsum("ij,ij->j", w, w), points * ridge
-        gradients[-1] = 0
-        for k, part in enumerate(self.parts):
-            own = slice(self.starts[k], self.starts[k + 1])
-            y, weights = self.y[own], np.tile(self.weights[:, own], (len(poolings), 1))
-            values, shares = self._pooled(part, w, poolings)
-            losses, slopes = self.loss.smoothed(1 - y * (values + b), self._delta)
-            pulls = (-y * weights * slopes).astype(PRECISION)
-            shares *= np.repeat(pulls, part.sizes, axis=1)
-            columns = self._columns[k]
-            gradients[:-1] += (shares @ part.instances).T if columns is None else columns @ shares.T
-            gradients[-1] += pulls.sum(axis=1)
-            total += (weights * losses).sum(axis=1)
-        gradients[:-1] -= np.outer(self.means, gradients[-1])
-        return total, gradients
+        datafit = Entrywise(self.loss, self.y, np.tile(self.weights, (len(poolings), 1)))
+        pool = partial(self._pool, poolings)
+        total, by_w, slopes = smoothed_loss(self.parts, pool, datafit, w.T, b, self._delta)
+        by_b = slopes.sum(axis=1)
+        gradients = np.vstack([by_w.T + ridge * w - np.outer(self.means, by_b), by_b])
+        total += 0.5 * ridge * np.einsum("ij,ij->j", w, w)
+        return total.astype(points.dtype), gradients.astype(points.dtype)
 
-    def _pooled(self, part: Bags, w: Array, poolings: Sequence[Pooling]) -> tuple[Array, Array]:
+    def _pool(self, poolings: Sequence[Pooling], images: Array, part: Bags) -> tuple[Array, Array]:
         """Pool all the folds' scores in one call, as if they were further bags."""
-        z = np.ascontiguousarray((part.instances @ w).T).reshape(len(poolings), -1)
+        z = np.ascontiguousarray(images).reshape(len(poolings), -1)
         values, at = [], 0
         for pooling, count in _joined(poolings, self.n_folds * len(part)):
             offsets = offsets_of(np.tile(part.sizes, count * self.n_folds))
@@ -91,7 +82,7 @@ class EMILBatch:
             pooled, some[:] = pooling(some, offsets)
             values.append(pooled)
             at += count
-        return np.concatenate(values).reshape(w.shape[1], -1), z.reshape(w.shape[1], -1)
+        return np.concatenate(values).reshape(len(images), -1), z.reshape(images.shape)
 
 
 def _joined(poolings: Sequence[Pooling], n_bags: int) -> list[tuple[Pooling, int]]:

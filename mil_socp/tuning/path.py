@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from mil_socp.models.losses import best_bias, terms_of
+from mil_socp.models.losses import Entrywise
 from mil_socp.models.poolings import SoftMax, Spread
 from mil_socp.models.scores import Pooling
 from mil_socp.support.types import Array
@@ -127,12 +127,12 @@ def wide_points(batch: EMILBatch, poolings: Sequence[Pooling]) -> list[tuple[lis
     is_sparse = sparse.issparse(batch.parts[0].instances)
     if is_sparse or size < LARGE_BAG or len(batch.means) > _MOST_FEATURES:
         return []
-    lines, terms, offers = _best_lines(batch), terms_of(batch.loss, batch.y), []
+    lines, offers = _best_lines(batch), []
     weights = np.tile(batch.weights, (len(poolings), 1))
     for length in _LENGTHS:
         points = np.tile(length * lines, len(poolings))
         rows = zip(weights, batch.scores(points, poolings), strict=True)
-        points[-1] += [best_bias(batch.loss, terms, *row) for row in rows]
+        points[-1] += [Entrywise(batch.loss, batch.y, own).best_bias(row) for own, row in rows]
         losses = batch.smoothed(points, poolings, 0.0)[0].reshape(len(poolings), -1)
         offers.append((np.hsplit(points, len(poolings)), losses))
     return offers

@@ -69,14 +69,11 @@ def try_grid(
 
     `held_out` gives candidates' scores, of shape (n_candidates, len(folds.held), n_problems).
     """
-    candidates = candidates_of(grids)
+    candidates = [
+        dict(zip(grids, map(float, row), strict=True)) for row in product(*grids.values())
+    ]
     found = zip(candidates, held_out(candidates), strict=True)
     return [Trial({**(fixed or {}), **candidate}, scores) for candidate, scores in found]
-
-
-def candidates_of(grids: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
-    """List every combination, with the last setting changing fastest."""
-    return [dict(zip(grids, map(float, row), strict=True)) for row in product(*grids.values())]
 
 
 def choose(folds: Folds, trials: Sequence[Trial]) -> Choice:
