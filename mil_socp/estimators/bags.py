@@ -20,17 +20,14 @@ from mil_socp.estimators.diagnosis import far_value
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import is_word
 from mil_socp.kernels.feature_map import KernelMap
-from mil_socp.kernels.functions import KernelFunction
-from mil_socp.kernels.named import KERNELS, is_linear, takes_series
-from mil_socp.loops.loop import Loop
-from mil_socp.loops.registry import auto_method, make_loop
-from mil_socp.models.columns import column_moments
+from mil_socp.kernels.functions import KERNELS, KernelFunction, takes_series
+from mil_socp.loops.lbfgs import LBFGS
+from mil_socp.loops.loop import Loop, choose_method, make_loop
 from mil_socp.models.emil import EMIL
-from mil_socp.models.losses import is_built_in
-from mil_socp.models.own_terms import ConstraintFunction, PenaltyFunction
-from mil_socp.models.pooled_bags import PooledBags, bag_score
-from mil_socp.models.poolings import Mean, PoolingLike, SoftMax, Spread, TopK, as_pooling, is_own
-from mil_socp.models.scores import Pooling, Score
+from mil_socp.models.penalties import ConstraintFunction, PenaltyFunction
+from mil_socp.models.pooled_bags import bag_score
+from mil_socp.models.poolings import PoolingLike, as_pooling
+from mil_socp.models.scores import Pooling, Score, column_moments
 from mil_socp.support.checks import check_choice, check_number, check_weights
 from mil_socp.support.types import Array, Indices, Matrix
 from mil_socp.tuning.search import lam_grid
@@ -118,23 +115,14 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         self._poolings(check_estimator_kappa(self.kappa))
         super()._check_values()
 
-    def _idle_settings(self) -> dict[str, str]:
-        idle = {} if is_word(self.pooling, "ellipsoid") else {"kappa": "`pooling='ellipsoid'`"}
-        return super()._idle_settings() | idle
-
     def _make_loop(self, model: ModelT | None = None) -> Loop:
         method = self.method
         if is_word(method, "auto"):
-            faster, own = self._descent_is_faster(model), self._has_own_terms
-            method = auto_method(descent_is_faster=faster, solver=self.solver, own_terms=own)
+            method = "cccp" if model is None else self._auto_method(model)
         return make_loop(method, "bags", **self._loop_settings())
 
-    def _descent_is_faster(self, model: ModelT | None) -> bool:
-        """The native steps win, but on large bags and on parts that need a general solver."""
-        pooling, score = type(self._poolings(1.0)[0]), getattr(model, "score", None)
-        large = isinstance(score, PooledBags) and score.is_large
-        slow_steps = large or not is_built_in(self._loss()) or pooling not in (TopK, SoftMax)
-        return slow_steps and not self.step and pooling not in (Spread, Mean)
+    def _auto_method(self, model: ModelT) -> str:
+        return choose_method(model, solver=self.solver, step=self.step)
 
     @property
     def _has_own_terms(self) -> bool:
@@ -179,7 +167,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         self, pooling: Pooling, z: Array, offsets: Indices, model: int, problem: int
     ) -> tuple[Array, Array]:
         """Return pool(z − b) + b, which is what was fitted, and its slopes."""
-        b = self._intercepts(model)[problem] if is_own(pooling) else 0.0
+        b = 0.0 if pooling.follows_shifts else self._intercepts(model)[problem]
         values, shares = pooling(z - b, offsets)
         return values + b, shares
 
@@ -229,9 +217,14 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
     scoring: str | Callable[..., float] | None = None
     n_jobs: int | None = None
 
+    @property
+    def _is_linear(self) -> bool:
+        return is_word(self.kernel, "linear")
+
     def _bag_score(self, bags: Bags) -> Score:
         """Return what the models keep of the mapped bags."""
-        steps = not isinstance(bags.instances, BlockRows) or hasattr(self._make_loop(), "step")
+        descends = is_word(self.method, "lbfgs") or isinstance(self.method, LBFGS)
+        steps = not (descends and isinstance(bags.instances, BlockRows))
         return bag_score(bags, self.pooling, self.kappa, steps=steps)
 
     def _model(self, score: Score, y: Array, **settings: Any) -> Any:
@@ -241,7 +234,7 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
     def _check_values(self) -> None:
         if not callable(self.kernel):
             check_choice("kernel", self.kernel, KERNELS)
-        if not is_linear(self.kernel) and self._has_own_terms:
+        if not self._is_linear and self._has_own_terms:
             raise InputError(
                 "`constraints` and `penalty` need `kernel='linear'`. To constrain a kernel's own "
                 "features, put a KernelMap before the estimator in a Pipeline."
@@ -249,12 +242,12 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         super()._check_values()
 
     def _idle_settings(self) -> dict[str, str]:
-        idle = {"max_basis": "a `kernel` that is not linear"} if is_linear(self.kernel) else {}
+        idle = {"max_basis": "a `kernel` that is not linear"} if self._is_linear else {}
         return super()._idle_settings() | idle
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> MappedTraining:
         (bags, targets), kernel_map = self._weighed_bags(X, y, sample_weight), None
-        if not is_linear(self.kernel):
+        if not self._is_linear:
             kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})
             bags = kernel_map.fit_map(bags, targets.sample_weights)
         elif self._can_narrow(rows := bags.instances):
@@ -305,7 +298,7 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         self.coef_: Array = np.array([result.solution.w for result in self.result_])
 
     def _takes_series(self) -> bool:
-        return takes_series(self.kernel)
+        return not self._is_linear and takes_series(self.kernel)
 
     def _score_rows(self, rows: Matrix) -> Array:
         if self.kernel_map_ is None:

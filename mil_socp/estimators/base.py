@@ -16,12 +16,13 @@ from mil_socp.data.targets import Targets
 from mil_socp.estimators.diagnosis import FitDiagnostics, likely_causes, warn_if_degenerate
 from mil_socp.exceptions import InputError, SolverError
 from mil_socp.kernels.design import is_word
+from mil_socp.kernels.functions import Sharpness
 from mil_socp.kernels.kernel import Kernel
-from mil_socp.kernels.named import Sharpness
+from mil_socp.kernels.views import check_row_order
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
 from mil_socp.models.losses import Loss
-from mil_socp.support.savable import Savable, require_stored
+from mil_socp.support.savable import NotStored, Savable
 from mil_socp.support.types import Array
 from mil_socp.tuning.folds import Folds, Split, check_calibration, make_splits, trainable
 from mil_socp.tuning.search import GAMMA_FACTOR, GAMMA_FACTORS, choose, try_grid
@@ -146,6 +147,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
             Where the fit cross-validates, those with the same label stay in the same fold.
         """
         self._check_settings()
+        self._check_rows(X, y=y, sample_weight=sample_weight, groups=groups)
         fresh = self._blank()
         X = list(X) if isinstance(X, Iterator) else X
         fresh._review(fresh._fit(X, y, sample_weight, groups, self))
@@ -162,6 +164,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         changes nothing but b.
         """
         self._check_settings()
+        self._check_rows(X, y=y, sample_weight=sample_weight)
         chosen = getattr(self, "best_params_", {})
         for name in set(self._auto_settings()) - chosen.keys():
             raise InputError(f"`{name}` is 'auto', and has no value before `fit` has chosen one.")
@@ -171,13 +174,20 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
 
     def _check_settings(self) -> None:
         """Refuse bad settings, before any data are read."""
-        require_stored(self.get_params(deep=False))
+        for value in vars(self).values():
+            if isinstance(value, NotStored):
+                raise value.refusal()
         self._concrete()._check_values()
 
     def _check_values(self) -> None:
         """Do the family's part of `_check_settings`."""
         self._loss()
         self._make_loop()
+
+    def _check_rows(self, X: Any, **columns: Any) -> None:
+        """Refuse ids that are not those of X's rows. Only pandas objects have any."""
+        if any(hasattr(column, "loc") for column in columns.values()):
+            check_row_order(X, **columns)
 
     def _idle_settings(self) -> dict[str, str]:
         """Return the settings that the others leave without effect, each with what it needs.
@@ -377,12 +387,6 @@ def _names_among(kernels: object) -> set[str]:
         return set().union(*map(_names_among, members))
     named = kernels.function if isinstance(kernels, Kernel) else kernels
     return {named} if isinstance(named, str) else set()
-
-
-def __getattr__(name: str) -> Any:  # SHIM
-    if name not in ("Classifier", "Regressor"):
-        raise AttributeError(name)
-    return getattr(__import__("mil_socp.estimators.predictors", fromlist=[name]), name)
 
 
 Estimator._loop = lambda self: self._make_loop()  # SHIM

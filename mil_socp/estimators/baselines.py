@@ -16,19 +16,26 @@ from mil_socp.estimators.bags import HyperplaneEstimator, MappedTraining
 from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.loops.annealing import Annealing
-from mil_socp.loops.loop import Loop
-from mil_socp.loops.one_solve import OneSolve
-from mil_socp.loops.registry import make_loop
+from mil_socp.loops.cccp import OneSolve
+from mil_socp.loops.loop import DESCENT_NEEDS, Loop, make_loop
 from mil_socp.loops.result import Result
-from mil_socp.models.annealed_svms import ALPSVM, ALSVM, AWSVM, check_balance
-from mil_socp.models.columns import column_moments
 from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.emil import EMIL
-from mil_socp.models.evidence import log_evidence
+from mil_socp.models.emil import EMIL, log_evidence
 from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.instance_svms import MICA, MISVM, InstanceModel, InstanceSVM, miSVM
+from mil_socp.models.instance_svms import (
+    ALPSVM,
+    ALSVM,
+    AWSVM,
+    MICA,
+    MISVM,
+    InstanceModel,
+    InstanceSVM,
+    check_balance,
+    miSVM,
+)
 from mil_socp.models.poolings import Mean, SoftMax
-from mil_socp.models.scores import Pooling, Score
+from mil_socp.models.scores import Pooling, Score, column_moments
+from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array, Matrix
 
 
@@ -303,8 +310,9 @@ class GPMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
     max_iter: int | None = None
     verbose: bool = False
 
-    def _descent_is_faster(self, model: EMIL | None) -> bool:
-        return True
+    def _auto_method(self, model: EMIL) -> str:
+        descends = is_word(self.solver, "auto") and DESCENT_NEEDS.allows(model.parts)
+        return "lbfgs" if descends else "cccp"
 
     def _keep(self, training: MappedTraining, models: list[EMIL]) -> None:
         super()._keep(training, models)

@@ -167,6 +167,3 @@ def far_value(table: Matrix) -> FarValue | None:
     value = ends[gaps.argmax()]
     rows, columns = (table == value).nonzero()
     return FarValue(int(rows[0]), int(columns[0]), float(value))
-
-
-Evidence = FitDiagnostics  # SHIM

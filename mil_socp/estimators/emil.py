@@ -14,7 +14,7 @@ from mil_socp.kernels.design import is_word
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.loops.loop import Loop
 from mil_socp.models.emil import EMIL
-from mil_socp.models.losses import LossLike, Squared
+from mil_socp.models.losses import LossLike
 from mil_socp.models.poolings import PoolingLike
 from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array, Matrix, Seed
@@ -180,7 +180,7 @@ class EMILRegressor(Regressor, HyperplaneEstimator[EMIL]):
     ) -> Array:
         """Use the closed form across λ where this is ridge regression, and no solver is named."""
         centres, targets = training.score.centres, training.targets.only(split[0])
-        is_ridge = training.score.is_linear and self._loss() == Squared()
+        is_ridge = training.score.is_linear and self._loss().kind == "squared"
         named = not (is_word(self.solver, "auto") and is_word(self.method, "auto"))
         if not is_ridge or named or self._has_own_terms or min(centres.shape) > _LARGEST_GRAM:
             return super()._held_out(training, candidates, split)

@@ -9,13 +9,11 @@ from mil_socp.estimators.bags import MappedTraining, check_estimator_kappa
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import is_word
-from mil_socp.kernels.named import is_linear
 from mil_socp.loops.result import Result
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import as_hyperplane
 from mil_socp.models.losses import Hinge
-from mil_socp.models.poolings import Spread
 
 
 def as_classifier(
@@ -58,10 +56,9 @@ def _parts_of(model: EMIL, kappa: Any) -> dict[str, Any]:
             "as_classifier takes a model of labels, but this one's loss is of numbers."
         )
     parts: dict[str, Any] = {} if model.loss == Hinge() else {"loss": model.loss}
-    if model.own is not None:
-        parts |= {"constraints": model.own.constraints, "penalty": model.own.penalty}
+    parts |= model.extra.settings
     pooling = model.score.pooling
-    if pooling is not None and not isinstance(pooling, Spread):
+    if pooling is not None and pooling.kind != "ellipsoid":
         return parts | {"pooling": pooling}
     if kappa is None and pooling is None:
         raise InputError(
@@ -79,7 +76,7 @@ def fit_ellipsoids(
     feature_names: Sequence[str] | None,
 ) -> EMILClassifier:
     """Fit a new linear classifier to ellipsoids, as `fit` would to the bags that they stand for."""
-    if not is_linear(classifier.kernel):
+    if not classifier._is_linear:
         raise InputError("A `kernel` needs the instances, which streamed bags do not keep.")
     if not is_word(classifier.pooling, "ellipsoid"):
         raise InputError("That `pooling` needs the instances, which streamed bags do not keep.")

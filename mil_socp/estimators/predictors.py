@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
@@ -94,6 +94,11 @@ class Classifier(ClassifierMixin, Estimator):
         scores = self.decision_function(X)
         return predict_classes(self.classes_, scores)
 
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy. The arguments are as for `fit`."""
+        self._check_rows(X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
+
     def _targets(self, y: Any, count: int, unit: str, sample_weight: Any) -> Targets:
         targets = encode_targets(
             y, count, unit, class_weight=self.class_weight, sample_weight=sample_weight
@@ -155,6 +160,11 @@ class Regressor(RegressorMixin, Estimator):
         check_is_fitted(self)
         scores = self._scores(X)
         return scores[:, 0] if self.target_names_ is None else scores
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return R². The arguments are as for `fit`."""
+        self._check_rows(X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

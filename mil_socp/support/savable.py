@@ -1,9 +1,8 @@
 """`save` and `load` as methods of an estimator, and the mark of a setting that was not saved."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NoReturn, Self
+from typing import Self
 
 from sklearn.base import BaseEstimator
 
@@ -38,18 +37,11 @@ class NotStored:
     setting: str
     name: str
 
-    def __call__(self, *_: object, **__: object) -> NoReturn:
-        """Refuse, since a fit without it would solve another problem."""
-        raise InputError(
+    def refusal(self) -> InputError:
+        """Say why there can be no fit without it, which would solve another problem."""
+        return InputError(
             f"This model was fitted with your own `{self.setting}` ({self.name}), which a model "
             "file does not keep. It predicts as before. To fit it again, or to rebuild its "
             f"problem, give that back first: set_params({self.setting}=...).",
             cause="not_stored",
         )
-
-
-def require_stored(settings: Mapping[str, object]) -> None:
-    """Refuse to fit with settings of which a model file left one out."""
-    for value in settings.values():
-        if isinstance(value, NotStored):
-            value()

@@ -99,17 +99,11 @@ def test_bags_of_one_under_the_logistic_loss_are_logistic_regression(method):
 
 
 @pytest.mark.parametrize(
-    ("settings", "loop"),
-    [
-        ({}, "CCCP"),
-        ({"pooling": "max"}, "CCCP"),
-        ({"pooling": "max", "step": "tight"}, "CCCP"),
-        ({"pooling": "max", "solver": "clarabel"}, "CCCP"),
-        ({"pooling": "max", "penalty": lasso}, "CCCP"),
-    ],
+    "settings", [{}, {"step": "tight"}, {"solver": "clarabel"}, {"penalty": lasso}]
 )
-def test_auto_is_cccp_unless_nothing_needs_a_convex_step(settings, loop):
-    assert type(ms.EMILClassifier(**settings)._make_loop()).__name__ == loop
+def test_auto_takes_convex_steps_on_small_bags(settings):
+    fit = ms.EMILClassifier(pooling="max", **settings).fit(BAGS, Y)
+    assert fit.result_[0].history[-1].report is not None
 
 
 @pytest.mark.parametrize("kind", LINEAR)
