@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -122,7 +122,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         return make_loop(method, "bags", **self._loop_settings())
 
     def _auto_method(self, model: ModelT) -> str:
-        return choose_method(model, solver=self.solver, step=self.step)
+        return choose_method(cast(EMIL, model), solver=self.solver, step=self.step)
 
     @property
     def _has_own_terms(self) -> bool:
@@ -130,7 +130,8 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
 
     def _training_scores(self, training: TrainingT) -> Array:
         planes = [result.solution for result in self.result_]
-        return np.column_stack([training.score.scores(plane.w, plane.b) for plane in planes])
+        score = cast(MappedTraining, training).score
+        return np.column_stack([score.scores(plane.w, plane.b) for plane in planes])
 
     def _poolings(self, kappa: Any) -> list[Pooling]:
         """Return each model's pooling, given κ as a number or as one for each bag."""
@@ -148,9 +149,9 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
             if callable(kappa):
                 kappas += [kappa(self._seen_by_kappa(bag)) for bag in batch]
         bags = Bags(np.concatenate(parts), offsets_of(np.concatenate(sizes)))
-        if callable(kappa):
-            kappa = check_weights(kappas, len(bags), "bag", name="kappa")
-        poolings = self._poolings(kappa)
+        poolings = self._poolings(
+            check_weights(kappas, len(bags), "bag", name="kappa") if callable(kappa) else kappa
+        )
         scores = bags.instances.T.reshape(len(poolings), -1, len(bags.instances))
         values, shares = zip(
             *(
@@ -286,16 +287,16 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         coef = coef if training.columns is None else coef[:, training.columns]
         return list(zip(coef, earlier.intercept_, strict=True))
 
+    def _keep_planes(self, kernel_map: KernelMap | None) -> None:
+        self.kernel_map_, self.lam_ = kernel_map, self.lam
+        self.gamma_ = None if kernel_map is None else kernel_map.gamma_
+        self.coef_: Array = np.array([result.solution.w for result in self.result_])
+
     def _keep(self, training: MappedTraining, models: list[ModelT]) -> None:
         self._keep_planes(training.kernel_map)
         if training.columns is not None:
             narrow, self.coef_ = self.coef_, np.zeros((len(models), self.n_features_in_))
             self.coef_[:, training.columns] = narrow
-
-    def _keep_planes(self, kernel_map: KernelMap | None) -> None:
-        self.kernel_map_, self.lam_ = kernel_map, self.lam
-        self.gamma_ = None if kernel_map is None else kernel_map.gamma_
-        self.coef_: Array = np.array([result.solution.w for result in self.result_])
 
     def _takes_series(self) -> bool:
         return not self._is_linear and takes_series(self.kernel)

@@ -111,8 +111,10 @@ class InstanceSVMClassifier(Baseline):
     _kind = InstanceSVM
 
     def _make_loop(self, model: InstanceModel | None = None) -> Loop:
-        settings = {"solver": self.solver, "time_limit": self.time_limit}
-        return OneSolve(build=copied_label_svm, progress=bool(self.verbose), **settings)
+        limit, progress = self.time_limit, bool(self.verbose)
+        return OneSolve(
+            build=copied_label_svm, solver=self.solver, time_limit=limit, progress=progress
+        )
 
     def _idle_settings(self) -> dict[str, str]:
         return super()._idle_settings() | dict.fromkeys(("tol", "max_iter"), "a model with rounds")
