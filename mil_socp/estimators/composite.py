@@ -17,7 +17,7 @@ from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import design_kernels
 from mil_socp.kernels.feature_map import BlockFeatures, block_features, instance_view
-from mil_socp.kernels.kernel import Kernel, column_names, names_of
+from mil_socp.kernels.kernel import Kernel, column_names
 from mil_socp.kernels.stack import column_spreads, scales_from
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.registry import make_loop
@@ -127,16 +127,17 @@ class CompositeEMILClassifier(
         bags, targets = self._weighed_bags(X, y, sample_weight)
         counts = np.repeat(targets.sample_weights, bags.sizes)
         columns = bags.feature_names or column_names(None, bags.n_features)
-        settings = self.kernels, self.views, self.feature_groups, self.names
-        design = design_kernels(*settings, columns, self.instance_shape_ or (bags.n_features,))
-        kernels = self._with_functions(design.kernels, bags.instances, counts, {})
-        names = names_of(kernels)
-        hierarchy = Hierarchy(design.groups, p=self.p, q=self.q, kernels=names, unit=design.unit)
+        shape = self.instance_shape_ or (bags.n_features,)
+        kernels, groups = design_kernels(
+            self.kernels, self.views, self.feature_groups, self.names, columns, shape
+        )
+        hierarchy = self._hierarchy(groups, kernels)
+        kernels = self._with_functions(kernels, bags.instances, counts, {})
         features = block_features(bags, targets.sample_weights, kernels, self.max_basis)
         scales = np.ones(len(kernels))
         if self.kernel_scaling is not None:
             spreads = column_spreads(features.instances, self.kernel_scaling, counts)
-            scales = scales_from(np.bincount(features.blocks, spreads))
+            scales = scales_from(np.bincount(features.blocks, spreads).astype(float))
         scaled = scale_columns(features.instances, np.sqrt(scales)[features.blocks])
         kappa = [self.kappa(bag) for bag in bags] if callable(self.kappa) else self.kappa
         score = bag_score(Bags(scaled, bags.offsets), self.pooling, kappa)

@@ -1,6 +1,5 @@
 """The base of MKL and CKL: from X to kernels, to models, and back to predictions."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -19,8 +18,8 @@ from mil_socp.estimators.diagnosis import far_value
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.bandwidth import check_bandwidths, probe_samples
-from mil_socp.kernels.design import Design, design_kernels
-from mil_socp.kernels.kernel import Kernel, column_names, names_of
+from mil_socp.kernels.design import design_kernels
+from mil_socp.kernels.kernel import Kernel, column_names
 from mil_socp.kernels.missing import all_nan, column_means, find_missing, with_means
 from mil_socp.kernels.precomputed import prediction_kernels, read_grams
 from mil_socp.kernels.stack import KernelStack, read_table
@@ -72,10 +71,6 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         tags.input_tags.sparse = not (tags.input_tags.pairwise or self._by_channel())
         return tags
 
-    @abstractmethod
-    def _exponents(self) -> list[tuple[Any, float]]:
-        """Return p and q: one pair, or one for each problem."""
-
     def _check_values(self) -> None:
         for C in self.C if isinstance(self.C, np.ndarray) else [self.C]:
             check_number("C", C)
@@ -101,16 +96,16 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             return self._prepare_grams(X, y, sample_weight)
         check_row_order(X, y=y, sample_weight=sample_weight)
         table, samples = self._read_table(X, reset=True)
-        design, columns = self._design(X, table.shape[1])
-        hierarchy = self._hierarchy(design.groups, names_of(design.kernels), design.unit)
+        columns, (kernels, groups) = self._design(X, table.shape[1])
+        hierarchy = self._hierarchy(groups, kernels)
         targets = self._targets(y, table.shape[0], "sample", sample_weight)
         weights = targets.sample_weights
         named = self.views is not None or hasattr(self, "view_columns_")
         counted = np.flatnonzero(weights)
         if found := far_value(table if weights.all() else table[counted]):
             self._far_value = found.describe(f"Sample {counted[found.row]}", columns)
-        missing = find_missing(table, design.kernels, samples, allowed=named)
-        kernels = self._with_functions(design.kernels, table, weights, missing)
+        missing = find_missing(table, kernels, samples, allowed=named)
+        kernels = self._with_functions(kernels, table, weights, missing)
         stack = KernelStack.from_kernels(
             table, kernels, memory_gb=self.memory_gb, missing=missing, weights=weights
         ).scaled(self.kernel_scaling, weights=weights)
@@ -126,7 +121,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         if self.views is not None:
             raise InputError("Precomputed kernels take no views: name them with `names=`.")
         grams = read_grams(X, self.names)
-        hierarchy = self._hierarchy(self.feature_groups, list(grams), "kernel")
+        hierarchy = self._hierarchy(self.feature_groups, [Kernel(None, name=k) for k in grams])
         stack = KernelStack.from_grams(grams)
         self.n_features_in_ = stack.n_samples
         targets = self._targets(y, stack.n_samples, "sample", sample_weight)
@@ -135,27 +130,20 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         check_bandwidths((name, K[probe]) for name, K in grams.items())
         return KernelTraining(targets, stack, np.zeros(0), hierarchy)
 
-    def _hierarchy(self, groups: Any, names: list[Any], unit: str) -> Hierarchy:
-        p, q = self._exponents()[0]
-        return Hierarchy(groups, p=p, q=q, kernels=names, unit=unit)
-
-    def _design(self, X: Any, width: int) -> tuple[Design, list[Any]]:
-        """Return it and the columns' names. Separate tables are the views by default."""
-        kernels, views, groups = self.kernels, self.views, self.feature_groups
-        if not (named := getattr(self, "view_columns_", None)):
-            columns = column_names(X, width)
-            return design_kernels(
-                kernels, views, groups, self.names, columns, self.sample_shape_
-            ), columns
-        columns = [f"{view}: {name}" for view, names in named.items() for name in names]
-        ends = offsets_of([len(names) for names in named.values()])
-        tables = {view: range(ends[at], ends[at + 1]) for at, view in enumerate(named)}
-        if views is None and isinstance(kernels, Mapping) and kernels.keys() == named.keys():
-            kernels = {view: Kernel(kernels[view], tables[view]) for view in named}
-            groups = list(named) if is_word(groups, "views") else groups
-        elif views is None:
-            views = tables
-        return design_kernels(kernels, views, groups, None, columns, (width,)), columns
+    def _design(self, X: Any, width: int) -> tuple[list[Any], tuple[Sequence[Kernel], Any]]:
+        """Return the columns' names, and `design_kernels`. Separate tables are the views."""
+        kernels, views, groups, names = self.kernels, self.views, self.feature_groups, self.names
+        columns = column_names(X, width)
+        if named := getattr(self, "view_columns_", None):
+            columns = names = [f"{view}: {name}" for view in named for name in named[view]]
+            ends = offsets_of([len(own) for own in named.values()])
+            tables = {view: range(ends[at], ends[at + 1]) for at, view in enumerate(named)}
+            if views is None and isinstance(kernels, Mapping) and kernels.keys() == named.keys():
+                kernels = {view: Kernel(kernels[view], tables[view]) for view in named}
+                groups = list(named) if is_word(groups, "views") else groups
+            elif views is None:
+                views = tables
+        return columns, design_kernels(kernels, views, groups, names, columns, self.sample_shape_)
 
     def _read_table(self, X: Any, *, reset: bool) -> tuple[Matrix, Sequence[Any]]:
         """Return X with one column for each channel's frame, and the samples' ids."""
@@ -172,15 +160,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             )
         refuse_categories(X)
         by_channel = self._by_channel() if reset else len(self.sample_shape_) == 2
-        table = validate_data(
-            self,
-            X,
-            reset=reset,
-            dtype=np.float64,
-            allow_nd=True,
-            ensure_all_finite=False,
-            accept_sparse="csr",
-        )
+        checks = {"allow_nd": True, "ensure_all_finite": False, "accept_sparse": "csr"}
+        table = validate_data(self, X, reset=reset, dtype=np.float64, **checks)
         if table.ndim != (3 if by_channel else 2):
             raise InputError(
                 f"X has shape {table.shape}. It must be (samples, channels, frames) with "

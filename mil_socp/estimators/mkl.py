@@ -20,9 +20,6 @@ class _CKL(KernelEstimator):
     p: float | Sequence[float] = 0.5
     q: float = 0.5
 
-    def _exponents(self) -> list[tuple[Any, float]]:
-        return [(self.p, self.q)]
-
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class CKLClassifier(Classifier, _CKL):

@@ -47,6 +47,10 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
     scoring: str | Callable[..., float] | None = None
     n_jobs: int | None = None
 
+    if TYPE_CHECKING:
+        p: float | Sequence[float] = 0.5
+        q: float = 0.5
+
     @abstractmethod
     def _earlier_objectives(self, earlier: Self, training: TrainingT) -> list[float] | None:
         """Evaluate `earlier`'s solutions on these data, at its own λ or C.
@@ -92,6 +96,15 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
     def _check_values(self) -> None:
         check_scaling(self.kernel_scaling)
         super()._check_values()
+
+    def _exponents(self) -> list[tuple[Any, float]]:
+        """Return p and q: one pair, or one for each problem."""
+        return [(self.p, self.q)]
+
+    def _hierarchy(self, groups: Any, kernels: Sequence[Kernel]) -> Hierarchy:
+        p, q = self._exponents()[0]
+        unit = "column" if isinstance(kernels, ColumnKernels) else "kernel"
+        return Hierarchy(groups, p=p, q=q, kernels=names_of(kernels), unit=unit)
 
     def _with_functions(
         self, kernels: Sequence[Kernel], rows: Matrix, weights: Array, missing: Mapping[int, Mask]

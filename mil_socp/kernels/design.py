@@ -1,7 +1,6 @@
 """From an estimator's `kernels`, `views` and `feature_groups` to named kernels and their groups."""
 
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -26,23 +25,12 @@ USUAL_WIDTHS = (0.5, 1, 2, 5, 7, 10, 12, 15, 17, 20)
 USUAL_DEGREES = (1, 2, 3)
 
 
-@dataclass(frozen=True, eq=False)
-class Design:
-    """The kernels, and their groups in a form that `Hierarchy` takes.
-
-    `unit` is what the groups' members are called in errors.
-    """
-
-    kernels: Sequence[Kernel]
-    groups: Any
-    unit: str = "kernel"
-
-
 def design_kernels(
     kernels: Any, views: Any, groups: Any, names: Any, given: Sequence[Any], shape: tuple[int, ...]
-) -> Design:
-    """Work out the kernels and groups, for samples of this shape whose columns are named `given`.
+) -> tuple[Sequence[Kernel], Any]:
+    """Return the kernels, and their groups as `Hierarchy` takes them.
 
+    A sample has this `shape`, and its columns are called `given` unless there are `names`.
     `groups` describes the first of these that it fits: the kernels, the views, the columns.
     """
     check_depth(groups)
@@ -56,7 +44,7 @@ def design_kernels(
             groups = "views" if is_word(views, "channels") else by_channel
         views = by_channel if is_word(views, "channels") else views
     if kernels is None and views is None:
-        return Design(ColumnKernels(columns), groups, "column")
+        return ColumnKernels(columns), groups
     usual = is_word(kernels, "usual")
     listed = sweep() if usual else read_kernels("linear" if kernels is None else kernels, columns)
     named = _read_views(views, columns) if views is not None or usual else {}
@@ -66,11 +54,11 @@ def design_kernels(
     by_kernel = _views_to_kernels(groups, named, len(listed))
     has_columns = any(kernel.columns is not None for kernel in listed)
     if groups is None or views is not None or has_columns or _fits(by_kernel, names_of(made)):
-        return Design(made, by_kernel)
+        return made, by_kernel
     named = _read_views(groups, columns)
     for missing in sorted(set(range(len(columns))).difference(*named.values()))[:1]:
         raise InputError(f"The column {columns[missing]!r} is in no group.")
-    return Design(_on_views(listed, named), _views_to_kernels("views", named, len(listed)))
+    return _on_views(listed, named), _views_to_kernels("views", named, len(listed))
 
 
 def kernel_dictionary(

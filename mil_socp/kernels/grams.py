@@ -30,23 +30,6 @@ def triangle_size(order: int) -> int:
     return order * (order + 1) // 2
 
 
-def triangle_positions(samples: Indices) -> Indices:
-    """Return where the triangle of some samples, in rising order, lies in that of all."""
-    return (samples[:, None] * (samples[:, None] + 1) // 2 + samples)[
-        np.tri(len(samples), dtype=bool)
-    ]
-
-
-def pack(matrix: Array) -> Array:
-    """Return the triangle of a symmetric matrix."""
-    return lapack.dtrttp(matrix if matrix.flags.f_contiguous else matrix.T)[0]
-
-
-def unpack_upper(triangle: Array, order: int) -> Array:
-    """Return a matrix in Fortran order with `triangle` above the diagonal and zeros below."""
-    return lapack.dtpttr(order, triangle)[0]
-
-
 def mirrored(upper: Array) -> Array:
     """Complete, in place, a matrix that has zeros below its diagonal."""
     diagonal = upper.diagonal().copy()
@@ -111,7 +94,7 @@ class StoredGram:
     @classmethod
     def of(cls, matrix: Array) -> StoredGram:
         """Keep the triangle of a symmetric matrix."""
-        return cls(len(matrix), pack(matrix))
+        return cls(len(matrix), lapack.dtrttp(matrix if matrix.flags.f_contiguous else matrix.T)[0])
 
     def triangle(self) -> Array:
         """Return the packed triangle, which must not be changed."""
@@ -131,7 +114,8 @@ class StoredGram:
 
     def take(self, samples: Indices) -> StoredGram:
         """Return the Gram matrix of some samples, given in rising order."""
-        return StoredGram(len(samples), self.packed[triangle_positions(samples)])
+        positions = (samples * (samples + 1) // 2)[:, None] + samples
+        return StoredGram(len(samples), self.packed[positions[np.tri(len(samples), dtype=bool)]])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack
 
 from mil_socp.data.segments import column_squares, offsets_of, scale_rows, summing_matrix
 from mil_socp.exceptions import InputError, MemoryLimitError
@@ -21,7 +21,6 @@ from mil_socp.kernels.grams import (
     mirrored,
     store_all,
     triangle_size,
-    unpack_upper,
 )
 from mil_socp.kernels.kernel import (
     ColumnKernels,
@@ -220,7 +219,9 @@ class KernelStack:
         for m, gram in self.grams.items():
             if weights[m]:
                 packed = blas.daxpy(gram.triangle(), packed, a=weights[m])
-        upper = unpack_upper(packed, order) if self.grams else np.zeros((order, order), order="F")
+        upper = (
+            lapack.dtpttr(order, packed)[0] if self.grams else np.zeros((order, order), order="F")
+        )
         return add_outer_products(upper, self.weighted_features(sigma))
 
     def weighted_features(self, sigma: Array) -> Matrix:

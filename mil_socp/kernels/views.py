@@ -197,8 +197,8 @@ def _joined(views: Mapping[Any, Any], ids: pd.Index | None) -> Views:
     tables = {name: _numbers(name, table) for name, table in views.items()}
     rows = _row_index(views) if ids is None else ids
     indexes = _ids_by_view(views, {name: table.shape[0] for name, table in tables.items()}, rows)
-    for name, index in indexes.items() if rows is not None else ():
-        if index.equals(rows):
+    for name, index in indexes.items():
+        if rows is None or index.equals(rows):
             continue
         if index.has_duplicates:
             twice = index[index.duplicated()].unique()

@@ -195,7 +195,7 @@ def test_row_numbers_are_not_ids():
         assert_allclose(ms.MKLRegressor().fit(tables, y).predict(tables), wanted)
     for other in protein[:55], protein.drop(3), shuffled(protein):
         with pytest.raises(InputError, match=r"no ids.*set_index"):
-            ms.MKLRegressor().fit({"rna": rna, "protein": other}, y)
+            ms.MKLRegressor().fit({"rna": rna, "protein": other}, y.to_numpy())
     with pytest.raises(InputError, match=r"no ids.*set_index"):
         ms.join_views({"rna": rna, "protein": protein[:55]}, ids=y.index)
     with pytest.raises(InputError, match="to_numpy"):
