@@ -16,7 +16,7 @@ from mil_socp.exceptions import Message, SolverError
 from mil_socp.loops.loop import Loop, Trace
 from mil_socp.loops.result import Result, Status
 from mil_socp.loops.starts import has_learnt, pooled_start
-from mil_socp.models.hyperplane import BagModel, Hyperplane, SelfStarting, as_hyperplane
+from mil_socp.models.hyperplane import BagModel, Hyperplane, as_hyperplane
 from mil_socp.models.penalties import Penalties
 from mil_socp.models.supervised import SupervisedBags
 from mil_socp.support.checks import check_count, check_seed
@@ -88,7 +88,7 @@ class LocalSearch(Loop[BagModel]):
 
     def _record_start(self, model: BagModel, start: Any, trace: Trace) -> None:
         subproblem = report = None
-        if start is None and isinstance(model, SelfStarting):
+        if start is None and hasattr(model, "initial_hyperplane"):
             start = model.initial_hyperplane()
         elif start is None or not isinstance(model, BagModel):
             subproblem = steps_for(model).first(model)

@@ -1,8 +1,7 @@
 """Better points to descend from, where the first convex problem's solution is a poor one."""
 
-from collections.abc import Iterable
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
@@ -74,12 +73,12 @@ def pooled_start(model: BagModel, centres: Hyperplane) -> Hyperplane | None:
     return _with_best_bias(model, point.w)
 
 
-def _along_widest(model: EMIL, lengths: Iterable[float]) -> list[tuple[float, Hyperplane]]:
+def _along_widest(model: EMIL, lengths: ArrayLike) -> list[tuple[float, Hyperplane]]:
     """Return the points at these `lengths` both ways along each widest direction, with F."""
     score, datafit, found = model.score, model.datafit, []
     for line in _widest_directions(model):
         images, linear = images_of(score.factors.rows, line), score.linear @ line
-        for length in np.outer([-1, 1], lengths).ravel() * np.ptp(datafit.residuals) / 2:
+        for length in np.kron([-1, 1], np.asarray(lengths)) * np.ptp(datafit.residuals) / 2:
             scores = pool_images(score.pooling, length * images, score.factors)[0] + length * linear
             w, b = length * line, datafit.best_bias(scores)
             found.append((datafit.value(scores + b) + model.penalty.value(w, b), Hyperplane(w, b)))

@@ -11,13 +11,13 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtr, ndtri
 
 from mil_socp.data.bags import Bags
-from mil_socp.data.segments import argmax_by_segment, owners_of, ranges
+from mil_socp.data.segments import argmax_by_segment, ranges
 from mil_socp.support.types import Array, Indices
 
 # A side of no length is given this one, so that its own instances lie strictly inside.
 _SHORTEST = 1e-3
-_ROUNDING = 1e-9
-_SWAMPED = 0.5
+_NO_GAIN = 1e-9
+_MOST_HELD = 0.5
 _BISECTIONS = 40
 # This many negative instances stand for them all, in finding the remotest rows.
 _SAMPLE = 500
@@ -61,7 +61,7 @@ def find_box(
             if held < least / 2:
                 found.append((Box(*bounds), rounds))
                 least = held
-            if least <= _SWAMPED:
+            if least <= _MOST_HELD:
                 break
         if not least:
             break
@@ -70,14 +70,14 @@ def find_box(
 
 def grow(bags: Bags, seed: int) -> Box:
     """Return a box with short sides that holds an instance of every bag, grown from this row."""
-    rows, owners, chosen = bags.instances, owners_of(bags.offsets), np.array([seed])
+    rows, owners, chosen = bags.instances, bags.owners, np.array([seed])
     waiting = np.flatnonzero(owners != owners[chosen[0]])
     while waiting.size:
         costs = _lengthening(_hull(rows[chosen]), rows[waiting])
         # Instances that are inside already join together, one of each bag.
         cheapest = waiting[costs == 0 if costs.min() == 0 else [costs.argmin()]]
         joining, firsts = np.unique(owners[cheapest], return_index=True)
-        chosen = _backfit(bags, owners, np.append(chosen, cheapest[firsts]))
+        chosen = _backfit(bags, np.append(chosen, cheapest[firsts]))
         waiting = waiting[~np.isin(owners[waiting], joining)]
     return _hull(rows[chosen])
 
@@ -140,7 +140,7 @@ def _shrunk(bags: Bags, negatives: Array) -> Box:
     remote = argmax_by_segment(gaps, bags.offsets)
     distances = np.square(bags.instances - np.median(bags.instances[remote], axis=0)).sum(axis=1)
     # A huge value is as far from the one as from the other, and must not win by rounding.
-    chosen = argmax_by_segment((1 - _ROUNDING) * gaps - distances, bags.offsets)
+    chosen = argmax_by_segment((1 - _NO_GAIN) * gaps - distances, bags.offsets)
     return _hull(bags.instances[chosen])
 
 
@@ -153,7 +153,7 @@ def _lengthening(box: Box, rows: Array) -> Array:
     return np.maximum(box.outside(rows), 0).sum(axis=1)
 
 
-def _backfit(bags: Bags, owners: Indices, chosen: Indices) -> Indices:
+def _backfit(bags: Bags, chosen: Indices) -> Indices:
     """Swap chosen instances for others of their bags, for as long as that shortens the sides."""
     while True:
         points = bags.instances[chosen]
@@ -162,12 +162,12 @@ def _backfit(bags: Bags, owners: Indices, chosen: Indices) -> Indices:
         faces = np.union1d(points.argmin(axis=0), points.argmax(axis=0))
         lower = np.where(points[faces] == ordered[0], ordered[1], ordered[0])
         upper = np.where(points[faces] == ordered[-1], ordered[-2], ordered[-1])
-        owner = owners[chosen[faces]]
+        owner = bags.owners[chosen[faces]]
         sizes = bags.sizes[owner]
         rivals, face = ranges(bags.offsets[owner], sizes), np.repeat(np.arange(len(faces)), sizes)
         gains = _lengthening(Box(lower, upper), points[faces])[face]
         gains -= _lengthening(Box(lower[face], upper[face]), bags.instances[rivals])
-        if gains.max() <= _ROUNDING:
+        if gains.max() <= _NO_GAIN:
             return chosen
         chosen[faces[face[gains.argmax()]]] = rivals[gains.argmax()]
 

@@ -16,8 +16,8 @@ from mil_socp.data.segments import column_squares, means_by_segment, offsets_of,
 from mil_socp.exceptions import InputError
 from mil_socp.models.hyperplane import check_normal
 from mil_socp.models.scores import Score
+from mil_socp.streaming.parts import factor_stream
 from mil_socp.streaming.store import open_store
-from mil_socp.streaming.streams import factor_stream
 from mil_socp.support.checks import check_count, check_number, check_weights
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 

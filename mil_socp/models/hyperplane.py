@@ -79,14 +79,6 @@ class SmoothModel(BagModel, Protocol):
         """Return the objective with its corners rounded over a width `delta`, and its gradient."""
 
 
-@runtime_checkable
-class SelfStarting(Protocol):
-    """A model that finds its start without a subproblem."""
-
-    def initial_hyperplane(self) -> Hyperplane:
-        """Return the start."""
-
-
 def check_normal(w: ArrayLike, n_features: int) -> Array:
     """Return `w` as a finite vector with one entry a feature."""
     normal = np.asarray(w, dtype=float)

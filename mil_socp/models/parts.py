@@ -50,7 +50,11 @@ class Part:
         )
         later = cls.__mro__[: cls.__mro__.index(named)]
         if any(vars(base).keys() & _MATHEMATICS for base in later):
-            cls.kind, cls.cone, cls.line = Part.kind, Part.cone, general.line
+            cls.kind, cls.cone, cls.line = (
+                Part.kind,
+                Part.cone,
+                vars(general).get("line", Part.line),
+            )
 
     def __repr__(self) -> str:
         given = self._given or self

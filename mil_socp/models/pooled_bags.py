@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -134,7 +135,7 @@ def bag_score(
     Without convex `steps`, large ellipsoids stay as instances unless their factors are far smaller.
     """
     if not (isinstance(pooling, str) and pooling == "ellipsoid"):
-        return PooledBags(bags, as_pooling(pooling, kappa))
+        return PooledBags(bags, as_pooling(pooling, cast("float", kappa)))
     bags = as_bags(bags)
     rows, factor_bytes = bags.instances, 8 * np.minimum(bags.sizes - 1, bags.n_features).sum()
     shrinks = not sparse.issparse(rows) and 4 * factor_bytes < rows.dtype.itemsize * rows.shape[0]
