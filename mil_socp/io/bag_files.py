@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +12,30 @@ from scipy import sparse
 
 from mil_socp.data.bag_data import BagData, make_bags
 from mil_socp.data.bags import as_bags
+from mil_socp.data.segments import stack_rows
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.folders import SHARD_PATTERN, holds_whole_bags, is_shard_folder, read_folder
 from mil_socp.io.formats.arff import write_arff
 from mil_socp.io.formats.npz import write_npz
 from mil_socp.io.formats.readers import read_rows
 from mil_socp.io.formats.sparse_text import write_sparse_text
-from mil_socp.io.tables.cells import tidy, to_labels
+from mil_socp.io.tables.cells import id_text, tidy, to_labels
 from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, simplify
-from mil_socp.io.tables.gathering import gather
-from mil_socp.io.tables.rows import id_text
-from mil_socp.io.tables.source import SIZE_LIMIT, Column, FilePath, Source, existing_file, format_of
-from mil_socp.io.tables.writer import TABLE_FORMATS, write_table
+from mil_socp.io.tables.rows import gather
+from mil_socp.io.tables.source import (
+    SIZE_LIMIT,
+    TABLE_FORMATS,
+    Column,
+    FilePath,
+    Source,
+    existing_file,
+    format_of,
+)
+from mil_socp.io.tables.writer import write_table
 from mil_socp.support.atomic import atomic_path
+from mil_socp.support.memory import require_memory
 
+_SETTINGS = {field.name for field in fields(Source)} - {"path"}
 _WRITERS = {"npz": write_npz, "arff": write_arff, "sparse": write_sparse_text}
 
 
@@ -110,23 +120,7 @@ def read_bags(
     ReadingWarning
         Of features that are named like labels, ids or positions, and of files passed over.
     """
-    settings: dict[str, Any] = {
-        "format": format,
-        "label": label,
-        "bag": bag,
-        "features": features,
-        "ignore": ignore,
-        "metadata": metadata,
-        "coordinates": coordinates,
-        "header": header,
-        "separator": separator,
-        "decimal": decimal,
-        "sheet": sheet,
-        "encoding": encoding,
-        "n_features": n_features,
-        "index_base": index_base,
-        "size_limit": size_limit,
-    }
+    settings = {name: value for name, value in locals().items() if name in _SETTINGS}
     if labels is None and is_shard_folder(path):
         return _read_shards(Path(path).expanduser(), instance_labels, settings)
     if labels is not None and not holds_whole_bags(path, format):
@@ -143,17 +137,10 @@ def read_bags(
 
 def _read_shards(folder: Path, instance_labels: bool, settings: dict[str, Any]) -> BagData:
     paths = sorted(folder.glob(SHARD_PATTERN))
-    first, *others = parts = [
-        read_bags(p, instance_labels=instance_labels, **settings) for p in paths
-    ]
-    for path, part in zip(paths[1:], others, strict=True):
-        for what, of in (
-            ("the number of features", lambda data: data.bags[0].shape[1]),
-            ("the features' names", lambda data: data.feature_names),
-            ("having labels", lambda data: data.y is None),
-        ):
-            if of(part) != of(first):
-                raise FileFormatError(f"{path} and {paths[0]} differ in {what}.")
+    first, *_ = parts = [read_bags(p, instance_labels=instance_labels, **settings) for p in paths]
+    kinds = [(part.bags[0].shape[1], part.feature_names, part.y is None) for part in parts]
+    for path in (path for path, kind in zip(paths, kinds, strict=True) if kind != kinds[0]):
+        raise FileFormatError(f"{path} and {paths[0]} differ in their features or having labels.")
     y = None if first.y is None else np.concatenate([np.asarray(part.y) for part in parts])
     bags = [bag for part in parts for bag in part.bags]
     return BagData(bags, y, np.concatenate([part.bag_ids for part in parts]), first.feature_names)
@@ -189,8 +176,7 @@ def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None =
         data = replace(data, feature_names=[f"x{j}" for j in range(data.bags[0].shape[1])])
     if format in TABLE_FORMATS:
         _check_names_survive(data)
-        header = ["bag", "label", *(data.feature_names or ())]
-        write_table(path, header, _long_rows(data), format=format)
+        _write_long_table(path, data, format)
     else:
         with atomic_path(path) as temporary:
             _WRITERS[format](temporary, data)
@@ -240,7 +226,7 @@ def _check_labels_survive(data: BagData, source: Source) -> None:
     classes = np.unique(data.y).tolist()
     texts = np.array([str(name) for name in classes], dtype=object)
     try:
-        back = to_labels(texts, range(len(texts)), source)
+        back = to_labels(texts, np.arange(len(texts)), source)
     except FileFormatError:
         back = None
     if back is None or len(set(back)) < len(texts) or any(text != text.strip() for text in texts):
@@ -267,8 +253,12 @@ def _check_names_survive(data: BagData) -> None:
             )
 
 
-def _long_rows(data: BagData) -> Iterator[list[Any]]:
-    labels = [None] * len(data.bags) if data.y is None else data.y.tolist()
-    for name, label, bag in zip(data.bag_ids.tolist(), labels, data.bags, strict=True):
-        for row in bag:
-            yield [name, label, *(row.toarray().ravel() if sparse.issparse(row) else row).tolist()]
+def _write_long_table(path: FilePath, data: BagData, format: str) -> None:
+    import pandas as pd
+
+    X, sizes = stack_rows(data.bags), [bag.shape[0] for bag in data.bags]
+    require_memory(8 * X.shape[0] * X.shape[1], f"Writing {path}", "Write .npz instead.")
+    frame = pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=data.feature_names)
+    frame.insert(0, "label", None if data.y is None else np.repeat(data.y, sizes))
+    frame.insert(0, "bag", np.repeat(data.bag_ids, sizes))
+    write_table(path, frame, format=format)

@@ -3,8 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +12,19 @@ from numpy.typing import NDArray
 
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.formats.readers import read_rows
-from mil_socp.io.formats.sheets import Sheet, read_sheet
+from mil_socp.io.formats.sheets import read_sheet
 from mil_socp.io.tables.columns import as_list, listing
 from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import Column, FilePath, Source
+from mil_socp.kernels.views import join_views
 from mil_socp.support.memory import require_memory
-from mil_socp.support.types import Array
 
 
 def read_views(
     paths: Sequence[FilePath] | Mapping[str, FilePath],
     *,
     id: Column | None = None,
-    label: Column | None = None,
     labels: Any = None,
-    metadata: Column | Sequence[Column] | None = None,
-    ignore: Column | Sequence[Column] | None = None,
     names: Mapping[str, Sequence[str]] | None = None,
     **settings: Any,
 ) -> tuple[Rows, dict[str, list[str]]]:
@@ -40,103 +36,91 @@ def read_views(
     ----------
     paths : sequence of paths, or dict from view to path
         A view is otherwise named after its file.
-    id, label, metadata, ignore
-        Columns, of which all but the first may be in only some of the files.
+    id : str or int, optional
+        The column that names the samples.
     labels : path or DataFrame, optional
         A sheet of the samples' labels and metadata, where the views do not hold them.
     names : dict, optional
         The second result for the files that a model was fitted on. It fixes the columns and their
         order, and a view that has no file is missing for every sample.
     **settings
-        As for `read_bags`.
+        As for `read_bags`. The columns `label`, `metadata` and `ignore` need be in only one file.
     """
-    files = _named(paths, names)
-    optional: dict[str, Any] = {"label": label, "metadata": metadata, "ignore": ignore}
+    import pandas as pd
+
+    settings |= {"bag": id, "samples": True, "allow_missing": True}
+    own = settings if labels is None else settings | {"label": False, "metadata": None}
+    views = {}
+    for view, path in _named(paths, names).items():
+        chosen = {"features": own_columns(view, names[view])} if names else {}
+        views[view] = _read_view(Source.at(path, view=True, **own | chosen))
+    first, *others = files = list(views.values())
+    header = {name.casefold() for rows in files for name in rows.header}
+    for key in sorted({"label", "metadata", "ignore"}.difference(first.source.may_lack)):
+        for name in as_list(own.get(key)):
+            if isinstance(name, str) and name.strip().casefold() not in header:
+                raise FileFormatError(f"None of the files has a column named {name!r}.")
+    ids = list(dict.fromkeys(name for rows in files for name in _ids(rows)))
     if labels is not None:
-        optional |= {"label": False, "metadata": None}
-    views, lacked = {}, Counter[Any]()
-    for view, path in files.items():
-        source = Source.at(path, bag=id, samples=True, allow_missing=True, **settings)
-        if names:
-            source = replace(source, features=own_columns(view, names[view]))
-        views[view] = _whole_rows(_read_view(source, optional, lacked))
-    for column in (column for column, count in lacked.items() if count == len(views)):
-        raise FileFormatError(f"None of the files has a column named {column!r}.")
-    sheets = [Sheet(r.source, _ids(r), r.labels, r.metadata, r.lines) for r in views.values()]
-    ids = list(dict.fromkeys(name for sheet in sheets for name in sheet.ids))
-    places = {name: at for at, name in enumerate(ids)}
-    if labels is not None:
-        own = settings | {"bag": id, "label": label, "metadata": metadata}
-        sheets.append(read_sheet(labels, places.__contains__, own, "id", ids))
-    _check_ids(sheets, places, len(views))
-    titles = {view: _titles(view, rows) for view, rows in views.items()}
-    titles = {view: list(own) for view, own in (names or titles).items()}
-    first, *others = views.values()
-    joined = Rows(
-        _side_by_side(views, titles, places),
-        np.array(ids),
-        _labels(sheets, ids),
-        [title for own in titles.values() for title in own],
-        np.arange(len(ids)) + 1,
-        first.source,
-        dict(set(first.roles.items()).intersection(*(rows.roles.items() for rows in others))),
-        metadata={key: _merged(sheets, ids, key) for sheet in sheets for key in sheet.metadata},
-    )
+        files.append(read_sheet(labels, set(ids).__contains__, settings, ids))
+    _check_ids(files, ids)
+    titles = {view: list(own) for view, own in (names or {}).items()} or {
+        view: [f"{view}:{n}" for n in r.feature_names or (f"#{j}" for j in range(r.X.shape[1]))]
+        for view, r in views.items()
+    }
+    frames = {view: pd.DataFrame(np.nan, ids, own) for view, own in titles.items()}
+    for view, rows in views.items():
+        if (width := rows.X.shape[1]) != len(titles[view]):
+            cause = f"there are {width} features, but the view had {len(titles[view])}."
+            raise rows.source.error(cause)
+        frames[view] = pd.DataFrame(rows.X, rows.ids, titles[view])
+    columns = [title for own in titles.values() for title in own]
+    require_memory(16 * len(ids) * len(columns), "Joining the views", "Give fewer columns.")
+    y = _merged(files, ids, None)
+    lacking = [name for name, label in zip(ids, y.tolist(), strict=True) if label is None]
+    if 0 < len(lacking) < len(ids) and "label" not in first.source.may_lack:
+        raise FileFormatError(
+            f"There is no label for {listing(lacking)}: the files that hold labels lack these ids."
+        )
+    X = np.array(join_views(frames, ids=ids), order="C")
+    roles = dict(set(first.roles.items()).intersection(*(rows.roles.items() for rows in others)))
+    metadata = {key: _merged(files, ids, key) for rows in files for key in rows.metadata}
+    lines, labels = np.arange(len(ids)) + 1, None if lacking else y
+    joined = Rows(X, np.array(ids), labels, columns, lines, first.source, roles, metadata=metadata)
     return joined, titles
 
 
-def _side_by_side(
-    views: dict[str, Rows], titles: dict[str, list[str]], places: dict[str, int]
-) -> Array:
-    ends = np.cumsum([len(own) for own in titles.values()])
-    require_memory(8 * len(places) * ends[-1], "Joining the views", "Give fewer columns.")
-    X = np.full((len(places), ends[-1]), np.nan)
-    for view, block in zip(titles, np.split(X, ends[:-1], axis=1), strict=True):
-        if view in views:
-            if (width := views[view].X.shape[1]) != block.shape[1]:
-                raise views[view].source.error(
-                    f"there are {width} features, but the view had {block.shape[1]}."
-                )
-            block[[places[name] for name in _ids(views[view])]] = views[view].X
-    return X
+def own_columns(view: str, titles: Sequence[str]) -> list[Column] | None:
+    """Return a view's columns as its file names them, or None if it does not."""
+    names: list[Column] = [title.removeprefix(f"{view}:") for title in titles]
+    return None if names[0] == "#0" else names
 
 
-def _named(paths: Any, known: Iterable[str] | None) -> dict[str, FilePath]:
+def _named(paths: Any, known: Collection[str] | None) -> dict[str, FilePath]:
     if isinstance(paths, str | os.PathLike) or not len(paths):
         raise InputError("The views must be a list of files, or a dict from view to file.")
-    pairs = (
-        list(paths.items()) if isinstance(paths, Mapping) else [(Path(p).stem, p) for p in paths]
-    )
-    view, count = Counter(view for view, _ in pairs).most_common(1)[0]
-    if count > 1:
-        raise InputError(f"{count} files would each be the view {view!r}. Give each its own name.")
-    if known is not None and (odd := [view for view, _ in pairs if view not in known]):
+    files = dict(paths) if isinstance(paths, Mapping) else {Path(p).stem: p for p in paths}
+    if len(files) < len(paths):
+        raise InputError("Two files would be one view. Give each its own name.")
+    if known is not None and (odd := [view for view in files if view not in known]):
         raise InputError(
             f"The model has no view named {listing(odd)}: its views are {listing(list(known))}. "
             "A view is named after its file, or by VIEW=FILE."
         )
-    return dict(pairs)
+    return files
 
 
-def _read_view(source: Source, optional: dict[str, Any], lacked: Counter[Any]) -> Rows:
-    """Read a file with those of the `optional` columns that it has, and count the others."""
-    try:
-        return read_rows(replace(source, **optional))
-    except FileFormatError as error:
-        if error.cause != "no_such_column" or error.setting not in optional:
-            raise
-        lacked[error.value] += 1
-        left = [column for column in as_list(optional[error.setting]) if column != error.value]
-        fewer = {error.setting: False if error.setting == "label" else left}
-    return _read_view(source, optional | fewer, lacked)
-
-
-def _whole_rows(rows: Rows) -> Rows:
-    """Refuse a gap within a row, while its line is known. One at the end may pad a time series."""
+def _read_view(source: Source) -> Rows:
+    rows = read_rows(source)
+    if rows.ids is None:
+        raise source.error(
+            "views are joined on their samples' ids, and no column holds those. Name it with `id=`."
+        )
+    # Gaps at the end of a row may pad a time series.
     gaps = np.isnan(rows.X)
     for at in np.flatnonzero((gaps[:, :-1] & ~gaps[:, 1:]).any(axis=1))[:1]:
         j = int(gaps[at].argmax())
-        raise rows.source.error(
+        raise source.error(
             "the cell is missing, but others in its row are not. Only a row that is empty "
             "throughout is a missing view: fill the gap, as scikit-learn's SimpleImputer would.",
             rows.lines[at],
@@ -146,89 +130,51 @@ def _whole_rows(rows: Rows) -> Rows:
 
 
 def _ids(rows: Rows) -> list[str]:
-    if rows.ids is None:
-        raise rows.source.error(
-            "views are joined on their samples' ids, and no column holds those. Name it with `id=`."
-        )
-    return list(rows.ids.tolist())
+    return np.asarray(rows.ids).tolist()
 
 
-def _titles(view: str, rows: Rows) -> list[str]:
-    return [
-        f"{view}:{name}" for name in rows.feature_names or (f"#{j}" for j in range(rows.X.shape[1]))
-    ]
-
-
-def own_columns(view: str, titles: Sequence[str]) -> list[Column] | None:
-    """Undo `_titles`. Columns that have no names are taken as they come."""
-    names: list[Column] = [title.removeprefix(f"{view}:") for title in titles]
-    return None if names[0] == "#0" else names
-
-
-def _check_ids(sheets: list[Sheet], places: dict[str, int], n_views: int) -> None:
+def _check_ids(files: list[Rows], ids: list[str]) -> None:
     """Refuse ids that repeat or nearly match, and remark on samples that a view lacks."""
-    spellings: dict[str, tuple[str, Sheet]] = {}
-    counts = Counter(name for sheet in sheets for name in set(sheet.ids))
-    for sheet in sheets:
-        lines: dict[str, int] = {}
-        for name, line in zip(sheet.ids, sheet.lines.tolist(), strict=True):
-            if lines.setdefault(name, line) != line:
-                first = sheet.source.place(lines[name])
-                raise sheet.source.error(f"the id {name!r} is on {first} too. Keep one row.", line)
+    spellings: dict[str, tuple[str, Source, Collection[str]]] = {}
+    counts = Counter(name for rows in files for name in set(_ids(rows)))
+    for rows in files:
+        source, lines = rows.source, dict[str, int]()
+        for name, line in zip(_ids(rows), rows.lines.tolist(), strict=True):
+            if (first := lines.setdefault(name, line)) != line:
+                cause = f"the id {name!r} is on {source.place(first)} too. Keep one row."
+                raise source.error(cause, line)
         for name, line in lines.items():
-            other, where = spellings.setdefault(_likeness(name), (name, sheet))
-            if other not in lines and name not in where.ids:
-                raise sheet.source.error(
-                    f"the id {name!r} does not match {other!r} in {where.source.path}. Spell each "
-                    "sample's id one way.",
-                    line,
-                )
-    for index, sheet in enumerate(sheets):
-        if len(sheets) > 1 and all(counts[name] == 1 for name in sheet.ids):
-            unlike = sheets[1 if index == 0 else 0]
-            raise sheet.source.error(
-                f"its ids, such as {listing(sheet.ids[:3])}, match none in the other files: "
-                f"{unlike.source.path} has {listing(unlike.ids[:3])}."
+            # Spreadsheets and R change an id's letter case, punctuation and leading zeros.
+            key = re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\W_]+", " ", name.casefold())).strip()
+            other, where, its_ids = spellings.setdefault(key, (name, source, lines))
+            if other not in lines and name not in its_ids:
+                cause = f"the id {name!r} does not match {other!r} in {where.path}."
+                raise source.error(f"{cause} Spell each sample's id one way.", line)
+    for rows, other in zip(files, files[1:2] + files[:-1], strict=False):
+        if all(counts[name] == 1 for name in _ids(rows)):
+            raise rows.source.error(
+                f"its ids, such as {listing(_ids(rows)[:3])}, match none in the other files: "
+                f"{other.source.path} has {listing(_ids(other)[:3])}."
             )
-    for sheet in sheets[n_views:]:
-        if lost := [name for name in sheet.ids if name not in places]:
-            raise sheet.source.error(f"no view has the samples {listing(lost)}.")
-    for sheet in sheets[:n_views]:
-        if absent := sorted(places.keys() - set(sheet.ids), key=places.__getitem__):
-            sheet.source.remark(
-                f"this view is missing for {len(absent)} of {len(places)} samples: "
-                f"{listing(absent)}."
+    for rows in files:
+        own = dict.fromkeys(_ids(rows))
+        if lost := sorted(own.keys() - ids):
+            raise rows.source.error(f"no view has the samples {listing(lost)}.")
+        if rows.source.view and (absent := [name for name in ids if name not in own]):
+            rows.source.remark(
+                f"this view is missing for {len(absent)} of {len(ids)} samples: {listing(absent)}."
             )
 
 
-def _likeness(name: str) -> str:
-    """Drop what spreadsheets and R change in an id: case, punctuation and leading zeros."""
-    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\W_]+", " ", name.casefold())).strip()
-
-
-def _merged(sheets: list[Sheet], ids: list[str], column: str | None) -> NDArray[Any]:
+def _merged(files: list[Rows], ids: list[str], column: str | None) -> NDArray[Any]:
     """Return each sample's value in a column, or its label, from whichever files have one."""
-    found: dict[str, tuple[Any, Sheet]] = {}
-    for sheet in sheets:
-        values = sheet.labels if column is None else sheet.metadata.get(column)
-        if values is None:
+    found: dict[str, tuple[Any, Source]] = {}
+    for rows in files:
+        if (values := rows.labels if column is None else rows.metadata.get(column)) is None:
             continue
-        for name, value, line in zip(sheet.ids, values.tolist(), sheet.lines, strict=True):
-            if value is not None and (first := found.setdefault(name, (value, sheet)))[0] != value:
-                raise sheet.source.error(
-                    f"sample {name!r} has {value!r} here and {first[0]!r} in "
-                    f"{first[1].source.path}.",
-                    line,
-                    column,
-                )
+        for name, value, line in zip(_ids(rows), values.tolist(), rows.lines, strict=True):
+            if value is not None and found.setdefault(name, (value, rows.source))[0] != value:
+                other, where = found[name]
+                cause = f"sample {name!r} has {value!r} here and {other!r} in {where.path}."
+                raise rows.source.error(cause, line, column)
     return np.array([found[name][0] if name in found else None for name in ids])
-
-
-def _labels(sheets: list[Sheet], ids: list[str]) -> NDArray[Any] | None:
-    labels = _merged(sheets, ids, None)
-    lacking = [name for name, label in zip(ids, labels.tolist(), strict=True) if label is None]
-    if 0 < len(lacking) < len(ids):
-        raise FileFormatError(
-            f"There is no label for {listing(lacking)}: the files that hold labels lack these ids."
-        )
-    return None if lacking else labels

@@ -209,7 +209,7 @@ def test_ids_that_lost_their_zeros_match_one_file_only(tmp_path):
 @pytest.mark.parametrize("top", ["no,slide", "no,wsi", ",wsi"])
 def test_a_row_counter_is_not_taken_for_the_ids(tmp_path, top):
     text = f"{top},status / 1,3,1 / 2,1,0 / 3,4,1"
-    with pytest.raises(FileFormatError, match="could each hold the names"):
+    with pytest.raises(FileFormatError, match="could each be the bag"):
         read_sheet_of(tmp_path, "1 2 3", text, label="status")
 
 

@@ -105,14 +105,24 @@ def assert_refused_or_unchanged(read, path, count):
     assert refusals > count / 3
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "npz"])
-def test_a_flipped_bit_never_changes_what_a_file_says(tmp_path, suffix):
+def test_a_flipped_bit_never_changes_what_an_npz_says(tmp_path):
     def read():
         data = ms.read_bags(path)
         return repr((np.vstack(data.bags).tolist(), data.y, data.bag_ids, data.feature_names))
 
-    ms.write_bags(path := tmp_path / f"t.{suffix}", BAGS, Y)
+    ms.write_bags(path := tmp_path / "t.npz", BAGS, Y)
     assert_refused_or_unchanged(read, path, 300)
+
+
+def test_a_flipped_bit_in_parquet_data_is_an_error(tmp_path):
+    ms.write_bags(path := tmp_path / "t.parquet", BAGS, Y)
+    whole = path.read_bytes()
+    for value in BAGS[0][0]:
+        changed = bytearray(whole)
+        changed[whole.index(value.tobytes())] ^= 1
+        path.write_bytes(changed)
+        with pytest.raises(FileFormatError, match="damaged"):
+            ms.read_bags(path)
 
 
 def test_other_programs_read_and_rewrite_our_parquet(tmp_path):

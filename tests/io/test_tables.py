@@ -5,7 +5,8 @@ import pytest
 
 from mil_socp.exceptions import FileFormatError, InputError, MemoryLimitError
 from mil_socp.io.bag_files import read_bags
-from mil_socp.io.formats.readers import read_samples, read_table_chunks
+from mil_socp.io.formats.readers import read_rows, read_table_chunks
+from mil_socp.io.tables.source import Source
 
 CLEAN = "bag,label,a,b\n007,1,1.5,-2\n7,0,0.25,3\n007,1,4,1250.5\n"
 ROWS = CLEAN.partition("\n")[2]
@@ -27,6 +28,10 @@ def assert_is_clean(data, names=("a", "b")):
     assert data.y.dtype.kind == "i"
     assert [bag.tolist() for bag in data.bags] == [[[1.5, -2], [4, 1250.5]], [[0.25, 3]]]
     assert data.feature_names == (names and list(names))
+
+
+def read_samples(path):
+    return read_rows(Source.at(path, samples=True))
 
 
 def with_column(name, *values):
@@ -83,7 +88,7 @@ def test_a_table_as_people_save_it(saved, spelling):
         ("Title\n\n" + CLEAN + "\n8,1,,0\n", "line 8, column 'a': the cell is missing"),
         (CLEAN + "8,1,NA,0\n", r"line 5, column 'a': the cell is missing \('NA'\)"),
         (CLEAN + "8,1,2\n9,1,2,3\n", "line 5: a cell is missing"),
-        (CLEAN + "8,1,2", "line 5: the file is truncated"),
+        (CLEAN + "8,1,2", "line 5: .*the file is truncated"),
         (CLEAN + '8,1,2,"3\n9,1,2,3\n', "line 5: a quote is never closed"),
         (CLEAN + "8,1,2,3,4\n", "line 5: .* outside the table's 4 columns"),
         (CLEAN + "8,1,1_0,3\n", "line 5, column 'a': '1_0' is not a number"),
@@ -92,8 +97,8 @@ def test_a_table_as_people_save_it(saved, spelling):
         (CLEAN + "8,,2,3\n", "line 5: the label is missing"),
         (CLEAN + "Total,2,5.75,1251.5\n", "line 5: the row holds the totals"),
         (EUROPEAN + "8;1;2.5;3\n", "line 5, column 'a': '2.5' .* decimal="),
-        ("bag;label;a\n1;1;1.234\n2;0;5\n", "line 2: the mark in '1.234' .* decimal="),
-        ("bag\tlabel\ta\n1\t1\t1,234\n2\t0\t5\n", "line 2: the mark in '1,234'"),
+        ("bag;label;a\n1;1;1.234\n2;0;5\n", "line 2, column 'a': the mark in '1.234' .* decimal="),
+        ("bag\tlabel\ta\n1\t1\t1,234\n2\t0\t5\n", "line 2, column 'a': the mark in '1,234'"),
         ("bag,label,a\np,Yes,1\nq,yes,2\n", "line 3: the label 'yes' differs only in letter case"),
         (with_column("note", "x", "", ""), "line 2, column 'note': 'x' is not a number.*ignore="),
         (with_column("class", 1, 0, 0), "'label', 'class' could each be the label"),
@@ -278,8 +283,7 @@ def test_tables_of_samples(saved):
 
 @pytest.mark.parametrize("gap", ["", ",,\n"])
 def test_a_long_table_reads_the_same_whole_or_in_blocks(saved, monkeypatch, gap):
-    monkeypatch.setattr("mil_socp.io.tables.delimited.CHUNK_BYTES", 2000)
-    monkeypatch.setattr("mil_socp.io.tables.quick_text._SLAB_CELLS", 1)
+    monkeypatch.setattr("mil_socp.io.tables.files.CHUNK_BYTES", 2000)
     X = np.random.default_rng(0).normal(size=(600, 2))
     rows = [f"{i % 2},{i % 2},{a!r},{b!r}\n" for i, (a, b) in enumerate(X.tolist())]
     text = "".join(["bag,label,a,b\n", *rows[:300], gap, *rows[300:]])

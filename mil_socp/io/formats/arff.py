@@ -12,11 +12,10 @@ from scipy import sparse
 from mil_socp.data.bag_data import BagData
 from mil_socp.data.segments import stack_rows
 from mil_socp.io.formats.sparse_text import stored_entries
-from mil_socp.io.tables.cells import Row, to_numbers
-from mil_socp.io.tables.columns import as_list, assign_roles, locate, select_features
-from mil_socp.io.tables.grid import grid_chunks
-from mil_socp.io.tables.layout import Layout
-from mil_socp.io.tables.rows import Rows, as_ids, dense_if_full
+from mil_socp.io.tables.cells import to_numbers
+from mil_socp.io.tables.columns import Columns
+from mil_socp.io.tables.files import Row, table_of
+from mil_socp.io.tables.rows import Rows, as_ids, checked_rows, dense_if_full, table_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Indices, Matrix
 
@@ -64,15 +63,12 @@ def arff_chunks(source: Source) -> Iterator[Rows]:
         rows = [(line, _values(text, attributes, line, source)) for line, text in lines]
     if not rows:
         raise source.error("the file is truncated: it has no rows after @data.")
-    for line, cells in rows:
-        _check_count(cells, attributes, line, source, is_last=line == rows[-1][0])
     source = _with_keel_roles(listed, attributes, source)
     if any(attribute.inner is not None for attribute in attributes):
         yield _relational_rows(rows, attributes, source)
     else:
         names = [attribute.name for attribute in attributes]
-        layout = Layout(1, 0, len(names), names, assign_roles(names, len(names), source), ".")
-        yield from grid_chunks(rows, source, layout)
+        yield from table_rows(table_of(rows, names, [], source))
 
 
 def _read_header(
@@ -131,9 +127,11 @@ def _with_keel_roles(
         source = replace(source, bag=inputs[0])
     if source.features is not None or not inputs or len(outer) < len(attributes):
         return source
-    names = [attribute.name for attribute in attributes]
-    taken = locate([*as_list(source.bag), *as_list(source.label)], "bag", names, len(names), source)
-    chosen = locate(inputs, "features", names, len(names), source)
+    columns = Columns(source, [attribute.name for attribute in attributes], len(attributes))
+    taken, chosen = (
+        columns.locate("bag") + columns.locate("label"),
+        columns.locate("inputs", inputs),
+    )
     return replace(source, features=[j for j in chosen if j not in taken])
 
 
@@ -157,16 +155,23 @@ def _tokens(text: str, line: int, source: Source) -> list[str]:
 def _values(text: str, attributes: list[_Attribute], line: int, source: Source) -> list[str]:
     """Split a row, which commas or white space part, and fill in a sparse one."""
     if not re.search(r"""[\s{}%?'"]|,$""", text):
-        return text.split(",")
-    tokens = _tokens(text, line, source)
-    if tokens[:1] == ["{"]:
+        cells = text.split(",")
+    elif (tokens := _tokens(text, line, source))[:1] == ["{"]:
         entries = _sparse_entries(tokens, len(attributes), line, source)
-        return [entries.get(j, attribute.default) for j, attribute in enumerate(attributes)]
-    return [
-        "" if token == "," else _unquote(token)
-        for before, token in zip([",", *tokens], tokens, strict=False)
-        if token != "," or before == ","
-    ]
+        cells = [entries.get(j, attribute.default) for j, attribute in enumerate(attributes)]
+    else:
+        cells = [
+            "" if token == "," else _unquote(token)
+            for before, token in zip([",", *tokens], tokens, strict=False)
+            if token != "," or before == ","
+        ]
+    if len(cells) != len(attributes):
+        short = "a cell is missing, or the file is truncated"
+        cause = short if len(cells) < len(attributes) else "there is a value too many"
+        raise source.error(
+            f"{cause}: a row has {len(cells)} values for {len(attributes)} attributes.", line
+        )
+    return cells
 
 
 def _sparse_entries(tokens: list[str], width: int, line: int, source: Source) -> dict[int, str]:
@@ -181,68 +186,42 @@ def _sparse_entries(tokens: list[str], width: int, line: int, source: Source) ->
     return dict(zip(indices, map(_unquote, items[1::2]), strict=True))
 
 
-def _check_count(
-    cells: list[str], attributes: list[_Attribute], line: int, source: Source, *, is_last: bool
-) -> None:
-    if len(cells) != len(attributes):
-        short = "the file is truncated" if is_last else "a cell is missing"
-        cause = short if len(cells) < len(attributes) else "there is a value too many"
-        raise source.error(
-            f"{cause}: a row has {len(cells)} values for {len(attributes)} attributes.", line
-        )
-
-
 def _relational_rows(rows: list[Row], attributes: list[_Attribute], source: Source) -> Rows:
     if source.samples:
         raise source.error("the file holds bags, not a table of samples.")
     bag, content, label = _outer_roles(attributes, source)
-    inner = attributes[content].inner or []
-    chosen = np.array(select_features([item.name for item in inner], len(inner), source))
-    lines = [line for line, _ in rows]
-    texts = [str(index) if bag is None else cells[bag] for index, (_, cells) in enumerate(rows)]
-    ids = as_ids(texts, lines, None, source)
+    names = [item.name for item in attributes[content].inner or ()]
+    roles = (columns := Columns(source, names, len(names))).select()
     seen: dict[str, int] = {}
-    for line, text in zip(lines, texts, strict=True):
-        if seen.setdefault(text, line) != line:
+    for index, (line, cells) in enumerate(rows):
+        if seen.setdefault(text := str(index) if bag is None else cells[bag], line) != line:
             raise source.error(f"bag {text!r} is on line {seen[text]} too. Rename one.", line)
-    bags = [
-        _instances(cells[content], attributes[content], chosen, line, source)
-        for line, cells in rows
-    ]
-    sizes = [matrix.shape[0] for matrix in bags]
-    labels = None if label is None else np.array([cells[label] for _, cells in rows], dtype=object)
-    return Rows(
-        dense_if_full(stack_rows(bags), source),
-        np.repeat(ids, sizes),
-        None if labels is None else np.repeat(labels, sizes),
-        [inner[j].name for j in chosen],
-        np.repeat(lines, sizes),
-        source,
-    )
+    chosen = np.array(roles.features + roles.axes)
+    bags = [_instances(cells[content], attributes[content], chosen, n, source) for n, cells in rows]
+    owners = np.repeat(np.arange(len(bags)), [matrix.shape[0] for matrix in bags])
+    lines = np.array(list(seen.values()))
+    ids = as_ids(list(seen), lines, None, source)[owners]
+    labels = None if label is None else np.array([row[1][label] for row in rows], object)[owners]
+    X = dense_if_full(stack_rows(bags), source)
+    return checked_rows(X, ids, labels, lines[owners], columns, roles)
 
 
 def _outer_roles(
     attributes: list[_Attribute], source: Source
 ) -> tuple[int | None, int, int | None]:
     """Return the places of the id, the instances and the class. Weka has them in that order."""
-    names = [attribute.name for attribute in attributes]
+    columns = Columns(source, [attribute.name for attribute in attributes], len(attributes))
     content, *more = (j for j, attribute in enumerate(attributes) if attribute.inner is not None)
     if more:
         raise source.error("the file has several relational attributes, and a bag is one.")
-    bag = locate(source.bag, "bag", names, len(names), source)
-    label = locate(source.label, "label", names, len(names), source)
+    bag, label = columns.locate("bag"), columns.locate("label")
     if content in (*bag, *label):
-        raise source.error("this holds the instances, not an id or a label.", column=names[content])
-    if not bag:
-        bag = [j for j in range(content) if j not in label]
+        cause = "this holds the instances, not an id or a label."
+        raise source.error(cause, column=columns.title(content))
+    bag = bag or [j for j in range(content) if j not in label]
     if source.label is None:
-        label = [j for j in range(content + 1, len(names)) if j not in bag]
-    for found, setting in ((bag, "bag"), (label, "label")):
-        if len(found) > 1:
-            raise source.error(
-                f"{[names[j] for j in found]} could each be the {setting}. Pass `{setting}=`."
-            )
-    return (bag[0] if bag else None), content, (label[0] if label else None)
+        label = [j for j in range(content + 1, columns.width) if j not in bag]
+    return columns.only(bag, "bag"), content, columns.only(label, "label")
 
 
 def _instances(
@@ -255,8 +234,6 @@ def _instances(
     if all(row.startswith("{") for row in texts):
         return _sparse_instances(texts, content, line, source)[:, chosen]
     table = [_values(row, attributes, line, source) for row in texts]
-    for cells in table:
-        _check_count(cells, attributes, line, source, is_last=False)
     features = [[cells[j] for j in chosen] for cells in table]
     names = [attributes[j].name for j in chosen]
     return to_numbers(features, [line] * len(table), names, ".", source)

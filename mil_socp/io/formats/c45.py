@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from mil_socp.io.tables.cells import is_missing, is_number
-from mil_socp.io.tables.columns import BAG_NAMES, as_list, assign_roles, simplify
-from mil_socp.io.tables.delimited import read_delimited
-from mil_socp.io.tables.grid import HEAD_ROWS, grid_chunks
-from mil_socp.io.tables.layout import Layout, trimmed
-from mil_socp.io.tables.rows import Rows
+from mil_socp.io.tables.columns import BAG_NAMES, as_list, simplify
+from mil_socp.io.tables.files import HEAD_ROWS, check_width, open_table, table_of, trimmed
+from mil_socp.io.tables.rows import Rows, table_rows
 from mil_socp.io.tables.source import Source
 
 _COMMENT = re.compile(r"(?<!\\)\|.*")
@@ -19,31 +17,26 @@ _COMMA = re.compile(r"(?<!\\),")
 def c45_chunks(source: Source) -> Iterator[Rows]:
     """Yield checked chunks. A .names file beside the data gives the names, where there is one."""
     with source.text() as file:
-        lines = file.read().split("\n")
-    rows = ((number, _cells(line)) for number, line in enumerate(lines, 1))
-    head = [cells for line in lines[:HEAD_ROWS] if (cells := trimmed(_cells(line)))]
+        rows = [(line, cells) for line, text in enumerate(file, 1) if any(cells := _cells(text))]
+    head = [trimmed(cells) for _, cells in rows[:HEAD_ROWS]]
     if not _is_c45(head, source):
         # The extension is also used for any table at all.
-        yield from read_delimited(replace(source, format="csv"))
-        return
+        return table_rows(open_table(replace(source, format="csv")))
     width = max(map(len, head), key=[len(cells) for cells in head].count)
     names, skip = _declared(source, width)
     # An instance's name follows its bag's.
-    if not source.samples and all(_is_word(cells[1]) for cells in head if len(cells) > 2):
+    seconds = [cells[1] for cells in head if len(cells) > 2]
+    if not source.samples and not any(is_number(cell) or is_missing(cell) for cell in seconds):
         skip.append(1)
-    if source.label is False:
-        skip.append(width - 1)
     source = replace(
         source,
         bag=0 if source.bag is None and not source.samples else source.bag,
         label=-1 if source.label is None else source.label,
     )
-    layout = Layout(1, 0, width, names, assign_roles(names, width, source, skip=skip), ".")
-    yield from grid_chunks(rows, source, layout, open_end=len(lines))
-
-
-def _is_word(cell: str) -> bool:
-    return not is_number(cell) and not is_missing(cell)
+    table = table_of(rows, names, rows[:HEAD_ROWS], source)
+    for line, cells in rows:
+        check_width(line, cells, table)
+    return table_rows(table, skip=skip + [width - 1] * (source.label is False))
 
 
 def _is_c45(head: list[list[str]], source: Source) -> bool:

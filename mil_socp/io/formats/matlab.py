@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from mil_socp.data.segments import stack_rows
-from mil_socp.io.tables.rows import Rows, dense_if_full, id_text, stored_rows
+from mil_socp.io.tables.cells import id_text
+from mil_socp.io.tables.rows import Rows, dense_if_full, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Matrix
 

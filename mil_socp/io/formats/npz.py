@@ -1,9 +1,10 @@
-"""NumPy archives: the format that keeps everything, exactly, with no pickle."""
+"""NumPy's arrays, whose headers are checked first, and the .npz that keeps all of `BagData`."""
 
+import math
 import zipfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +12,61 @@ from scipy import sparse
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.data.segments import stack_rows
-from mil_socp.io.formats.npy import member_names, read_member
-from mil_socp.io.tables.rows import Rows, as_coordinates, id_text, stored_rows
+from mil_socp.io.tables.rows import Rows, stored_rows
 from mil_socp.io.tables.source import Source
-from mil_socp.support.types import Matrix
+from mil_socp.support.types import Array, Matrix
 
 FORMAT_VERSION = 1
 _CSR_KEYS = ("data", "indices", "indptr", "shape")
+
+
+def read_header(file: IO[bytes], size: int, source: Source) -> tuple[tuple[int, ...], np.dtype]:
+    """Return the shape and type of the array that `size` bytes hold, and go back to their start."""
+    is_first = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read(file)
+    if dtype.hasobject:
+        raise source.error(
+            "an array holds Python objects, and a pickle is never opened (allow_pickle=False). "
+            "Save plain arrays of numbers or text."
+        )
+    claimed, found = math.prod(shape) * dtype.itemsize, size - file.tell()
+    if claimed != found:
+        raise source.error(
+            f"the file is truncated or damaged: an array of shape {shape} takes {claimed:,} bytes, "
+            f"but has {found:,}."
+        )
+    file.seek(0)
+    return shape, dtype
+
+
+def read_member(archive: zipfile.ZipFile, name: str, source: Source) -> NDArray[Any]:
+    """Read one array of an .npz archive to its last byte, at which its checksum is checked."""
+    with archive.open(f"{name}.npy") as file:
+        read_header(file, archive.getinfo(f"{name}.npy").file_size, source)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def member_names(archive: zipfile.ZipFile) -> list[str]:
+    """Return the names of an .npz archive's arrays."""
+    for member in archive.infolist():
+        # The list of members has no checksum, so hold it to each member's own header.
+        archive.open(member).close()
+        if b"PK\x01\x02" in member.comment + member.extra:
+            raise ValueError("its list of arrays is cut short")
+    return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+
+def as_coordinates(places: NDArray[Any], count: int, source: Source) -> Array:
+    """Return the stored places of `count` instances."""
+    if places.ndim != 2 or len(places) != count or places.dtype.kind not in "iuf":
+        raise source.error(
+            f"the coordinates (coords) must be numbers, with one row for each of the {count} "
+            f"instances, but are {places.dtype} of shape {places.shape}."
+        )
+    for row in np.flatnonzero(~np.isfinite(places).all(axis=1))[:1]:
+        raise source.error("a coordinate is not a finite number.", row + 1)
+    return places.astype(float)
 
 
 def read_npz(source: Source) -> Rows:
@@ -42,17 +91,17 @@ def read_npz(source: Source) -> Rows:
         ids = _by_row(arrays["bag_ids"], "bag_ids", bag, source) if "bag_ids" in arrays else bag
         labels = _by_row(arrays["y"], "y", bag, source) if "y" in arrays else None
         if labels is not None and labels.dtype.kind == "f" and np.isnan(labels).any():
-            raise source.error("the label is missing (NaN).", int(np.isnan(labels).argmax()) + 1)
+            labels = np.where(np.isnan(labels), "", labels.astype(object))
         names = arrays["feature_names"].tolist() if "feature_names" in arrays else None
-        rows = stored_rows(X, list(map(id_text, ids.tolist())), labels, names, source)
+        rows = stored_rows(X, ids, labels, names, source)
         titles = arrays["metadata_names"].tolist() if "metadata_names" in arrays else []
         metadata = {
             title: _by_row(arrays[f"metadata_{j}"], title, bag, source)
             for j, title in enumerate(titles)
         }
-        places = as_coordinates(arrays["coords"], len(bag), source) if "coords" in arrays else None
-        credit = str(arrays.get("credit", ""))
-        return replace(rows, credit=credit, metadata=metadata, coordinates=places)
+        if "coords" in arrays:
+            rows = replace(rows, coordinates=as_coordinates(arrays["coords"], len(bag), source))
+        return replace(rows, credit=str(arrays.get("credit", "")), metadata=metadata)
 
 
 def _csr(arrays: dict[str, Any]) -> Matrix:

@@ -1,137 +1,168 @@
 """Each format's reader, and the checks that all share: for a whole file, or chunk by chunk."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
-from mil_socp.exceptions import FileFormatError
+from mil_socp.data.bags import column_names
+from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.formats.arff import arff_chunks, is_keel
 from mil_socp.io.formats.c45 import c45_chunks
 from mil_socp.io.formats.matlab import read_matlab
 from mil_socp.io.formats.npz import read_npz
 from mil_socp.io.formats.sparse_text import read_sparse_text
 from mil_socp.io.tables.cells import to_labels, to_metadata
-from mil_socp.io.tables.columns import as_list
-from mil_socp.io.tables.delimited import CHUNK_BYTES, delimited_chunks, read_delimited
-from mil_socp.io.tables.excel import excel_chunks
-from mil_socp.io.tables.frames import parquet_chunks
-from mil_socp.io.tables.rows import Rows, join_rows
-from mil_socp.io.tables.source import Column, FilePath, Source
-from mil_socp.io.tables.suspects import refuse_hidden_label, refuse_totals, remark_on_columns
+from mil_socp.io.tables.columns import as_list, remark_on_columns
+from mil_socp.io.tables.files import CHUNK_BYTES, Table, open_table, typed_table
+from mil_socp.io.tables.rows import Rows, frame_numbers, join_rows, stored_rows, table_rows
+from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, Source
 from mil_socp.support.checks import check_count
 
-_STREAMED = {"csv": delimited_chunks, "tsv": delimited_chunks, "parquet": parquet_chunks}
-TABLE_READERS: dict[str, Callable[[Source], Iterator[Rows]]] = {
-    "csv": read_delimited,
-    "tsv": read_delimited,
-    "parquet": parquet_chunks,
-    "xlsx": excel_chunks,
-    "c45": c45_chunks,
-    "arff": arff_chunks,
-}
+TABLE_READERS = (*TABLE_FORMATS, "c45", "arff")
 _BAG_READERS = {"matlab": read_matlab, "npz": read_npz, "sparse": read_sparse_text}
 
 
 def read_rows(source: Source) -> Rows:
     """Read all of a file's instances, or samples."""
-    if is_keel(source):
-        source = replace(source, format="arff")
+    source = replace(source, format="arff") if is_keel(source) else source
     if source.format in TABLE_READERS:
-        rows = join_rows(TABLE_READERS[source.format](source), source)
-        refuse_totals(rows)
+        own = {"arff": arff_chunks, "c45": c45_chunks}.get(source.format)
+        rows = join_rows(own(source) if own else table_rows(open_table(source)), source)
+        _refuse_totals(rows)
         left_to_us = source.label is None and source.features is None
         if rows.labels is None and left_to_us and not source.samples and source.format != "arff":
-            refuse_hidden_label(rows)
+            _refuse_hidden_label(rows)
     elif source.samples or source.format not in _BAG_READERS:
         raise source.error("a table must be CSV, TSV, Parquet, xlsx, ARFF or C4.5.")
     else:
         rows = _BAG_READERS[source.format](source)
-    if as_list(source.metadata) and not rows.metadata:
+    if as_list(source.metadata) and not (rows.metadata or rows.header or source.may_lack):
         raise source.error("`metadata=` names columns of a long table, which this file is not.")
-    rows = _finished(rows)
     # The files of a folder get one remark in all.
     if not source.one_bag:
         remark_on_columns(rows.feature_names, rows.source)
-    return rows
+    return with_types(rows)
 
 
-def _finished(rows: Rows, *, as_text: bool = False) -> Rows:
-    """Give the labels and the metadata their types, and part the coordinates from the features."""
-    source, names = rows.source, rows.feature_names
-    if rows.labels is not None and rows.labels.dtype == object:
-        labels = to_labels(rows.labels, rows.lines, source, as_text=as_text, decimal=rows.decimal)
-        rows = replace(rows, labels=labels)
-    if axes := len(as_list(source.coordinates)):
-        X, places = rows.X[:, :-axes].copy(), rows.X[:, -axes:]
-        places = places.toarray() if sparse.issparse(places) else places.copy()
-        rows = replace(rows, X=X, coordinates=places, feature_names=names and names[:-axes])
-    metadata = {name: to_metadata(values, source) for name, values in rows.metadata.items()}
-    return replace(rows, metadata=metadata)
+def with_types(rows: Rows, *, as_text: bool = False) -> Rows:
+    """Give the labels and the metadata their types."""
+    source, labels, lines = rows.source, rows.labels, rows.lines
+    try:
+        if labels is not None and labels.dtype == object:
+            labels = to_labels(labels, lines, source, rows.decimal, as_text)
+    except FileFormatError:
+        if "label" not in source.may_lack:
+            raise
+        labels = None
+    metadata = {k: to_metadata(v, lines, source, rows.decimal) for k, v in rows.metadata.items()}
+    return replace(rows, labels=labels, metadata=metadata)
 
 
-def read_samples(path: FilePath, *, id: Column | None = None, **settings: Any) -> Rows:
-    """Read a plain table, with one sample a row and no bags.
+def _refuse_totals(rows: Rows) -> None:
+    """Refuse a last row of totals, which would pass for one more bag or sample."""
+    source = rows.source
+    if source.format not in ("csv", "tsv", "xlsx") or len(rows.lines) < 3 or not rows.X[-1].any():
+        return
+    is_named = rows.ids is not None and "total" in rows.ids[-1].lower()
+    # In a short or narrow table, a row may be the sum of the others by chance.
+    is_telling = len(rows.lines) >= 10 and np.count_nonzero(rows.X[-1]) >= 3
+    X = rows.X[:, np.flatnonzero(rows.X[-1])[:8]]
+    if (is_named or is_telling) and np.allclose(X[:-1].sum(axis=0), X[-1], 1e-4, 0):
+        raise source.error("the row holds the totals of those above it. Remove it.", rows.lines[-1])
 
-    Parameters
-    ----------
-    path : str or path
-    id : str, int or False, optional
-        The column that names the samples. By default, one named id, sample, sample_id or name.
-    **settings
-        As for `read_bags`, without `bag`. With no header and no `label`, there are no labels.
 
-    Returns
-    -------
-    Rows
-        With `X`, `feature_names`, and `labels` and `ids`, either of which may be None.
-    """
-    return read_rows(Source.at(path, bag=id, samples=True, **settings))
+def _refuse_hidden_label(rows: Rows) -> None:
+    """Ask about a column that looks like a label, which must not pass for a feature unnoticed."""
+    _, first_rows, owners = np.unique(np.asarray(rows.ids), return_index=True, return_inverse=True)
+    if len(by_bag := rows.X[first_rows]) == len(owners):
+        return
+    low, high = by_bag.min(axis=0), by_bag.max(axis=0)
+    for j in np.flatnonzero((low < high) & ((by_bag == low) | (by_bag == high)).all(axis=0)):
+        if np.array_equal(rows.X[:, j], by_bag[owners, j]):
+            name = (rows.feature_names or [])[j]
+            raise rows.source.error(
+                "this looks like the label: it has two values, and is the same throughout each "
+                f"bag. Pass `label={name!r}`, or `label=False` if it is a feature.",
+                column=name,
+            )
 
 
 def read_table_chunks(
     path: FilePath, *, chunk_bytes: int = CHUNK_BYTES, **settings: Any
 ) -> Generator[Rows, None, None]:
-    """Yield a long CSV, TSV or Parquet table of any size as checked chunks.
+    """Yield a long CSV, TSV or Parquet table of any size, about `chunk_bytes` at a time.
 
-    A bag may span chunks, so it is for the caller to check that its labels agree. The first
-    chunk settles whether there are labels, and whether they are text.
-
-    Parameters
-    ----------
-    path : str or path
-    chunk_bytes : int
-        Roughly how much of the file makes one chunk.
-    **settings
-        As for `read_bags`.
-
-    Yields
-    ------
-    Rows
-        With `X`, `ids`, `labels` (or None), `feature_names`, and `lines` for error messages.
+    The settings are those of `read_bags`. A bag may span chunks, so it is for the caller to check
+    that its labels agree.
     """
     source = Source.at(path, size_limit=None, **settings)
-    if source.format not in _STREAMED or is_keel(source):
+    if source.format not in ("csv", "tsv", "parquet") or is_keel(source):
         raise source.error(
             "only CSV, TSV and Parquet can be streamed. Use `read_bags`.", cause="not_streamable"
         )
-    yield from alike(
-        _STREAMED[source.format](source, check_count("chunk_bytes", chunk_bytes)), str(path)
-    )
+    chunks = table_rows(open_table(source), check_count("chunk_bytes", chunk_bytes))
+    yield from alike(chunks, str(path))
+
+
+def memory_chunks(chunks: Any, **columns: Any) -> Iterator[Rows]:
+    """Yield the rows of each table or tuple (X, bag_ids, y), with a source that names the chunk.
+
+    `columns` holds `label`, `bag`, `features` and `ignore`, as for `read_bags`.
+    """
+    if getattr(chunks, "ndim", None) == 2:
+        chunks = [chunks]
+    if isinstance(chunks, Mapping) or not isinstance(chunks, Iterable):
+        raise InputError(f"Expected a path or an iterable of tables, not {type(chunks).__name__}.")
+    for index, chunk in enumerate(chunks):
+        # Like Parquet, a table in memory has rows rather than lines, and types of its own.
+        source = Source(path=Path(f"Chunk {index}"), format="parquet", size_limit=None, **columns)
+        if isinstance(chunk, tuple):
+            yield from _tuple_rows(chunk, source)
+        elif (table := _memory_table(chunk, source)).head:
+            yield from table_rows(table)
+
+
+def _tuple_rows(chunk: tuple[Any, ...], source: Source) -> Iterator[Rows]:
+    if len(chunk) not in (2, 3):
+        raise source.error("a tuple must be (X, bag_ids, y) or (X, bag_ids).")
+    X, ids, labels = (*chunk, None)[:3]
+    table = _memory_table(np.empty((0, 0)) if sparse.issparse(X) else X, source)
+    for name, values in (("bag_ids", ids), ("y", labels)):
+        if np.shape(values) != X.shape[:1] and (name == "bag_ids" or values is not None):
+            raise source.error(f"X has {X.shape[0]} rows, but {name} has shape {np.shape(values)}.")
+    if X.shape[0]:
+        if not sparse.issparse(X):
+            X = frame_numbers(*table.frames((), ".", None), list(range(table.width)), table, ".")
+        labels = None if labels is None else table.cells(labels)
+        yield stored_rows(X, table.cells(ids), labels, table.names, source)
+
+
+def _memory_table(table: Any, source: Source) -> Table:
+    import pandas as pd
+
+    if sparse.issparse(table) or getattr(table, "ndim", None) != 2:
+        raise source.error(
+            f"expected a DataFrame, a 2-D array or a tuple (X, bag_ids, y), not "
+            f"{type(table).__name__}. A sparse X goes in a tuple."
+        )
+    return typed_table(pd.DataFrame(table, copy=False), column_names(table), source)
 
 
 def alike(chunks: Iterable[Rows], name: str) -> Generator[Rows, None, None]:
     """Hold each chunk to the first: its kind of labels, and its columns in their order."""
     first_kind, names, width = "", None, 0
     for chunk in chunks:
-        rows, source = _finished(chunk, as_text=first_kind == "text"), chunk.source
+        rows, source = with_types(chunk, as_text=first_kind == "text"), chunk.source
         labels, own = rows.labels, rows.feature_names
         kind = "missing" if labels is None else "numbers" if labels.dtype.kind in "biuf" else "text"
         if not first_kind:
             first_kind, names, width = kind, own, rows.X.shape[1]
             remark_on_columns(own, source)
-        if kind != first_kind:
+        if kind != first_kind and "label" not in source.may_lack:
             raise source.error(
                 f"labels from here to {source.place(rows.lines[-1])} are {kind}, but those "
                 f"before are {first_kind}. Label every row, and all in one way.",
@@ -143,6 +174,6 @@ def alike(chunks: Iterable[Rows], name: str) -> Generator[Rows, None, None]:
             rows = replace(rows, X=rows.X[:, [own.index(name) for name in names]])
         if rows.X.shape[1] != width:
             raise source.error(f"there are {rows.X.shape[1]} features, but the first has {width}.")
-        yield replace(rows, feature_names=names)
+        yield replace(rows, feature_names=names, labels=labels if kind == first_kind else None)
     if not first_kind:
         raise FileFormatError(f"{name}: there are no rows of data.")

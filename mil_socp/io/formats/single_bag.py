@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mil_socp.io.formats.npy import member_names, read_header, read_member
+from mil_socp.io.formats.npz import as_coordinates, member_names, read_header, read_member
 from mil_socp.io.formats.readers import read_rows
-from mil_socp.io.tables.columns import BAG_NAMES, listing, simplify
-from mil_socp.io.tables.rows import as_coordinates
+from mil_socp.io.tables.columns import BAG_NAMES, Columns, listing, simplify
 from mil_socp.io.tables.source import Source
-from mil_socp.support.extras import import_extra
+from mil_socp.support.checks import import_extra
 from mil_socp.support.types import Array
 
 _FEATURES, _COORDINATES = ("features", "X", "feats", "embeddings"), ("coords", "coordinates")
@@ -68,7 +67,11 @@ def open_bag(source: Source) -> BagFile:
         places = as_coordinates(
             places[0] if places.ndim == 3 and len(places) == 1 else places, shape[0], source
         )
-    return replace(bag, shape=shape, coordinates=places)
+    bag = replace(bag, shape=shape, coordinates=places)
+    if source.features is None and source.ignore is None:
+        return bag
+    chosen = Columns(replace(source, coordinates=None), None, shape[1]).select().features
+    return replace(bag, shape=(shape[0], len(chosen)), load=lambda: bag.instances()[:, chosen])
 
 
 def _npy(source: Source) -> BagFile:

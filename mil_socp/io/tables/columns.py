@@ -4,14 +4,14 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from mil_socp.exceptions import InputError
-from mil_socp.io.tables.source import Source
+from mil_socp.io.tables.source import Column, Source
 
 # Names are compared without case, spaces or punctuation.
 BAG_NAMES = frozenset(
@@ -29,22 +29,26 @@ INSTANCE_NAMES = frozenset(
     | {"instancelabel", "instanceclass", "instlabel", "conformation", "conformationname"}
     | INDEX_NAMES
 )
+_OF_EACH_VIEW = ("id", "features")
+# These are matched in lower case, with one space between a name's words.
+_SUSPECTS = {
+    "labels": r"y|y (true|pred)|(.* )?(labels?|outcome|diagnosis)|class|target|response|truth",
+    "ids": r"(.* )?(id|uuid)|(patient|subject|case|slide|sample)( ?(id|no|nr|number))?|index|fold",
+    "positions": r"(.* )?coord(inate)?s?( .*)?|[xyz] ?(pos|position|coord)"
+    r"|(pos|position|coord|tile|patch|centroid) ?([xyz]|row|col)|latitude|longitude",
+}
+_ANY_SUSPECT = re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in _SUSPECTS.items()))
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The positions of a table's columns, by what they hold. Coordinates end the features."""
+    """The positions of a table's columns, by what they hold. `axes` are the coordinates."""
 
-    bag: int | None
-    label: int | None
     features: list[int]
-    metadata: dict[str, int]
-
-    def by_name(self, names: Sequence[str] | None) -> dict[str, str | int]:
-        """Return the bag's and the label's columns, where there are any, as settings give them."""
-        found = {"bag": self.bag, "label": self.label}
-        titles = dict(enumerate(names or ()))
-        return {role: titles.get(j) or j for role, j in found.items() if j is not None}
+    axes: list[int]
+    bag: int | None = None
+    label: int | None = None
+    metadata: list[int] = field(default_factory=list)
 
 
 def simplify(name: str) -> str:
@@ -59,194 +63,170 @@ def as_list(columns: Any) -> list[Any]:
     return [columns] if isinstance(columns, str) or not np.iterable(columns) else list(columns)
 
 
-def assign_roles(
-    names: Sequence[str] | None,
-    width: int,
-    source: Source,
-    *,
-    skip: Collection[int] = (),
-    worded: Collection[int] = (),
-) -> Roles:
-    """Apply the settings and the obvious names. Columns in `skip` are features only on request.
+def listing(names: Sequence[object]) -> str:
+    """Quote names for a message, and leave out the middle of a long list."""
+    shown = [repr(name) for name in names]
+    return ", ".join(shown if len(shown) <= 10 else [*shown[:5], "…", *shown[-3:]])
 
-    An unnamed index gives the samples' ids if it is among the columns of text, `worded`.
-    """
-    bag = _position(source.bag, "id" if source.samples else "bag", names, width, source)
-    label = _position(source.label, "label", names, width, source)
-    ignored = locate(source.ignore, "ignore", names, width, source)
-    chosen = locate(source.features, "features", names, width, source)
-    metadata = locate(source.metadata, "metadata", names, width, source)
-    axes = locate(source.coordinates, "coordinates", names, width, source)
-    if names is None:
-        if not source.samples and (bag is None or source.label is None):
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A file's columns, which have `names` if it has a header."""
+
+    source: Source
+    names: list[str] | None
+    width: int
+
+    def title(self, position: int) -> Column:
+        """Return a column's name, or else its position."""
+        return (self.names and self.names[position]) or position
+
+    def titles(self, positions: Sequence[int]) -> str:
+        """List some columns for a message."""
+        return listing([self.title(j) for j in positions])
+
+    def locate(self, setting: str, columns: Any = None) -> list[int]:
+        """Return the positions of the columns that a setting gives, by default the source's."""
+        source, exact, positions = self.source, dict[str, list[int]](), []
+        columns = as_list(getattr(source, setting) if columns is None else columns)
+        setting = "id" if setting == "bag" and source.samples else setting
+        if len(columns) > 1 and setting in ("bag", "id", "label"):
+            raise InputError(f"`{setting}` takes one column, not {columns!r}.")
+        for j, name in enumerate(self.names or () if columns else ()):
+            exact.setdefault(name, []).append(j)
+        for column in columns:
+            if isinstance(column, str):
+                positions += self._by_name(column, setting, exact)
+            elif isinstance(column, bool) or not isinstance(column, Integral):
+                raise InputError(f"`{setting}` takes a name or a position from 0, not {column!r}.")
+            elif -self.width <= int(column) < self.width:
+                positions.append(int(column) % self.width)
+            else:
+                last = self.width - 1
+                raise source.error(f"`{setting}={column}`, but the columns are 0 to {last}.")
+        return positions
+
+    def _by_name(self, name: str, setting: str, exact: dict[str, list[int]]) -> list[int]:
+        source, wanted = self.source, name.strip().casefold()
+        found = exact.get(name) or [j for k in exact if k.casefold() == wanted for j in exact[k]]
+        is_optional = setting in source.may_lack or (source.view and setting not in _OF_EACH_VIEW)
+        if len(found) > 1:
             raise source.error(
-                "the table has no header, so give both `bag=` and `label=` as positions from 0 "
-                "(`label=False` if there are no labels)."
+                f"columns {found} are all named {name!r}. Give `{setting}=` a position."
             )
-    else:
-        free = {j: simplify(name) for j, name in enumerate(names)}
-        for j in (bag, label, *ignored, *chosen, *metadata, *axes):
-            free.pop(j, None)  # type: ignore[arg-type]
-        if bag is None and not (source.samples and source.bag is False):
-            index = [
-                j for j in worded if free.get(j) in INDEX_NAMES or (j in free and not names[j])
-            ]
-            bag = _obvious_bag(free, names, source)
-            bag = index[0] if bag is None and index else bag
-        if source.one_bag:
-            skip = {*skip, *(j for j, name in free.items() if name in BAG_NAMES)}
-        elif source.samples and source.features is None:
-            for j in (j for j, name in free.items() if name in BAG_NAMES and j != bag):
-                raise source.error(
-                    "this looks like a table of bags, and its bag ids would become a feature. "
-                    "Use a model of bags, or name the column in `ignore=` or `features=`.",
-                    column=names[j],
-                )
-        label, others = _obvious_label(label, free, names, source)
-        skip = {*skip, *others, *(j for j, name in free.items() if name in INSTANCE_NAMES)}
-    if bag is not None and bag == label:
-        raise source.error("one column cannot be both the id and the label.", column=bag)
-    if both := [j for j in chosen if j in (bag, label)]:
-        raise source.error(
-            "the id and the label cannot be features too.",
-            column=names[both[0]] if names else both[0],
-        )
-    if source.features is None:
-        chosen = [j for j in range(width) if j not in (bag, label) and j not in skip]
-    features = _checked_features(chosen, [*ignored, *metadata, *axes], names, source)
-    titles = {(names[j] if names else "") or str(j): j for j in metadata}
-    return Roles(bag, label, features + axes, titles)
-
-
-def select_features(names: Sequence[str] | None, width: int, source: Source) -> list[int]:
-    """Apply `features`, `ignore` and `coordinates`, which come last, to columns of numbers."""
-    chosen = locate(source.features, "features", names, width, source)
-    ignored = locate(source.ignore, "ignore", names, width, source)
-    axes = locate(source.coordinates, "coordinates", names, width, source)
-    every = source.features is None
-    return (
-        _checked_features(range(width) if every else chosen, ignored + axes, names, source) + axes
-    )
-
-
-def locate(
-    columns: Any, setting: str, names: Sequence[str] | None, width: int, source: Source
-) -> list[int]:
-    """Return the positions of the columns that a setting gives by name or position."""
-    exact: dict[str, list[int]] = {}
-    for j, name in enumerate(names or ()):
-        exact.setdefault(name, []).append(j)
-    positions = []
-    for column in as_list(columns):
-        if isinstance(column, str):
-            positions.append(_by_name(column, setting, exact, source))
-        elif isinstance(column, bool) or not isinstance(column, Integral):
-            raise InputError(f"`{setting}` takes a name or a position from 0, not {column!r}.")
-        elif -width <= int(column) < width:
-            positions.append(int(column) % width)
-        else:
-            raise source.error(f"`{setting}={column}`, but the columns are 0 to {width - 1}.")
-    return positions
-
-
-def _position(
-    column: Any, setting: str, names: Sequence[str] | None, width: int, source: Source
-) -> int | None:
-    positions = locate(column, setting, names, width, source)
-    if len(positions) > 1:
-        raise InputError(f"`{setting}` takes one column, not {column!r}.")
-    return positions[0] if positions else None
-
-
-def _by_name(name: str, setting: str, exact: dict[str, list[int]], source: Source) -> int:
-    if not exact:
-        raise source.error(
-            f"the columns have no names, so `{setting}={name!r}` must be a position.",
-            cause="no_names",
-        )
-    wanted = name.strip().casefold()
-    matches = exact.get(name) or [
-        j for key in exact if key.casefold() == wanted for j in exact[key]
-    ]
-    if len(matches) > 1:
-        raise source.error(
-            f"columns {matches} are all named {name!r}. Give `{setting}=` a position."
-        )
-    if not matches:
-        nearest = difflib.get_close_matches(name, list(exact), n=1)
-        guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        if found or is_optional:
+            return found
+        if not exact:
+            cause = f"the columns have no names, so `{setting}={name!r}` must be a position."
+            raise source.error(cause, cause="no_names")
+        guess = "".join(f" Did you mean {n!r}?" for n in difflib.get_close_matches(name, exact, 1))
         raise source.error(
             f"no column is named {name!r} (`{setting}=`). "
             f"The columns are {listing(list(exact))}.{guess}",
             cause="no_such_column",
             value=name,
         )
-    return matches[0]
 
+    def only(self, found: Sequence[int], setting: str, advice: str = "") -> int | None:
+        """Return the column that could play a role, if there is one, and refuse several."""
+        if len(found) > 1:
+            raise self.source.error(
+                f"{self.titles(found)} could each be the {setting}. "
+                f"Name one with `{setting}=`{advice}."
+            )
+        return found[0] if found else None
 
-def _obvious_bag(free: dict[int, str], names: Sequence[str], source: Source) -> int | None:
-    if source.samples:
-        return next((j for j, name in free.items() if name in SAMPLE_NAMES), None)
-    found = [j for j, name in free.items() if name in BAG_NAMES]
-    if not found:
-        raise source.error(
-            f"no column says which bag a row belongs to: the columns are {listing(names)}. "
-            "Name it with `bag=`. A table that has no bag column cannot be read as bags.",
-            cause="no_bag_column",
-        )
-    if len(found) > 1:
-        raise source.error(
-            f"{listing([names[j] for j in found])} could each be the bag. "
-            "Name one with `bag=`, and the others with `ignore=`."
-        )
-    return found[0]
+    def select(self, skip: Collection[int] = (), metadata: Sequence[int] = ()) -> Roles:
+        """Apply `features`, `ignore` and `coordinates`. Those in `skip` count only on request."""
+        source, axes = self.source, self.locate("coordinates")
+        left_out = {*self.locate("ignore"), *axes, *metadata}
+        unasked = [j for j in range(self.width) if j not in skip]
+        chosen = unasked if source.features is None else self.locate("features")
+        if not (features := [j for j in chosen if j not in left_out]):
+            raise source.error("no column is left to be a feature.")
+        if self.names:
+            for j in (j for j in features if not self.names[j]):
+                cause = "the column has values but no name. Name it, or list it in `ignore=`."
+                raise source.error(cause, column=j)
+            name, count = Counter(self.names[j] for j in features).most_common(1)[0]
+            if count > 1:
+                raise source.error(f"{count} features are named {name!r}. Give each its own name.")
+        return Roles(features, axes)
 
+    def roles(self, skip: Collection[int] = (), index: int | None = None) -> Roles:
+        """Apply all the settings and the usual names. An unnamed `index` may name the samples."""
+        source, bags, labels = self.source, self.locate("bag"), self.locate("label")
+        metadata = self.locate("metadata")
+        if not self.names and not source.samples and (not bags or source.label is None):
+            raise source.error(
+                "the table has no header, so give both `bag=` and `label=` as positions from 0 "
+                "(`label=False` if there are no labels)."
+            )
+        given = [j for key in ("ignore", "features", "coordinates") for j in self.locate(key)]
+        taken = {*bags, *labels, *metadata, *given}
+        free = {j: simplify(name) for j, name in enumerate(self.names or ()) if j not in taken}
 
-def _obvious_label(
-    label: int | None, free: dict[int, str], names: Sequence[str], source: Source
-) -> tuple[int | None, list[int]]:
-    """Return the label column, and the columns to leave out because they look like labels."""
-    found = [j for j, name in free.items() if name in LABEL_NAMES]
-    if not found and label is None:
-        found = [j for j, name in free.items() if name == "y"]
-        if found and "x" in free.values():
+        def named(names: Collection[str]) -> list[int]:
+            return [j for j, name in free.items() if name in names]
+
+        bag = bags[0] if bags else self._usual_bag(named(BAG_NAMES), named(SAMPLE_NAMES), index)
+        strays = [j for j in named(BAG_NAMES) if source.samples and source.features is None]
+        if strays and not source.one_bag:
+            raise source.error(
+                "this looks like a table of bags, and its bag ids would become a feature. "
+                "Use a model of bags, or name the column in `ignore=` or `features=`.",
+                column=self.title(strays[0]),
+            )
+        usual = named(LABEL_NAMES) or ([] if labels else named({"y"}))
+        if usual and usual == named({"y"}) and named({"x"}):
             raise source.error(
                 "this may be the label or a coordinate. Name it with `label=` or `coordinates=`, "
                 "or list the features with `features=`.",
-                column=names[found[0]],
+                column=self.title(usual[0]),
             )
-    if source.label is False or (label is not None and source.features is not None):
-        return label, found
-    if label is not None:
-        found.insert(0, label)
-    if len(found) > 1:
-        raise source.error(
-            f"{listing([names[j] for j in found])} could each be the label. Name one with "
-            "`label=`, and the others with `ignore=` or, if they are features, with `features=`."
+        if source.label is None or (labels and source.features is None):
+            labels = labels + usual
+        advice = ", and the others with `ignore=` or, if they are features, with `features=`"
+        label = self.only(labels, "label", advice)
+        if bag is not None and bag == label:
+            raise source.error("one column cannot be both the id and the label.", column=bag)
+        keys = [j for j in (bag, label) if j is not None]
+        roles = self.select({*skip, *keys, *usual, *strays, *named(INSTANCE_NAMES)}, metadata)
+        for j in set(keys).intersection(roles.features):
+            raise source.error("the id and the label cannot be features too.", column=self.title(j))
+        return Roles(roles.features, roles.axes, bag, label, metadata)
+
+    def _usual_bag(self, bags: list[int], samples: list[int], index: int | None) -> int | None:
+        if self.source.samples:
+            return None if self.source.bag is False else next(iter(samples), index)
+        if not bags:
+            raise self.source.error(
+                "no column says which bag a row belongs to: the columns are "
+                f"{listing(self.names or ())}. Name it with `bag=`. A table that has no bag column "
+                "cannot be read as bags.",
+                cause="no_bag_column",
+            )
+        return self.only(bags, "bag", ", and the others with `ignore=`")
+
+
+def remark_on_columns(names: list[str] | None, source: Source) -> None:
+    """Name the features that look like labels, ids or positions, unless the user chose them."""
+    if source.features is not None or not names:
+        return
+    words = {
+        name: re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().lower() for name in names
+    }
+    is_plane = {"x", "y"} <= set(words.values())
+    found: dict[str, list[str]] = {}
+    for name, text in words.items():
+        if is_plane and text in ("x", "y"):
+            found.setdefault("positions", []).append(name)
+        elif match := _ANY_SUSPECT.fullmatch(text):
+            found.setdefault(match.lastgroup or "", []).append(name)
+    if found:
+        kinds = "; ".join(f"{kind}: {listing(own)}" for kind, own in found.items())
+        source.remark(
+            f"some columns are read as features, but are named like {kinds}. A model would learn "
+            "from them. Leave them out with `ignore=`, `metadata=` or `coordinates=`, or list the "
+            "features with `features=`."
         )
-    return (found[0] if found else None), []
-
-
-def _checked_features(
-    chosen: Sequence[int], ignored: list[int], names: Sequence[str] | None, source: Source
-) -> list[int]:
-    left_out = set(ignored)
-    features = [j for j in chosen if j not in left_out]
-    if not features:
-        raise source.error("no column is left to be a feature.")
-    if names is not None:
-        if unnamed := [j for j in features if not names[j]]:
-            raise source.error(
-                "the column has values but no name. Name it, or leave it out with `ignore=`.",
-                column=unnamed[0],
-            )
-        name, count = Counter(names[j] for j in features).most_common(1)[0]
-        if count > 1:
-            raise source.error(f"{count} features are named {name!r}. Give each its own name.")
-    return features
-
-
-def listing(names: Sequence[str]) -> str:
-    """Quote names for a message, and leave out the middle of a long list."""
-    shown = [repr(name) for name in names]
-    return ", ".join(shown if len(shown) <= 10 else [*shown[:5], "…", *shown[-3:]])

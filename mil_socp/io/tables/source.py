@@ -3,7 +3,7 @@
 import os
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,26 +24,21 @@ Column = str | int
 FilePath = str | os.PathLike[str]
 
 SIZE_LIMIT = 2e9
-FORMATS = {
-    ".arff": "arff",
-    ".csv": "csv",
-    ".data": "c45",
-    ".dat": "csv",
-    ".h5": "hdf5",
-    ".hdf5": "hdf5",
-    ".mat": "matlab",
-    ".npy": "npy",
-    ".npz": "npz",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".svm": "sparse",
-    ".tab": "tsv",
-    ".test": "c45",
-    ".tsv": "tsv",
-    ".txt": "csv",
-    ".xlsm": "xlsx",
-    ".xlsx": "xlsx",
+_SUFFIXES = {
+    "arff": ".arff",
+    "c45": ".data .test",
+    "csv": ".csv .dat .txt",
+    "hdf5": ".h5 .hdf5",
+    "matlab": ".mat",
+    "npy": ".npy",
+    "npz": ".npz",
+    "parquet": ".parquet .pq",
+    "sparse": ".svm",
+    "tsv": ".tab .tsv",
+    "xlsx": ".xlsm .xlsx",
 }
+FORMATS = {suffix: format for format, own in _SUFFIXES.items() for suffix in own.split()}
+TABLE_FORMATS = ("csv", "tsv", "xlsx", "parquet")
 _TEXT_FORMATS = ("csv", "tsv", "arff", "c45", "sparse")
 _WAY_OUT = "A long CSV, TSV or Parquet table of any size can be read with `stream_bags`."
 
@@ -71,7 +66,7 @@ def existing_file(path: FilePath) -> Path:
 def format_of(path: Path, stated: str | None) -> str:
     """Return the format that was stated, or else the one that the extension stands for."""
     if stated is not None:
-        return check_choice("format", stated, sorted(set(FORMATS.values())))
+        return check_choice("format", stated, list(_SUFFIXES))
     if path.suffix.lower() not in FORMATS:
         raise FileFormatError(
             f"{path}: the extension {path.suffix!r} is not one of {', '.join(FORMATS)}. "
@@ -85,7 +80,9 @@ class Source:
     """A file and the settings of `read_bags`.
 
     With `samples`, `bag` is an optional id column, and with `one_bag` too, the rows are one bag's
-    instances. With `allow_missing`, an empty feature is NaN.
+    instances. With `allow_missing`, an empty feature is NaN. The columns that the settings in
+    `may_lack` name need not be there; where that includes "label", faulty labels count as none.
+    A `view` is one of several files, and so may lack any column but its ids and its features.
     """
 
     path: Path
@@ -107,12 +104,14 @@ class Source:
     samples: bool = False
     one_bag: bool = False
     allow_missing: bool = False
+    may_lack: Collection[str] = ()
+    view: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
             check_choice("decimal", self.decimal, (".", ","))
-        if self.separator is not None and len(self.separator) != 1:
-            raise InputError(f"`separator` must be one character, not {self.separator!r}.")
+        if self.separator is not None and len(self.separator.encode()) != 1:
+            raise InputError(f"`separator` must be one ASCII character, not {self.separator!r}.")
         if self.header is not None and not isinstance(self.header, bool):
             raise InputError(f"`header` must be True, False or None, not {self.header!r}.")
         if self.index_base not in (None, 0, 1):
@@ -128,12 +127,17 @@ class Source:
         source.check_size(file.stat().st_size)
         return source
 
+    @property
+    def is_typed(self) -> bool:
+        """Whether the format has types and nulls of its own, so that its text is meant as text."""
+        return self.format in ("parquet", "npz")
+
     def place(self, line: int) -> str:
         """Name a line of text, or a row in the formats that have no lines."""
         return f"{'line' if self.format in _TEXT_FORMATS else 'row'} {line}"
 
     def error(
-        self, text: str, line: int | None = None, column: Any = None, **data: Any
+        self, text: str, line: int | None = None, column: Column | None = None, **data: Any
     ) -> FileFormatError:
         """Return an error that starts with the file, the line and the column."""
         parts = [str(self.path)]

@@ -1,99 +1,89 @@
 """Write tables in which text stays text when a spreadsheet opens them."""
 
+from __future__ import annotations
+
 import csv
 import io
 import math
-from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, TextIO
 
 from mil_socp.exceptions import InputError
 from mil_socp.io.tables.cells import escape
-from mil_socp.io.tables.seal import seal
-from mil_socp.io.tables.source import FilePath, format_of
+from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, format_of
 from mil_socp.support.atomic import atomic_path
-from mil_socp.support.extras import import_extra
+from mil_socp.support.checks import import_extra
 
-TABLE_FORMATS = ("csv", "tsv", "xlsx", "parquet")
+if TYPE_CHECKING:
+    import pandas as pd
+
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
-_GROUP_CELLS = 2**20
-
-Table = Iterable[Sequence[Any]]
 
 
-def write_table(
-    path: FilePath, header: Sequence[str], rows: Table, *, format: str | None = None
-) -> None:
-    """Write a table atomically, as CSV, TSV, xlsx or Parquet.
+def _frame(frame: Any, rows: Any) -> pd.DataFrame:
+    import pandas as pd
 
-    Parameters
-    ----------
-    path : str or path
-    header : sequence of str
-    rows : iterable of sequences
-        Each cell is text, a number, a boolean, or None for an empty one.
-    format : {"csv", "tsv", "xlsx", "parquet"}, optional
-        By default, what the extension stands for.
-    """
+    return frame if rows is None else pd.DataFrame(list(rows), columns=frame)
+
+
+def write_table(path: FilePath, frame: Any, rows: Any = None, *, format: str | None = None) -> None:
+    """Write a table without its index, atomically, as CSV, TSV, xlsx or Parquet."""
+    frame = _frame(frame, rows)
     format = format_of(Path(path), format)
     if format not in TABLE_FORMATS:
         raise InputError(f"Cannot write {path}: a table must be .csv, .tsv, .xlsx or .parquet.")
     with atomic_path(path) as temporary:
         if format == "xlsx":
-            _write_workbook(temporary, header, rows)
+            temporary.write_bytes(_workbook(frame))
         elif format == "parquet":
-            _write_parquet(temporary, header, rows)
+            import_extra("pyarrow", extra="parquet", purpose="Writing Parquet")
+            frame.to_parquet(temporary, engine="pyarrow", index=False, write_page_checksum=True)
         else:
             with temporary.open("w", encoding="utf-8", newline="") as file:
-                write_delimited(file, header, rows, separator="\t" if format == "tsv" else ",")
+                write_delimited(file, frame, separator="\t" if format == "tsv" else ",")
 
 
-def write_delimited(
-    file: TextIO, header: Sequence[str], rows: Table, *, separator: str = ","
-) -> None:
+def write_delimited(file: TextIO, frame: Any, rows: Any = None, *, separator: str = ",") -> None:
     """Write CSV to an open file, with an apostrophe before text that would run as a formula."""
+    frame = _frame(frame, rows)
+
+    def escaped(cell: object) -> object:
+        return escape(cell) if isinstance(cell, str) else cell
+
+    frame = frame.apply(lambda column: column.map(escaped) if column.dtype.kind == "O" else column)
     # All text is quoted, since a spreadsheet may split cells at another separator than ours.
-    writer = csv.writer(
-        file, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
+    frame.rename(columns=escaped).to_csv(
+        file, sep=separator, index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
     )
-    for row in chain([header], rows):
-        writer.writerow([escape(cell) if isinstance(cell, str) else cell for cell in _plain(row)])
 
 
-def _plain(row: Sequence[Any]) -> list[Any]:
-    return [cell.item() if isinstance(cell, np.generic) else cell for cell in row]
-
-
-def _write_workbook(path: Path, header: Sequence[str], rows: Table) -> None:
+def _workbook(frame: pd.DataFrame) -> bytes:
+    """Return an xlsx file. `DataFrame.to_excel` would round numbers, and write formulas."""
     from openpyxl import Workbook
 
+    if len(frame) >= _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
+        raise InputError(
+            f"An xlsx sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns at most. "
+            "Write CSV or Parquet instead."
+        )
     book = Workbook(write_only=True)
     sheet = book.create_sheet("table")
     try:
-        for count, row in enumerate(chain([header], rows), 1):
-            if count > _SHEET_ROWS or len(row) > _SHEET_COLUMNS:
-                raise InputError(
-                    f"An xlsx sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns at "
-                    "most. Write CSV or Parquet instead."
-                )
-            sheet.append([_cell(sheet, value) for value in _plain(row)])
+        for row in chain([frame.columns], frame.itertuples(index=False, name=None)):
+            sheet.append([_cell(sheet, value) for value in row])
     finally:
         sheet.close()
         # Saving is also what removes openpyxl's own temporary file.
         book.save(packed := io.BytesIO())
-    # A zip archive that fails on its way to the disk complains again as it is collected.
-    path.write_bytes(packed.getbuffer())
+    return packed.getvalue()
 
 
-def _cell(sheet: Any, value: Any) -> Any:
+def _cell(sheet: Any, value: object) -> object:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
     if isinstance(value, float) and math.isfinite(value):
-        # Given the float itself, openpyxl would round it to 16 digits.
-        cell = WriteOnlyCell(sheet, repr(value))
+        cell = WriteOnlyCell(sheet, repr(float(value)))
         cell.data_type = "n"
     elif isinstance(value, str):
         if ILLEGAL_CHARACTERS_RE.search(value) or len(value) > _CELL_CHARACTERS:
@@ -106,22 +96,3 @@ def _cell(sheet: Any, value: Any) -> Any:
     else:
         return value
     return cell
-
-
-def _write_parquet(path: Path, header: Sequence[str], rows: Table) -> None:
-    arrow = import_extra("pyarrow", extra="parquet", purpose="Writing Parquet")
-    parquet = import_extra("pyarrow.parquet", extra="parquet", purpose="Writing Parquet")
-    remaining = iter(rows)
-
-    def next_group() -> Any:
-        batch = [_plain(row) for row in islice(remaining, 1 + _GROUP_CELLS // len(header))]
-        columns = list(zip(*batch, strict=True)) or [() for _ in header]
-        return arrow.table([arrow.array(column) for column in columns], names=list(header))
-
-    group = next_group()
-    with parquet.ParquetWriter(path, group.schema, write_page_checksum=True) as writer:
-        while group.num_rows:
-            writer.write_table(group.cast(writer.schema))
-            group = next_group()
-    if path.is_file():
-        seal(path)
