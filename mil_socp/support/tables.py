@@ -62,9 +62,10 @@ def frame_of(header: Sequence[str], rows: Iterable[Sequence[object]]) -> pd.Data
 def _as_text(frame: pd.DataFrame) -> str:
     if frame.empty:
         return ""
-    spaced = frame.map(" {}".format).rename(columns=" {}".format).set_axis(frame.index.tolist())
+    spaced = frame.map(" {}".format).set_axis(frame.index.tolist())
     # An index's name would take a line of its own, and the columns' name shares the header's.
-    lines = spaced.rename_axis(columns=frame.index.name).to_string().splitlines()
+    widths = [len(str(name)) + 1 for name in frame.columns]
+    lines = spaced.rename_axis(columns=frame.index.name).to_string(col_space=widths).splitlines()
     return "\n".join(map(str.rstrip, lines))
 
 
