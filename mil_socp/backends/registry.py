@@ -11,13 +11,17 @@ from mil_socp.support.checks import check_choice
 
 
 class Auto:
-    """The native backend wherever the subproblem has its form, and otherwise Clarabel."""
+    """The native backend where it applies, then the simplex method, and otherwise Clarabel."""
 
     name = "auto"
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve with the chosen backend, whose name the report gives."""
-        chosen = Native() if Native().can_solve(subproblem) else _by_name("clarabel")
+        if (native := Native()).can_solve(subproblem):
+            return native.solve(subproblem, hints)
+        from mil_socp.backends.simplex import Simplex
+
+        chosen = Simplex() if Simplex().can_solve(subproblem) else _by_name("clarabel")
         return chosen.solve(subproblem, hints)
 
 

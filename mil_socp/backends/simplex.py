@@ -1,16 +1,18 @@
 """SciPy's simplex method for hinges under the 1-norm, on the rows and columns that matter."""
 
 import time
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
 from mil_socp.backends.protocol import Hints, Outcome, SolveStatus
+from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.builders.lasso_problem import LassoProblem
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError, SolverError
+from mil_socp.models.parts import Needs
 from mil_socp.support.types import Array, Indices, Mask
 
 # A pass adds at least this many of the worst rows and columns, or half as many as it has.
@@ -21,20 +23,29 @@ _SLACK = 1e-7
 
 
 class Simplex:
-    """Solves a `LassoProblem` on a growing set of terms and of columns, with exact zeros in w.
+    """Solves hinges under λ‖w‖₁ on a growing set of terms and of columns, with exact zeros in w.
 
     The dual, max h·a with 0 ≤ a ≤ ω, e·a = 0 and ‖Σ a_i g_i‖∞ ≤ λ, has a variable for each term
     and a constraint for each column. Few of either are active, and dense ones are costly.
     """
 
     name = "simplex"
+    needs = Needs(loss=("hinge", "epsilon"), penalty=("l1",))
+
+    def can_solve(self, subproblem: Subproblem) -> bool:
+        """Tell whether the subproblem is such a linear program."""
+        if subproblem.structure != "hinges" or not self.needs.allows(subproblem.parts):
+            return False
+        hinges = cast("HingeProblem", subproblem).hinges
+        return not (hinges.lam or hinges.linear_bias or hinges.factors.offsets[-1])
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve, until no term and no column that was left out is violated."""
-        if not isinstance(subproblem, LassoProblem) or subproblem.has_own_terms:
+        if not self.can_solve(subproblem):
             raise InputError(f"The simplex backend cannot solve this problem ({subproblem.title}).")
         hints, began, iterations = hints or Hints(), time.perf_counter(), 0
-        hinges, lam = subproblem.loss, subproblem.lam
+        hinges = cast("HingeProblem", subproblem).hinges
+        lam = hinges.penalty.l1
         terms, columns = _first_sets(hinges, lam, hints)
         stopped = SolveStatus.INACCURATE
         while True:

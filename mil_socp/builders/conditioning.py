@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.data.factors import Factors
+from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares, owners_of, scale_columns
 from mil_socp.support.types import Array, Indices, Matrix
 
 # Centring a constant column leaves rounding of about this size, relative to the constant.
-_ROUNDING = 1e-13
+_CENTRING_ERROR = 1e-13
 # General solvers equilibrate sizes within this factor of one well enough themselves.
 _MODERATE = 30
 # A row this many times longer than the median must not set the origin for the rest.
@@ -52,7 +52,7 @@ class Conditioning:
         if not rescale:
             return cls(origin, columns)
         # λ counts too, or a column of rounding noise would be blown up with its penalty.
-        sizes = np.sqrt((squares[columns] + hinges.lam) / count)
+        sizes = np.sqrt((squares[columns] + (hinges.lam or hinges.penalty.l1**2)) / count)
         extreme = np.abs(np.log(sizes)) > np.log(_MODERATE)
         return cls(origin, columns, np.where(extreme, sizes, 1.0) if extreme.any() else None)
 
@@ -63,10 +63,10 @@ class Conditioning:
         varies = _squares(hinges, self.origin) > _noise(hinges, self.origin)
         return bool(varies.sum() == varies[self.columns].sum())
 
-    def apply(self, hinges: Hinges, factors: Factors | None = None) -> Hinges:
+    def apply(self, hinges: Hinges, factors: Bags | None = None) -> Hinges:
         """Return the changed problem. Pass `factors` where they have been changed already."""
         if factors is None:
-            factors = Factors(self._restrict(hinges.factors.rows), hinges.factors.offsets)
+            factors = Bags(self._restrict(hinges.factors.rows), hinges.factors.offsets)
         linear = hinges.linear - hinges.linear_bias * self.origin
         return replace(
             hinges,
@@ -122,4 +122,4 @@ def _squares(hinges: Hinges, origin: Array) -> Array:
 
 
 def _noise(hinges: Hinges, origin: Array) -> Array:
-    return len(hinges.signs) * (_ROUNDING * origin) ** 2
+    return len(hinges.signs) * (_CENTRING_ERROR * origin) ** 2

@@ -1,47 +1,37 @@
 """The convex problems of eMIL: the start, both CCCP steps and the robust SVM."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import Hinges
 from mil_socp.builders.subproblem import builder
-from mil_socp.conic.encoding import Line
-from mil_socp.data.factors import Factors
+from mil_socp.conic.encoding import symbols
+from mil_socp.data.bags import Bags
 from mil_socp.data.segments import scale_rows, stack_rows
-from mil_socp.exceptions import InputError
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import check_normal
-from mil_socp.models.losses import Hinge, Loss
+from mil_socp.models.losses import Loss
+from mil_socp.models.parts import Line, Needs
 from mil_socp.models.scores import Score
 from mil_socp.support.checks import check_choice
 from mil_socp.support.types import Array, Matrix
 
 STEPS = ("paper", "tight")
 
-_NEGATIVE = Line(
-    "‖A_i w‖ + q_i·w + b ≤ ξ_i − 1    for negative bags",
-    r"\|A_i w\| + q_i^\top w + b \le \xi_i - 1 \quad (y_i = -1)",
+_PAPER_STEP = Needs(loss=("hinge",), instead="Use `step='tight'`.")
+_ROBUST = Needs(
+    loss=("hinge",), pooling=("ellipsoid",), instead="It needs Ellipsoids and the hinge."
 )
-_WITNESS = Line(
-    "p_i·w + b ≥ 1 − ξ_i    for positive bags, with witness p_i",
-    r"p_i^\top w + b \ge 1 - \xi_i \quad (y_i = +1)",
-)
-_ELLIPSOID = Line("‖A_i w‖ + q_i·w + b", r"\|A_i w\| + q_i^\top w + b")
-_POOLED = Line("pool(X_i w) + b", r"\operatorname{pool}(X_i w) + b")
-_AT_CENTRE = Line("q_i·w + b", r"q_i^\top w + b")
-_TANGENT = Line("p_i·w + c_i + b", r"p_i^\top w + c_i + b")
-_PAPER_LINEAR = Line(" − Σ₊ ω_i (p_i·w + b)", r" - \sum_{y_i = +1} \omega_i (p_i^\top w + b)")
-_CENTRE = Line("y_i (q_i·w + b) ≥ 1 − ξ_i", r"y_i (q_i^\top w + b) \ge 1 - \xi_i")
-_ROBUST = Line(
-    "y_i (q_i·w + b) ≥ 1 − ξ_i + ‖A_i w‖", r"y_i (q_i^\top w + b) \ge 1 - \xi_i + \|A_i w\|"
-)
+_CENTRE = "q_i·w + b"
 
 
 @builder
-def emil_socp(model: EMIL, w: Any, *, step: str = "paper", form: str = "epigraph") -> HingeProblem:
+def emil_socp(
+    model: EMIL, w: ArrayLike, *, step: str = "paper", form: str = "epigraph"
+) -> HingeProblem:
     """Build one CCCP step: a convex bound on the objective that touches it at `w`.
 
     Parameters
@@ -66,13 +56,15 @@ def emil_socp(model: EMIL, w: Any, *, step: str = "paper", form: str = "epigraph
     w = check_normal(w, model.n_features)
     if step == "paper":
         return _paper_step(model, w, form)
-    score, (owners, signs, _) = model.score.for_steps, model.terms
+    score, (owners, signs, _) = model.score.for_steps, model.datafit.terms
     falling = signs < 0
     points, constants = score.tangents(w, np.bincount(owners, falling) > 0)
     slopes = stack_rows([score.linear, points]) if model.loss.regression else points
     hinges = _hinges(model, slopes, model.rising_factors, falling * constants[owners])
     title = "eMIL, the tight step" + _described(score)
-    lines = _margins(model, _exact(score), _TANGENT) or [_NEGATIVE, _WITNESS]
+    lines = _margins(
+        model.loss, _exact(score), "p_i·w + c_i + b" if constants.any() else "p_i·w + b"
+    )
     return HingeProblem(hinges, title, lines, form, moving=falling, bags=owners)
 
 
@@ -85,11 +77,11 @@ def centre_svm(model: EMIL, *, form: str = "quadratic") -> HingeProblem:
     model : EMIL
     form : {"quadratic", "epigraph"}
     """
-    centres = model.score.centres[model.terms.owners]
-    hinges = _hinges(model, centres, Factors.empty(centres))
-    lines = [_CENTRE] if type(model.loss) is Hinge else _margins(model, _AT_CENTRE, _AT_CENTRE)
-    title = "The SVM on the centres" if type(model.loss) is Hinge else "The fit on the centres"
-    return HingeProblem(hinges, title, lines, form, bags=model.terms.owners)
+    centres = model.score.centres[model.datafit.terms.owners]
+    hinges = _hinges(model, centres, Bags.empty(centres))
+    lines = _margins(model.loss, _CENTRE, _CENTRE)
+    title = f"The {'SVM' if model.loss.kind == 'hinge' else 'fit'} on the centres"
+    return HingeProblem(hinges, title, lines, form, bags=model.datafit.terms.owners)
 
 
 @builder
@@ -103,27 +95,24 @@ def robust_svm(model: EMIL, *, form: str = "quadratic") -> HingeProblem:
     form : {"quadratic", "epigraph"}
     """
     shapes = model.score.for_steps
-    if shapes.pooling is not None or type(model.loss) is not Hinge:
-        raise InputError("The robust SVM takes a model with Ellipsoids and the hinge loss.")
+    _ROBUST.check([model.loss, *filter(None, [shapes.pooling])], "The robust SVM")
     hinges = _hinges(model, shapes.centres, shapes.factors)
-    return HingeProblem(hinges, "The robust SVM", [_ROBUST], form)
+    return HingeProblem(
+        hinges, "The robust SVM", [symbols("y_i (q_i·w + b) ≥ 1 − ξ_i + ‖A_i w‖")], form
+    )
 
 
 def check_step(step: str, loss: Loss) -> None:
     """Refuse the paper's step for any loss but the one that it was derived for."""
-    if check_choice("step", step, STEPS) == "paper" and type(loss) is not Hinge:
-        raise InputError(
-            f"The paper's step is for the hinge loss, not {loss!r}. Use `step='tight'`."
-        )
+    if check_choice("step", step, STEPS) == "paper":
+        _PAPER_STEP.check([loss], "The paper's step")
 
 
-def _hinges(
-    model: EMIL, points: Matrix, factors: Factors, constants: Array | float = 0.0
-) -> Hinges:
+def _hinges(model: EMIL, points: Matrix, factors: Bags, constants: Array | float = 0.0) -> Hinges:
     """Give each term of the loss the score point·w + constant + b, and its factor's reach."""
-    owners, signs, levels = model.terms
+    owners, signs, levels = model.datafit.terms
     return Hinges(
-        lam=model.lam,
+        lam=model.penalty.ridge,
         weights=model.weights[owners],
         levels=levels + signs * constants,
         slopes=scale_rows(points, signs),
@@ -132,7 +121,7 @@ def _hinges(
         linear=np.zeros(model.n_features),
         loss=model.loss,
         pooling=model.score.for_steps.pooling if factors.offsets[-1] else None,
-        own=model.own,
+        penalty=model.penalty.without_ridge,
     )
 
 
@@ -149,41 +138,31 @@ def _paper_step(model: EMIL, w: Array, form: str) -> HingeProblem:
         linear_bias=-float(weights.sum()),
         constant=float(weights @ (1 - constants)),
     )
-    exact = _exact(score)
-    line = Line(f"{exact.text} ≤ ξ_i + y_i    for every bag", rf"{exact.latex} \le \xi_i + y_i")
+    line = symbols(f"{_exact(score)} ≤ ξ_i + y_i", note="for every bag")
     title = "eMIL, the paper's step" + _described(score)
-    return HingeProblem(hinges, title, [line], form, _PAPER_LINEAR)
+    return HingeProblem(hinges, title, [line], form, symbols(" − Σ₊ ω_i (p_i·w + b)"))
 
 
 def _described(score: Score) -> str:
     return "" if score.pooling is None else f", pooled by {score.pooling!r}"
 
 
-def _exact(score: Score) -> Line:
-    return _AT_CENTRE if score.is_linear else _ELLIPSOID if score.pooling is None else _POOLED
+def _exact(score: Score) -> str:
+    if score.is_linear:
+        return _CENTRE
+    return "‖A_i w‖ + q_i·w + b" if score.pooling is None else "pool(X_i w) + b"
 
 
-def _margins(model: EMIL, rising: Line, falling: Line) -> list[Line]:
-    """Write the terms that rise and that fall with the score; nothing for the paper's own model."""
-    if type(model.loss) is Hinge and model.score.for_steps.pooling is None:
-        return []
-    level = f"{model.loss.level:g} " if model.loss.level else ""
+def _margins(loss: Loss, rising: str, falling: str) -> list[Line]:
+    """Write the terms that rise and that fall with the score."""
+    level = f"{loss.level:g} " if loss.level else ""
     plus = f"{level}+ " if level else ""
-    if model.loss.regression:
+    if loss.regression:
         return [
-            Line(f"{plus}{rising.text} − y_i ≤ ξ_i", rf"{plus}{rising.latex} - y_i \le \xi_i"),
-            Line(
-                f"{plus}y_i − ({falling.text}) ≤ ξ_(n+i)",
-                rf"{plus}y_i - ({falling.latex}) \le \xi_{{n+i}}",
-            ),
+            symbols(f"{plus}{rising} − y_i ≤ ξ_i"),
+            symbols(f"{plus}y_i − ({falling}) ≤ ξ_(n+i)"),
         ]
     return [
-        Line(
-            f"{plus}{rising.text} ≤ ξ_i    for negative bags",
-            rf"{plus}{rising.latex} \le \xi_i \quad (y_i = -1)",
-        ),
-        Line(
-            f"{level}− ({falling.text}) ≤ ξ_i    for positive bags",
-            rf"{level}- ({falling.latex}) \le \xi_i \quad (y_i = +1)",
-        ),
+        symbols(f"{plus}{rising} ≤ ξ_i", note="for negative bags"),
+        symbols(f"{level}− ({falling}) ≤ ξ_i", note="for positive bags"),
     ]

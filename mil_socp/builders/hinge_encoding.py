@@ -1,7 +1,5 @@
 """Write hinges of norms as a cvxpy problem, and read its solution back."""
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
@@ -9,7 +7,6 @@ from scipy import sparse
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.exceptions import InputError
-from mil_socp.models.losses import Squared, has_corner
 from mil_socp.models.penalties import Ridge
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices
@@ -28,7 +25,7 @@ class HingeEncoding(Encoding):
     bags : ndarray of shape (n_terms,)
         The bag of each term.
     scales : ndarray of shape (n_features,), optional
-        Makes the penalty (λ/2)‖w / scales‖², for columns that were divided by these.
+        The penalties are taken of w / scales, for columns that were divided by these.
     """
 
     def __init__(
@@ -44,33 +41,30 @@ class HingeEncoding(Encoding):
         self._ridge = Ridge(hinges.lam, scales)
         self._b = cp.Variable(name="b")
         self._xi = cp.Variable(len(bags), name="xi")
-        self._margins: list[tuple[Indices, Any]] = []
-        self._images: list[tuple[Indices, Any]] = []
+        self._margins: list[tuple[Indices, cp.Constraint]] = []
+        self._images: list[tuple[Indices, cp.Constraint]] = []
         self.blocks = []
 
-        cornered = has_corner(hinges.loss)
-        if type(hinges.loss) is Squared:
-            # ξ is only bounded below, so this is the same loss, and its optimum is one point.
-            loss = hinges.weights @ cp.square(self._xi) / 2
-        else:
-            loss = hinges.weights @ (self._xi if cornered else hinges.loss.expression(self._xi))
+        cornered = hinges.loss.has_corner
+        loss = hinges.weights @ (self._xi if cornered else hinges.loss.expression(self._xi))
         if not loss.is_convex():
             raise InputError(
                 f"The expression of the `loss` {hinges.loss!r} is not convex in cvxpy."
             )
-        if hinges.own:
-            loss += hinges.own.expression(self._w, self._b)
+        weights = self._w if scales is None else cp.multiply(1 / scales, self._w)
+        if hinges.penalty:
+            loss += hinges.penalty.expression(weights, self._b)
         if hinges.linear_bias or hinges.linear.any():
             loss += hinges.linear @ self._w + hinges.linear_bias * self._b
         if form == "epigraph":
             objective = self._epigraph(loss)
         else:
-            objective = self._ridge.expression(self._w, self._b) + loss
-        for height in np.unique(hinges.factors.heights):
-            self._add_margin(np.flatnonzero(hinges.factors.heights == height))
+            objective = self._ridge.expression(self._w, self._b) + loss if hinges.lam else loss
+        for height in np.unique(hinges.factors.sizes):
+            self._add_margin(np.flatnonzero(hinges.factors.sizes == height))
         if cornered:
             self.blocks.append(Block("slack", self._xi >= 0, bags, "bag"))
-        for constraint in hinges.own.conditions(self._w, self._b) if hinges.own else ():
+        for constraint in hinges.penalty.conditions(weights, self._b):
             self.blocks.append(Block("own constraint", constraint))
         self.problem = cp.Problem(
             cp.Minimize(objective), [block.constraint for block in self.blocks]
@@ -93,7 +87,7 @@ class HingeEncoding(Encoding):
                 u[factors.row_indices(terms)] = np.ravel(constraint.dual_value)
         return HingePoint(np.array(self._w.value, dtype=float), float(self._b.value), a, u)
 
-    def _epigraph(self, loss: Any) -> Any:
+    def _epigraph(self, loss: cp.Expression) -> cp.Expression:
         theta = cp.Variable(name="theta")
         if not loss.is_affine():
             bound = cp.Variable(name="loss")
@@ -109,7 +103,7 @@ class HingeEncoding(Encoding):
         slopes = sparse.csr_array(hinges.slopes[terms])
         room = self._xi[terms] - hinges.levels[terms] - slopes @ self._w
         room -= hinges.signs[terms] * self._b
-        if height := int(hinges.factors.heights[terms[0]]):
+        if height := int(hinges.factors.sizes[terms[0]]):
             # A sparse constant keeps the zeros of triangular factors out of the solver's matrix.
             rows = sparse.csr_array(hinges.factors.take(terms).rows)
             constraint = self._reach_within(room, rows @ self._w, terms, height)
@@ -118,7 +112,9 @@ class HingeEncoding(Encoding):
         self._margins.append((terms, constraint))
         self.blocks.append(Block("margin", constraint, self._bags[terms], "bag"))
 
-    def _reach_within(self, room: Any, images: Any, terms: Indices, height: int) -> Any:
+    def _reach_within(
+        self, room: cp.Expression, images: cp.Expression, terms: Indices, height: int
+    ) -> cp.Constraint:
         """Bound each term's norm, or its pooled scores, by its `room`."""
         if (pooling := self._hinges.pooling) is None:
             return cp.SOC(room, cp.reshape(images, (height, len(terms)), order="F"))

@@ -1,17 +1,22 @@
 """The arrays of the one convex problem behind every eMIL step, and its duality certificate."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from mil_socp.conic.residuals import Certificate, Residuals
-from mil_socp.data.factors import Factors
+from mil_socp.data.bags import Bags
 from mil_socp.data.segments import scale_rows
-from mil_socp.models.losses import Hinge, Loss, has_corner, is_built_in
-from mil_socp.models.own_terms import OwnTerms
-from mil_socp.models.poolings import SoftMax, TopK
-from mil_socp.models.scores import Pooling, pooled
+from mil_socp.models.losses import Hinge, Loss
+from mil_socp.models.parts import Needs, Part
+from mil_socp.models.penalties import Penalties
+from mil_socp.models.poolings import Pooling
+from mil_socp.models.scores import pooled
 from mil_socp.support.types import Array, Indices, Matrix
+
+_CLOSED_DUAL = Needs(
+    loss=("hinge", "epsilon", "logistic", "squared"), pooling=("top-k", "soft-max"), penalty=("l1",)
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +59,7 @@ class Hinges:
         g.
     signs : ndarray of shape (n_terms,)
         e, each +1 or −1.
-    factors : Factors
+    factors : Bags
         A, one for each term; a term with no norm has a factor of no rows.
     linear : ndarray of shape (n_features,)
         c.
@@ -64,8 +69,8 @@ class Hinges:
         Its ρ stands in place of max(0, ·).
     pooling : Pooling or None
         Stands in place of the norm.
-    own : OwnTerms or None
-        The user's penalty and constraints.
+    penalty : Penalties
+        What is added to the ridge, with any constraints.
     """
 
     lam: float
@@ -73,13 +78,13 @@ class Hinges:
     levels: Array
     slopes: Matrix
     signs: Array
-    factors: Factors
+    factors: Bags
     linear: Array
     linear_bias: float = 0.0
     constant: float = 0.0
-    loss: Loss = Hinge()  # noqa: RUF009
+    loss: Loss = field(default_factory=Hinge)
     pooling: Pooling | None = None
-    own: OwnTerms | None = None
+    penalty: Penalties = field(default_factory=Penalties)
 
     @property
     def n_features(self) -> int:
@@ -92,31 +97,14 @@ class Hinges:
         return self.weights * np.where(self.weights > 0, self.loss.steepest, 0)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it is just the problem above, with hinges and norms."""
-        return has_corner(self.loss) and self.pooling is None and self.own is None
+    def parts(self) -> tuple[Part, ...]:
+        """The loss, any pooling, and the penalties beside the ridge."""
+        return (self.loss, *([self.pooling] if self.pooling else []), *self.penalty)
 
     @property
-    def own_part(self) -> str | None:
-        """The first part that is the user's own, or None if the dual is known in closed form."""
-        if self.own:
-            return "penalty" if self.own.constraints is None else "constraints"
-        if not is_built_in(self.loss):
-            return "loss"
-        return None if self.pooling is None or type(self.pooling) in (TopK, SoftMax) else "pooling"
-
-    def take(self, terms: Indices) -> "Hinges":
-        """Return the problem with only these terms, which are in ascending order."""
-        if len(terms) == len(self.signs):
-            return self
-        return replace(
-            self,
-            weights=self.weights[terms],
-            levels=self.levels[terms],
-            slopes=self.slopes[terms],
-            signs=self.signs[terms],
-            factors=self.factors.take(terms),
-        )
+    def has_closed_dual(self) -> bool:
+        """Whether the multipliers of the terms are enough to bound the optimum."""
+        return _CLOSED_DUAL.allows(self.parts)
 
     def violations(self, w: Array, b: float) -> Array:
         """Return the argument of each hinge."""
@@ -131,8 +119,7 @@ class Hinges:
         """Return the objective at (w, b)."""
         loss = self.weights @ self.loss.value(self.violations(w, b))
         linear = self.linear @ w + self.linear_bias * b + self.constant
-        own = self.own.value(w, b) if self.own else 0.0
-        return float(0.5 * self.lam * (w @ w) + linear + loss + own)
+        return float(0.5 * self.lam * (w @ w) + linear + loss + self.penalty.value(w, b))
 
     def feasible_duals(self, a: Array, u: Array) -> tuple[Array, Array]:
         """Move rough multipliers into 0 ≤ a ≤ ω, c₀ + e·a = 0, and ‖u_i‖ ≤ a_i or its like."""
@@ -149,7 +136,7 @@ class Hinges:
             if room.any():
                 restored += room * min(1.0, (abs(excess) - held) / room.sum())
         if self.pooling is not None:
-            if isinstance(self.pooling, TopK | SoftMax) and len(u):
+            if len(u):
                 shares = self.pooling.feasible_shares(self._shares(a, u), self._filled_offsets)
                 u = restored[self.factors.owners] * shares
             return restored, u
@@ -160,24 +147,28 @@ class Hinges:
     def dual_parts(self, a: Array, u: Array) -> tuple[float, Array]:
         """Return the dual objective without the ridge's part, and the loss's slope by w."""
         value = self.constant + a @ self.levels
-        if not has_corner(self.loss):
+        if not self.loss.has_corner:
             value -= self.weights @ self.loss.conjugate(a / np.maximum(self.weights, 1e-300))
-        if isinstance(self.pooling, SoftMax) and len(u):
+        if self.pooling and len(u):
             entropies = self.pooling.conjugate(self._shares(a, u), self._filled_offsets)
-            value -= a[self.factors.heights > 0] @ entropies
+            value -= a[self.factors.sizes > 0] @ entropies
         return float(value), self.linear + a @ self.slopes + u @ self.factors.rows
 
     def dual_value(self, a: Array, u: Array) -> float:
         """Return the dual objective, which is a lower bound where (a, u) is feasible."""
         value, pull = self.dual_parts(a, u)
-        return float(value - (pull @ pull) / (2 * self.lam))
+        if self.lam == 0:
+            # The 1-norm alone gives a finite bound only where it outweighs the slope.
+            shrink = self.penalty.l1 / max(np.abs(pull).max(), self.penalty.l1)
+            value, pull = self.dual_parts(shrink * a, shrink * u)
+        return value + self.penalty.least_with(pull, self.lam)
 
     def certify(self, point: HingePoint) -> Certificate:
         """Bound the optimum from both sides."""
         value = self.value(point.w, point.b)
-        if self.own_part is None:
+        if self.has_closed_dual:
             return Certificate(value, self.dual_value(*self.feasible_duals(point.a, point.u)))
-        seen, breach = point.residuals, self.own.breach(point.w, point.b) if self.own else 0.0
+        seen, breach = point.residuals, self.penalty.breach(point.w, point.b)
         primal, dual = (max(seen.primal, breach), seen.dual) if seen else (breach, np.inf)
         return Certificate(value, point.bound, primal, dual, feasible=not breach)
 
@@ -196,7 +187,7 @@ class Hinges:
 
 
 def svm_hinges(
-    points: Matrix, y: Array, weights: Array, lam: float, factors: Factors | None = None
+    points: Matrix, y: Array, weights: Array, lam: float, factors: Bags | None = None
 ) -> Hinges:
     """Return (λ/2)‖w‖² + Σ ω_i max(0, 1 − y_i (x_i·w + b) + ‖A_i w‖): with no A, the plain SVM."""
     return Hinges(
@@ -205,6 +196,6 @@ def svm_hinges(
         levels=np.ones(len(y)),
         slopes=scale_rows(points, -y),
         signs=-y,
-        factors=Factors.empty(points) if factors is None else factors,
+        factors=Bags.empty(points) if factors is None else factors,
         linear=np.zeros(points.shape[1]),
     )

@@ -1,21 +1,19 @@
 """The convex problems of the models with hinges on instances. Each is a weighted SVM."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import Hinges, svm_hinges
-from mil_socp.builders.lasso_problem import LassoProblem
 from mil_socp.builders.subproblem import builder
-from mil_socp.conic.encoding import Line
+from mil_socp.conic.encoding import symbols
 from mil_socp.data.segments import means_by_segment, stack_rows
-from mil_socp.models.annealed_svms import Annealed
-from mil_socp.models.instance_svms import MICA, InstanceModel, Labelling
+from mil_socp.models.instance_svms import Annealed, InstanceModel, Labelling
 from mil_socp.support.types import Array, Indices
 
-_MARGIN = Line("y_i (x_i·w + b) ≥ 1 − ξ_i", r"y_i (x_i^\top w + b) \ge 1 - \xi_i")
+_MARGIN = symbols("y_i (x_i·w + b) ≥ 1 − ξ_i")
 
 
 @builder
@@ -33,13 +31,12 @@ def mean_witness_svm(model: InstanceModel, *, form: str = "quadratic") -> HingeP
     bags = np.concatenate([model.owners[negatives], positives])
     points = stack_rows([instances[negatives], means])
     hinges = svm_hinges(points, model.y[bags], model.weights[bags], model.lam)
-    title = "MICA" if isinstance(model, MICA) else "MI-SVM"
-    return _problem(model, hinges, bags, f"{title}, the start", form)
+    return _problem(model, hinges, bags, f"{type(model).__name__}, the start", form)
 
 
 @builder
 def relabelled_svm(
-    model: InstanceModel, w: Any, b: float, *, form: str = "quadratic"
+    model: InstanceModel, w: ArrayLike, b: float, *, form: str = "quadratic"
 ) -> HingeProblem:
     """Build one CCCP step: the SVM on the witnesses, or the labels, that are best at (w, b)."""
     return _labelled_svm(model, model.labelling(w, b), f"{type(model).__name__}, one step", form)
@@ -64,7 +61,7 @@ def _labelled_svm(model: InstanceModel, chosen: Labelling, title: str, form: str
 def _problem(
     model: InstanceModel, hinges: Hinges, bags: Indices, title: str, form: str
 ) -> HingeProblem:
-    kind = LassoProblem if isinstance(model, MICA) else HingeProblem
+    hinges = replace(hinges, lam=model.penalty.ridge, penalty=model.penalty.without_ridge)
     # Only the negative bags' terms stay the same from round to round.
     moving = model.y[bags] > 0
-    return kind(replace(hinges, own=model.own), title, [_MARGIN], form, moving=moving, bags=bags)
+    return HingeProblem(hinges, title, [_MARGIN], form, moving=moving, bags=bags)

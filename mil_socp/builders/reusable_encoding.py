@@ -118,7 +118,7 @@ class ReusableEncoding(Encoding):
         return (
             (new.factors is old.factors or new.factors.offsets[-1] == old.factors.offsets[-1] == 0)
             and (new.lam, new.linear_bias) == (old.lam, old.linear_bias)
-            and (new.loss, new.pooling) == (old.loss, old.pooling)
+            and new.parts == old.parts
             and np.array_equal(other.moving, self._source.moving)
             and np.array_equal(new.weights, old.weights)
             and np.array_equal(new.levels, old.levels)

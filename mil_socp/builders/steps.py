@@ -9,9 +9,8 @@ from mil_socp.builders.instance_svms import copied_label_svm, mean_witness_svm, 
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
 from mil_socp.models.emil import EMIL
-from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.hyperplane import Hyperplane, SmoothModel
 from mil_socp.models.instance_svms import MISVM, InstanceModel
-from mil_socp.models.protocols import SmoothModel
 
 
 @dataclass(frozen=True, kw_only=True)

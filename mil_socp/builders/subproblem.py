@@ -18,14 +18,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from mil_socp.conic.encoding import Encoding, Formulation, Line, formulate
+from mil_socp.conic.encoding import Encoding, Formulation, formulate
 from mil_socp.conic.export import format_for
 from mil_socp.conic.residuals import Certificate, Residuals, conic_residuals
 from mil_socp.conic.standard_form import StandardForm
 from mil_socp.conic.summary import CoefficientRange, Duals, Summary, measure_coefficients, summarise
 from mil_socp.exceptions import InputError, ScalingWarning
 from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.protocols import Model
+from mil_socp.models.parts import Line, Model, Part
 from mil_socp.support.checks import check_number
 from mil_socp.support.tables import check_names
 from mil_socp.support.types import Array
@@ -83,6 +83,11 @@ class Subproblem(ABC):
     def offset(self) -> float:
         """The constant that `problem` leaves out of its objective."""
         return 0.0
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The loss, pooling and penalties, against which a backend checks its `Needs`."""
+        return ()
 
     @property
     def needs_cones(self) -> bool:

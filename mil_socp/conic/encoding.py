@@ -2,15 +2,35 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from mil_socp.models.parts import Line as Line
 from mil_socp.support.types import Indices
 
 if TYPE_CHECKING:
     import cvxpy as cp
+
+_LATEX = {
+    "sqrt(λ/2)": r"\sqrt{\lambda/2}\,",
+    "pool": r"\operatorname{pool}",
+    "_(n+i)": "_{n+i}",
+    "Σ₊": r"\sum_{y_i = +1}",
+    "Σ": r"\sum_i",
+    "‖": r"\|",
+    "·": r"^\top ",
+    "−": "-",
+    "½": r"\tfrac12",
+    "≤": r"\le",
+    "≥": r"\ge",
+    "γ": r"\gamma",
+    "θ": r"\theta",
+    "ξ": r"\xi",
+    "ω": r"\omega",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +53,6 @@ class Block:
     constraint: cp.Constraint
     owners: Indices | None = None
     unit: str = ""
-
-
-@dataclass(frozen=True)
-class Line:
-    """One line of a formulation, as plain text and as LaTeX. The first is the objective."""
-
-    text: str
-    latex: str
 
 
 class Encoding(ABC):
@@ -88,6 +100,18 @@ class Formulation:
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex}$$"
+
+
+def symbols(formula: str, *parts: Line, note: str = "") -> Line:
+    """Return a formula with its LaTeX. Each "{}" in it stands for one of the `parts`."""
+    pieces = formula.split("{}")
+    typeset = [re.sub("|".join(map(re.escape, _LATEX)), lambda m: _LATEX[m[0]], p) for p in pieces]
+    text, latex = pieces[0], typeset[0]
+    for part, piece, in_latex in zip(parts, pieces[1:], typeset[1:], strict=True):
+        text, latex = text + part.text + piece, latex + part.latex + in_latex
+    return (
+        Line(f"{text}    {note}", rf"{latex} \quad \text{{{note}}}") if note else Line(text, latex)
+    )
 
 
 def formulate(lines: Sequence[Line]) -> Formulation:

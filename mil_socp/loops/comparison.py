@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from mil_socp.exceptions import InputError
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
-from mil_socp.models.protocols import Model
+from mil_socp.models.parts import Model
 from mil_socp.support.tables import Table, frame_of
 
 if TYPE_CHECKING:

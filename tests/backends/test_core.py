@@ -13,7 +13,7 @@ from mil_socp.backends.native.hinge import interior_point
 from mil_socp.backends.native.hinge.interior_point import CompiledPoint, ReferencePoint
 from mil_socp.backends.native.hinge.newton_system import Form
 from mil_socp.backends.native.hinge.working_set import Part
-from mil_socp.data.factors import Factors
+from mil_socp.data.bags import Bags
 from mil_socp.models.pooled_bags import bag_score
 from tests.support import random_bags, random_model, sparse_bags
 
@@ -61,7 +61,7 @@ def test_at_every_width_and_with_a_linear_part(sizes, n_features):
 def test_very_sparse_rows_are_added_entry_by_entry(pooling):
     hinges = hinges_of(sparse_bags(n_bags=60, n_features=400, words=2), pooling)
     assert_same_steps(
-        Part(hinges, np.ones(sum(hinges.factors.heights + 1), bool)).hinges, Form("columns"), 1e-4
+        Part(hinges, np.ones(sum(hinges.factors.sizes + 1), bool)).hinges, Form("columns"), 1e-4
     )
 
 
@@ -76,7 +76,7 @@ def test_arrays_that_disagree_are_refused():
     point = CompiledPoint(hinges := hinges_of(sparse_bags()), Form("rows"), None)
     stray = hinges.slopes.copy()
     stray.indices[0] = hinges.n_features
-    short = Factors(hinges.factors.rows[:-1], hinges.factors.offsets)
+    short = Bags(hinges.factors.rows[:-1], hinges.factors.offsets)
     for change in ({"levels": hinges.levels[1:]}, {"slopes": stray}, {"factors": short}):
         point.hinges = replace(hinges, **change)
         with pytest.raises(ValueError, match="disagree"):

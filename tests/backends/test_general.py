@@ -80,7 +80,7 @@ def test_own_terms_go_to_clarabel_which_reports_residuals_and_never_to_native():
     report = solve(start).report
     assert (report.solver, report.status) == ("clarabel", "optimal")
     assert max(report.primal_residual, report.dual_residual) < 1e-6
-    with pytest.raises(InputError, match=r"your own constraints.*'clarabel'"):
+    with pytest.raises(InputError, match=r"cannot take constraints.*'clarabel'"):
         solve(start, "native")
 
 

@@ -1,18 +1,23 @@
 """The native backend."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
-from mil_socp.backends.native.goal import ENDINGS, Goal
-from mil_socp.backends.native.hinge.working_set import solve_hinges
-from mil_socp.backends.native.kernel.solver import solve_kernels
+from mil_socp.backends.native.goal import Goal
+from mil_socp.backends.native.hinge import working_set as hinges
+from mil_socp.backends.native.kernel import solver as kernels
 from mil_socp.backends.protocol import Hints, Outcome, Settings
-from mil_socp.builders.hinge_problem import HingeProblem
-from mil_socp.builders.kernel_problem import KernelProblem
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
-from mil_socp.models.losses import is_built_in
+from mil_socp.models.parts import Needs
 
 _MOST_ITERATIONS = 300
+# What the solver for each `Subproblem.structure` needs, and the solver.
+_SOLVERS: dict[str | None, tuple[Needs, Callable[[Any, Goal, Hints], Outcome]]] = {
+    "hinges": (hinges.NEEDS, hinges.solve_hinge_problem),
+    "kernels": (kernels.NEEDS, kernels.solve_kernel_problem),
+}
 
 
 class Native(Settings):
@@ -32,42 +37,21 @@ class Native(Settings):
 
     def can_solve(self, subproblem: Subproblem) -> bool:
         """Tell whether the subproblem has a form that this backend knows."""
-        if isinstance(subproblem, KernelProblem):
-            return is_built_in(subproblem.model.loss)
-        return subproblem.structure == "hinges" and subproblem.as_hinges() is not None
+        structure = subproblem.structure
+        return structure in _SOLVERS and _SOLVERS[structure][0].allows(subproblem.parts)
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve the subproblem, starting near the last round's solution where there is one."""
-        hints = hints or Hints()
-        began = time.perf_counter()
+        if subproblem.structure not in _SOLVERS:
+            raise InputError(
+                f"The native backend cannot solve this problem ({subproblem.title}). Choose "
+                "`solver='auto'`, or a general solver such as 'clarabel'."
+            )
+        (needs, solve), hints = _SOLVERS[subproblem.structure], hints or Hints()
+        needs.check(subproblem.parts, "The native backend")
         goal = Goal(tol=self.tol, max_iter=self.max_iter or _MOST_ITERATIONS)
         if (seconds := self.seconds_allowed(hints)) is not None:
-            goal.deadline = began + seconds
+            goal.deadline = time.perf_counter() + seconds
         if hints.to_beat is not None:
             goal.to_beat, goal.is_trial = hints.to_beat, hints.is_trial
-        if isinstance(subproblem, KernelProblem) and self.can_solve(subproblem):
-            built, state, (solution, ending) = began, None, solve_kernels(subproblem, goal, hints)
-        elif self.can_solve(subproblem):
-            hinges = subproblem.hinges
-            built, state = time.perf_counter(), solve_hinges(hinges, goal, hints)
-            solution, ending = state.point, state.ending
-        else:
-            part = subproblem.hinges.own_part if isinstance(subproblem, HingeProblem) else None
-            what = f"with your own `{part}`" if part else f"({subproblem.title})"
-            raise InputError(
-                f"The native backend cannot solve this problem {what}. Choose `solver='auto'`, "
-                "or a general solver such as 'clarabel'.",
-                setting="solver",
-            )
-        return Outcome.certified(
-            subproblem,
-            solution,
-            solver=self.name,
-            tol=self.tol,
-            native_status=ending,
-            stopped=ENDINGS[ending],
-            iterations=goal.iterations,
-            build_seconds=built - began,
-            solve_seconds=time.perf_counter() - built,
-            state=state,
-        )
+        return solve(subproblem, goal, hints)

@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from mil_socp.data.factors import Factors
+from mil_socp.data.bags import Bags
 from mil_socp.data.segments import summing_matrix
 from mil_socp.support.types import Array, Indices
 
@@ -115,14 +115,14 @@ class Weighting:
 
     Attributes
     ----------
-    factors : Factors
+    factors : Bags
         Says which term each tail entry belongs to.
     heads : ndarray of shape (n_terms,)
     tails, shares, axes : ndarray of shape (n_factor_rows,)
         No term's axis is longer than one.
     """
 
-    factors: Factors
+    factors: Bags
     heads: Array
     tails: Array
     shares: Array

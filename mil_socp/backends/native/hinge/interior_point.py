@@ -30,7 +30,6 @@ from mil_socp.backends.native.hinge.newton_system import (
 from mil_socp.backends.native.hinge.terms import DualTerms, dual_terms
 from mil_socp.builders.conditioning import usual_shares
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.models.losses import Logistic, Squared
 from mil_socp.support.types import Array, Matrix
 
 _MOST_RETREAT = 0.3
@@ -116,7 +115,7 @@ def level_and_unit(hinges: Hinges) -> tuple[float, float]:
 def _damping(hinges: Hinges) -> Array:
     """Return 1 for each term, but less for a linear one whose pull would drown the others'."""
     shares = np.sqrt(usual_shares(hinges.slopes, hinges.lam))
-    return np.where(hinges.linear_bias or hinges.factors.heights, 1.0, shares)
+    return np.where(hinges.linear_bias or hinges.factors.sizes, 1.0, shares)
 
 
 def _interior_start(
@@ -244,7 +243,7 @@ except ImportError:  # Installed where there was no C compiler.
     COMPILED = False
 
 # The enumerations of core.h.
-_LOSSES: dict[type, int] = {Logistic: 1, Squared: 2}
+_LOSSES = {"hinge": 0, "epsilon": 0, "logistic": 1, "squared": 2}
 _FORMS = ("columns", "rows", "iteration")
 _DONE, _OUT_OF_PATIENCE = 0, 2
 _NOTHING = np.empty(0)
@@ -285,7 +284,7 @@ class CompiledPoint(InteriorPoint):
             self.pair,
             self.plane,
         )
-        loss = _LOSSES.get(type(hinges.loss), 0)
+        loss = _LOSSES[hinges.loss.kind]
         numbers = (hinges.lam, hinges.linear_bias, hinges.constant, loss, terms.k, terms.tau)
         method = (_FORMS.index(form.by), form.patience or 0, form.corrections)
         self._core = _core.create(ROUTINES, arrays, numbers, method)

@@ -17,13 +17,12 @@ from scipy.linalg import blas, lapack
 from mil_socp.backends.native.cholesky import cholesky
 from mil_socp.backends.native.hinge.cones import Weighting
 from mil_socp.builders.hinges import Hinges
-from mil_socp.data.factors import Factors
+from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares, offsets_of, ranges, scale_rows, stack_rows
-from mil_socp.models.losses import has_corner
 from mil_socp.support.memory import fits_in_memory, require_memory
 from mil_socp.support.types import Array, Matrix
 
-_GRAMS: WeakKeyDictionary[Factors, Array] = WeakKeyDictionary()
+_GRAMS: WeakKeyDictionary[Bags, Array] = WeakKeyDictionary()
 
 
 class Direction(NamedTuple):
@@ -104,7 +103,7 @@ class ByColumns(NewtonSystem):
             witnesses = witnesses + factors.combine(weighting.shares)
             # (I − qqᵀ)² = I − (2 − ‖q‖²) qqᵀ, so the factors' own rows need only be scaled.
             leanings = factors.combine(weighting.axes * weighting.tails)
-            roots, tailed = np.sqrt(2 - factors.norms(weighting.axes) ** 2), factors.heights > 0
+            roots, tailed = np.sqrt(2 - factors.norms(weighting.axes) ** 2), factors.sizes > 0
             gram = _add_weighted_gram(gram, factors.rows, weighting.tails)
             gram = _add_weighted_gram(gram, leanings[tailed], roots[tailed], -1.0)
         normal = np.zeros((width + 1, width + 1), order="F")
@@ -219,7 +218,7 @@ class ByIteration(RowSystem):
         self._places = np.argsort(self._by_term)
         # In order of term, a row is paired with itself and the earlier rows of its block.
         places = np.arange(len(self._terms))
-        starts = offsets_of(hinges.factors.heights + 1)[self._terms[self._by_term]]
+        starts = offsets_of(hinges.factors.sizes + 1)[self._terms[self._by_term]]
         partners = (places - starts) % _LARGEST_BLOCK + 1
         later, earlier = np.repeat(places, partners), ranges(places + 1 - partners, partners)
         self._band_entries = (later - earlier, earlier)
@@ -368,7 +367,7 @@ def choose_form(hinges: Hinges) -> Form:
 
 def _keeps_optimum(hinges: Hinges) -> bool:
     """Tell whether lower weights leave the optimum of separable bags where it is."""
-    return has_corner(hinges.loss) and not hinges.linear_bias
+    return hinges.loss.has_corner and not hinges.linear_bias
 
 
 def _shape(hinges: Hinges) -> tuple[int, int]:

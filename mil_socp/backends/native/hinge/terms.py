@@ -22,9 +22,8 @@ import numpy as np
 from mil_socp.backends.native.hinge.cones import Cones, NesterovTodd, Weighting
 from mil_socp.builders.conditioning import usual_shares
 from mil_socp.builders.hinges import Hinges
-from mil_socp.data.factors import Factors
-from mil_socp.models.losses import Logistic, Squared
-from mil_socp.models.poolings import SoftMax, TopK
+from mil_socp.data.bags import Bags
+from mil_socp.models.poolings import TopK
 from mil_socp.support.types import Array
 
 _MOST_GROWTH = 2.0
@@ -32,7 +31,7 @@ _MOST_GROWTH = 2.0
 
 def top_of(hinges: Hinges) -> float:
     """Return the k of the bounds u ≤ a/k. The soft-max needs none, so its k leaves them idle."""
-    return hinges.pooling.k if isinstance(hinges.pooling, TopK) else 0.5
+    return getattr(hinges.pooling, "k", 0.5)
 
 
 class DualTerms(ABC):
@@ -44,7 +43,7 @@ class DualTerms(ABC):
         self.hinges, self.factors, self.count = hinges, hinges.factors, len(hinges.signs)
         self.size = self.count + len(self.factors.owners)
         # With no cap on a, the first half-lines stay in the layout, but are tied to nothing.
-        self.capped = float(not isinstance(hinges.loss, Squared))
+        self.capped = float(hinges.loss.kind != "squared")
 
     def spread(self, z: Array) -> Array:
         """Return C z."""
@@ -86,9 +85,9 @@ class DualTerms(ABC):
 
     def _loss_derivatives(self, duals: Array) -> tuple[Array | float, Array | float]:
         spare, a = duals[: self.count], duals[self.count : 2 * self.count]
-        if isinstance(self.hinges.loss, Logistic):
+        if self.hinges.loss.kind == "logistic":
             return np.log(a / spare), 1 / a + 1 / spare
-        if isinstance(self.hinges.loss, Squared):
+        if self.hinges.loss.kind == "squared":
             return a / self.hinges.weights, 1 / self.hinges.weights
         return 0.0, 0.0
 
@@ -141,7 +140,7 @@ class PoolTerms(DualTerms):
     def __init__(self, hinges: Hinges) -> None:
         super().__init__(hinges)
         self.k, self._owners = top_of(hinges), self.factors.owners
-        self.tau = hinges.pooling.tau if isinstance(hinges.pooling, SoftMax) else 0.0
+        self.tau = getattr(hinges.pooling, "tau", 0.0)
         damping = np.sqrt(usual_shares(self.factors.rows, hinges.lam))
         # The other rows must have room below a/k for what a damped one gives up.
         self._damping = np.where((self._sums(damping) > self.k + 0.5)[self._owners], damping, 1.0)
@@ -166,7 +165,7 @@ class PoolTerms(DualTerms):
         excess = super().excess(images, duals)
         if self.tau:
             a, u = self._multipliers(duals)
-            excess[self.count :] -= self.tau * np.log(u * (self.factors.heights / a)[self._owners])
+            excess[self.count :] -= self.tau * np.log(u * (self.factors.sizes / a)[self._owners])
         return excess
 
     def settle(self, pair: Array, images: Array) -> None:
@@ -195,10 +194,10 @@ class PoolTerms(DualTerms):
         """Return ξ, the heads, and how far each score is below and above its bag's k-th."""
         depths = depths_below_top(self.factors, excess[self.count :], self.k)
         lower, higher = depths.clip(min=0), -depths.clip(max=0)
-        cuts = self._sums(excess[self.count :] + depths) / np.maximum(self.factors.heights, 1)
+        cuts = self._sums(excess[self.count :] + depths) / np.maximum(self.factors.sizes, 1)
         pooled = cuts + self._sums(higher) / self.k
         above, below = self._loss_slacks(excess[: self.count] + pooled, room, damping)
-        thin = room * self.k / self.factors.heights[self._owners]
+        thin = room * self.k / self.factors.sizes[self._owners]
         return np.concatenate([above, below, lower + room / self._damping, higher + thin])
 
     def weighting(self, scaling: NesterovTodd) -> Weighting:
@@ -225,7 +224,7 @@ class PoolTerms(DualTerms):
         return cast("Array", np.bincount(self._owners, tail, self.count))
 
 
-def depths_below_top(factors: Factors, scores: Array, k: float) -> Array:
+def depths_below_top(factors: Bags, scores: Array, k: float) -> Array:
     """Return how far each score lies below the lowest of its bag's top k."""
     offsets = np.unique(factors.offsets)
     inside = np.where(TopK(max(k, 1))(scores, offsets)[1] > 0, scores, np.inf)

@@ -6,26 +6,33 @@ Under top-k pooling the same goes for instances far below their bag's top.
 """
 
 import copy
+import time
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from mil_socp.backends.native.goal import Goal
+from mil_socp.backends.native.goal import ENDINGS, Goal
 from mil_socp.backends.native.hinge.interior_point import begin, level_and_unit
 from mil_socp.backends.native.hinge.newton_system import choose_form, iteration_cost, softening
 from mil_socp.backends.native.hinge.terms import depths_below_top, top_of
-from mil_socp.backends.protocol import Hints
+from mil_socp.backends.protocol import Hints, Outcome
 from mil_socp.builders.conditioning import Conditioning, usual_shares
+from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.data.factors import Factors
+from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of, scale_rows
-from mil_socp.models.losses import Logistic
-from mil_socp.models.poolings import TopK
+from mil_socp.models.parts import Needs
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array, Mask, Matrix
 
+NEEDS = Needs(
+    loss=("hinge", "epsilon", "logistic", "squared"),
+    pooling=("top-k", "soft-max"),
+    penalty=("ridge",),
+    instead="Choose `solver='auto'`, or a general solver such as 'clarabel'.",
+)
 # A part serves a later round that wants at least this share of its rows.
 _FULL_ENOUGH = 0.75
 
@@ -57,7 +64,7 @@ class Part:
         rows = (
             whole.factors.rows if len(self._rows) == len(owners) else whole.factors.rows[self._rows]
         )
-        factors = Factors(rows, offsets_of(self._heights))
+        factors = Bags(rows, offsets_of(self._heights))
         self._means: Matrix | None = None
         self._kept_rows = self._rows
         if whole.pooling is not None and len(self._rows):
@@ -95,7 +102,7 @@ class Part:
         u[self._kept_rows] = point.u
         return self._conditioning.restore(HingePoint(point.w, point.b, a, u))
 
-    def _restrict(self, whole: Hinges, factors: Factors) -> Hinges:
+    def _restrict(self, whole: Hinges, factors: Bags) -> Hinges:
         terms = self._terms
         slopes = whole.slopes if len(terms) == len(whole.signs) else whole.slopes[terms]
         return replace(
@@ -107,7 +114,7 @@ class Part:
             factors=factors,
         )
 
-    def _take_out_means(self, factors: Factors) -> Factors:
+    def _take_out_means(self, factors: Bags) -> Bags:
         """A pooling moves with its scores, so a bag's mean row may go to its term's slope.
 
         That centres a dense bag. And the top k of at most k scores is their mean: no row is left.
@@ -122,7 +129,7 @@ class Part:
         else:
             rows -= means[owners[kept]]
         self._means = means
-        return Factors(rows, offsets_of(self._heights * ~short))
+        return Bags(rows, offsets_of(self._heights * ~short))
 
 
 def _without_orphans(whole: Hinges, chosen: Mask) -> Mask:
@@ -141,7 +148,7 @@ _LINEAR_REACH = 2.5
 # A part with more entries than this is not kept for the next round, to spare memory.
 _MOST_KEPT = 2**22
 # A hyperplane's multipliers are estimated as if each hinge's corner were rounded this much.
-_ROUNDING = 0.1
+_CORNER_WIDTH = 0.1
 
 
 class Solved(NamedTuple):
@@ -152,8 +159,24 @@ class Solved(NamedTuple):
     part: Part | None = None
 
 
-def solve_hinges(hinges: Hinges, goal: Goal, hints: Hints) -> Solved:
-    """Solve the problem. The answer serves as `Outcome.state`, to start the next round."""
+def solve_hinge_problem(problem: HingeProblem, goal: Goal, hints: Hints) -> Outcome:
+    """Solve the problem. The outcome's state starts the next round."""
+    began = time.perf_counter()
+    solved = _solve(problem.hinges, goal, hints)
+    return Outcome.certified(
+        problem,
+        solved.point,
+        solver="native",
+        tol=goal.tol,
+        native_status=solved.ending,
+        stopped=ENDINGS[solved.ending],
+        iterations=goal.iterations,
+        solve_seconds=time.perf_counter() - began,
+        state=solved,
+    )
+
+
+def _solve(hinges: Hinges, goal: Goal, hints: Hints) -> Solved:
     if hinges.loss.regression and (flat := _perfect_constant(hinges)):
         return Solved(flat, "solved")
     near, last = _guess(hinges, hints)
@@ -196,16 +219,16 @@ def _perfect_constant(hinges: Hinges) -> HingePoint | None:
 def _depths(hinges: Hinges, point: HingePoint, weighted: Mask) -> Array:
     """Return how far each term, and then each factor row, is from bearing on the objective."""
     factors, depths = hinges.factors, np.where(weighted, 0.0, np.inf)
-    if not isinstance(hinges.loss, Logistic):
+    if hinges.loss.kind != "logistic":
         depths -= hinges.violations(point.w, point.b)
         if factors.offsets[-1] > len(factors):
             # A linear term then costs little to keep, and a whole pass to have missed.
-            depths[factors.heights == 0] /= _LINEAR_REACH
+            depths[factors.sizes == 0] /= _LINEAR_REACH
         # Each sign keeps a term, or b would be unbounded.
         for side in (hinges.signs > 0, hinges.signs < 0):
             depths[side] -= max(depths[side].min(), 0)
-    if isinstance(hinges.pooling, TopK) and factors.offsets[-1]:
-        below = depths_below_top(factors, factors.rows @ point.w, hinges.pooling.k)
+    if hinges.pooling and hinges.pooling.kind == "top-k" and factors.offsets[-1]:
+        below = depths_below_top(factors, factors.rows @ point.w, top_of(hinges))
         return np.concatenate([depths, below])
     return np.concatenate([depths, np.zeros(factors.offsets[-1])])
 
@@ -218,7 +241,7 @@ def _guess(hinges: Hinges, hints: Hints) -> tuple[HingePoint | None, Solved | No
     sizes = (len(hinges.signs), hinges.factors.offsets[-1])
     if isinstance(last, Solved) and (len(last.point.a), len(last.point.u)) == sizes:
         return HingePoint(near.w, near.b, last.point.a, last.point.u), last
-    return hinges.smoothed_point(near.w, near.b, _ROUNDING), None
+    return hinges.smoothed_point(near.w, near.b, _CORNER_WIDTH), None
 
 
 def _solve_on(
