@@ -64,7 +64,7 @@ _PACKAGES = {
 _OPTIONS_PAGE = "https://www.cvxpy.org/tutorial/solvers/"
 _INSTALL_PAGE = "https://www.cvxpy.org/install/"
 # cvxpy lists these beside the solvers that they wrap.
-_WRAPPERS = {"ecos_bb": ("ecos", "integer variables"), "diffcp": ("scs", "derivatives")}
+_WRAPPERS = {"ecos_bb": "ecos", "diffcp": "scs"}
 _FINISHED = SolveStatus.INACCURATE
 # A breakdown at the default tolerance gets one more try, at this many times that.
 _SECOND_TRY = 100
@@ -108,8 +108,7 @@ class CvxpySolver(Settings):
         self.name = check_choice("solver", str(name).lower(), solver_names())
         self.handles_cones = "second-order" in cones_taken(self.name)
         if self.name in _WRAPPERS:
-            wrapped, purpose = _WRAPPERS[self.name]
-            raise InputError(f"{self.name} is {wrapped} with {purpose}. Choose {wrapped!r}.")
+            raise InputError(f"{self.name} only wraps a solver. Choose {_WRAPPERS[self.name]!r}.")
         if not (self.handles_cones or takes_quadratics(self.name)):
             raise InputError(f"{self.name} solves linear programs only. Choose, say, 'clarabel'.")
         if self.name not in installed_solvers():
@@ -131,10 +130,6 @@ class CvxpySolver(Settings):
     def vocabulary(self) -> Vocabulary:
         """The solver's words for the common settings."""
         return _VOCABULARIES.get(self.name, Vocabulary())
-
-    def known_options(self) -> Collection[str] | None:
-        """Return None: the solver itself refuses what it does not know, at the first solve."""
-        return None
 
     def settings(self) -> dict[str, Any]:
         """Return the keyword arguments that make this backend again."""
@@ -189,7 +184,8 @@ class CvxpySolver(Settings):
             )
         if stopped is None or status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT):
             raise self._failure(native_status)
-        inside = min(self.seconds_inside(statistics) or solved - built, solved - built)
+        clocked = float(sum(getattr(statistics, part) for part in self.vocabulary.clock))
+        inside = min(clocked or solved - built, solved - built)
         return Outcome.certified(
             subproblem,
             encoding.decode(),
@@ -202,10 +198,6 @@ class CvxpySolver(Settings):
             solve_seconds=inside,
             state=encoding,
         )
-
-    def seconds_inside(self, statistics: Any) -> float:
-        """Return the time by the solver's own clock, or zero where its meaning is not known."""
-        return float(sum(getattr(statistics, part) for part in self.vocabulary.clock))
 
     def read_status(self, raw: Any) -> tuple[str, SolveStatus | None] | None:
         """Return the solver's own status, and how it stopped (None if it failed).

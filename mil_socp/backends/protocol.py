@@ -1,6 +1,7 @@
 """What a backend takes and gives, and the settings that the built-in ones share."""
 
 import math
+import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import StrEnum
@@ -227,8 +228,8 @@ class Settings:
                 check_choice(f"An option of {self.name}", option, choices)
 
     def known_options(self) -> Collection[str] | None:
-        """Return the solver's own option names, or None if only the solver can tell."""
-        return ()
+        """Return the solver's own option names, or None to leave the refusal to the solver."""
+        return None
 
     def settings(self) -> dict[str, Any]:
         """Return the keyword arguments that make this backend again."""
@@ -249,3 +250,48 @@ class Settings:
 
     def __hash__(self) -> int:
         return hash(repr(self))
+
+
+# A trial that cannot win is still solved this well, since the loop may do better from its point.
+_CLEAR_LOSS = 0.1
+
+# The native solvers' own statuses.
+ENDINGS = {
+    "solved": SolveStatus.INACCURATE,
+    "limited by rounding": SolveStatus.INACCURATE,
+    "no further progress": SolveStatus.STALLED,
+    "enough gained": SolveStatus.SUFFICIENT,
+    "no gain to be had": SolveStatus.SUFFICIENT,
+    "iteration limit": SolveStatus.ITERATION_LIMIT,
+    "time limit": SolveStatus.TIME_LIMIT,
+}
+
+
+@dataclass(kw_only=True)
+class Goal:
+    """When a native solver should stop. All passes of one solve share the budget."""
+
+    tol: float
+    max_iter: int
+    deadline: float = math.inf
+    to_beat: float = -math.inf
+    is_trial: bool = False
+    iterations: int = 0
+
+    @property
+    def out_of_time(self) -> bool:
+        """Whether the deadline has passed."""
+        return time.perf_counter() >= self.deadline
+
+    def ending(self, value: float, bound: float) -> str | None:
+        """Return the key of `ENDINGS` that applies, or None to go on."""
+        if value - bound <= self.tol * abs(value):
+            return "solved"
+        # A gap no larger than the gain means that half of the possible gain is in hand.
+        if value - bound <= self.to_beat - value:
+            return "enough gained"
+        if self.is_trial and value - bound <= _CLEAR_LOSS * (bound - self.to_beat) < math.inf:
+            return "no gain to be had"
+        if self.iterations >= self.max_iter:
+            return "iteration limit"
+        return "time limit" if self.out_of_time else None

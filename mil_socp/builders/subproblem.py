@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import numpy as np
 
 from mil_socp.conic.encoding import Encoding, Formulation, formulate
-from mil_socp.conic.export import format_for
+from mil_socp.conic.export import format_for, write_form
 from mil_socp.conic.residuals import Certificate, Residuals, conic_residuals
 from mil_socp.conic.standard_form import StandardForm
 from mil_socp.conic.summary import CoefficientRange, Duals, Summary, measure_coefficients, summarise
@@ -217,7 +217,8 @@ class Subproblem(ABC):
             which the file gives under "offset".
         """
         chosen = format_for(Path(path), format)
-        chosen.write(self._compile(self.encode(), quadratic=chosen.quadratic).form, Path(path))
+        form = self._compile(self.encode(), quadratic=chosen == "json").form
+        write_form(form, Path(path), chosen)
 
     def _compile(self, encoding: Encoding, *, quadratic: bool = True) -> Compilation:
         from mil_socp.conic.compilation import Compilation

@@ -1,8 +1,7 @@
 """Write a standard form as CBF, or as Clarabel's JSON."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -23,6 +22,7 @@ from mil_socp.support.atomic import atomic_path
 from mil_socp.support.checks import check_choice
 from mil_socp.support.types import Matrix
 
+_FORMATS = ("cbf", "json")
 _CBF_CONES = {ZERO: "L=", NONNEGATIVE: "L+", SECOND_ORDER: "Q", POWER: "POW", EXPONENTIAL: "EXP"}
 _CLARABEL_CONES = {
     ZERO: "ZeroConeT",
@@ -34,44 +34,29 @@ _CLARABEL_CONES = {
 _LINES_AT_ONCE = 2**16
 
 
-@dataclass(frozen=True)
-class Format:
-    """A file format: its name in messages, its writer, and what it can hold."""
-
-    title: str
-    dump: Callable[[StandardForm, TextIO], None]
-    cones: dict[str, str]
-    quadratic: bool
-
-    def write(self, form: StandardForm, path: Path) -> None:
-        """Write the whole file, or leave the path as it was."""
-        for block in form.blocks:
-            if block.kind not in self.cones:
-                raise InputError(
-                    f"Cannot write {path}: the {block.name} constraint is of the kind "
-                    f"{block.kind}, and only {', '.join(self.cones)} cones go into {self.title}."
-                )
-        numbers = {"P": form.P.data, "c": form.c, "A": form.A.data, "b": form.b}
-        for name, values in numbers.items():
-            if not np.isfinite(values).all():
-                raise InputError(f"Cannot write {path}: {name} holds a number that is not finite.")
-        with (
-            atomic_path(path) as temporary,
-            temporary.open("w", encoding="ascii", newline="\n") as file,
-        ):
-            self.dump(form, file)
-
-
-def format_for(path: Path, name: str | None) -> Format:
-    """Return the format of this name or, without one, of the path's extension."""
-    if name is None:
-        name = path.suffix.lower().removeprefix(".")
-        if name not in _FORMATS:
+def write_form(form: StandardForm, path: Path, format: str) -> None:
+    """Write the whole file as "cbf" or "json", or leave the path as it was."""
+    for block in form.blocks:
+        if block.kind not in _CBF_CONES:
             raise InputError(
-                f"Cannot tell which format to write {path} in: end its name in .cbf (the Conic "
-                "Benchmark Format) or .json (Clarabel's)."
+                f"Cannot write {path}: the {block.name} constraint is of the kind {block.kind}, "
+                f"and only {', '.join(_CBF_CONES)} cones can be written."
             )
-    return _FORMATS[check_choice("format", name, _FORMATS)]
+    for name, values in {"P": form.P.data, "c": form.c, "A": form.A.data, "b": form.b}.items():
+        if not np.isfinite(values).all():
+            raise InputError(f"Cannot write {path}: {name} holds a number that is not finite.")
+    with atomic_path(path) as staged, staged.open("w", encoding="ascii", newline="\n") as file:
+        (_dump_cbf if format == "cbf" else _dump_clarabel)(form, file)
+
+
+def format_for(path: Path, name: str | None) -> str:
+    """Return the format of this name or, without one, of the path's extension."""
+    if name is None and (name := path.suffix.lower().removeprefix(".")) not in _FORMATS:
+        raise InputError(
+            f"Cannot tell which format to write {path} in: end its name in .cbf (the Conic "
+            "Benchmark Format) or .json (Clarabel's)."
+        )
+    return check_choice("format", name, _FORMATS)
 
 
 def _dump_cbf(form: StandardForm, file: TextIO) -> None:
@@ -79,7 +64,7 @@ def _dump_cbf(form: StandardForm, file: TextIO) -> None:
         file.write(f"\n{keyword}\n{head}\n")
         file.writelines(lines)
 
-    def coordinates(keyword: str, array: Any) -> None:
+    def coordinates(keyword: str, array: Matrix) -> None:
         entries = sparse.coo_array(array)
         if entries.nnz:
             section(keyword, entries.nnz, _coordinate_lines(entries))
@@ -118,7 +103,7 @@ def _cbf_comments(form: StandardForm) -> Iterator[str]:
         yield f"# Variables {variable.start} to {last}: {variable.name!a}\n"
 
 
-def _coordinate_lines(entries: Any) -> Iterator[str]:
+def _coordinate_lines(entries: sparse.coo_array) -> Iterator[str]:
     line = ("{} " * entries.ndim + "{!r}\n").format
     for start in range(0, entries.nnz, _LINES_AT_ONCE):
         part = slice(start, start + _LINES_AT_ONCE)
@@ -153,9 +138,3 @@ def _compressed(matrix: Matrix) -> dict[str, Any]:
         "rowval": matrix.indices.tolist(),
         "nzval": matrix.data.tolist(),
     }
-
-
-_FORMATS = {
-    "cbf": Format("CBF", _dump_cbf, _CBF_CONES, quadratic=False),
-    "json": Format("Clarabel's JSON", _dump_clarabel, _CLARABEL_CONES, quadratic=True),
-}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mil_socp.exceptions import InputError
@@ -15,20 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Comparison(Table, Mapping[str, Result]):
+class Comparison(Table, dict[str, Result]):
     """Each loop's `Result` by name. It prints as a table."""
-
-    def __init__(self, results: Mapping[str, Result]) -> None:
-        self._results = dict(results)
-
-    def __getitem__(self, name: str) -> Result:
-        return self._results[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._results)
-
-    def __len__(self) -> int:
-        return len(self._results)
 
     @property
     def rows(self) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ import pytest
 
 import mil_socp as ms
 from mil_socp.backends import solve
-from mil_socp.builders.instance_svms import mean_witness_svm
+from mil_socp.builders.steps import mean_witness_svm
 from mil_socp.exceptions import InputError
 from mil_socp.models.instance_svms import MICA
 from mil_socp.models.losses import Epsilon, Hinge, Logistic, Squared

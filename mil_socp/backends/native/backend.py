@@ -1,13 +1,12 @@
 """The native backend."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
-from mil_socp.backends.native.goal import Goal
 from mil_socp.backends.native.hinge import working_set as hinges
 from mil_socp.backends.native.kernel import solver as kernels
-from mil_socp.backends.protocol import Hints, Outcome, Settings
+from mil_socp.backends.protocol import Goal, Hints, Outcome, Settings
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
 from mil_socp.models.parts import Needs
@@ -34,6 +33,10 @@ class Native(Settings):
     """
 
     name = "native"
+
+    def known_options(self) -> Collection[str]:
+        """Return no names: it has only the common settings."""
+        return ()
 
     def can_solve(self, subproblem: Subproblem) -> bool:
         """Tell whether the subproblem has a form that this backend knows."""

@@ -16,7 +16,6 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cython_blas, cython_lapack
 
-from mil_socp.backends.native.goal import Goal
 from mil_socp.backends.native.hinge.cones import NesterovTodd
 from mil_socp.backends.native.hinge.newton_system import (
     ByColumns,
@@ -28,6 +27,7 @@ from mil_socp.backends.native.hinge.newton_system import (
     images_of,
 )
 from mil_socp.backends.native.hinge.terms import DualTerms, dual_terms
+from mil_socp.backends.protocol import Goal
 from mil_socp.builders.conditioning import usual_shares
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.support.types import Array, Matrix

@@ -13,11 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mil_socp.backends.native.goal import ENDINGS, Goal
 from mil_socp.backends.native.hinge.interior_point import begin, level_and_unit
 from mil_socp.backends.native.hinge.newton_system import choose_form, iteration_cost, softening
 from mil_socp.backends.native.hinge.terms import depths_below_top, top_of
-from mil_socp.backends.protocol import Hints, Outcome
+from mil_socp.backends.protocol import ENDINGS, Goal, Hints, Outcome
 from mil_socp.builders.conditioning import Conditioning, usual_shares
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import HingePoint, Hinges
