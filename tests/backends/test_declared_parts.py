@@ -49,7 +49,8 @@ def test_hinges_under_the_one_norm_go_to_the_simplex_method():
     bags, y = random_bags()
     step = mean_witness_svm(MICA([bag * [1, 1e3, 1, 1e-3] for bag in bags], y, lam=2))
     found, other = solve(step).report, solve(step, "clarabel").report
-    assert (found.solver, found.status, other.status) == ("simplex", "optimal", "optimal")
+    assert (found.solver, found.status) == ("simplex", "optimal")
+    assert found.value * (1 - 1e-4) < other.bound <= found.value
     assert found.value == pytest.approx(step.problem.solve("CLARABEL"), rel=1e-6)
     assert other.value == pytest.approx(found.value, rel=1e-6)
     assert step.formulation().text.startswith("minimise    Σ ω_i ξ_i + λ‖w‖₁")
