@@ -1,6 +1,7 @@
 """The arrays of the one convex problem behind every eMIL step, and its duality certificate."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from mil_socp.data.segments import scale_rows
 from mil_socp.models.losses import Hinge, Loss
 from mil_socp.models.parts import Needs, Part
 from mil_socp.models.penalties import Penalties
-from mil_socp.models.poolings import Pooling
+from mil_socp.models.poolings import Pooling, SoftMax, TopK
 from mil_socp.models.scores import pooled
 from mil_socp.support.types import Array, Indices, Matrix
 
@@ -137,7 +138,8 @@ class Hinges:
                 restored += room * min(1.0, (abs(excess) - held) / room.sum())
         if self.pooling is not None:
             if len(u):
-                shares = self.pooling.feasible_shares(self._shares(a, u), self._filled_offsets)
+                pooling = cast("TopK | SoftMax", self.pooling)
+                shares = pooling.feasible_shares(self._shares(a, u), self._filled_offsets)
                 u = restored[self.factors.owners] * shares
             return restored, u
         reach = np.maximum(self.factors.norms(u), clipped)
@@ -150,7 +152,8 @@ class Hinges:
         if not self.loss.has_corner:
             value -= self.weights @ self.loss.conjugate(a / np.maximum(self.weights, 1e-300))
         if self.pooling and len(u):
-            entropies = self.pooling.conjugate(self._shares(a, u), self._filled_offsets)
+            pooling = cast("TopK | SoftMax", self.pooling)
+            entropies = pooling.conjugate(self._shares(a, u), self._filled_offsets)
             value -= a[self.factors.sizes > 0] @ entropies
         return float(value), self.linear + a @ self.slopes + u @ self.factors.rows
 

@@ -17,7 +17,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, SmoothModel, check_normal
 from mil_socp.models.instance_svms import MISVM, Annealed, InstanceModel, Labelling
-from mil_socp.models.losses import Loss
+from mil_socp.models.losses import Loss, terms_of
 from mil_socp.models.parts import Line, Needs
 from mil_socp.models.scores import Score
 from mil_socp.support.checks import check_choice
@@ -60,7 +60,7 @@ def emil_socp(
     w = check_normal(w, model.n_features)
     if step == "paper":
         return _paper_step(model, w, form)
-    score, (owners, signs, _) = model.score.for_steps, model.datafit.terms
+    score, (owners, signs, _) = model.score.for_steps, terms_of(model.loss, model.y)
     falling = signs < 0
     points, constants = score.tangents(w, np.bincount(owners, falling) > 0)
     slopes = stack_rows([score.linear, points]) if model.loss.regression else points
@@ -81,11 +81,11 @@ def centre_svm(model: EMIL, *, form: str = "quadratic") -> HingeProblem:
     model : EMIL
     form : {"quadratic", "epigraph"}
     """
-    centres = model.score.centres[model.datafit.terms.owners]
+    centres = model.score.centres[terms_of(model.loss, model.y).owners]
     hinges = _hinges(model, centres, Bags.empty(centres))
     lines = _margins(model.loss, _CENTRE, _CENTRE)
     title = f"The {'SVM' if model.loss.kind == 'hinge' else 'fit'} on the centres"
-    return HingeProblem(hinges, title, lines, form, bags=model.datafit.terms.owners)
+    return HingeProblem(hinges, title, lines, form, bags=terms_of(model.loss, model.y).owners)
 
 
 @builder
@@ -114,7 +114,7 @@ def check_step(step: str, loss: Loss) -> None:
 
 def _hinges(model: EMIL, points: Matrix, factors: Bags, constants: Array | float = 0.0) -> Hinges:
     """Give each term of the loss the score point·w + constant + b, and its factor's reach."""
-    owners, signs, levels = model.datafit.terms
+    owners, signs, levels = terms_of(model.loss, model.y)
     return Hinges(
         lam=model.penalty.ridge,
         weights=model.weights[owners],
