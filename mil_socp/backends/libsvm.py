@@ -1,28 +1,29 @@
 """libsvm, through scikit-learn, for the SVM step of the wrapper."""
 
+import threading
 import time
+import warnings
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import SVC, SVR
 
-# SVC and SVR change the process's warning filters as they check their input, which is not safe
-# among threads. This is the routine that they both call.
-from sklearn.svm import _libsvm
-
-from mil_socp.backends.protocol import Hints, Outcome, SolveStatus
-from mil_socp.backends.settings import Settings
+from mil_socp.backends.protocol import Hints, Outcome, Settings, SolveStatus
+from mil_socp.builders.kernel_svms import WeightedSVM
 from mil_socp.builders.subproblem import Subproblem
-from mil_socp.builders.weighted_svm import WeightedSVM
 from mil_socp.exceptions import InputError
-from mil_socp.models.losses import Squared
+from mil_socp.models.parts import Needs
 
 # libsvm has no clock and cannot be interrupted, so it never runs without a limit.
 _MOST_ITERATIONS = 10**7
 # With this many samples a column, its own linear kernel beats forming the Gram matrix.
 _TALL = 20
-_CLASSIFICATION, _REGRESSION = 0, 3
+# A fit changes the process's warning filters for a while, which threads must not do at once.
+_FILTERS = threading.Lock()
 
 
 class LibSVM(Settings):
@@ -40,6 +41,7 @@ class LibSVM(Settings):
     name = "libsvm"
     default_tol = 1e-6
     handles_cones = False
+    needs = Needs(loss={"hinge", "epsilon", "squared"}, instead="Choose 'native' or 'clarabel'.")
 
     def __init__(self, **settings: Any) -> None:
         if settings.get("time_limit") is not None:
@@ -57,12 +59,9 @@ class LibSVM(Settings):
                 f"libsvm solves only the SVM step of Wrapper, not {subproblem.title!r}. "
                 "Choose 'native' or 'clarabel'."
             )
+        self.needs.check(subproblem.parts, self.name)
         model, began = subproblem.model, time.perf_counter()
-        if subproblem.needs_cones:
-            raise InputError(
-                f"libsvm cannot minimise {model.loss!r}. Choose 'native' or 'clarabel'."
-            )
-        kept, squared = np.flatnonzero(model.weights), type(model.loss) is Squared
+        kept, squared = np.flatnonzero(model.weights), model.loss.kind == "squared"
         y, caps = model.y[kept], model.caps[kept]
         features = subproblem.kernels.features
         tall = subproblem.is_linear and 0 < _TALL * features.shape[0] < len(kept)
@@ -79,30 +78,20 @@ class LibSVM(Settings):
             data[np.diag_indices_from(data)] += 1 / caps
             caps = 2 * np.sqrt(caps * (caps @ y**2)) + caps
         built = time.perf_counter()
-        _libsvm.set_verbosity_wrap(int(self.options.get("verbose", 0)))
-        support, _, _, coefficients, *_, cut_short, iterations = _libsvm.fit(
-            np.ascontiguousarray(data),
-            y if model.loss.regression else (y > 0).astype(float),
-            svm_type=_REGRESSION if model.loss.regression else _CLASSIFICATION,
-            kernel=kernel,
-            sample_weight=caps,
-            epsilon=max(-model.loss.level, 0.0),
-            tol=self.tol * model.risk.unit,
-            max_iter=self.max_iter or _MOST_ITERATIONS,
-            shrinking=int(self.options.get("shrinking", True)),
-            cache_size=self.options.get("cache_size", 200),
-        )
-        solved = time.perf_counter()
-        alpha = np.zeros(len(model.y))
-        alpha[kept[support]] = coefficients[0] if model.loss.regression else np.abs(coefficients[0])
+        limits = {"tol": self.tol * model.risk.unit, "max_iter": self.max_iter or _MOST_ITERATIONS}
+        kind = partial(SVR, epsilon=-model.loss.level) if model.loss.regression else SVC
+        with _FILTERS, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fit = kind(kernel=kernel, **limits, **self.options).fit(data, y, sample_weight=caps)
+        solved, alpha = time.perf_counter(), np.zeros(len(model.y))
+        alpha[kept[fit.support_]] = fit.dual_coef_[0]
         return Outcome.certified(
             subproblem,
-            subproblem.machine(alpha),
+            subproblem.machine(alpha * model.risk.signs),
             solver=self.name,
             tol=self.tol,
-            native_status="iteration limit" if cut_short else "solved",
-            stopped=SolveStatus.ITERATION_LIMIT if cut_short else SolveStatus.INACCURATE,
-            iterations=int(iterations[0]),
+            native_status="iteration limit" if fit.fit_status_ else "solved",
+            stopped=SolveStatus.ITERATION_LIMIT if fit.fit_status_ else SolveStatus.INACCURATE,
+            iterations=int(np.sum(fit.n_iter_)),
             build_seconds=built - began,
             solve_seconds=solved - built,
         )

@@ -1,19 +1,23 @@
 """The convex problems of composite eMIL: eMIL's own, on columns scaled by sqrt(σ)."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mil_socp.builders.emil import centre_svm, emil_socp
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import HingePoint
+from mil_socp.builders.steps import Steps, centre_svm, emil_socp, register_model
 from mil_socp.builders.subproblem import builder
-from mil_socp.data.factors import Factors
+from mil_socp.data.bags import Bags
 from mil_socp.data.segments import scale_columns
-from mil_socp.models.composite import CompositeEMIL, check_composite
+from mil_socp.exceptions import InputError
+from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.parts import require
+from mil_socp.models.penalties import OwnTerms
+from mil_socp.support.checks import check_weights
 from mil_socp.support.types import Array, Matrix
 
 
@@ -38,8 +42,11 @@ class CompositeStep(HingeProblem):
             scaled = replace(
                 hinges,
                 slopes=self._scaled(hinges.slopes),
-                factors=Factors(self._scaled(hinges.factors.rows), hinges.factors.offsets),
+                factors=Bags(self._scaled(hinges.factors.rows), hinges.factors.offsets),
                 linear=hinges.linear[self.columns] * self.scales,
+                penalty=replace(
+                    hinges.penalty, members=tuple(map(self._in_scaled_units, hinges.penalty))
+                ),
             )
         title = f"{whole.title}, on {len(self.columns)} columns scaled by sqrt(σ)"
         super().__init__(
@@ -67,6 +74,11 @@ class CompositeStep(HingeProblem):
         hinges = self.unscaled
         return hinges.dual_parts(*hinges.feasible_duals(solution.a, solution.u))
 
+    def _in_scaled_units(self, own: OwnTerms) -> OwnTerms:
+        restoring = self._scaled(sparse.eye_array(self.unscaled.n_features, format="csr"))
+        functions = own.penalty, own.constraints
+        return OwnTerms(*(f and (lambda w, b, f=f: f(restoring @ w, b)) for f in functions))
+
     def _scaled(self, matrix: Matrix) -> Matrix:
         if len(self.columns) < matrix.shape[1]:
             dense = not sparse.issparse(matrix)
@@ -76,7 +88,12 @@ class CompositeStep(HingeProblem):
 
 @builder
 def composite_socp(
-    model: CompositeEMIL, w: Any, sigma: Any, *, step: str = "paper", form: str = "epigraph"
+    model: CompositeEMIL,
+    w: ArrayLike,
+    sigma: ArrayLike,
+    *,
+    step: str = "paper",
+    form: str = "epigraph",
 ) -> CompositeStep:
     """Build one CCCP step of composite eMIL, with the blocks' weights held at `sigma`.
 
@@ -98,13 +115,26 @@ def composite_socp(
     CompositeStep
         Its variable w is in scaled units: ``restore(decode())`` gives the model's hyperplane.
     """
-    scales = check_composite(model, "composite_socp").column_scales(sigma)
-    return CompositeStep(emil_socp(model.plain, w, step=step, form=form), scales)
+    count = require(
+        model, CompositeEMIL, "composite_socp", "a CompositeEMIL model"
+    ).hierarchy.n_kernels
+    sigma = check_weights(sigma, count, "block", name="sigma")
+    if not sigma.any():
+        raise InputError("Every sigma is zero: at least one block must have a weight.")
+    return CompositeStep(
+        emil_socp(model.plain, w, step=step, form=form), np.sqrt(sigma)[model.blocks]
+    )
 
 
 @builder
 def composite_start(model: CompositeEMIL) -> CompositeStep:
     """Build the SVM on the bags' centres, with all leaves of the hierarchy counted as equal."""
-    hierarchy = check_composite(model, "composite_start").hierarchy
-    scales = model.column_scales(hierarchy.sum_by_kernel(hierarchy.sigma()))
-    return CompositeStep(centre_svm(model.plain), scales)
+    sigma = model.hierarchy.equal_sigma
+    return CompositeStep(centre_svm(model.plain), np.sqrt(sigma)[model.blocks])
+
+
+def _bound(model: CompositeEMIL, point: Hyperplane, **settings: str) -> CompositeStep:
+    return composite_socp(model, point.w, model.hierarchy.equal_sigma, **settings)
+
+
+register_model(CompositeEMIL, Steps(first=composite_start, bound=_bound))

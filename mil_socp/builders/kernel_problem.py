@@ -9,7 +9,7 @@ from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import KernelMachine
 from mil_socp.models.nested_norm import NestedNorm
-from mil_socp.models.protocols import require
+from mil_socp.models.parts import Part, require
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
 
@@ -24,7 +24,7 @@ class KernelProblem(Subproblem):
     j has the kernel ``leaf_kernels[j]`` of `kernels`, times ``leaf_scales[j]``.
     """
 
-    unit = "sample"
+    unit, structure = "sample", "kernels"
     kernels: KernelStack
     norm: NestedNorm
     leaf_kernels: Indices
@@ -33,6 +33,11 @@ class KernelProblem(Subproblem):
     def __init__(self, model: CKL, title: str) -> None:
         self.model = require(model, CKL, title, "a CKL model")
         self.title = title
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The model's."""
+        return self.model.parts
 
     def multipliers(self, solution: KernelMachine) -> Array:
         """Return |α|."""

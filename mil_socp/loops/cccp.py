@@ -4,16 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mil_socp.backends.protocol import Backend, SolveStatus, relative_gap
-from mil_socp.backends.registry import resolve_backend
-from mil_socp.builders.emil import STEPS, check_step
+import numpy as np
+
+from mil_socp.backends.protocol import Backend, Outcome, SolveStatus, relative_gap
+from mil_socp.backends.registry import check_backend, resolve_backend
 from mil_socp.builders.hinge_problem import FORMS
-from mil_socp.builders.steps import steps_for
+from mil_socp.builders.steps import STEPS, check_step, steps_for
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.loops.local_search import LocalSearch, is_convex
 from mil_socp.loops.loop import Loop, Trace, final_status
 from mil_socp.loops.result import Status
 from mil_socp.loops.starts import leave_origin
+from mil_socp.loops.weight_search import WeightSearch
+from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import BagModel, Hyperplane, as_hyperplane
 from mil_socp.support.checks import check_choice
@@ -22,9 +25,33 @@ from mil_socp.support.checks import check_choice
 _MOMENTUM, _MIN_GAIN_FOR_MOMENTUM = 0.7, 6
 
 
+class _Bounds:
+    """The steps of one descent, each the model's own bound. `WeightSearch` does the same job."""
+
+    is_plain = True
+
+    def __init__(self, model: BagModel, start: Hyperplane, tol: float, **settings: str) -> None:
+        self._model, self._tol, self._settings = model, tol, settings
+
+    def build(self, at: Hyperplane, anchor: Hyperplane) -> tuple[Subproblem, Hyperplane]:
+        return steps_for(self._model).bound(self._model, at, **self._settings), anchor
+
+    def read(self, outcome: Outcome) -> tuple[Hyperplane, float, float]:
+        point = Hyperplane(outcome.solution.w, outcome.solution.b)
+        return point, self._model.objective(point.w, point.b), outcome.report.bound
+
+    def ends(self, before: float, after: float, closed: bool, was_ahead: bool) -> bool:
+        # A bound taken ahead does not touch the iterate, so its failure proves nothing.
+        return closed or (before - after <= self._tol * abs(before) and not was_ahead)
+
+
 @dataclass(frozen=True, kw_only=True)
 class CCCP(LocalSearch):
     """Minimise a convex bound that touches the objective, again and again. It never rises.
+
+    Under a mixed norm each step holds the blocks' weights σ fixed. They then move beyond their
+    closed form by momentum, and groups that are dying out are set to exactly zero. A step that
+    would raise the objective is refused, and taken again with the closed form.
 
     Parameters
     ----------
@@ -69,50 +96,48 @@ class CCCP(LocalSearch):
         check_choice("form", self.form, FORMS)
 
     def check_model(self, model: BagModel) -> None:
-        """Refuse a model that has no registered steps, or no step of this kind."""
-        steps_for(model)
+        """Refuse a model that has no registered steps, or none that this solver takes."""
+        super().check_model(model)
+        steps, settings = steps_for(model), {"step": self.step, "form": self.form}
         if isinstance(model, EMIL):
             check_step(self.step, model.loss)
+        point = Hyperplane(np.ones(model.n_features), 0.0)
+        check_backend(self.solver, lambda: steps.bound(model, point, **settings))
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Take steps until the objective stops falling."""
-        steps, backend = steps_for(model), resolve_backend(self.solver)
-        last, outcome, ahead = trace.history[-1], None, None
-        convex = is_convex(model)
+        last, outcome, ahead, bound = trace.history[-1], None, None, -np.inf
+        kind: Any = WeightSearch if isinstance(model, CompositeEMIL) else _Bounds
+        if kind is _Bounds and last.gap is not None and last.gap <= self.tol:
+            return Status.OPTIMAL
+        backend, convex = resolve_backend(self.solver), is_convex(model)
         loose = self.loose and self.step == "tight" and not convex
+        anchor = leave_origin(model, last.solution, last.objective)
+        steps = kind(model, anchor, self.tol, step=self.step, form=self.form)
         for _ in range(self.max_iter):
-            if last.gap is not None and last.gap <= self.tol:
-                return Status.OPTIMAL
             if trace.out_of_time:
                 return Status.TIME_LIMIT
-            before = last.objective
-            anchor = leave_origin(model, last.solution, before)
-            subproblem = steps.bound(model, ahead or anchor, step=self.step, form=self.form)
-            # A step that cannot gain tol is the last, and is therefore solved in full.
-            to_beat = before - self.tol * abs(before) if loose else None
+            before, (subproblem, near) = last.objective, steps.build(ahead or anchor, anchor)
+            # A plain step that cannot gain tol is the last, and is therefore solved in full.
+            to_beat = before - self.tol * abs(before) * steps.is_plain if loose else None
+            is_trial = bool(ahead) or not steps.is_plain
             outcome = trace.solve(
-                backend,
-                subproblem,
-                previous=outcome,
-                near=anchor,
-                to_beat=to_beat,
-                is_trial=bool(ahead),
+                backend, subproblem, previous=outcome, near=near, to_beat=to_beat, is_trial=is_trial
             )
-            point = Hyperplane(outcome.solution.w, outcome.solution.b)
-            after = model.objective(point.w, point.b)
-            report = outcome.report
-            gap = relative_gap(min(before, after), report.bound) if convex else None
+            point, after, lower = steps.read(outcome)
+            report, bound = outcome.report, max(bound, lower)
+            gap = relative_gap(min(before, after), bound) if convex else None
             closed = gap is not None and gap <= self.tol
             if after <= before or closed:
                 best = (point, after) if after <= before else (last.solution, before)
                 last = trace.record(*best, subproblem=subproblem, report=report, gap=gap)
-            if closed:
-                return Status.OPTIMAL
-            # A bound taken ahead does not touch the iterate, so its failure proves nothing.
-            if before - after <= self.tol * abs(before) and ahead is None:
+            if steps.ends(before, after, closed, ahead is not None):
+                if closed:
+                    return Status.OPTIMAL
                 return final_status(trace, report, before, after, self.tol)
             if loose and isinstance(model, EMIL):
                 ahead = self._ahead(anchor, point, before, after)
+            anchor = leave_origin(model, last.solution, last.objective)
         return Status.ITERATION_LIMIT
 
     def _ahead(
@@ -122,6 +147,13 @@ class CCCP(LocalSearch):
         if before - after <= _MIN_GAIN_FOR_MOMENTUM * self.tol * abs(before):
             return None
         return Hyperplane(new.w + _MOMENTUM * (new.w - old.w), new.b)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompositeCCCP(CCCP):
+    """`CCCP` with a `max_iter` of 1000, since a `CompositeEMIL` takes many short steps."""
+
+    max_iter: int = 1000
 
 
 _STATUSES = {
@@ -144,7 +176,7 @@ class OneSolve(Loop[BagModel]):
     def iterate(self, model: BagModel, start: Any, trace: Trace) -> Status:
         """Record the solution as round 0."""
         subproblem = self.build(model)
-        backend = resolve_backend(self.solver, cones=subproblem.needs_cones)
+        backend = check_backend(self.solver, lambda: subproblem)
         near = None if start is None else as_hyperplane(start, model.n_features)
         outcome = trace.solve(backend, subproblem, near=near)
         point, report = Hyperplane(outcome.solution.w, outcome.solution.b), outcome.report

@@ -1,24 +1,23 @@
-"""The slides' alternation between an SVM and the kernel weights."""
+"""The wrapper algorithm of Szafranski et al.: an SVM and the kernel weights, in turn."""
 
 from dataclasses import dataclass
 
 from mil_socp.backends.protocol import Backend, Outcome, relative_gap
-from mil_socp.backends.registry import resolve_backend
-from mil_socp.builders.weighted_svm import WeightedSVM, weighted_svm
-from mil_socp.loops.loop import Loop
+from mil_socp.backends.registry import check_backend, resolve_backend
+from mil_socp.builders.kernel_svms import WeightedSVM, weighted_svm
+from mil_socp.loops.loop import Loop, Trace
 from mil_socp.loops.result import Status
-from mil_socp.loops.trace import Trace
 from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import KernelMachine
-from mil_socp.models.protocols import require
+from mil_socp.models.parts import require
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array
 
 # A weight of zero would stay zero, so a start's weights get this part of equal ones.
-_REVIVAL = 1e-3
+_EQUAL_SHARE = 1e-3
 # Near the end, a solver's error outweighs a round's fall while the gap still closes.
-_PATIENCE = 10
-_ROUNDING_GAP = 1e-6
+_MOST_ROUNDS_WITHOUT_GAIN = 10
+_SOLVER_ACCURACY = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +87,7 @@ class Wrapper(Loop[CKL]):
                 return Status.TIME_LIMIT
             sigma = hierarchy.sigma(last.norms)
             if step is None and model.is_convex:
-                sigma = (1 - _REVIVAL) * sigma + _REVIVAL * hierarchy.sigma()
+                sigma = (1 - _EQUAL_SHARE) * sigma + _EQUAL_SHARE * hierarchy.sigma()
             step = svm_step(
                 model,
                 sigma,
@@ -123,20 +122,18 @@ class Wrapper(Loop[CKL]):
         report = step.outcome.report
         cut_short = report.status.cut_short
         level = not model.is_convex and fall <= self.tol / 100
-        if not (level or misses >= _PATIENCE or (cut_short and not accepted)):
+        if not (level or misses >= _MOST_ROUNDS_WITHOUT_GAIN or (cut_short and not accepted)):
             return None
-        if self._closed(trace):
-            return Status.OPTIMAL
-        if trace.out_of_time:
-            return Status.TIME_LIMIT
-        if cut_short or report.gap > max(self.tol, _ROUNDING_GAP):
+        if self._closed(trace) or trace.out_of_time:
+            return Status.OPTIMAL if self._closed(trace) else Status.TIME_LIMIT
+        if cut_short or report.gap > max(self.tol, _SOLVER_ACCURACY):
             refusal = "" if accepted else " The step would raise J, and was refused."
             trace.message = (
                 f"{report.solver} ended with status {report.status!r} and a relative gap of "
                 f"{report.gap:.1e}.{refusal} Tighten or lift its limits, or choose another solver."
             )
             return Status.STALLED
-        if (gap := trace.history[-1].gap) is not None and gap > _ROUNDING_GAP:
+        if (gap := trace.history[-1].gap) is not None and gap > _SOLVER_ACCURACY:
             trace.message = (
                 f"J stopped falling at a relative gap of {gap:.1e}. "
                 "Use Newton, a more accurate solver, or a larger tol."
@@ -150,8 +147,6 @@ def svm_step(
 ) -> SVMStep:
     """Solve the SVM that has these weights on the leaves."""
     subproblem = weighted_svm(model, model.hierarchy.sum_by_kernel(leaf_sigma))
-    outcome = trace.solve(
-        resolve_backend(backend, cones=subproblem.needs_cones), subproblem, **hints
-    )
+    outcome = trace.solve(check_backend(backend, lambda: subproblem), subproblem, **hints)
     solution = model.machine(leaf_sigma, outcome.solution.alpha, outcome.solution.b)
     return SVMStep(subproblem, outcome, solution)

@@ -1,15 +1,16 @@
 """Composite kernel learning: the objective, the mixed norm and the duality gap."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.stack import KernelStack
-from mil_socp.models.hierarchy import Hierarchy
+from mil_socp.models.hierarchy import Hierarchy, check_hierarchy
 from mil_socp.models.kernel_machine import KernelMachine, Risk
-from mil_socp.models.losses import LossLike, as_loss, check_targets
+from mil_socp.models.losses import LossLike, as_loss
+from mil_socp.models.parts import Part
 from mil_socp.support.checks import (
     check_number,
     check_weights,
@@ -72,11 +73,11 @@ class CKL:
     def __init__(
         self,
         kernels: KernelStack,
-        y: Any,
+        y: ArrayLike,
         hierarchy: Hierarchy | None = None,
         *,
         C: float = 1.0,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
         loss: LossLike = "hinge",
     ) -> None:
         if not isinstance(kernels, KernelStack):
@@ -84,22 +85,22 @@ class CKL:
                 f"kernels must be a KernelStack, not {type(kernels).__name__}. "
                 "Use KernelStack.linear, .from_grams or .from_kernels."
             )
-        if hierarchy is None:
-            hierarchy = Hierarchy(p=0, q=1, kernels=kernels.names)
-        if not isinstance(hierarchy, Hierarchy):
-            raise InputError(f"hierarchy must be a Hierarchy, not {type(hierarchy).__name__}.")
-        hierarchy.check_covers(kernels.names)
         self.kernels = kernels
-        self.hierarchy = hierarchy
+        self.hierarchy = check_hierarchy(hierarchy, kernels.names, "kernel")
         self.loss = as_loss(loss, regression=None)
         self.C = check_number("C", C)
         self.weights = check_weights(weights, kernels.n_samples, "sample")
-        self.y = check_targets(self.loss, y, self.weights, "sample")
+        self.y = self.loss.datafit(y, self.weights, "sample").y
         self.caps = self.C * self.weights
         self.risk = Risk(self.loss, self.y, self.caps)
 
     def __repr__(self) -> str:
         return f"CKL({self.kernels!r}, {self.hierarchy!r}, C={self.C})"
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """What loops and backends check their needs against."""
+        return (self.loss,)
 
     @property
     def is_convex(self) -> bool:
@@ -156,11 +157,9 @@ class CKL:
 
     def machine(self, leaf_sigma: Array, alpha: Array, b: float) -> KernelMachine:
         """Return the solution that has these weights on the leaves."""
-        overlap = self.hierarchy.n_leaves > len(self.kernels)
+        shares = leaf_sigma if self.hierarchy.overlaps else None
         sigma = self.hierarchy.sum_by_kernel(leaf_sigma)
-        return KernelMachine(
-            sigma=sigma, alpha=alpha, b=b, leaf_sigma=leaf_sigma if overlap else None
-        )
+        return KernelMachine(sigma=sigma, alpha=alpha, b=b, leaf_sigma=shares)
 
     def constant_machine(self) -> KernelMachine:
         """Return the best solution with f = 0, under equal weights."""
@@ -178,13 +177,7 @@ class CKL:
                 f"The solution has {len(solution.sigma)} kernels and {len(solution.alpha)} "
                 f"samples, but the model has {len(self.kernels)} and {len(self.y)}."
             )
-        copies = self.hierarchy.leaf_kernels
-        shares = solution.leaf_sigma
-        if shares is None or shares.shape != copies.shape:
-            shares = np.ones(len(copies))
-        totals = self.hierarchy.sum_by_kernel(shares)
-        shares = np.where(totals[copies] > 0, shares, 1.0)
-        return shares * (solution.sigma / self.hierarchy.sum_by_kernel(shares))[copies]
+        return self.hierarchy.divide(solution.sigma, solution.leaf_sigma)
 
     def _by_leaf(self, squares: Array) -> Array:
         return np.sqrt(squares)[self.hierarchy.leaf_kernels]

@@ -1,20 +1,21 @@
 """Composite eMIL: eMIL's loss under the mixed norm of a hierarchy."""
 
-import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mil_socp.exceptions import InputError
-from mil_socp.models.columns import ColumnMoments
 from mil_socp.models.emil import EMIL
-from mil_socp.models.hierarchy import Hierarchy
+from mil_socp.models.hierarchy import Hierarchy, check_hierarchy
 from mil_socp.models.hyperplane import Hyperplane, check_normal
 from mil_socp.models.losses import LossLike
-from mil_socp.models.protocols import require
+from mil_socp.models.parts import Line
+from mil_socp.models.penalties import ConstraintFunction, Penalty, PenaltyFunction
 from mil_socp.models.scores import Score
-from mil_socp.support.checks import check_weights
+from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array, Indices
 
 
@@ -34,11 +35,49 @@ class CompositePlane(Hyperplane):
     split: Array | None = None
 
 
-class CompositeEMIL:
-    """F(w, b) = Σ ω_i loss(f_i, y_i) + (λ/2) Ω(‖w_1‖, …, ‖w_M‖)², with f_i as in `EMIL`.
+@dataclass(frozen=True, eq=False)
+class MixedNorm(Penalty):
+    """(λ/2) Ω(‖w_1‖, …, ‖w_M‖)², where column j of w lies in block ``blocks[j]``."""
+
+    lam: float
+    hierarchy: Hierarchy
+    blocks: Indices = field(repr=False)
+    line = Line("(λ/2) Ω(w)²", r"\frac{\lambda}{2} \Omega(w)^2")
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        """It has a gradient unless a level is sparse or groups overlap."""
+        tree = self.hierarchy
+        return "mixed norm" if tree.sparse_levels or tree.overlaps else "smooth mixed norm"
+
+    @property
+    def description(self) -> str:
+        """Its name in a message."""
+        return "a mixed norm with p + q ≥ 1 or with groups that overlap"
+
+    def block_norms(self, vector: Array) -> Array:
+        """Return the length of each block of a vector over the columns."""
+        live, lengths = np.flatnonzero(vector != 0), np.zeros(self.hierarchy.n_kernels)
+        np.add.at(lengths, self.blocks[live], vector[live] ** 2)
+        return np.sqrt(lengths, out=lengths)
+
+    def value(self, w: Array, b: float, split: Array | None = None) -> float:
+        """Return it. The copies of a block share it in proportion to `split`, or evenly."""
+        norms = self.hierarchy.divide(self.block_norms(w), split)
+        return 0.5 * self.lam * self.hierarchy.norm(norms) ** 2
+
+    def smoothed(self, w: Array) -> tuple[float, Array]:
+        """Return it, and its gradient, which is that of the ridge reweighted by the best σ."""
+        sigma = self.hierarchy.sigma(self.block_norms(w))[self.blocks]
+        return self.value(w, 0.0), self.lam * w / np.where(sigma > 0, sigma, 1)
+
+
+class CompositeEMIL(EMIL):
+    """`EMIL` under a mixed norm: Σ ω_i loss(f_i, y_i) + (λ/2) Ω(‖w_1‖, …, ‖w_M‖)².
 
     The blocks w_m are what a `Hierarchy` calls kernels. A block in several groups is split among
-    them, and the split is minimised over too. `CompositeCCCP` runs this model.
+    them, and the split is minimised over too. `CCCP` runs this model, and so does `LBFGS`
+    where the exponents add up to less than one and no groups overlap.
 
     Parameters
     ----------
@@ -53,118 +92,85 @@ class CompositeEMIL:
         ω, zero or more. One by default.
     blocks : array of int of shape (n_features,), optional
         The block of each column, numbered from 0. By default each column is a block.
-    loss : str or Loss
+    loss, constraints, penalty
         As for `EMIL`.
-
-    Attributes
-    ----------
-    plain : EMIL
-        The same bags, labels, weights and λ under the ridge penalty.
     """
 
     def __init__(
         self,
         ellipsoids: Score,
-        y: Any,
+        y: ArrayLike,
         hierarchy: Hierarchy | None = None,
         *,
         lam: float = 1.0,
-        weights: Any = None,
-        blocks: Any = None,
+        weights: ArrayLike | None = None,
+        blocks: ArrayLike | None = None,
         loss: LossLike = "hinge",
+        constraints: ConstraintFunction | None = None,
+        penalty: PenaltyFunction | None = None,
     ) -> None:
-        self.plain = EMIL(ellipsoids, y, lam=lam, weights=weights, loss=loss)
-        self.lam, self.n_features = self.plain.lam, self.plain.n_features
-        self.largest_product = self.plain.largest_product
+        own: dict[str, Any] = {"loss": loss, "constraints": constraints, "penalty": penalty}
+        super().__init__(ellipsoids, y, lam=check_number("lam", lam), weights=weights, **own)
         self.blocks = _check_blocks(blocks, self.n_features)
-        count = int(self.blocks.max()) + 1
-        if hierarchy is None:
-            hierarchy = Hierarchy(p=0, q=1, kernels=count)
-        if not isinstance(hierarchy, Hierarchy):
-            raise InputError(f"hierarchy must be a Hierarchy, not {type(hierarchy).__name__}.")
-        hierarchy.check_covers(range(count), "column" if blocks is None else "block")
-        self.hierarchy = hierarchy
+        unit = "column" if blocks is None else "block"
+        self.hierarchy = check_hierarchy(hierarchy, range(self.blocks.max() + 1), unit)
 
     @property
-    def columns(self) -> ColumnMoments:
-        """Each feature's mean and variance."""
-        return self.plain.columns
+    def regulariser(self) -> MixedNorm:
+        """The penalty whose strength is λ."""
+        return MixedNorm(self.lam, self.hierarchy, self.blocks)
+
+    @cached_property
+    def plain(self) -> EMIL:
+        """The same model with the ridge for Ω. Each step is one of its own, on scaled columns."""
+        plain = object.__new__(EMIL)
+        vars(plain).update(vars(self))
+        return plain.changed()
+
+    def changed(self, **attributes: object) -> Self:
+        """Return the same model with other values of these attributes, which are not checked."""
+        other = super().changed(**attributes)
+        vars(other).pop("plain", None)
+        return other
+
+    def as_ridge(self) -> EMIL:
+        """Return the model under the ridge that Ω nearly is, while the blocks are of one size."""
+        even = self.hierarchy.equal_sigma[self.blocks]
+        return self.plain.changed(lam=self.lam / even.mean()).as_ridge()
 
     @property
     def is_convex(self) -> bool:
-        """Whether F is convex: Ω is a norm, and every positive bag is a single point."""
-        plain = self.plain
-        falling = plain.terms.owners[plain.terms.signs < 0]
-        return self.hierarchy.is_convex and not plain.score.factors.heights[falling].any()
+        """Whether F is known to be convex: Ω is a norm, and every positive bag is one point."""
+        terms, sizes = self.datafit.terms, self.score.factors.sizes
+        points = not sizes[terms.owners[terms.signs < 0]].any()
+        return self.hierarchy.is_convex and points and not self.extra
 
-    @property
-    def constant_objective(self) -> float:
-        """The least objective at w = 0."""
-        return self.plain.constant_objective
-
-    def balanced(self) -> list[Self]:
-        """Return the model with equal weight on both classes, unless it has that already."""
-        models = []
-        for plain in self.plain.balanced():
-            models.append(copy.copy(self))
-            models[-1].plain = plain
-        return models
-
-    def scores(self, w: Any, b: float) -> Array:
-        """Return f_i, of shape (n_bags,). Its sign is the prediction."""
-        return self.plain.scores(w, b)
-
-    def objective(self, w: Any, b: float, split: Any = None) -> float:
+    def objective(self, w: ArrayLike, b: float, split: Array | None = None) -> float:
         """Return F. Where groups overlap, pass a solution's `split`: None is an even one."""
-        return self.plain.total_loss(w, b) + self.penalty(w, b, split)
+        w = check_normal(w, self.n_features)
+        return self.total_loss(w, b) + self.regulariser.value(w, b, split) + self.extra.value(w, b)
 
-    def penalty(self, w: Any, b: float, split: Any = None) -> float:
-        """Return (λ/2) Ω²."""
-        return 0.5 * self.lam * self.hierarchy.norm(self.norms(w, split)) ** 2
+    def evaluate(self, point: Hyperplane) -> tuple[CompositePlane, float]:
+        """Return `point` with its best σ, and its objective."""
+        plane = self.plane(point.w, point.b, getattr(point, "split", None))
+        return plane, self.objective(plane.w, plane.b, plane.split)
 
-    def norms(self, w: Any, split: Any = None) -> Array:
+    def norms(self, w: ArrayLike, split: Array | None = None) -> Array:
         """Return the norm of each leaf's part of `w`, of shape (n_leaves,)."""
-        lengths = self.block_norms(check_normal(w, self.n_features))
-        if self.hierarchy.n_leaves == len(lengths):
-            return lengths
-        return lengths[self.hierarchy.leaf_kernels] * self._parts(split)
+        lengths = self.regulariser.block_norms(check_normal(w, self.n_features))
+        return self.hierarchy.divide(lengths, split)
 
-    def block_norms(self, vector: Array) -> Array:
-        """Return the length of each block of a vector over the columns."""
-        live, lengths = np.flatnonzero(vector != 0), np.zeros(self.hierarchy.n_kernels)
-        np.add.at(lengths, self.blocks[live], vector[live] ** 2)
-        return np.sqrt(lengths, out=lengths)
-
-    def plane(self, w: Array, b: float, split: Any = None) -> CompositePlane:
+    def plane(self, w: Array, b: float, split: Array | None = None) -> CompositePlane:
         """Return (w, b) with its best σ. Copies of a block share it in proportion to `split`."""
-        hierarchy = self.hierarchy
-        split = self._parts(split) if hierarchy.n_leaves > hierarchy.n_kernels else None
-        sigma = hierarchy.sum_by_kernel(hierarchy.sigma(self.norms(w, split)))
-        return CompositePlane(w, b, sigma, split)
-
-    def column_scales(self, sigma: Any) -> Array:
-        """Return sqrt(σ) for each column. With σ fixed, F is eMIL on columns scaled by these."""
-        sigma = check_weights(sigma, self.hierarchy.n_kernels, "block", name="sigma")
-        if not sigma.any():
-            raise InputError("Every sigma is zero: at least one block must have a weight.")
-        return np.sqrt(sigma)[self.blocks]
-
-    def _parts(self, split: Any) -> Array:
-        hierarchy = self.hierarchy
-        parts = check_weights(split, hierarchy.n_leaves, "leaf", name="split")
-        parts = np.where(hierarchy.sum_by_kernel(parts)[hierarchy.leaf_kernels] > 0, parts, 1.0)
-        return parts / hierarchy.sum_by_kernel(parts)[hierarchy.leaf_kernels]
+        tree = self.hierarchy
+        split = tree.divide(np.ones(tree.n_kernels), split) if tree.overlaps else None
+        return CompositePlane(w, b, tree.sum_by_kernel(tree.sigma(self.norms(w, split))), split)
 
     def __repr__(self) -> str:
-        return f"CompositeEMIL({len(self.plain.y)} bags, {self.hierarchy!r}, lam={self.lam:g})"
+        return f"CompositeEMIL({len(self.y)} bags, {self.hierarchy!r}, lam={self.lam:g})"
 
 
-def check_composite(model: object, user: str) -> CompositeEMIL:
-    """Return `model` if it is a `CompositeEMIL`, which `user` needs."""
-    return require(model, CompositeEMIL, user, "a CompositeEMIL model")
-
-
-def _check_blocks(blocks: Any, n_features: int) -> Indices:
+def _check_blocks(blocks: ArrayLike | None, n_features: int) -> Indices:
     if blocks is None:
         return np.arange(n_features)
     owners = np.array(blocks)

@@ -1,12 +1,13 @@
 """The tree of groups over the kernels, and the mixed norm that it defines."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.group_paths import Path, describe, plain, read_paths
@@ -15,7 +16,7 @@ from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.types import Array, Indices, Mask
 
 # Exponents such as 0.1, 0.2 and 0.7 are meant to add up to one exactly.
-_ROUNDING = 1e-9
+_SUM_TOLERANCE = 1e-9
 
 
 @dataclass(init=False, eq=False, repr=False)
@@ -73,7 +74,7 @@ class Hierarchy:
         *,
         p: float | Sequence[float] = 0.5,
         q: float = 0.5,
-        kernels: int | Iterable[Any] | None = None,
+        kernels: int | Iterable[Hashable] | None = None,
         unit: str = "kernel",
     ) -> None:
         self.exponents = _checked_exponents(p, q)
@@ -111,6 +112,11 @@ class Hierarchy:
         return len(self.leaf_kernels)
 
     @property
+    def overlaps(self) -> bool:
+        """Whether some kernel lies in several groups."""
+        return self.n_leaves > self.n_kernels
+
+    @property
     def group_names(self) -> list[Any]:
         """The names of the top groups."""
         return self.names[0]
@@ -119,7 +125,7 @@ class Hierarchy:
     def powers(self) -> tuple[float, ...]:
         """The power that joins each level; (r, s) for two levels."""
         sums = np.cumsum(self.exponents[::-1])[::-1].tolist()
-        return tuple(1.0 if abs(total - 1) < _ROUNDING else 2 / (1 + total) for total in sums)
+        return tuple(1.0 if abs(total - 1) < _SUM_TOLERANCE else 2 / (1 + total) for total in sums)
 
     @property
     def is_convex(self) -> bool:
@@ -143,28 +149,28 @@ class Hierarchy:
         """Ω as a tree with one root, so that level j is its tier j + 1."""
         return NestedNorm(self.parents, self.powers)
 
-    def norm(self, norms: Any) -> float:
+    def norm(self, norms: ArrayLike) -> float:
         """Return Ω of the leaves' norms a, of shape (n_leaves,)."""
         return float(self._values(norms)[0][0])
 
-    def dual_norm(self, norms: Any) -> float:
+    def dual_norm(self, norms: ArrayLike) -> float:
         """Return Ω*, the mixed norm with the conjugate powers. Ω must be convex."""
         if not self.is_convex:
             raise InputError(f"{self!r} is not convex, so it has no dual norm.")
         return float(self.nested.dual.values(self._checked(norms))[0][0])
 
-    def node_norms(self, norms: Any, level: int = 0) -> Array:
+    def node_norms(self, norms: ArrayLike, level: int = 0) -> Array:
         """Return the mixed norm of each node of `level`; g_l for the top groups."""
         return self._values(norms)[1:][self._level(level)]
 
-    def gradient(self, norms: Any, level: int = -1) -> Array:
+    def gradient(self, norms: ArrayLike, level: int = -1) -> Array:
         """Return ∂Ω by the norm of each node of `level`; the leaves by default.
 
         Under a node whose norm is zero Ω has no derivative, and the entry may be inf or NaN.
         """
         return self.nested.products(self._values(norms), -1, np.ones(1))[1:][self._level(level)]
 
-    def sigma(self, norms: Any = None) -> Array:
+    def sigma(self, norms: ArrayLike | None = None) -> Array:
         """Return the leaf weights on the hierarchical simplex that minimise Σ a²/σ, to Ω².
 
         With no norms, or all of them zero, the leaves count as equal: the loops' start.
@@ -176,7 +182,12 @@ class Hierarchy:
             weights = weights[parents] * nested.ratios(values, tier, 2 - power)
         return weights
 
-    def relevance(self, norms: Any, level: int = 0) -> Array:
+    @property
+    def equal_sigma(self) -> Array:
+        """Each kernel's weight where all leaves count as equal, of shape (n_kernels,)."""
+        return self.sum_by_kernel(self.sigma())
+
+    def relevance(self, norms: ArrayLike, level: int = 0) -> Array:
         """Return each node's share σ_level. Those of a level add up to one, or are all zero."""
         return self.nested.products(self._values(norms), 0, np.ones(1))[1:][self._level(level)]
 
@@ -190,7 +201,17 @@ class Hierarchy:
         """Add up the leaves of each kernel: its weight is the sum of its copies' weights."""
         return np.bincount(self.leaf_kernels, leaf_values).astype(float, copy=False)
 
-    def check_covers(self, names: Sequence[Any], unit: str = "kernel") -> None:
+    def divide(self, values: Array, shares: Array | None = None) -> Array:
+        """Undo `sum_by_kernel`, in proportion to the leaves' `shares` or, lacking any, evenly."""
+        if not self.overlaps:
+            return values
+        copies = self.leaf_kernels
+        if shares is None or np.shape(shares) != copies.shape:
+            shares = np.ones(len(copies))
+        shares = np.where(self.sum_by_kernel(shares)[copies] > 0, shares, 1.0)
+        return shares * (values / self.sum_by_kernel(shares))[copies]
+
+    def check_covers(self, names: Sequence[Hashable], unit: str = "kernel") -> None:
         """Refuse unless the leaves stand for exactly the kernels with these names."""
         if self.n_kernels > len(names):
             group = self.group_names[self.leaf_nodes()[-1]]
@@ -203,10 +224,10 @@ class Hierarchy:
             others = f", nor are {missing.size - 1} more" if missing.size > 1 else ""
             raise InputError(f"The {unit} {names[missing[0]]!r} is in no group{others}.")
 
-    def _values(self, norms: Any) -> list[Array]:
+    def _values(self, norms: ArrayLike) -> list[Array]:
         return self.nested.values(self._checked(norms))
 
-    def _checked(self, norms: Any) -> Array:
+    def _checked(self, norms: ArrayLike) -> Array:
         values = np.abs(np.asarray(norms, dtype=float))
         if values.shape != (self.n_leaves,):
             raise InputError(
@@ -227,6 +248,16 @@ class Hierarchy:
         return f"Hierarchy({sizes} groups, {self.n_kernels} kernels, p={p}, q={q})"
 
 
+def check_hierarchy(hierarchy: Hierarchy | None, names: Sequence[Hashable], unit: str) -> Hierarchy:
+    """Return a model's tree over the kernels with these names: by default that of the ℓ1 norm."""
+    if hierarchy is None:
+        return Hierarchy(p=0, q=1, kernels=names)
+    if not isinstance(hierarchy, Hierarchy):
+        raise InputError(f"hierarchy must be a Hierarchy, not {type(hierarchy).__name__}.")
+    hierarchy.check_covers(names, unit)
+    return hierarchy
+
+
 def pruned(hierarchy: Hierarchy, wanted: Mask) -> tuple[Hierarchy, Indices]:
     """Return the tree of the `wanted` leaves and of each group's first, and their positions."""
     *upper, parents = hierarchy.parents
@@ -237,13 +268,13 @@ def pruned(hierarchy: Hierarchy, wanted: Mask) -> tuple[Hierarchy, Indices]:
     return other, leaves
 
 
-def _checked_exponents(p: Any, q: float) -> tuple[float, ...]:
+def _checked_exponents(p: float | Sequence[float], q: float) -> tuple[float, ...]:
     upper = list(p) if isinstance(p, Sequence | np.ndarray) and np.ndim(p) else [p]
     checked = (check_number("p", exponent, allow_zero=True) for exponent in upper)
     return (*checked, check_number("q", q, allow_zero=True))
 
 
-def _member_names(kernels: int | Iterable[Any] | None) -> list[Any] | None:
+def _member_names(kernels: int | Iterable[Hashable] | None) -> list[Any] | None:
     if kernels is None:
         return None
     if isinstance(kernels, Iterable):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mil_socp.models.losses import Loss, Terms, best_bias, terms_of
+from mil_socp.models.losses import Entrywise
 from mil_socp.support.types import Array
 
 
@@ -29,18 +29,13 @@ class KernelMachine:
     leaf_sigma: Array | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Risk:
-    """The loss of each sample's score, times its cap Cω, added up; and its part of the dual."""
+class Risk(Entrywise):
+    """The datafit whose weights are the caps Cω, with its part of the dual."""
 
-    loss: Loss
-    y: Array
-    caps: Array
-
-    @cached_property
-    def terms(self) -> Terms:
-        """The loss as a sum of terms."""
-        return terms_of(self.loss, self.y)
+    @property
+    def caps(self) -> Array:
+        """The weights, which bound |α| where the loss's slope is at most one."""
+        return self.weights
 
     @cached_property
     def signs(self) -> Array:
@@ -53,19 +48,10 @@ class Risk:
         return self.caps * np.where(self.caps > 0, self.loss.steepest, 0)
 
     @cached_property
-    def unit(self) -> float:
-        """The size of a typical margin: one, or the spread of numeric targets."""
-        return float(self.y.std() or 1) if self.loss.regression else 1.0
-
-    @cached_property
     def dual_levels(self) -> Array:
         """The terms' levels, for centred targets. As Σβ = 0, that only saves rounding error."""
-        centre = np.average(self.y, weights=self.caps) if self.loss.regression else 0.0
-        return terms_of(self.loss, self.y - centre).levels
-
-    def value(self, scores: Array) -> float:
-        """Return the weighted loss."""
-        return float(self.caps[self.terms.owners] @ self.loss.value(self.terms.excess(scores)))
+        centred = self.residuals if self.loss.regression else self.y
+        return Entrywise(self.loss, centred, self.caps).terms.levels
 
     def multipliers(self, alpha: Array) -> Array:
         """Return the multiplier of each term. Of a number's two terms, one has none."""
@@ -93,7 +79,3 @@ class Risk:
             room = np.where(heavy, sizes, 0)
         share = min(abs(excess) / room.sum(), 1) if room.any() else 0
         return alpha - np.sign(alpha) * room * share
-
-    def best_bias(self, scores: Array) -> float:
-        """Return the b with the least loss for scores + b; of a whole interval, the middle."""
-        return best_bias(self.loss, self.terms, self.caps, scores)

@@ -110,6 +110,31 @@ def test_it_leaves_the_origin_where_classes_differ_in_spread_alone():
     assert np.mean(np.sign(model.scores(plane.w, plane.b)) == data.y) > 0.9
 
 
+@pytest.mark.parametrize(("p", "q"), [(0.2, 0.3), (0, 0.8)])
+def test_lbfgs_runs_a_smooth_mixed_norm(p, q):
+    model = model_of(p, q, bags=[bag[:1] for bag in BAGS])
+    result = ms.LBFGS().run(model)
+    assert result.objective == pytest.approx(ms.CCCP().run(model).objective, rel=2e-3)
+    assert result.solution.sigma.all()
+
+
+def test_constraints_hold_while_other_groups_are_dropped():
+    X, hierarchy = np.array([bag[0] for bag in BAGS]), ms.Hierarchy(GROUPS, p=1, q=0)
+
+    def limits(w, b):
+        return [w >= 0, w[10] >= 0.05]
+
+    points = ms.Ellipsoids.from_bags(X[:, None])
+    model = ms.CompositeEMIL(points, Y, hierarchy, lam=20, constraints=limits)
+    result, w, b = ms.CCCP(tol=1e-6).run(model), cp.Variable(12), cp.Variable()
+    norm = sum(cp.norm(w[3 * group : 3 * group + 3]) for group in range(4))
+    loss = cp.sum(cp.pos(1 - cp.multiply(Y, X @ w + b)))
+    best = cp.Problem(cp.Minimize(loss + 10 * norm**2), limits(w, b)).solve("CLARABEL")
+    assert result.objective == pytest.approx(best, rel=1e-4)
+    assert result.solution.w[10] == pytest.approx(0.05, abs=1e-5)
+    assert not result.solution.sigma.all()
+
+
 def test_limits_restarts_and_callbacks():
     model, seen = model_of(1, 1), []
     for limit, status in (({"max_iter": 1}, "iteration limit"), ({"time_limit": 0}, "time limit")):
@@ -127,7 +152,9 @@ def test_limits_restarts_and_callbacks():
 def test_bad_input_is_named():
     ellipsoids = ms.Ellipsoids.from_bags(BAGS)
     with pytest.raises(InputError, match="takes a CompositeEMIL model, not EMIL"):
-        ms.CompositeCCCP().run(random_model())
+        ms.composite_socp(random_model(), np.ones(12), np.ones(12))
+    with pytest.raises(InputError, match=r"mixed norm with p \+ q ≥ 1.*CCCP"):
+        ms.LBFGS().run(model_of(1, 0))
     with pytest.raises(InputError, match="column 3 is in no group"):
         ms.CompositeEMIL(ellipsoids, Y, ms.Hierarchy([0, 0, 1]))
     with pytest.raises(InputError, match="no number left out"):

@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 import mil_socp as ms
-from mil_socp.backends.native.kernel import working_set
+from mil_socp.backends.native.kernel import solver as working_set
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Gaussian
 from tests.kernel_support import CONVEX, cvxpy_optimum, gram_model, linear_model, random_table
-from tests.support import objectives
+from tests.support import CONE_SOLVERS, objectives
 
 
 @pytest.mark.parametrize(("p", "q"), CONVEX)
@@ -59,6 +59,16 @@ def assert_all_routes_reach(model, optimum):
         result = loop.run(model)
         assert model.objective(result.solution) == pytest.approx(optimum, rel=2e-4)
     assert ms.mixed_norm_svm(model).problem.solve("CLARABEL") == pytest.approx(optimum, rel=1e-5)
+
+
+@pytest.mark.parametrize(("p", "q"), [(0.5, 0.5), (1, 1)])
+@pytest.mark.parametrize("solver", CONE_SOLVERS)
+def test_it_hands_its_program_to_any_backend(solver, p, q):
+    model = linear_model(p, q)
+    result = ms.Newton(solver=solver, tol=1e-3).run(model)
+    assert result.converged
+    assert {entry.report.solver for entry in result.history[1:]} == {solver}
+    assert result.objective == pytest.approx(ms.Newton().run(model).objective, rel=2e-3)
 
 
 def test_overlap_does_not_copy_gram_matrices():
@@ -206,6 +216,8 @@ def test_compare_takes_both_loops(order):
 def test_bad_requests_are_refused():
     with pytest.raises(InputError, match=r"q ≤ 1.*Wrapper"):
         ms.Newton().run(linear_model(0, 2))
+    with pytest.raises(InputError, match="libsvm cannot solve"):
+        ms.Newton(solver="libsvm").run(linear_model(0, 1))
     with pytest.raises(InputError, match="takes a CKL model"):
         ms.Newton().run("model")
     with pytest.raises(InputError, match="6 kernels and 40 samples"):

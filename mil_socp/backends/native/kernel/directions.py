@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mil_socp.backends.native.kernel.dual import KernelDual
-from mil_socp.backends.native.kernel.multipliers import Multipliers
-from mil_socp.backends.native.kernel.products import Products
-from mil_socp.backends.native.kernel.system import factorise
+from mil_socp.backends.native.kernel.dual import KernelDual, Multipliers
+from mil_socp.backends.native.kernel.system import Products, factorise
 from mil_socp.support.types import Array
 
 # The constraints give way by this much, relative to τ, for a unit change in their multipliers.

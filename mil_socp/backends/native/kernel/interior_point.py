@@ -7,10 +7,8 @@ linear in the step, so the line search needs no further pass.
 import numpy as np
 
 from mil_socp.backends.native.kernel.directions import NewtonEquations, Variables, parts
-from mil_socp.backends.native.kernel.dual import KernelDual
-from mil_socp.backends.native.kernel.multipliers import Multipliers
-from mil_socp.backends.native.kernel.products import Products
-from mil_socp.backends.native.kernel.system import factorise
+from mil_socp.backends.native.kernel.dual import KernelDual, Multipliers
+from mil_socp.backends.native.kernel.system import Products, factorise
 from mil_socp.support.types import Array
 
 _TO_BOUNDARY = 0.99

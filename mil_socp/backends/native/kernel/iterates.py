@@ -7,9 +7,8 @@ import numpy as np
 
 from mil_socp.backends.native.kernel.dual import KernelDual
 from mil_socp.backends.native.kernel.interior_point import KernelInteriorPoint
-from mil_socp.backends.native.kernel.products import Products
+from mil_socp.backends.native.kernel.system import Products
 from mil_socp.backends.protocol import relative_gap
-from mil_socp.models.losses import has_corner
 from mil_socp.support.types import Array
 
 _MOST_ITERATIONS = 200
@@ -64,7 +63,7 @@ def iterates(
         near = near or complementarity <= max(_SEPARATED, 10 * tol)
         eta = method.live_units() if near else method.eta
         iterate = _from_products(problem, method.alpha, eta, method.products)
-        if near and iterate.gap <= tol and has_corner(risk.loss):
+        if near and iterate.gap <= tol and risk.loss.has_corner:
             alpha = risk.feasible(method.live_samples())
             tidy = _from_products(
                 problem, alpha, eta, Products.of(problem.kernels, alpha * risk.signs)
@@ -90,7 +89,7 @@ def judge(
         leaf_sigma=leaf_sigma,
         b=b,
         levels=levels,
-        margins=1 - excess / risk.unit if has_corner(risk.loss) else np.zeros(len(scores)),
+        margins=1 - excess / risk.unit if risk.loss.has_corner else np.zeros(len(scores)),
         value=float(eta @ np.sqrt(levels)) ** 2 + problem.risk.value(scores + b),
         bound=problem.risk.dual_value(alpha) - float(levels.max()),
     )
