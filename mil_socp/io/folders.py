@@ -202,7 +202,7 @@ def _stacked(bags: list[BagFile], folder: Path) -> tuple[list[Array], list[str] 
     require_memory(ends[-1] * width * dtype.itemsize, f"Reading {folder}", way_out)
     views = np.split(np.empty((ends[-1], width), dtype), ends[:-1])
     for bag, view in zip(bags, views, strict=True):
-        view[:] = bag.instances()
+        view[:] = bag.load()
         if bag.names and bag.names != named.names:
             view[:] = view[:, Columns(bag.source, bag.names, width).locate("features", named.names)]
         if not np.isfinite(view).all():

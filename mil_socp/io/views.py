@@ -150,11 +150,11 @@ def _check_ids(files: list[Rows], ids: list[str]) -> None:
             if other not in lines and name not in its_ids:
                 cause = f"the id {name!r} does not match {other!r} in {where.path}."
                 raise source.error(f"{cause} Spell each sample's id one way.", line)
-    for rows, other in zip(files, files[1:2] + files[:-1], strict=False):
+    for rows, unlike in zip(files, files[1:2] + files[:-1], strict=False):
         if all(counts[name] == 1 for name in _ids(rows)):
             raise rows.source.error(
                 f"its ids, such as {listing(_ids(rows)[:3])}, match none in the other files: "
-                f"{other.source.path} has {listing(_ids(other)[:3])}."
+                f"{unlike.source.path} has {listing(_ids(unlike)[:3])}."
             )
     for rows in files:
         own = dict.fromkeys(_ids(rows))

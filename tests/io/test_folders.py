@@ -118,7 +118,7 @@ def without_features(path):
         (
             "007.h5",
             without_features,
-            r"007\.h5: there is no dataset named 'features'.*'g/features'",
+            r"007\.h5: there is no array named 'features'.*'g/features'",
         ),
         *((f"007.{end}", cut, rf"007\.{end}: .*truncated") for end in ("npy", "npz", "h5")),
     ],

@@ -290,3 +290,20 @@ def test_a_long_table_reads_the_same_whole_or_in_blocks(saved, monkeypatch, gap)
     assert np.array_equal(read_bags(saved(text)).bags, [X[::2], X[1::2]])
     with pytest.raises(FileFormatError, match=f"line {602 + bool(gap)}: bag '0' has conflicting"):
         read_bags(saved(text + "0,1,2,3\n"))
+
+
+@pytest.mark.parametrize("separator", [",", ", ", ";", "\t"])
+@pytest.mark.parametrize("name", ["TP53|a|{}", "gene of type {}"])
+def test_marks_within_names_are_no_separators(saved, separator, name):
+    names = [name.format(i) for i in range(20)]
+    text = "".join(f"{own}{separator}-26.5\n" for own in names)
+    table = read_samples(saved(f"Trial three, second batch\nid{separator}f\n{text}"))
+    assert (table.ids.tolist(), table.X.tolist()) == (names, [[-26.5]] * 20)
+
+
+def test_columns_that_a_file_may_lack(saved):
+    settings = {"label": "toxic", "ignore": "note", "may_lack": ("label", "ignore")}
+    rows = read_rows(Source.at(saved(CLEAN), **settings))
+    assert (rows.labels, rows.feature_names) == (None, ["a", "b"])
+    rows = read_rows(Source.at(saved("bag,toxic,a\np,1,2\nq,,3\n"), **settings))
+    assert (rows.labels, rows.feature_names) == (None, ["a"])

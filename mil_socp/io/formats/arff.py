@@ -11,10 +11,11 @@ from scipy import sparse
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.data.segments import stack_rows
-from mil_socp.io.formats.sparse_text import stored_entries
+from mil_socp.io.formats.sparse_text import sparse_numbers, stored_entries
 from mil_socp.io.tables.cells import to_numbers
 from mil_socp.io.tables.columns import Columns
-from mil_socp.io.tables.files import Row, table_of
+from mil_socp.io.tables.files import table_of
+from mil_socp.io.tables.header import Row
 from mil_socp.io.tables.rows import Rows, as_ids, checked_rows, dense_if_full, table_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Indices, Matrix
@@ -231,27 +232,13 @@ def _instances(
     texts = [row for part in text.split("\n") if (row := part.strip())]
     if not texts:
         raise source.error("the bag is empty: it has no instances.", line)
-    if all(row.startswith("{") for row in texts):
-        return _sparse_instances(texts, content, line, source)[:, chosen]
-    table = [_values(row, attributes, line, source) for row in texts]
-    features = [[cells[j] for j in chosen] for cells in table]
-    names = [attributes[j].name for j in chosen]
-    return to_numbers(features, [line] * len(table), names, ".", source)
-
-
-def _sparse_instances(texts: list[str], content: _Attribute, line: int, source: Source) -> Matrix:
-    attributes = content.inner or []
-    indices: list[int] = []
-    data, offsets = [], [0]
-    for text in texts:
-        entries = content.implied | _sparse_entries(
-            _tokens(text, line, source), len(attributes), line, source
-        )
-        names = [attributes[j].name for j in entries]
-        data.append(to_numbers([list(entries.values())], [line], names, ".", source)[0])
-        indices.extend(entries)
-        offsets.append(len(indices))
-    return sparse.csr_array((np.concatenate(data), indices, offsets), (len(texts), len(attributes)))
+    if not all(row.startswith("{") for row in texts):
+        table = np.array([_values(row, attributes, line, source) for row in texts], object)
+        names = [attributes[j].name for j in chosen]
+        return to_numbers(table[:, chosen].tolist(), [line] * len(table), names, ".", source)
+    tokens = (_tokens(row, line, source) for row in texts)
+    rows = [content.implied | _sparse_entries(own, len(attributes), line, source) for own in tokens]
+    return sparse_numbers(rows, [line] * len(rows), len(attributes), source)[:, chosen]
 
 
 def write_arff(path: Path, data: BagData) -> None:

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from mil_socp.io.tables.cells import is_missing, is_number
 from mil_socp.io.tables.columns import BAG_NAMES, as_list, simplify
-from mil_socp.io.tables.files import HEAD_ROWS, check_width, open_table, table_of, trimmed
+from mil_socp.io.tables.files import check_width, open_table, table_of
+from mil_socp.io.tables.header import HEAD_ROWS, trimmed
 from mil_socp.io.tables.rows import Rows, table_rows
 from mil_socp.io.tables.source import Source
 

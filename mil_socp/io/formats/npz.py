@@ -2,7 +2,9 @@
 
 import math
 import zipfile
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,60 +23,67 @@ _CSR_KEYS = ("data", "indices", "indptr", "shape")
 
 
 def read_header(file: IO[bytes], size: int, source: Source) -> tuple[tuple[int, ...], np.dtype]:
-    """Return the shape and type of the array that `size` bytes hold, and go back to their start."""
+    """Return the shape and type of the array that `size` bytes hold, without reading it."""
     is_first = np.lib.format.read_magic(file) == (1, 0)
     read = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
     shape, _, dtype = read(file)
-    if dtype.hasobject:
-        raise source.error(
-            "an array holds Python objects, and a pickle is never opened (allow_pickle=False). "
-            "Save plain arrays of numbers or text."
-        )
     claimed, found = math.prod(shape) * dtype.itemsize, size - file.tell()
-    if claimed != found:
+    if claimed != found and not dtype.hasobject:
         raise source.error(
             f"the file is truncated or damaged: an array of shape {shape} takes {claimed:,} bytes, "
             f"but has {found:,}."
         )
-    file.seek(0)
     return shape, dtype
 
 
-def read_member(archive: zipfile.ZipFile, name: str, source: Source) -> NDArray[Any]:
-    """Read one array of an .npz archive to its last byte, at which its checksum is checked."""
-    with archive.open(f"{name}.npy") as file:
-        read_header(file, archive.getinfo(f"{name}.npy").file_size, source)
-        return np.lib.format.read_array(file, allow_pickle=False)
+@dataclass(frozen=True)
+class Member:
+    """An array of an archive. As with an HDF5 dataset, ``member[()]`` reads it."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    open: Callable[[], IO[bytes]]
+
+    def __getitem__(self, _: tuple[()]) -> NDArray[Any]:
+        # Its checksum is checked at its last byte.
+        with self.open() as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def member_names(archive: zipfile.ZipFile) -> list[str]:
-    """Return the names of an .npz archive's arrays."""
-    for member in archive.infolist():
+def members(archive: zipfile.ZipFile, source: Source) -> dict[str, Member]:
+    """Return the arrays of an .npz archive by name."""
+    found = {}
+    source.check_unpacked_size()
+    for info in archive.infolist():
         # The list of members has no checksum, so hold it to each member's own header.
-        archive.open(member).close()
-        if b"PK\x01\x02" in member.comment + member.extra:
-            raise ValueError("its list of arrays is cut short")
-    return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        with archive.open(info) as file:
+            if b"PK\x01\x02" in info.comment + info.extra:
+                raise ValueError("its list of arrays is cut short")
+            if info.filename.endswith(".npy"):
+                shape, dtype = read_header(file, info.file_size, source)
+                found[info.filename[:-4]] = Member(shape, dtype, partial(archive.open, info))
+    return found
 
 
-def as_coordinates(places: NDArray[Any], count: int, source: Source) -> Array:
+def as_coordinates(stored: Member | NDArray[Any], count: int, source: Source) -> Array:
     """Return the stored places of `count` instances."""
-    if places.ndim != 2 or len(places) != count or places.dtype.kind not in "iuf":
+    if stored.shape[:-1] not in ((count,), (1, count)) or stored.dtype.kind not in "iuf":
         raise source.error(
             f"the coordinates (coords) must be numbers, with one row for each of the {count} "
-            f"instances, but are {places.dtype} of shape {places.shape}."
+            f"instances, but are {stored.dtype} of shape {stored.shape}."
         )
+    source.check_size(8 * math.prod(stored.shape))
+    places = stored[()].reshape(count, stored.shape[-1]).astype(float)
     for row in np.flatnonzero(~np.isfinite(places).all(axis=1))[:1]:
         raise source.error("a coordinate is not a finite number.", row + 1)
-    return places.astype(float)
+    return places
 
 
 def read_npz(source: Source) -> Rows:
     """Read the instances. An archive with no version is the plain layout."""
     with source.parsing("an .npz archive of bags"):
-        source.check_unpacked_size()
         with zipfile.ZipFile(source.path) as archive:
-            arrays = {name: read_member(archive, name, source) for name in member_names(archive)}
+            arrays = {name: member[()] for name, member in members(archive, source).items()}
         if (version := int(arrays.get("format_version", 0))) > FORMAT_VERSION:
             raise source.error(
                 f"the file has format version {version}, and this mil_socp reads up to "

@@ -129,14 +129,15 @@ def memory_chunks(chunks: Any, **columns: Any) -> Iterator[Rows]:
 def _tuple_rows(chunk: tuple[Any, ...], source: Source) -> Iterator[Rows]:
     if len(chunk) not in (2, 3):
         raise source.error("a tuple must be (X, bag_ids, y) or (X, bag_ids).")
-    X, ids, labels = (*chunk, None)[:3]
+    X, ids, labels = chunk if len(chunk) == 3 else (*chunk, None)
     table = _memory_table(np.empty((0, 0)) if sparse.issparse(X) else X, source)
     for name, values in (("bag_ids", ids), ("y", labels)):
         if np.shape(values) != X.shape[:1] and (name == "bag_ids" or values is not None):
             raise source.error(f"X has {X.shape[0]} rows, but {name} has shape {np.shape(values)}.")
     if X.shape[0]:
         if not sparse.issparse(X):
-            X = frame_numbers(*table.frames((), ".", None), list(range(table.width)), table, ".")
+            (frame,) = table.frames((), ".", None)
+            X = frame_numbers(frame, list(range(table.width)), table, ".")
         labels = None if labels is None else table.cells(labels)
         yield stored_rows(X, table.cells(ids), labels, table.names, source)
 

@@ -12,7 +12,8 @@ from mil_socp.exceptions import InputError
 from mil_socp.io.formats.readers import with_types
 from mil_socp.io.tables.cells import id_text, tidy
 from mil_socp.io.tables.columns import BAG_NAMES, LABEL_NAMES, SAMPLE_NAMES, listing, simplify
-from mil_socp.io.tables.files import Known, Table, open_table, typed_table
+from mil_socp.io.tables.files import Table, open_table, typed_table
+from mil_socp.io.tables.header import Known
 from mil_socp.io.tables.rows import Rows, as_ids
 from mil_socp.io.tables.source import TABLE_FORMATS, Source
 
@@ -51,7 +52,7 @@ def read_sheet(
 
 
 def _open(sheet: Any, is_known: Known, settings: Mapping[str, Any]) -> Table:
-    own = {**settings, "format": None}
+    own: dict[str, Any] = {**settings, "format": None}
     if isinstance(sheet, str | os.PathLike):
         if (source := Source.at(sheet, **own)).format not in TABLE_FORMATS:
             raise source.error("a sheet of labels must be CSV, TSV, xlsx or Parquet.")
@@ -67,7 +68,7 @@ def _open(sheet: Any, is_known: Known, settings: Mapping[str, Any]) -> Table:
         )
     is_counted = sheet.index.name is None and sheet.index.dtype.kind in "iu"
     frame = sheet if is_counted or sheet.index.name in sheet.columns else sheet.reset_index()
-    source = Source(path=Path("labels"), **own | {"format": "parquet"})
+    source = Source(path=Path("labels"), **own | dict[str, Any](format="parquet"))
     return typed_table(frame, list(map(str, frame.columns)), source)
 
 

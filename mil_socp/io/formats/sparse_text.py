@@ -1,6 +1,7 @@
 """The sparse text of Andrews et al.: ``instance:bag:label index:value ...`` on each line."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +18,7 @@ from mil_socp.io.tables.cells import to_numbers
 from mil_socp.io.tables.rows import Rows, dense_if_full, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.checks import check_count
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.types import Matrix
 
 # Our own files open with this comment. It keeps the width and the names, which the format cannot,
 # and says that ids and labels are percent-encoded.
@@ -28,90 +29,63 @@ _ENTRY = re.compile(r"(\d{1,15}):([^:]+)")
 def read_sparse_text(source: Source) -> Rows:
     """Read the instances. Unless it is stated, indices count from 0 only if the file holds a 0."""
     note: dict[str, Any] = {}
-    lines, keys, indices, values = [], [], [], []
+    lines, keys, entries = [], [], []
     with source.text() as file:
         for line, text in enumerate(file, 1):
             if text.startswith(_NOTE + "{"):
-                note = _read_note(text, line, source)
+                with source.parsing("sparse text"):
+                    note = dict(json.loads(text.removeprefix(_NOTE)))
             elif tokens := re.sub(r"(?:^|\s)#.*", "", text).split():
-                key, columns, numbers = _parse_line(tokens, line, text.endswith("\n"), source)
                 lines.append(line)
-                keys.append([unquote(part) for part in key] if note else key)
-                indices.append(columns)
-                values.append(numbers)
+                entries.append(_entries(tokens, line, source))
+                keys.append([unquote(part) if note else part for part in tokens[0].split(":")[1:]])
     if not lines:
         raise source.error("the file has no rows of data.")
     # Our own files count from 1, whatever the file that a model was fitted on did.
     base = 1 if note else source.index_base
-    if base is None:
-        base = int(not any(0 in row for row in indices))
-    X = _matrix(indices, values, lines, base, source.n_features or note.get("n_features"), source)
-    names = note.get("feature_names")
-    names = names if names and len(names) == X.shape[1] else None
+    base = int(not any(0 in row for row in entries)) if base is None else base
+    width = source.n_features or note.get("n_features")
+    end = check_count("n_features", width) + base if width else math.inf
+    for line, row in zip(lines, entries, strict=True):
+        if base and 0 in row:
+            cause = (
+                "there is an index 0, but the indices were to count from 1. Pass `index_base=0`."
+            )
+            raise source.error(cause, line)
+        if max(row, default=0) >= end:
+            raise source.error(f"an index is past the {width} features. Raise `n_features=`.", line)
+    width = width or max(max(row, default=base) for row in entries) + 1 - base
+    X = dense_if_full(sparse_numbers(entries, lines, width, source, base), source)
+    names = note["feature_names"] if len(note.get("feature_names") or ()) == width else None
     ids, labels = np.array(keys, dtype=object).T
-    rows = stored_rows(
-        dense_if_full(X, source), ids.tolist(), labels, names, source, np.array(lines)
-    )
+    rows = stored_rows(X, ids, labels, names, source, np.array(lines))
     return replace(rows, roles={"index_base": base})
 
 
-def _read_note(text: str, line: int, source: Source) -> dict[str, Any]:
-    try:
-        return dict(json.loads(text.removeprefix(_NOTE)))
-    except ValueError as error:
-        raise source.error(
-            f"the opening comment is truncated or damaged ({error}).", line
-        ) from None
-
-
-def _parse_line(
-    tokens: list[str], line: int, is_whole: bool, source: Source
-) -> tuple[list[str], list[int], Array]:
-    def malformed(token: str, form: str) -> Exception:
-        cut = "the file is truncated: " if not is_whole and token is tokens[-1] else ""
-        return source.error(f"{cut}expected {form}, not {token[:40]!r}.", line)
-
-    key = tokens[0].split(":")
-    if len(key) != 3:
-        raise malformed(tokens[0], "instance:bag:label")
-    columns, cells = [], []
+def _entries(tokens: list[str], line: int, source: Source) -> dict[int, str]:
+    if tokens[0].count(":") != 2:
+        raise source.error(f"expected instance:bag:label, not {tokens[0][:40]!r}.", line)
+    entries: dict[int, str] = {}
     for token in tokens[1:]:
         if not (match := _ENTRY.fullmatch(token)):
-            raise malformed(token, "index:value")
-        columns.append(int(match[1]))
-        cells.append(match[2])
-    if len(set(columns)) < len(columns):
-        twice = next(a for a, b in pairwise(sorted(columns)) if a == b)
-        raise source.error("the index is given twice.", line, twice)
-    return key[1:], columns, to_numbers([cells], [line], columns, source.decimal or ".", source)[0]
+            raise source.error(f"the file is truncated, or {token[:40]!r} is no index:value.", line)
+        if (index := int(match[1])) in entries:
+            raise source.error("the index is given twice.", line, index)
+        entries[index] = match[2]
+    return entries
 
 
-def _matrix(
-    indices: list[list[int]],
-    values: list[Array],
-    lines: list[int],
-    base: int,
-    width: Any,
-    source: Source,
+def sparse_numbers(
+    rows: list[dict[int, str]], lines: list[int], width: int, source: Source, base: int = 0
 ) -> Matrix:
-    columns = np.array([j for row in indices for j in row], dtype=np.int64)
-    columns -= base
-    offsets = np.cumsum([0, *map(len, indices)])
-    if columns.min(initial=0) < 0:
-        raise source.error(
-            "there is an index 0, but the indices were to count from 1. If this file counts from "
-            "0, pass `index_base=0`.",
-            next(line for line, row in zip(lines, indices, strict=True) if 0 in row),
-        )
-    needed = int(columns.max(initial=0)) + 1
-    if width is not None and check_count("n_features", width) < needed:
-        row = np.searchsorted(offsets, np.argmax(columns >= width), side="right") - 1
-        raise source.error(
-            f"an index is past the {width} features. Raise `n_features=`.", lines[row]
-        )
-    return sparse.csr_array(
-        (np.concatenate(values), columns, offsets), (len(lines), width or needed)
-    )
+    """Return a matrix from each row's cells by index, where the first index is `base`."""
+    values = [
+        to_numbers([list(row.values())], [line], list(row), source.decimal or ".", source)[0]
+        for row, line in zip(rows, lines, strict=True)
+    ]
+    columns = np.array([j for row in rows for j in row], dtype=np.int64) - base
+    offsets = np.cumsum([0, *map(len, rows)])
+    return sparse.csr_array((np.concatenate(values), columns, offsets), (len(rows), width))
 
 
 def stored_entries(bag: Matrix) -> Iterator[list[tuple[int, float]]]:

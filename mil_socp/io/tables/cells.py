@@ -16,7 +16,7 @@ from mil_socp.support.types import Array, Indices
 
 _MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "<null>"})
 _TRUTH = {"true": True, "false": False}
-_NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’\s]\d+)*\.?|[.,]\d+)(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’ \xa0\u2009\u202f]\d+)*\.?|[.,]\d+)(?:[eE][-+]?\d+)?")
 _PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
 # 1.234 and 1,234 are each either a little over one, or a little over a thousand.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")

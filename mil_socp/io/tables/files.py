@@ -15,29 +15,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mil_socp.io.tables.cells import id_text, is_missing, is_number, tidy, unescape
-from mil_socp.io.tables.columns import (
-    BAG_NAMES,
-    LABEL_NAMES,
-    SAMPLE_NAMES,
-    Columns,
-    as_list,
-    simplify,
-)
+from mil_socp.io.tables.cells import id_text, is_number, tidy, unescape
+from mil_socp.io.tables.columns import Columns
+from mil_socp.io.tables.header import HEAD_ROWS, Known, Row, find_layout, is_comment, trimmed
 from mil_socp.io.tables.source import Source
 from mil_socp.support.checks import import_extra
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# A row's line in its file, and its cells.
-Row = tuple[int, list[str]]
-# Tells whether a cell is the id of a bag or a sample, which marks its row as data.
-Known = Callable[[str], bool]
-
 CHUNK_BYTES = 2**23
-HEAD_ROWS = 60
-_HEAD_CELLS, _FEWEST_HEAD_ROWS = 10_000, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +81,11 @@ def open_table(
         return _open_parquet(source)
     if source.format == "xlsx":
         rows = _workbook_rows(source, is_known or is_number)
-        names, head, margin = _layout(rows, source, is_known, titles)
+        names, head, margin = find_layout(rows, source, is_known, titles)
         return table_of([row for row in rows if row[0] >= head[0][0]], names, head, source, margin)
-    separator, skip = _find_separator(source, is_shared=is_known is not None)
+    separator, skip = _find_separator(source, of_words=bool(is_known or titles))
     with closing(_split(source, separator)) as lines:
-        names, head, margin = _layout(islice(lines, skip, None), source, is_known, titles)
+        names, head, margin = find_layout(islice(lines, skip, None), source, is_known, titles)
     table = table_of([], names, head, source, margin)
     frames = partial(_parse, table, head, margin, separator)
     return Table(source, names, table.width, table.head, frames, "," if separator == ";" else ".")
@@ -129,133 +116,13 @@ def typed_table(frame: pd.DataFrame, names: Sequence[str] | None, source: Source
     return Table(source, list(names) if names else None, frame.shape[1], head, lambda *_: [frame])
 
 
-def trimmed(cells: Sequence[str]) -> list[str]:
-    """Strip the cells, and drop the empty ones at the end."""
-    stripped = [cell.strip().lstrip("\ufeff") for cell in cells]
-    while stripped and not stripped[-1]:
-        stripped.pop()
-    return stripped
-
-
-def _is_comment(cells: list[str], width: int) -> bool:
-    """Tell whether a row is a remark that starts with #, and not the data of a bag named #1."""
-    is_marked = cells[0].startswith("# " if len(cells) == width else "#")
-    return is_marked and not any(map(is_number, cells[1:]))
-
-
-def _layout(
-    rows: Iterable[Row], source: Source, is_known: Known | None, titles: Collection[str]
-) -> tuple[list[str] | None, list[Row], int]:
-    """Return the columns' names, the first rows of data, and how many empty columns lie left."""
-    top: list[Row] = []
-    for line, raw in rows:
-        top += [(line, cells)] if (cells := trimmed(raw)) else []
-        enough = max(_FEWEST_HEAD_ROWS, min(HEAD_ROWS, _HEAD_CELLS / (len(raw) + 1)))
-        if sum(not cells[0].startswith("# ") for _, cells in top) >= enough:
-            break
-    if not top:
-        raise source.error("the file has no rows of data.")
-    header, start = _find_header(top, source, is_known, titles)
-    names = [] if header is None else top[header][1]
-    head = [row for row in top[start:] if not _is_comment(row[1], len(names))]
-    if not head:
-        raise source.error("the file has a header but no rows of data.", top[-1][0])
-    table = [cells for _, cells in head] + [names] * bool(names)
-    margin = min(next(j for j, cell in enumerate(cells) if cell) for cells in table)
-    # numpy.savetxt starts its header with "# ".
-    names = [unescape(tidy(name.removeprefix("# "))) for name in names[margin:]]
-    return names or None, head, margin
-
-
-def _find_header(
-    rows: list[Row], source: Source, is_known: Known | None, titles: Collection[str]
-) -> tuple[int | None, int]:
-    """Return the header's place among `rows`, if there is one, and that of the first row of data.
-
-    The lower half of the rows shows what data looks like. The header is the row above the data
-    that holds the most expected names, or else the last that is unlike the data.
-    """
-    table = [cells for _, cells in rows]
-    body = [cells for cells in table if not _is_comment(cells, 0)] or table
-    body = body[len(body) // 2 :]
-    shapes = Counter((j, _shape(cell)) for cells in body for j, cell in enumerate(cells))
-    width, full = max(map(len, body)), max(len(cells) - cells.count("") for cells in body)
-    numeric = [j for j in range(width) if 2 * shapes[j, "0"] >= len(body)]
-    wide = [i for i, c in enumerate(table) if 2 * (len(c) - c.count("")) > full or len(c) == width]
-
-    def likeness(cells: list[str]) -> tuple[int, int]:
-        judged = [j for j in (range(width) if is_known else numeric) if j < len(cells)]
-        alike = [shapes[j, _shape(cells[j])] > 0 for j in judged if not is_missing(cells[j])]
-        return sum(alike), len(alike) - sum(alike)
-
-    def is_data(cells: list[str]) -> bool:
-        if is_known:
-            return any(is_known(tidy(cell)) for cell in cells)
-        return 2 * sum(is_number(cells[j]) for j in numeric if j < len(cells)) > len(numeric)
-
-    given = [name for name in as_list(source.bag) + as_list(source.label) if isinstance(name, str)]
-    wanted = {*BAG_NAMES, *LABEL_NAMES, *titles, *map(simplify, given)}
-    wanted |= SAMPLE_NAMES if source.samples else set()
-
-    def names_in(i: int) -> int:
-        # A word that is in other rows too, such as the class "target", is a value.
-        others = [cells for cells in table if cells != table[i]]
-        found = [(j, cell) for j, cell in enumerate(table[i]) if simplify(cell) in wanted]
-        return sum(all(cells[j : j + 1] != [cell] for cells in others) for j, cell in found)
-
-    first = next((i for i in wide if is_data(table[i])), len(table) - 1)
-    above = [i for i in wide if i < first]
-    # Without a header, a row that holds any number may be data, and is never skipped.
-    numbered = (i for i in range(first) if any(map(is_number, table[i])))
-    start = next(iter(above) if is_known else numbered, first)
-    named = max([*above, first][::-1], key=names_in)
-    # In a sheet of labels, `header=False` may be meant for the files of data.
-    if source.header is False and not (is_known and names_in(named)):
-        return None, start
-    unlike = [i for i in above if np.subtract(*likeness(table[i])) < 0]
-    if names_in(named):
-        return named, named + 1
-    if unlike:
-        return unlike[-1], unlike[-1] + 1
-    if source.header or not (numeric or is_known) or _is_pandas_header(table[start:], source):
-        return (header := [*above, first][0]), header + 1
-    cells = table[start]
-    words = [cells[j] for j in numeric if j < len(cells) and not is_number(cells[j])]
-    words = [word for word in words if not is_missing(word)]
-    # A long table may well start with bag 0 and label 1.
-    counts = _counts_columns(cells) and (len(cells) > 3 or source.one_bag)
-    if start in wide and not is_known and (words or counts):
-        sign = f"{words[0]!r} stands above numbers" if words else "it counts 0, 1, 2, ..."
-        cause = f"this may be a header or data: {sign}. Pass `header=True` or `header=False`."
-        raise source.error(cause, rows[start][0])
-    return None, start
-
-
-def _shape(cell: str) -> str:
-    return "0" if is_number(cell) else re.sub(r"\d+", "0", cell)
-
-
-def _counts_columns(cells: list[str]) -> bool:
-    return bool(cells) and cells == [str(j) for j in range(len(cells))]
-
-
-def _is_pandas_header(table: list[list[str]], source: Source) -> bool:
-    """Tell whether the first row is pandas' 0, 1, 2, ...: beside an index, or above floats."""
-    cells, *below = table
-    if not cells[0]:
-        return _counts_columns(cells[1:]) and (len(cells) > 3 or source.samples)
-    if not (_counts_columns(cells) and len(cells) > 2 and source.samples and below):
-        return False
-    return not any(cell.lstrip("-").isdigit() for row in below for cell in row)
-
-
-def _find_separator(source: Source, *, is_shared: bool) -> tuple[str, int]:
+def _find_separator(source: Source, *, of_words: bool) -> tuple[str, int]:
     """Return the separator, and how many lines declare it, as Excel's ``sep=;`` does.
 
-    A stated one that `is_shared` with other files holds only if this file has it.
+    For a table `of_words`, a stated one may be meant for other files, and holds only if it occurs.
     """
     with source.text() as file:
-        top = [line[:400].rstrip() for line in islice(filter(str.strip, file), HEAD_ROWS)]
+        top = [line[:300].rstrip() for line in islice(filter(str.strip, file), HEAD_ROWS)]
     if any("\0" in line for line in top):
         raise source.error(
             "the file holds NUL characters, so it is not a text table. If it is UTF-16, save it "
@@ -264,15 +131,19 @@ def _find_separator(source: Source, *, is_shared: bool) -> tuple[str, int]:
     hint = re.fullmatch(r'"?sep=(.?)"?', "".join(top[:1]), re.IGNORECASE)
     lines = [line for line in top if not line.startswith("# ")][-10:] or top
     sample = "\n".join(line + '"' * (line.count('"') % 2) for line in lines)
-    if source.separator and (source.separator in sample or not is_shared):
+    if source.separator and (source.separator in sample or not of_words):
         return source.separator, bool(hint)
     if hint:
         return hint[1] or "\t", 1
     from clevercsv import Detector
 
-    # A space within one column's name parts nothing.
-    dialect = Detector().detect(sample, delimiters=[*",;\t|", *{" "} & set("".join(top[-1:]))])
-    return (dialect and dialect.delimiter) or ",", 0
+    # Names may hold a mark too, as in TP53|7157, but a separator sets some number apart.
+    sample = re.sub(r" *([,;\t|]) *", r"\1", sample)
+    last = sample.replace('"', "").rpartition("\n")[2]
+    marks = [mark for mark in ",;\t| " if mark in last]
+    parting = [mark for mark in marks if not of_words and any(map(is_number, last.split(mark)))]
+    dialect = Detector().detect(sample, delimiters=parting or [*",;\t|", *marks[:1]])
+    return (dialect and dialect.delimiter) or [*parting, ","][0], 0
 
 
 def _split(source: Source, separator: str) -> Any:
@@ -294,7 +165,7 @@ def _split(source: Source, separator: str) -> Any:
 def check_width(line: int, raw: list[str], table: Table, margin: int = 0) -> None:
     """Refuse a row of data with too few cells, or with some outside the table."""
     cells, width = trimmed(raw), table.width
-    if not cells or _is_comment(cells, width):
+    if not cells or is_comment(cells, width):
         return
     start = f"the row that starts {' '.join(cells)[:40]!r}"
     if len(cells) > margin + width or any(cells[:margin]):
@@ -344,7 +215,7 @@ def _parse(
                     path, encoding = source.path.absolute(), source.encoding
                     yield read(path, encoding=encoding, skiprows=skip, dtype=types)
                     return
-            size = 1 + (chunk_bytes or 4 * CHUNK_BYTES) // len(separator.join(head[0][1]) + "\n")
+            size = 1 + (chunk_bytes or CHUNK_BYTES // 2) // len(separator.join(head[0][1]) + "\n")
             with read(file, dtype=texts, chunksize=size, low_memory=False) as chunks:
                 yield from chunks
 
@@ -391,7 +262,7 @@ def _data_rows(frame: pd.DataFrame, table: Table, margin: int) -> pd.DataFrame:
     dropped = []
     for line, row in zip(frame.index[odd], frame[odd].to_numpy(object), strict=True):
         cells = trimmed(raw := list(map(id_text, row)))
-        if not cells or cells[margin:] == names or _is_comment(cells, table.width):
+        if not cells or cells[margin:] == names or is_comment(cells, table.width):
             dropped.append(line)
         else:
             check_width(line, raw, table, margin)
