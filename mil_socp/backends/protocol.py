@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Protocol, runtime_checkable
@@ -165,8 +165,6 @@ class Hints:
     stepwise : bool
         The loop records each step. A backend may return after one, with the status "sufficient",
         and resume from `previous`.
-    on_step : callable or None
-        Takes each solution on the way, with its value and a lower bound on the optimum.
     """
 
     time_limit: float | None = None
@@ -175,7 +173,6 @@ class Hints:
     to_beat: float | None = None
     is_trial: bool = False
     stepwise: bool = False
-    on_step: Callable[[Any, float, float], object] | None = None
 
 
 @runtime_checkable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,22 +16,12 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 _LATEX = {
-    "sqrt(λ/2)": r"\sqrt{\lambda/2}\,",
-    "pool": r"\operatorname{pool}",
-    "_(n+i)": "_{n+i}",
-    "Σ₊": r"\sum_{y_i = +1}",
-    "Σ": r"\sum_i",
-    "‖": r"\|",
-    "·": r"^\top ",
-    "−": "-",
-    "½": r"\tfrac12",
-    "≤": r"\le",
-    "≥": r"\ge",
-    "γ": r"\gamma",
-    "θ": r"\theta",
-    "ξ": r"\xi",
-    "ω": r"\omega",
+    **{"sqrt(λ/2)": r"\sqrt{\lambda/2}\,", "_(n+i)": "_{n+i}", "pool": r"\operatorname{pool}"},
+    **{"Σ₊": r"\sum_{y_i = +1}", "Σ_m": r"\sum_m", "Σ": r"\sum_i", "log": r"\log", "exp": r"\exp"},
+    **{"‖": r"\|", "·": r"^\top ", "ᵀ": r"^\top ", "²": "^2", "−": "-", "½": r"\tfrac12"},
+    **{"≤": r"\le", "≥": r"\ge"},
 }
+_TO_TYPESET = "|".join([*map(re.escape, _LATEX), "[αβγεθξσφωΩ]"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +93,17 @@ class Formulation:
         return f"$${self.latex}$$"
 
 
+def _latex_of(found: re.Match[str]) -> str:
+    if found[0] in _LATEX:
+        return _LATEX[found[0]]
+    _, case, _, letter = unicodedata.name(found[0]).lower().split()
+    return rf"{{\{letter if case == 'small' else letter.title()}}}"
+
+
 def symbols(formula: str, *parts: Line, note: str = "") -> Line:
     """Return a formula with its LaTeX. Each "{}" in it stands for one of the `parts`."""
     pieces = formula.split("{}")
-    typeset = [re.sub("|".join(map(re.escape, _LATEX)), lambda m: _LATEX[m[0]], p) for p in pieces]
+    typeset = [re.sub(_TO_TYPESET, _latex_of, piece) for piece in pieces]
     text, latex = pieces[0], typeset[0]
     for part, piece, in_latex in zip(parts, pieces[1:], typeset[1:], strict=True):
         text, latex = text + part.text + piece, latex + part.latex + in_latex

@@ -6,36 +6,16 @@ from typing import Any
 
 from mil_socp.backends.native.hinge import working_set as hinges
 from mil_socp.backends.native.kernel import solver as kernels
-from mil_socp.backends.protocol import ENDINGS, Goal, Hints, Outcome, Settings
+from mil_socp.backends.protocol import Goal, Hints, Outcome, Settings
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
 from mil_socp.models.parts import Needs
 
 _MOST_ITERATIONS = 300
-
-
-def _solve_kernels(problem: Any, goal: Goal, hints: Hints) -> Outcome:
-    if hasattr(kernels, "solve_kernel_problem"):
-        return kernels.solve_kernel_problem(problem, goal, hints)
-    began = time.perf_counter()
-    solution, ending = kernels.solve_kernels(problem, goal, hints)
-    return Outcome.certified(
-        problem,
-        solution,
-        solver="native",
-        tol=goal.tol,
-        native_status=ending,
-        stopped=ENDINGS[ending],
-        iterations=goal.iterations,
-        solve_seconds=time.perf_counter() - began,
-    )
-
-
 # What the solver for each `Subproblem.structure` needs, and the solver.
 _SOLVERS: dict[str | None, tuple[Needs, Callable[[Any, Goal, Hints], Outcome]]] = {
     "hinges": (hinges.NEEDS, hinges.solve_hinge_problem),
-    "kernels": (hinges.NEEDS, _solve_kernels),
-    None: (hinges.NEEDS, _solve_kernels),
+    "kernels": (kernels.NEEDS, kernels.solve_kernel_problem),
 }
 
 
