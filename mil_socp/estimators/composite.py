@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.bags import Bags
@@ -17,20 +18,22 @@ from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import design_kernels
 from mil_socp.kernels.feature_map import BlockFeatures, block_features, instance_view
-from mil_socp.kernels.kernel import Kernel, column_names
+from mil_socp.kernels.kernel import Kernel, column_names, linear_columns
 from mil_socp.kernels.stack import column_spreads, scales_from
 from mil_socp.loops.loop import Loop
-from mil_socp.loops.registry import make_loop
-from mil_socp.models.columns import column_moments
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.losses import LossLike
+from mil_socp.models.penalties import ConstraintFunction, PenaltyFunction
 from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike
-from mil_socp.models.scores import Score
+from mil_socp.models.scores import Score, column_moments
 from mil_socp.support.checks import check_number, is_word
 from mil_socp.support.types import Array, Matrix, Seed
 from mil_socp.tuning.search import lam_grid
+
+# The weights move once a round, so a fit takes more rounds than plain eMIL's.
+_MOST_ROUNDS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +70,10 @@ class CompositeEMILClassifier(
         The ellipsoids' reach in standard deviations. A function sees the input columns.
     max_basis : int or None
         The most instances in the `KernelMap` of each kernel that is not linear.
-    method : {"auto", "cccp"} or Loop
-        Both are `CompositeCCCP`. A loop object replaces the settings from `solver` to `verbose`.
+    method : {"auto", "cccp", "lbfgs"} or Loop
+        L-BFGS needs p + q < 1, and no groups that overlap.
+    constraints, penalty : callable, optional
+        As for `EMILClassifier`, on the weights of the input columns. Every kernel must be linear.
     solver, step, tol, max_iter, time_limit, restarts, random_state, n_jobs, verbose, class_weight
         As for `EMILClassifier`.
     pooling, loss, pos_label, probability, cv, scoring
@@ -106,6 +111,8 @@ class CompositeEMILClassifier(
     kappa: Any = 1.0
     max_basis: int | None = 1000
     pos_label: Any = None
+    constraints: ConstraintFunction | None = None
+    penalty: PenaltyFunction | None = None
     step: str | None = None
     restarts: int = 0
     random_state: Seed = None
@@ -120,8 +127,9 @@ class CompositeEMILClassifier(
         super()._check_values()
 
     def _make_loop(self, model: CompositeEMIL | None = None) -> Loop:
-        method = "cccp" if is_word(self.method, "auto") else self.method
-        return make_loop(method, "composite", **self._loop_settings())
+        loop = super()._make_loop(model)
+        by_default = self.max_iter is None and isinstance(self.method, str)
+        return replace(loop, max_iter=max(loop.max_iter, _MOST_ROUNDS)) if by_default else loop
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> _Training:
         bags, targets = self._weighed_bags(X, y, sample_weight)
@@ -154,10 +162,22 @@ class CompositeEMILClassifier(
     def _models(self, training: _Training) -> list[CompositeEMIL]:
         score, targets, blocks = training.score, training.targets, training.features.blocks
         shared: dict[str, Any] = {"lam": self.lam, "weights": targets.weights, "loss": self._loss()}
+        if self._has_own_terms:
+            shared |= self._own_terms(training)
         return [
             CompositeEMIL(score, y, training.hierarchy, blocks=blocks, **shared)
             for y in targets.values
         ]
+
+    def _own_terms(self, training: _Training) -> dict[str, Any]:
+        """Give the user's functions the weights of the input columns, not of the scaled blocks."""
+        if training.features.maps:
+            raise InputError("`constraints` and `penalty` need every kernel to be linear.")
+        sources, owners = linear_columns(training.kernels, self.n_features_in_)
+        entries = np.sqrt(training.scales)[owners], (sources, np.arange(len(owners)))
+        to_coef = sparse.csr_array(entries, shape=(self.n_features_in_, len(owners)))
+        given = {"constraints": self.constraints, "penalty": self.penalty}
+        return {name: lambda w, b, f=f: f(to_coef @ w, b) for name, f in given.items() if f}
 
     def _starts(self, earlier: Self, training: _Training) -> list[Any] | None:
         last, features = earlier.result_[0].solution, training.features

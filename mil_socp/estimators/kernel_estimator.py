@@ -23,12 +23,10 @@ from mil_socp.kernels.kernel import Kernel, column_names
 from mil_socp.kernels.missing import all_nan, column_means, find_missing, with_means
 from mil_socp.kernels.precomputed import prediction_kernels, read_grams
 from mil_socp.kernels.stack import KernelStack, read_table
-from mil_socp.kernels.views import check_row_order, read_separate_views, refuse_categories
-from mil_socp.loops.loop import Loop
-from mil_socp.loops.registry import make_loop
+from mil_socp.kernels.views import read_separate_views, refuse_categories
+from mil_socp.loops.loop import Loop, make_loop
 from mil_socp.models.ckl import CKL
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.models.losses import Squared, has_corner, is_built_in
 from mil_socp.support.checks import check_number, is_word
 from mil_socp.support.types import Array, Mask, Matrix
 from mil_socp.tuning.folds import Split
@@ -77,24 +75,16 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         super()._check_values()
 
     def _make_loop(self, model: CKL | None = None) -> Loop:
-        method, settings = self.method, self._loop_settings()
+        method = self.method
         if is_word(method, "auto"):
             q = max(check_number("q", q, allow_zero=True) for _, q in self._exponents())
-            method = "newton" if self._uses_own_solver() and q <= 1 else "wrapper"
-        elif is_word(method, "newton") and not self._uses_own_solver():
-            raise InputError(f"Newton has its own solver: for {self.solver!r}, use the wrapper.")
-        return make_loop(method, "kernels", **settings)
-
-    def _uses_own_solver(self) -> bool:
-        if is_word(self.solver, "native") and not is_built_in(self._loss()):
-            raise InputError("The native `solver` knows only the built-in losses: leave it 'auto'.")
-        return is_word(self.solver, "auto") or is_word(self.solver, "native")
+            method = "newton" if self.solver in ("auto", "native") and q <= 1 else "wrapper"
+        return make_loop(method, "kernels", **self._loop_settings())
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> KernelTraining:
         """Check everything that is cheap to check, and only then build the kernels."""
         if is_word(self.kernels, "precomputed"):
             return self._prepare_grams(X, y, sample_weight)
-        check_row_order(X, y=y, sample_weight=sample_weight)
         table, samples = self._read_table(X, reset=True)
         columns, (kernels, groups) = self._design(X, table.shape[1])
         hierarchy = self._hierarchy(groups, kernels)
@@ -278,7 +268,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         variances = stack.scales / stack.scaled(weights=targets.sample_weights).scales
         # The kernels' weights lie between all ones and a few that add up to one.
         low, high = _LOWEST_C / variances.sum(), _HIGHEST_C / variances.mean()
-        if loss.regression and has_corner(loss):
+        if loss.regression and loss.has_corner:
             spreads = targets.values[:, targets.weights > 0].std(axis=1)
             low, high = low * spreads.min(), high * spreads.max()
         steps = np.arange(np.round(2 * np.log10(high)), np.round(2 * np.log10(low)) - 1, -1)
@@ -315,9 +305,13 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
     def _ridge_norm(self, training: KernelTraining) -> float | None:
         """Return the norm on σ, if this is flat MKL under the squared loss, by any method."""
         ((p, q),), stack = self._exponents(), training.stack
-        free = is_word(self.method, "auto") and self._uses_own_solver() and stack.memory_gb is None
+        free = (
+            is_word(self.method, "auto")
+            and self.solver in ("auto", "native")
+            and stack.memory_gb is None
+        )
         flat = not np.any(p) and q <= 1 and training.hierarchy.n_leaves == len(stack)
-        if free and flat and type(self._loss()) is Squared:
+        if free and flat and self._loss().kind == "squared":
             return 1 / q if q else np.inf
         return None
 

@@ -64,6 +64,19 @@ def test_no_exponents_is_emil(kappa):
     np.testing.assert_allclose(ours.decision_function(BAGS), plain.decision_function(BAGS), 1e-5)
 
 
+def test_constraints_speak_of_the_input_columns():
+    bags = [bag * np.linspace(0.1, 10, 12) for bag in BAGS]
+    fit = Composite(views=VIEWS, constraints=lambda w, b: [w >= 0, w[5] == 0.2]).fit(bags, Y)
+    assert fit.coef_.min() > -1e-6
+    assert fit.coef_[0, 5] == pytest.approx(0.2, abs=1e-5)
+
+
+def test_lbfgs_takes_a_mixed_norm_that_is_smooth():
+    fit = Composite(feature_groups=GROUPS, p=0.2, q=0.3, lam=5.0).fit(TABLE, Y)
+    descent = clone(fit).set_params(method="lbfgs").fit(TABLE, Y)
+    assert descent.objective_ == pytest.approx(fit.objective_, rel=2e-3)
+
+
 def test_it_finds_the_two_shifted_groups_of_twenty():
     shape = {"n_features": 100, "shift": 2, "shifted_features": (0, 1, 2, 5, 6)}
     train, test = (ms.datasets.make_witness_bags(n, **shape, random_state=n) for n in (200, 1000))
@@ -192,7 +205,8 @@ def test_a_warm_start_resumes_unless_it_would_need_a_dropped_group():
         ({"kernels": "precomputed"}, "no precomputed kernels"),
         ({"kernels": {"odd": lambda a, b: -a @ b.T}}, "kernel 'odd'"),
         ({"kernel_scaling": "unit"}, "kernel_scaling"),
-        ({"method": "lbfgs"}, "method"),
+        ({"method": "lbfgs"}, "mixed norm"),
+        ({"kernels": "rbf", "constraints": lambda w, b: [w >= 0]}, "to be linear"),
         ({"solver": "libsvm"}, "libsvm"),
         ({"kappa": np.ones(40)}, "kappa"),
         ({"lam": 0}, "lam"),

@@ -277,7 +277,6 @@ def test_a_bad_test_kernel_is_named(test, message):
         ({"kernels": "precomputed"}, stacked(X).T, r"last axis.*list\(X\)"),
         ({}, np.where(np.arange(12) == 2, np.nan, X), "'x2' reads NaN"),
         ({"kernel_scaling": "unit"}, X, "kernel_scaling"),
-        ({"method": "newton", "solver": "scs"}, X, "use the wrapper"),
         ({"solver": "clarable"}, X, "Did you mean 'clarabel'"),
     ],
 )
