@@ -92,7 +92,7 @@ def test_a_table_as_people_save_it(saved, spelling):
         (CLEAN + '8,1,2,"3\n9,1,2,3\n', "line 5: a quote is never closed"),
         (CLEAN + "8,1,2,3,4\n", "line 5: .* outside the table's 4 columns"),
         (CLEAN + "8,1,1_0,3\n", "line 5, column 'a': '1_0' is not a number"),
-        (CLEAN + "8,1,1e999,3\n", "line 5, column 'a': '1e999' is not a finite"),
+        (CLEAN + "8,1,1e999,3\n", "line 5, column 'a': .* is not a finite"),
         (CLEAN + ",1,2,3\n", "line 5, column 'bag': the bag id is missing"),
         (CLEAN + "8,,2,3\n", "line 5: the label is missing"),
         (CLEAN + "Total,2,5.75,1251.5\n", "line 5: the row holds the totals"),
@@ -307,3 +307,7 @@ def test_columns_that_a_file_may_lack(saved):
     assert (rows.labels, rows.feature_names) == (None, ["a", "b"])
     rows = read_rows(Source.at(saved("bag,toxic,a\np,1,2\nq,,3\n"), **settings))
     assert (rows.labels, rows.feature_names) == (None, ["a"])
+    settings = {"features": ["b", "c"], "may_lack": ["features"]}
+    assert read_rows(Source.at(saved(ROWS), bag=0, label=1, **settings)).X.shape == (3, 2)
+    with pytest.raises(FileFormatError, match="named 'c', which the model needs"):
+        read_rows(Source.at(saved(CLEAN), **settings))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,12 +90,12 @@ def test_scipy_reads_our_arff(tmp_path):
 
 def test_text_is_never_a_formula(tmp_path):
     texts = ["=1+1", "+1", "-x", "@a", "\t=1", " =1"]
-    write_table(tmp_path / "a.csv", texts, [[*texts[:-1], np.float64(-0.5)]])
+    write_table(tmp_path / "a.csv", pd.DataFrame([[*texts[:-1], -0.5]], columns=texts))
     with open(tmp_path / "a.csv", newline="") as file:
         header, row = csv.reader(file)
     assert header == [f"'{text}" for text in texts]
     assert row == [*header[:-1], "-0.5"]
-    write_table(tmp_path / "a.xlsx", texts, [])
+    write_table(tmp_path / "a.xlsx", pd.DataFrame(columns=texts))
     cells = openpyxl.load_workbook(tmp_path / "a.xlsx").active[1]
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in texts]
 

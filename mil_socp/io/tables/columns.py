@@ -29,7 +29,7 @@ INSTANCE_NAMES = frozenset(
     | {"instancelabel", "instanceclass", "instlabel", "conformation", "conformationname"}
     | INDEX_NAMES
 )
-_OF_EACH_VIEW = ("id", "features")
+_NEEDED = ("id", "features")
 # These are matched in lower case, with one space between a name's words.
 _SUSPECTS = {
     "labels": r"y|y (true|pred)|(.* )?(labels?|outcome|diagnosis)|class|target|response|truth",
@@ -88,6 +88,8 @@ class Columns:
     def locate(self, setting: str, columns: Any = None) -> list[int]:
         """Return the positions of the columns that a setting gives, by default the source's."""
         source, exact, positions = self.source, dict[str, list[int]](), []
+        if setting == "features" and setting in source.may_lack and not self.names:
+            return []
         columns = as_list(getattr(source, setting) if columns is None else columns)
         setting = "id" if setting == "bag" and source.samples else setting
         if len(columns) > 1 and setting in ("bag", "id", "label"):
@@ -109,7 +111,7 @@ class Columns:
     def _by_name(self, name: str, setting: str, exact: dict[str, list[int]]) -> list[int]:
         source, wanted = self.source, name.strip().casefold()
         found = exact.get(name) or [j for k in exact if k.casefold() == wanted for j in exact[k]]
-        is_optional = setting in source.may_lack or (source.view and setting not in _OF_EACH_VIEW)
+        is_optional = setting not in _NEEDED and (source.view or setting in source.may_lack)
         if len(found) > 1:
             raise source.error(
                 f"columns {found} are all named {name!r}. Give `{setting}=` a position."
@@ -118,7 +120,12 @@ class Columns:
             return found
         if not exact:
             cause = f"the columns have no names, so `{setting}={name!r}` must be a position."
-            raise source.error(cause, cause="no_names")
+            raise source.error(cause)
+        if setting in source.may_lack:
+            raise source.error(
+                f"no column is named {name!r}, which the model needs. "
+                "Give its name in this file with `features=`."
+            )
         guess = "".join(f" Did you mean {n!r}?" for n in difflib.get_close_matches(name, exact, 1))
         raise source.error(
             f"no column is named {name!r} (`{setting}=`). "
@@ -141,7 +148,7 @@ class Columns:
         source, axes = self.source, self.locate("coordinates")
         left_out = {*self.locate("ignore"), *axes, *metadata}
         unasked = [j for j in range(self.width) if j not in skip]
-        chosen = unasked if source.features is None else self.locate("features")
+        chosen = self.locate("features") or unasked
         if not (features := [j for j in chosen if j not in left_out]):
             raise source.error("no column is left to be a feature.")
         if self.names:

@@ -83,7 +83,7 @@ def open_table(
         rows = _workbook_rows(source, is_known or is_number)
         names, head, margin = find_layout(rows, source, is_known, titles)
         return table_of([row for row in rows if row[0] >= head[0][0]], names, head, source, margin)
-    separator, skip = _find_separator(source, of_words=bool(is_known or titles))
+    separator, skip = _find_separator(source, is_known or (titles.__contains__ if titles else None))
     with closing(_split(source, separator)) as lines:
         names, head, margin = find_layout(islice(lines, skip, None), source, is_known, titles)
     table = table_of([], names, head, source, margin)
@@ -101,9 +101,9 @@ def table_of(
     def frames(*_: object) -> Iterator[pd.DataFrame]:
         import pandas as pd
 
-        frame = pd.DataFrame([cells for _, cells in rows], [line for line, _ in rows], dtype=object)
-        columns = range(max(frame.shape[1], margin + width))
-        yield _data_rows(frame.reindex(columns=columns), table, margin)
+        end = max(margin + width, *(len(cells) for _, cells in rows))
+        padded = [cells + [None] * (end - len(cells)) for _, cells in rows]
+        yield _data_rows(pd.DataFrame(padded, [n for n, _ in rows], dtype=object), table, margin)
 
     top = [(trimmed(cells)[margin:] + [""] * width)[:width] for _, cells in head]
     return (table := Table(source, names, width, top, frames))
@@ -116,10 +116,10 @@ def typed_table(frame: pd.DataFrame, names: Sequence[str] | None, source: Source
     return Table(source, list(names) if names else None, frame.shape[1], head, lambda *_: [frame])
 
 
-def _find_separator(source: Source, *, of_words: bool) -> tuple[str, int]:
+def _find_separator(source: Source, is_known: Known | None) -> tuple[str, int]:
     """Return the separator, and how many lines declare it, as Excel's ``sep=;`` does.
 
-    For a table `of_words`, a stated one may be meant for other files, and holds only if it occurs.
+    In a table of words, a stated one may be meant for other files, and holds only if it occurs.
     """
     with source.text() as file:
         top = [line[:300].rstrip() for line in islice(filter(str.strip, file), HEAD_ROWS)]
@@ -131,17 +131,18 @@ def _find_separator(source: Source, *, of_words: bool) -> tuple[str, int]:
     hint = re.fullmatch(r'"?sep=(.?)"?', "".join(top[:1]), re.IGNORECASE)
     lines = [line for line in top if not line.startswith("# ")][-10:] or top
     sample = "\n".join(line + '"' * (line.count('"') % 2) for line in lines)
-    if source.separator and (source.separator in sample or not of_words):
+    if source.separator and (source.separator in sample or not is_known):
         return source.separator, bool(hint)
     if hint:
         return hint[1] or "\t", 1
     from clevercsv import Detector
 
-    # Names may hold a mark too, as in TP53|7157, but a separator sets some number apart.
+    # Names may hold a mark too, as in TP53|7157, but a separator sets some number or id apart.
+    is_data = is_known or is_number
+    sample = re.sub(r'"([^"\n]*)"', lambda cell: "1" if is_data(cell[1]) else "x", sample)
     sample = re.sub(r" *([,;\t|]) *", r"\1", sample)
-    last = sample.replace('"', "").rpartition("\n")[2]
-    marks = [mark for mark in ",;\t| " if mark in last]
-    parting = [mark for mark in marks if not of_words and any(map(is_number, last.split(mark)))]
+    marks = [mark for mark in ",;\t| " if mark in (last := sample.rpartition("\n")[2])]
+    parting = [mark for mark in marks if any(map(is_data, last.split(mark)))]
     dialect = Detector().detect(sample, delimiters=parting or [*",;\t|", *marks[:1]])
     return (dialect and dialect.delimiter) or [*parting, ","][0], 0
 

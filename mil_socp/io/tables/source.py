@@ -81,8 +81,9 @@ class Source:
 
     With `samples`, `bag` is an optional id column, and with `one_bag` too, the rows are one bag's
     instances. With `allow_missing`, an empty feature is NaN. The columns that the settings in
-    `may_lack` name need not be there; where that includes "label", faulty labels count as none.
-    A `view` is one of several files, and so may lack any column but its ids and its features.
+    `may_lack` name need not be there. With "label" among them, faulty labels count as none; with
+    "features", the names are a model's, and do not apply to a file that has none.
+    A `view` is one of several files, and so may lack any column but its ids and features.
     """
 
     path: Path
