@@ -7,8 +7,7 @@ from numbers import Real
 import numpy as np
 
 from mil_socp.backends.registry import resolve_backend
-from mil_socp.builders.instance_svms import annealed_svm, relabelled_svm
-from mil_socp.builders.steps import Steps, register_model
+from mil_socp.builders.steps import Steps, annealed_svm, register_model, relabelled_svm
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
 from mil_socp.loops.cccp import CCCP

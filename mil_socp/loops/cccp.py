@@ -11,7 +11,7 @@ from mil_socp.backends.registry import check_backend, resolve_backend
 from mil_socp.builders.hinge_problem import FORMS
 from mil_socp.builders.steps import STEPS, check_step, steps_for
 from mil_socp.builders.subproblem import Subproblem
-from mil_socp.loops.local_search import LocalSearch, is_convex
+from mil_socp.loops.local_search import LocalSearch, evaluated, is_convex
 from mil_socp.loops.loop import Loop, Trace, final_status
 from mil_socp.loops.result import Status
 from mil_socp.loops.starts import leave_origin
@@ -38,7 +38,7 @@ class _Bounds:
 
     def read(self, outcome: Outcome) -> tuple[Hyperplane, float, float]:
         point = Hyperplane(outcome.solution.w, outcome.solution.b)
-        return point, self._model.objective(point.w, point.b), outcome.report.bound
+        return *evaluated(self._model, point), outcome.report.bound
 
     def ends(self, before: float, after: float, closed: bool, was_ahead: bool) -> bool:
         # A bound taken ahead does not touch the iterate, so its failure proves nothing.
@@ -108,7 +108,7 @@ class CCCP(LocalSearch):
         """Take steps until the objective stops falling."""
         last, outcome, ahead, bound = trace.history[-1], None, None, -np.inf
         kind: Any = WeightSearch if isinstance(model, CompositeEMIL) else _Bounds
-        if kind is _Bounds and last.gap is not None and last.gap <= self.tol:
+        if last.gap is not None and last.gap <= self.tol:
             return Status.OPTIMAL
         backend, convex = resolve_backend(self.solver), is_convex(model)
         loose = self.loose and self.step == "tight" and not convex

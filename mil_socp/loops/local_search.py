@@ -10,6 +10,7 @@ import numpy as np
 
 from mil_socp.backends.protocol import Backend, Report
 from mil_socp.backends.registry import resolve_backend
+from mil_socp.builders.composite import CompositeStep
 from mil_socp.builders.steps import steps_for
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import Message, SolverError
@@ -45,7 +46,7 @@ class LocalSearch(Loop[BagModel]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        resolve_backend(self.solver, cones=True)
+        resolve_backend(self.solver)
         check_count("restarts", self.restarts, least=0)
 
     @abstractmethod
@@ -99,13 +100,15 @@ class LocalSearch(Loop[BagModel]):
         if report is None and not _extra_of(model).admits(point.w, point.b):
             subproblem = steps_for(model).bound(model, point, step="tight", form="quadratic")
             point, report = self._solve(subproblem, trace)
-        gap = report.gap if report and is_convex(model) else None
+        # The gap of a composite start is that of a fixed σ.
+        is_whole = is_convex(model) and not isinstance(subproblem, CompositeStep)
+        gap = report.gap if report and is_whole else None
         trace.record(*evaluated(model, point), subproblem=subproblem, report=report, gap=gap)
 
     def _solve(self, subproblem: Subproblem, trace: Trace) -> tuple[Hyperplane, Report]:
         outcome = trace.solve(resolve_backend(self.solver), subproblem)
-        # A step in other units than the model's says how to `restore` them.
-        found = getattr(subproblem, "restore", lambda solution: solution)(outcome.solution)
+        found = outcome.solution
+        found = subproblem.restore(found) if isinstance(subproblem, CompositeStep) else found
         return Hyperplane(found.w, found.b), outcome.report
 
     def _escape(self, model: SupervisedBags, trace: Trace, status: Status) -> Status:

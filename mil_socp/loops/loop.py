@@ -293,16 +293,6 @@ def loop_names(family: str) -> list[str]:
     return list(_LOOPS[family])
 
 
-def auto_method(*, descent_is_faster: bool, solver: object, own_terms: bool) -> str:
-    """Return what ``method="auto"`` means for a model of bags.
-
-    It is CCCP, whose steps are certified, unless L-BFGS is the faster and nothing that was named
-    needs a convex step.
-    """
-    needs_steps = own_terms or not (isinstance(solver, str) and solver == "auto")
-    return "lbfgs" if descent_is_faster and not needs_steps else "cccp"
-
-
 def choose_method(model: EMIL, *, solver: str | Backend = "auto", step: str | None = None) -> str:
     """Return what ``method="auto"`` means for a model of bags.
 

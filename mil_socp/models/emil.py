@@ -114,10 +114,6 @@ class EMIL(SupervisedBags):
         """Return the objective without its penalty."""
         return self.datafit.value(self.scores(w, b))
 
-    def loss_of(self, scores: Array) -> float:
-        """Return the weighted loss of these scores, of shape (n_bags,)."""
-        return self.datafit.value(scores)
-
     def signed_distances(self, w: ArrayLike, b: float) -> Array:
         """Return f_i / ‖w‖ (Eq. 4), of shape (n_bags,)."""
         scores, length = self.scores(w, b), np.linalg.norm(np.asarray(w))
@@ -165,8 +161,8 @@ class EMIL(SupervisedBags):
     @cached_property
     def rising_factors(self) -> Bags:
         """A factor for each term, empty where the loss falls with f. Tight steps share them."""
-        factors, owners = self.score.for_steps.factors, self.terms.owners
-        rising = self.terms.signs > 0
+        factors, owners = self.score.for_steps.factors, self.datafit.terms.owners
+        rising = self.datafit.terms.signs > 0
         heights = np.where(rising, factors.sizes[owners], 0)
         require_memory(
             8 * factors.rows.size * heights.sum() / max(factors.offsets[-1], 1),

@@ -364,10 +364,3 @@ def has_corner(loss: Loss) -> bool:
 def is_built_in(loss: Loss) -> bool:
     """Tell whether the native solvers know this loss."""
     return loss.kind != "own"
-
-
-def best_bias(loss: Loss, terms: Terms, weights: Array, scores: Array) -> float:
-    """Return `Entrywise.best_bias`."""
-    n = len(weights)
-    y = loss.level - terms.levels[:n] if loss.regression else -terms.signs
-    return Entrywise(loss, y, weights).best_bias(scores)

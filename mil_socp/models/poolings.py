@@ -263,11 +263,6 @@ def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
     return pooling
 
 
-def is_own(pooling: Pooling) -> bool:
-    """Tell whether it is a user's, which need not rise by c when every score does."""
-    return not pooling.follows_shifts
-
-
 def _check_own(pooling: Pooling) -> None:
     """Try a user's pooling on a few scores: its tangents must lie below it, as CCCP assumes."""
     offsets, name = np.array([0, 1, 4, 9]), repr(pooling)

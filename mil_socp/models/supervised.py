@@ -14,7 +14,6 @@ from mil_socp.models.losses import Loss
 from mil_socp.models.parts import Part
 from mil_socp.models.penalties import Penalties, Penalty, Ridge
 from mil_socp.support.checks import check_number, check_weights
-from mil_socp.support.types import Array
 
 
 class SupervisedBags(ABC):
@@ -44,13 +43,6 @@ class SupervisedBags(ABC):
         self.weights = check_weights(weights, count, "bag")
         self.datafit = loss.datafit(y, self.weights)
         self.loss, self.y, self.extra, self.free = loss, self.datafit.y, extra, extra.free
-
-    own = property(lambda self: self.extra.own)
-    terms = property(lambda self: self.datafit.terms)
-
-    def total_penalty(self, w: Array, b: float) -> float:
-        """Return the objective without its loss."""
-        return self.penalty.value(w, b)
 
     @property
     def regulariser(self) -> Penalty:

@@ -14,7 +14,7 @@ from scipy.stats import norm
 import mil_socp as ms
 from mil_socp.backends.registry import solve
 from mil_socp.backends.simplex import Simplex
-from mil_socp.builders.instance_svms import annealed_svm, mean_witness_svm
+from mil_socp.builders.steps import annealed_svm, mean_witness_svm
 from mil_socp.data.bags import as_bags
 from mil_socp.loops.annealing import Annealing
 from mil_socp.models import boxes

@@ -8,7 +8,7 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.exceptions import InputError
-from mil_socp.models.losses import as_loss, best_bias, terms_of
+from mil_socp.models.losses import Entrywise, as_loss
 from mil_socp.models.pooled_bags import bag_score
 from tests.parts_support import LOSSES, POOLINGS, brute_force, simulated, top
 
@@ -146,7 +146,7 @@ def test_the_best_bias_beats_a_grid(name):
     def total(b):
         return WEIGHTS @ [LOSSES[name](f + b, target) for f, target in zip(scores, y, strict=True)]
 
-    found = best_bias(loss, terms_of(loss, y), WEIGHTS, scores)
+    found = Entrywise(loss, y, WEIGHTS).best_bias(scores)
     assert total(found) <= min(map(total, np.linspace(-60, -20, 401))) + 1e-9
 
 
@@ -180,7 +180,7 @@ def test_what_cannot_work_is_refused(make, message):
 
 def test_the_best_bias_is_found_among_huge_scores():
     loss, scores = as_loss("logistic"), np.array([1e24, 3.0, -1e18, 1e24])
-    assert np.isfinite(best_bias(loss, terms_of(loss, Y[:4]), np.ones(4), scores))
+    assert np.isfinite(Entrywise(loss, Y[:4], np.ones(4)).best_bias(scores))
 
 
 @pytest.mark.parametrize("loop", [ms.CCCP(), ms.LBFGS()])
