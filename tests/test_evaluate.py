@@ -247,19 +247,13 @@ def test_an_interrupted_report_leaves_the_old_one(tmp_path, monkeypatch):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-def test_views_are_joined_and_matched_to_their_labels():
+def test_views_are_joined_by_id():
     table = pd.DataFrame(X, [f"s{at}" for at in range(60)])
-    views, y = (
-        {"a": table[[0, 1]][5:], "b": table[[2, 3]][:-5]},
-        pd.Series(TARGET, table.index)[::-1],
-    )
+    views, y = {"a": table[[0, 1]], "b": table[[2, 3]][-5::-1]}, pd.Series(TARGET, table.index)
     study = evaluate(ms.MKLRegressor(), views, y, cv=3)
-    joined = ms.join_views(views, ids=y.index)
-    wanted = cross_val_predict(ms.MKLRegressor(), joined, y, cv=study.splits)
+    wanted = cross_val_predict(ms.MKLRegressor(), ms.join_views(views), y, cv=study.splits)
     assert list(study.predictions.id) == list(y.index)
     assert_allclose(study.predictions.prediction, wanted)
-    in_another_order = evaluate(ms.MKLRegressor(), joined.sort_index(), y, cv=3)
-    assert_allclose(in_another_order.predictions.prediction, wanted)
 
 
 def test_one_model_s_positive_class_holds_for_all():
@@ -332,17 +326,15 @@ def test_folds_that_the_groups_cannot_reach_are_named():
         evaluate(LassoCV(cv=GroupKFold(2)), X, TARGET, **settings)
 
 
-def test_ids_and_groups_stay_with_their_rows():
+@pytest.mark.parametrize("name", ["y", "groups", "ids"])
+def test_a_series_in_another_order_than_the_table_is_refused(name):
     table = pd.DataFrame(X, [f"s{at}" for at in range(60)])
-    y, groups = pd.Series(TARGET, table.index), pd.Series(np.arange(60) // 3, table.index)
-    given = ms.MKLRegressor(), {"a": table}, y[::-1]
-    for ids in (list(table.index), y[::-1].index, table.index.to_series().str.upper()):
-        found = evaluate(*given, ids=ids, groups=groups, cv=2).predictions
-        assert list(found.label) == list(y[found.id.str.lower()])
-        assert list(found.group) == list(groups[found.id.str.lower()])
-    for name in ("ids", "groups"):
-        with pytest.raises(InputError, match=f"{name}.* could follow either"):
-            evaluate(*given, **{name: groups.to_numpy()})
+    given = {"y": TARGET, "groups": np.arange(60) // 3, "ids": table.index.str.upper()}
+    given = {key: pd.Series(values, table.index) for key, values in given.items()}
+    found = evaluate(Ridge(), table, cv=2, **given).predictions
+    assert list(found.group) == list(given["groups"][found.id.str.lower()])
+    with pytest.raises(InputError, match=f"{name} lists them in another order"):
+        evaluate(Ridge(), table, **given | {name: given[name].sample(frac=1, random_state=0)})
 
 
 @pytest.mark.parametrize("y", [THREE, np.digitize(TARGET, [-1, 0, 1])])
@@ -360,7 +352,7 @@ def test_tables_and_names_in_their_other_forms(tmp_path):
     for names in (frame.columns, frame.columns.to_numpy()):
         study = evaluate({"m": Ridge()}, sparse.coo_matrix(X), y, feature_names=names, cv=2)
         assert list(study.weights.loc["m", ""].index) == list("abcd")
-    for table, labels in ((frame, y), ({"a": frame}, y.to_numpy()), ({"a": frame[::-1]}, y)):
+    for table, labels in ((frame, y), ({"a": frame}, y.to_numpy())):
         study = evaluate(ms.MKLRegressor(), table, labels, cv=2)
         assert list(study.predictions.id) == list(rows)
     study.write(tmp_path / "report.html")

@@ -23,9 +23,8 @@ from mil_socp.cluster.connection import (
     require_workers,
 )
 from mil_socp.cluster.shards import Coding, Shard, ShardSummary
-from mil_socp.data.labels import positive_class
 from mil_socp.data.segments import stack_rows
-from mil_socp.data.targets import encode_targets
+from mil_socp.data.targets import encode_targets, positive_class
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.from_results import check_estimator_kappa, fill_classifier
 from mil_socp.exceptions import FileFormatError, FitWarning, InputError, Message, MilSocpError
@@ -33,10 +32,9 @@ from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.io.tables.source import FilePath
 from mil_socp.loops.lbfgs import LBFGS
 from mil_socp.loops.result import Result
-from mil_socp.models.columns import ColumnMoments
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
-from mil_socp.models.hyperplane import Hyperplane, Slope, check_normal
+from mil_socp.models.hyperplane import ColumnMoments, Hyperplane, Slope, check_normal
 from mil_socp.support.checks import check_number
 from mil_socp.support.threads import blas_threads_for
 
@@ -213,7 +211,7 @@ class ShardedEMIL:
         """Run `call` on each group of shards, for as long as the cluster has workers."""
         from distributed import wait
 
-        client, count, futures = self._client, self._n_groups, []
+        client, count, futures = self._client, self._n_groups, list[Any]()
         while True:
             # Client.restart cancels every future, and so does the loss of the scheduler.
             if not self._groups or any(f.cancelled() for f in self._groups + futures):

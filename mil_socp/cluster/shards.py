@@ -14,9 +14,10 @@ from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.bag_files import read_bags, write_bags
 from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.io.tables.source import FilePath
-from mil_socp.models.columns import ColumnMoments, column_moments
 from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.smoothing import Slope, smoothed_loss
+from mil_socp.models.hyperplane import ColumnMoments, Slope
+from mil_socp.models.losses import Entrywise, Hinge
+from mil_socp.models.scores import column_moments
 from mil_socp.streaming.parts import checked_bags
 from mil_socp.support.atomic import staging_folder
 from mil_socp.support.checks import check_count
@@ -59,7 +60,7 @@ def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int
                 count = which[0] + len(taken)
                 raise InputError(f"y has {len(labels)} labels, but there are {count} bags.")
             names = names or taken[0].feature_names
-            shard = BagData([bag.instances for bag in taken], labels[which], ids[which], names)
+            shard = BagData([bag.rows for bag in taken], labels[which], ids[which], names)
             write_bags(folder / file, shard)
         if next(bags, None) is not None:
             raise InputError(f"y has {len(labels)} labels, but there are more bags.")
@@ -111,7 +112,7 @@ class Shard:
 
     def slope(self, coding: Coding, w: Array, b: float, delta: float) -> Slope:
         """Return its part of the smoothed loss, with the gradient."""
-        return smoothed_loss(self.ellipsoids, *self._targets(coding), w, b, delta)
+        return self.ellipsoids.smoothed(Entrywise(Hinge(), *self._targets(coding)), w, b, delta)
 
     def sample(self, coding: Coding, shares: dict[Any, float]) -> tuple[Ellipsoids, Array, Array]:
         """Return a share of each label's bags, their signs, and weights with the same totals."""

@@ -18,16 +18,16 @@ from sklearn.utils import get_tags
 from tqdm.auto import tqdm
 
 from mil_socp.data.bag_data import BagData
-from mil_socp.data.bags import column_names, is_flat
-from mil_socp.data.labels import positive_class
-from mil_socp.data.targets import encode_targets, numeric_targets
+from mil_socp.data.bags import bag_batches, column_names, is_flat
+from mil_socp.data.segments import means_by_segment, stack_rows
+from mil_socp.data.targets import encode_targets, numeric_targets, positive_class
 from mil_socp.estimators.kernel_estimator import KernelEstimator
 from mil_socp.estimators.pipelines import parts_of, step_texts
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.fold import run_fold
 from mil_socp.evaluation.study import Study
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.views import in_order_of, join_views, read_separate_views, separate_tables
+from mil_socp.kernels.views import check_row_order, join_views, separate_tables
 from mil_socp.support.checks import check_count, first_missing
 from mil_socp.support.threads import return_as
 
@@ -79,8 +79,7 @@ def evaluate(
     baseline : bool
         For bags of rows, also run "ridge on bag means", which tunes itself.
     ids : array-like of shape (n,), optional
-        Names for the rows, in place of their positions. With views, they and `groups` are matched
-        on their index where they are Series.
+        Names for the rows, in place of their positions.
     feature_names : sequence of str, optional
     coordinates : list of (n_i, 2) arrays, optional
         The instances' positions, for the report's heatmaps.
@@ -99,13 +98,9 @@ def evaluate(
         feature_names = X.feature_names if feature_names is None else feature_names
         groups, X = _column(X, groups), X.bags
     models = _named(estimators)
+    check_row_order(X, y=y, groups=groups, ids=ids)
     if (tables := separate_tables(X)) is not None and not _takes_grams(models):
-        views = read_separate_views(tables, y)
-        y, groups = in_order_of(views, y, "y"), in_order_of(views, groups, "groups")
-        X = join_views(tables, ids=None if views is None else views.ids)
-        # The samples' own ids name the rows in whatever order they are listed.
-        is_own = np.ndim(ids) == 1 and set(ids) == set(X.index)
-        ids = None if is_own and views and views.is_reordered else in_order_of(views, ids, "ids")
+        X = join_views(tables)
     ids = X.index if ids is None and isinstance(X, pd.DataFrame) else ids
     X = list(X) if isinstance(X, Iterator | pd.Series) else X
     X = X.tocsr() if sparse.issparse(X) else X
@@ -266,12 +261,6 @@ def _told(model: BaseEstimator, positive: Any) -> BaseEstimator:
 def _bag_means(bags: Any) -> Any:
     """Return a table of the bags' means, or None if they are not all rows of finite numbers."""
     try:
-        if sparse.issparse(bags[0]):
-            rows = [sparse.csr_array(np.full((1, b.shape[0]), 1 / b.shape[0])) @ b for b in bags]
-            return sparse.vstack(rows, format="csr")
-        if hasattr(bags[0], "columns"):
-            bags = [bag[bags[0].columns] for bag in bags]
-        means = np.array([np.asanyarray(bag).mean(axis=0, dtype=float) for bag in bags])
-    except (KeyError, TypeError, ValueError):
+        return stack_rows([means_by_segment(some.rows, some.offsets) for some in bag_batches(bags)])
+    except InputError:
         return None
-    return means if means.ndim == 2 and np.isfinite(means).all() else None

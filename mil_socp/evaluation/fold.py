@@ -13,9 +13,14 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing, get_tags
 
-from mil_socp.estimators.inner_folds import groups_keywords
 from mil_socp.estimators.named_weights import WeightLearner
-from mil_socp.estimators.pipelines import instance_scores, last_step, parts_of, steps_of
+from mil_socp.estimators.pipelines import (
+    groups_keywords,
+    instance_scores,
+    last_step,
+    parts_of,
+    steps_of,
+)
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.predictions import Predictions
 from mil_socp.support.types import Array, Indices

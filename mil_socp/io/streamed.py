@@ -11,13 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mil_socp.exceptions import InputError
-from mil_socp.io.formats.readers import alike, read_table_chunks
-from mil_socp.io.tables.frames import memory_chunks
-from mil_socp.io.tables.gathering import BagIndex
-from mil_socp.io.tables.rows import Rows
+from mil_socp.io.formats.readers import alike, memory_chunks, read_table_chunks
+from mil_socp.io.tables.rows import BagIndex, Rows
 from mil_socp.io.tables.source import Column
-from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.kappa import ChebyshevKappa, GaussianKappa
+from mil_socp.models.ellipsoids import ChebyshevKappa, Ellipsoids, GaussianKappa
 from mil_socp.streaming.parts import factor_chunks
 from mil_socp.streaming.store import Directory, FactorStore, reading_store, store_path
 from mil_socp.support.types import Indices, Matrix

@@ -8,9 +8,9 @@ from sklearn.pipeline import Pipeline
 
 from mil_socp.data.bags import Bags, as_bags
 from mil_socp.data.factors import Factors
+from mil_socp.estimators.baselines import RobustSVMClassifier
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.pipelines import last_step, transformed
-from mil_socp.estimators.robust_svm import RobustSVMClassifier
 from mil_socp.exceptions import InputError
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
@@ -238,7 +238,7 @@ class _FlatBags:
         basis, self.titles = _choose_plane(shapes, w, None if bags is None else bags.feature_names)
         factors = Factors(shapes.factors.rows @ basis, shapes.factors.offsets)
         self.shapes, self.pooling = Ellipsoids(shapes.centres @ basis, factors), pooling
-        self.points = [] if bags is None else bags.split(bags.instances @ basis)
+        self.points = [] if bags is None else bags.split(bags.rows @ basis)
         self.normal = np.zeros(2) if w is None else w @ basis
         extent = np.ptp(self.shapes.centres, axis=0).max() + np.abs(factors.rows).max(initial=0)
         # Whether the score changes across the picture, beside the margin of one.
@@ -254,8 +254,8 @@ class _FlatBags:
             points[mirrored] = shapes.witnesses(-normal)[mirrored]
             return points
         bags = as_bags(self.points)
-        values, shares = self.pooling(bags.instances @ normal, bags.offsets)
-        means = np.add.reduceat(shares[:, None] * bags.instances, bags.offsets[:-1])
+        values, shares = self.pooling(bags.rows @ normal, bags.offsets)
+        means = np.add.reduceat(shares[:, None] * bags.rows, bags.offsets[:-1])
         # A soft-max scores a little below the mean of its instances by their shares.
         return means + np.outer(values - means @ normal, normal / (normal @ normal))
 

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist
 
-from mil_socp.conic.display import check_names
 from mil_socp.exceptions import InputError
 from mil_socp.plot import canvas
 from mil_socp.plot.canvas import GREY, INK, Axes, load, one_axes, plain
+from mil_socp.support.tables import check_names
 from mil_socp.support.types import Array
 
 

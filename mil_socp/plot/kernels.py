@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from mil_socp.estimators.kernel_path import RegularisationPath
+from mil_socp.estimators.paths import RegularisationPath
 from mil_socp.estimators.pipelines import last_step
 from mil_socp.exceptions import InputError
 from mil_socp.loops.result import Result

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mil_socp.conic.inspectable import Inspectable
+from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.standard_form import StandardForm
 from mil_socp.exceptions import InputError
 from mil_socp.loops.result import Result
@@ -90,7 +90,7 @@ def _scale_axes(ax: Axes, ends: list[float], values: np.ndarray, by_time: bool) 
         canvas.log_ticks(ax.yaxis, values)
 
 
-def sparsity(subproblem: Inspectable | StandardForm, *, ax: Axes | None = None) -> Axes:
+def sparsity(subproblem: Subproblem | StandardForm, *, ax: Axes | None = None) -> Axes:
     """Draw the non-zeros of A, coloured by constraint, under the names of the variables.
 
     A large matrix is drawn in cells, and a cell that holds any non-zero is filled.
@@ -100,7 +100,7 @@ def sparsity(subproblem: Inspectable | StandardForm, *, ax: Axes | None = None) 
     subproblem : Subproblem or StandardForm
     ax : matplotlib Axes, optional
     """
-    form = subproblem.standard_form() if isinstance(subproblem, Inspectable) else subproblem
+    form = subproblem.standard_form() if hasattr(subproblem, "standard_form") else subproblem
     if not isinstance(form, StandardForm):
         raise InputError(
             f"sparsity takes a subproblem, such as emil_socp gives, not a {type(form).__name__}."

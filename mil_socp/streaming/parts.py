@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.data.bags import Bags, as_bags, is_flat
-from mil_socp.data.factors import Factors, covariance_factors
+from mil_socp.data.factors import covariance_factors
 from mil_socp.data.segments import (
     means_by_segment,
     offsets_of,
@@ -39,7 +39,7 @@ def factor_chunks(
     kappa: Any,
     directory: Directory | None,
     record: Callable[[FactorStore], None] = lambda store: None,
-) -> tuple[Matrix, Factors]:
+) -> tuple[Matrix, Bags]:
     """Return the bags' centres and factors. Every stream takes this route.
 
     A chunk is finite rows and the number of each one's bag; new bags take the next numbers.
@@ -61,7 +61,7 @@ def factor_chunks(
     return open_store(directory, verify=False)
 
 
-def factor_stream(stream: Any, kappa: Any, directory: Directory | None) -> tuple[Matrix, Factors]:
+def factor_stream(stream: Any, kappa: Any, directory: Directory | None) -> tuple[Matrix, Bags]:
     """Return the centres and factors of whole bags, which are taken a few megabytes at a time."""
     # A rule sees each bag whole as it passes, and the list is read only after the last.
     by_rule: list[float] = []
@@ -70,8 +70,8 @@ def factor_stream(stream: Any, kappa: Any, directory: Directory | None) -> tuple
         batch, owners, held, limit = [], [], 0, batch_bytes()
         for index, bag in enumerate(checked_bags(stream)):
             if callable(kappa):
-                by_rule.append(_kappa_of(kappa, index, bag.instances))
-            batch.append(rows := bag.instances)
+                by_rule.append(_kappa_of(kappa, index, bag.rows))
+            batch.append(rows := bag.rows)
             owners.append(np.full(rows.shape[0], index))
             held += (16 if sparse.issparse(rows) else 8) * rows.size + _BAG_OVERHEAD
             if held >= limit:
@@ -146,14 +146,14 @@ class _BagParts:
         if self._sparse:
             # Sparse rows are smaller than any factor of them, so each is its own part.
             rows = sparse.csr_array(rows, copy=True)
-            self._append(owners, np.ones_like(owners), rows, Factors.empty(rows))
+            self._append(owners, np.ones_like(owners), rows, Bags.empty(rows))
             return
         present, counts = np.unique(owners, return_counts=True)
         rows = rows.toarray() if sparse.issparse(rows) else rows
         if (np.diff(owners) < 0).any():
             rows = rows[np.argsort(owners, kind="stable")]
         bags = Bags(rows, offsets_of(counts))
-        centres = means_by_segment(bags.instances, bags.offsets)
+        centres = means_by_segment(bags.rows, bags.offsets)
         self._append(present, counts, centres, covariance_factors(bags, np.sqrt(counts - 1)))
         merged_size = 8 * self._width * np.minimum(sizes, self._width + 1).sum() + 8 * len(sizes)
         if self._store.size > 2 * merged_size + batch_bytes():
@@ -169,16 +169,14 @@ class _BagParts:
         scales = kappa / np.sqrt(np.maximum(sizes - 1, 1))
         for which, centres, factors in self._merged():
             if not (kept := scales[which] > 0).all():
-                factors = Factors(
-                    factors.rows[kept[factors.owners]], offsets_of(factors.heights * kept)
-                )
+                factors = Bags(factors.rows[kept[factors.owners]], offsets_of(factors.sizes * kept))
             store.append(centres, factors.scaled(scales[which]))
 
     def _new_store(self) -> FactorStore:
         self._generation += 1
         return FactorStore(self._scratch and self._scratch / str(self._generation))
 
-    def _append(self, owners: Indices, counts: Indices, centres: Matrix, factors: Factors) -> None:
+    def _append(self, owners: Indices, counts: Indices, centres: Matrix, factors: Bags) -> None:
         self._store.append(centres, factors)
         self._owners.append(owners)
         self._counts.append(counts)
@@ -195,12 +193,12 @@ class _BagParts:
         if self._scratch:
             shutil.rmtree(self._scratch / str(self._generation - 1), ignore_errors=True)
 
-    def _merged(self) -> Iterator[tuple[slice, Matrix, Factors]]:
+    def _merged(self) -> Iterator[tuple[slice, Matrix, Bags]]:
         """Yield runs of bags, in order, with their means and the factors of their scatter."""
         centres, factors = self._store.read()
         owners, counts = np.concatenate(self._owners), np.concatenate(self._counts)
         order, starts = np.argsort(owners, kind="stable"), offsets_of(np.bincount(owners))
-        rows = np.cumsum(np.bincount(owners, factors.heights + 1))
+        rows = np.cumsum(np.bincount(owners, factors.sizes + 1))
         batch = rows * (self._store.size / rows[-1]) // batch_bytes()
         ends = [*(np.flatnonzero(np.diff(batch)) + 1), len(batch)]
         for first, end in zip([0, *ends], ends, strict=False):
@@ -208,18 +206,18 @@ class _BagParts:
             means = Bags(centres[parts], starts[first : end + 1] - starts[first])
             if self._sparse:
                 merged = covariance_factors(means, np.sqrt(means.sizes - 1))
-                yield slice(first, end), means_by_segment(means.instances, means.offsets), merged
+                yield slice(first, end), means_by_segment(means.rows, means.offsets), merged
             elif len(parts) == end - first:
-                yield slice(first, end), means.instances, factors.take(parts)
+                yield slice(first, end), means.rows, factors.take(parts)
             else:
                 yield slice(first, end), *_merge(means, counts[parts], factors.take(parts))
 
 
-def _merge(means: Bags, counts: Indices, factors: Factors) -> tuple[Array, Factors]:
+def _merge(means: Bags, counts: Indices, factors: Bags) -> tuple[Array, Bags]:
     """Merge dense parts. `means` holds their means, with one "bag" of them for each bag."""
     firsts, owners = means.offsets[:-1], owners_of(means.offsets)
     totals = np.add.reduceat(counts, firsts).astype(float)
-    shifts = means.instances - means.instances[firsts][owners]
+    shifts = means.rows - means.rows[firsts][owners]
     sums = summing_matrix(means.offsets, counts.astype(float)) @ shifts
     # A reflection puts the bag's mean in the first part's row. The other rows hold the scatter
     # between the parts.
@@ -227,14 +225,14 @@ def _merge(means: Bags, counts: Indices, factors: Factors) -> tuple[Array, Facto
     between = np.delete(np.sqrt(counts)[:, None] * (shifts - pivots[owners]), firsts, axis=0)
     row_owners = np.concatenate([owners[factors.owners], np.delete(owners, firsts)])
     rows = np.concatenate([factors.rows, between])[np.argsort(row_owners, kind="stable")]
-    stacked = Factors(rows, offsets_of(np.bincount(row_owners, minlength=len(means))))
-    return means.instances[firsts] + sums / totals[:, None], _no_taller_than_wide(stacked)
+    stacked = Bags(rows, offsets_of(np.bincount(row_owners, minlength=len(means))))
+    return means.rows[firsts] + sums / totals[:, None], _no_taller_than_wide(stacked)
 
 
-def _no_taller_than_wide(factors: Factors) -> Factors:
+def _no_taller_than_wide(factors: Bags) -> Bags:
     """Replace each tall factor by the R of its QR."""
-    width, heights = factors.rows.shape[1], factors.heights
-    short = Factors(
+    width, heights = factors.rows.shape[1], factors.sizes
+    short = Bags(
         np.empty((np.minimum(heights, width).sum(), width)), offsets_of(np.minimum(heights, width))
     )
     for height in np.unique(heights[heights > 0]):

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from mil_socp.data.factors import Factors
+from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of
 from mil_socp.exceptions import FileFormatError
 from mil_socp.support.atomic import staging_folder, writing
@@ -82,10 +82,10 @@ class FactorStore:
             with writing(folder):
                 folder.mkdir(parents=True)
 
-    def append(self, centres: Matrix, factors: Factors) -> None:
+    def append(self, centres: Matrix, factors: Bags) -> None:
         """Add a batch, or refuse it if memory would run out."""
         self._width = centres.shape[1]
-        parts = {"heights.int": factors.heights}
+        parts = {"heights.int": factors.sizes}
         parts |= self._parts("centres", centres) | self._parts("factors", factors.rows)
         self.count += len(factors)
         self.size += 8 * sum(part.size for part in parts.values())
@@ -99,7 +99,7 @@ class FactorStore:
         for name, part in parts.items():
             self._write(name, np.ascontiguousarray(part, _dtype(name)).data)
 
-    def read(self) -> tuple[Matrix, Factors]:
+    def read(self) -> tuple[Matrix, Bags]:
         """Return the centres and factors, without a copy. Nothing may be appended afterwards."""
         arrays = {}
         for name, sink in self._sinks.items():
@@ -160,7 +160,7 @@ class FactorStore:
         }
 
 
-def open_store(directory: Directory, *, verify: bool = True) -> tuple[Matrix, Factors]:
+def open_store(directory: Directory, *, verify: bool = True) -> tuple[Matrix, Bags]:
     """Map the centres and factors of a finished store, read-only. To `verify` reads it through."""
     folder = store_path(directory)
     if not (folder / _MANIFEST).is_file():
@@ -215,7 +215,7 @@ def _mapped(path: Path) -> NDArray[Any]:
     return np.asarray(np.memmap(path, _dtype(path.name), mode="r"))
 
 
-def _assemble(arrays: dict[str, NDArray[Any]], width: int) -> tuple[Matrix, Factors]:
+def _assemble(arrays: dict[str, NDArray[Any]], width: int) -> tuple[Matrix, Bags]:
     def matrix(name: str, height: int) -> Matrix:
         if f"{name}.float" in arrays:
             return arrays[f"{name}.float"].reshape(height, width)
@@ -227,4 +227,4 @@ def _assemble(arrays: dict[str, NDArray[Any]], width: int) -> tuple[Matrix, Fact
         return rows
 
     offsets = offsets_of(arrays["heights.int"])
-    return matrix("centres", len(offsets) - 1), Factors(matrix("factors", offsets[-1]), offsets)
+    return matrix("centres", len(offsets) - 1), Bags(matrix("factors", offsets[-1]), offsets)

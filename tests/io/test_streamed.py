@@ -43,7 +43,7 @@ def test_any_order_and_chunk_size(tmp_path, table, size, on_disk):
     assert_same_bags(streamed)
     assert streamed.bag_ids.tolist() == [str(name) for name in table.bag.unique()]
     assert streamed.feature_names == list("abcd")
-    assert streamed.ellipsoids.factors.heights.max() == 4
+    assert streamed.ellipsoids.factors.sizes.max() == 4
 
 
 def test_arrays_and_tuples():

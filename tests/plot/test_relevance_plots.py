@@ -4,7 +4,7 @@ import pytest
 from matplotlib import pyplot as plt
 
 import mil_socp as ms
-from mil_socp.estimators.kernel_path import regularisation_path
+from mil_socp.estimators.paths import regularisation_path
 from mil_socp.exceptions import InputError
 from mil_socp.plot.kernels import read_tree
 
