@@ -4,7 +4,7 @@ Like scikit-learn's `validate_data`, these set and read the attributes of the es
 are given. For time series, `n_features_in_` counts channels.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,15 +25,24 @@ def training_bags(
 
     With `in_place`, large bags are read as `BlockRows`, with no copy.
     """
-    estimator.fitted_on_table_ = is_flat(X)
-    if estimator.fitted_on_table_ and not series:
+    table = estimator.fitted_on_table_ = is_flat(X)
+    if table and not series:
         return _bags_of_one(estimator, X, reset=True)
     bags = _series_bags(estimator, X) if series else _bags_of_rows(X, in_place)
-    estimator.n_features_in_ = bags.instances.shape[-1]
-    vars(estimator).pop("feature_names_in_", None)
-    if bags.feature_names:
-        estimator.feature_names_in_ = np.array(bags.feature_names, dtype=object)
+    remember_columns(estimator, bags.instances.shape[-1], bags.feature_names, table)
     return bags
+
+
+def remember_columns(
+    estimator: BaseEstimator, count: int, names: Sequence[str] | None, table: bool = False
+) -> None:
+    """Note the columns of a fit's bags, and whether those came as one `table`."""
+    estimator.fitted_on_table_, estimator.n_features_in_ = table, count
+    vars(estimator).pop("feature_names_in_", None)
+    if names is not None:
+        if len(names) != count:
+            raise InputError(f"There are {len(names)} feature_names for {count} features.")
+        estimator.feature_names_in_ = np.array(names, dtype=object)
 
 
 def new_batches(estimator: BaseEstimator, X: Any, *, series: bool = False) -> Iterator[Bags]:

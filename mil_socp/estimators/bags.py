@@ -1,7 +1,7 @@
 """The base of every estimator of bags, and of those whose model is one hyperplane."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import Tags
 
 from mil_socp.backends.protocol import Backend
-from mil_socp.data.bag_input import new_batches, training_bags
+from mil_socp.data.bag_input import new_batches, remember_columns, training_bags
 from mil_socp.data.bags import Bags
 from mil_socp.data.blocks import BlockRows
 from mil_socp.data.segments import linear_scores, offsets_of
@@ -192,6 +192,14 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
 
 
 @dataclass(frozen=True, eq=False)
+class Summarised:
+    """Stands for bags of which a stream has kept only the ellipsoids, made with the same κ."""
+
+    ellipsoids: Score
+    feature_names: Sequence[str] | None
+
+
+@dataclass(frozen=True, eq=False)
 class MappedTraining(Training):
     """The mapped bags, as the estimator scores them. `columns` are those kept, unless all are."""
 
@@ -247,6 +255,10 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         return super()._idle_settings() | idle
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> MappedTraining:
+        if isinstance(X, Summarised):
+            remember_columns(self, X.ellipsoids.n_features, X.feature_names)
+            targets = self._targets(y, len(X.ellipsoids), "bag", sample_weight)
+            return MappedTraining(targets, X.ellipsoids)
         (bags, targets), kernel_map = self._weighed_bags(X, y, sample_weight), None
         if not self._is_linear:
             kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})

@@ -151,7 +151,8 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         fresh = self._blank()
         X = list(X) if isinstance(X, Iterator) else X
         fresh._review(fresh._fit(X, y, sample_weight, groups, self))
-        return self._adopt(fresh)
+        self.__dict__ = vars(self._blank()) | _fitted_attributes(fresh)
+        return self
 
     @available_if(lambda self: type(self)._models is not Estimator._models)
     def make_models(
@@ -213,16 +214,10 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self
     ) -> FitDiagnostics:
         """Fit this blank copy of `earlier`."""
-        return self._fit_prepared(
-            lambda fresh: fresh._prepare(X, y, sample_weight), groups, earlier
-        )
-
-    def _fit_prepared(
-        self, prepare: Callable[[Self], TrainingT], groups: Any, earlier: Self
-    ) -> FitDiagnostics:
         auto = self._auto_settings()
         self._set(vars(self._concrete()))
-        training, folds, held_out = prepare(self), None, None
+        prepare = partial(self._prepare, X, y, sample_weight)
+        training, folds, held_out = prepare(), None, None
         if auto or self._calibrates:
             splits = trainable(self._splits(training.targets, groups), training.targets)
             folds = Folds(training.targets, splits, self.scoring if auto else None)
@@ -257,8 +252,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
 
     def _loop_settings(self) -> dict[str, Any]:
         """Return the settings under the names that loops give them, for `make_loop`."""
-        settings = self.get_params(deep=False)
-        return settings | {"progress": bool(settings.get("verbose"))}
+        return vars(self) | {"progress": bool(self.verbose)}
 
     def _review(self, diagnostics: FitDiagnostics) -> None:
         """Finish a fit by looking at what it gave."""
@@ -276,10 +270,6 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         for name in _fitted_attributes(blank):
             delattr(blank, name)
         return blank
-
-    def _adopt(self, fresh: Self) -> Self:
-        self.__dict__ = vars(self._blank()) | _fitted_attributes(fresh)
-        return self
 
     @property
     def _calibrates(self) -> bool:
@@ -313,14 +303,15 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         auto: list[str],
         folds: Folds,
         training: TrainingT,
-        prepare: Callable[[Self], TrainingT],
+        prepare: Callable[[], TrainingT],
     ) -> tuple[TrainingT, Array]:
         """Take on the best settings. Return their Training, and the scores that they held out."""
         widths = [{GAMMA_FACTOR: one} for one in GAMMA_FACTORS] if GAMMA_FACTOR in auto else [{}]
         trials = []
         for width in widths:
             if width != widths[0]:
-                training = prepare(self._set(width))
+                self._set(width)
+                training = prepare()
             grids = {name: self._grid(name, training) for name in auto if name != GAMMA_FACTOR}
             held_out = partial(self._all_held_out, training, splits=folds.splits)
             trials += try_grid(folds, grids, held_out, fixed=width)
@@ -329,7 +320,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         self.best_score_, self.n_splits_ = choice.score, len(folds.splits)
         self._set(choice.params)
         stale = choice.params.get(GAMMA_FACTOR) != widths[-1].get(GAMMA_FACTOR)
-        return prepare(self) if stale else training, choice.held_out
+        return prepare() if stale else training, choice.held_out
 
     def _all_held_out(
         self, training: TrainingT, candidates: list[Candidate], splits: list[Split]

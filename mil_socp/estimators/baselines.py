@@ -8,8 +8,7 @@ import numpy as np
 
 from mil_socp.backends.registry import resolve_backend
 from mil_socp.backends.simplex import Simplex
-from mil_socp.builders.emil import robust_svm
-from mil_socp.builders.instance_svms import copied_label_svm
+from mil_socp.builders.steps import copied_label_svm, robust_svm
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares
 from mil_socp.estimators.bags import HyperplaneEstimator, MappedTraining
@@ -58,7 +57,7 @@ class Baseline(Classifier, HyperplaneEstimator[InstanceModel]):
 
     def _grid(self, name: str, training: MappedTraining) -> list[float]:
         """Allow for a hinge on each instance, where eMIL has one a bag."""
-        size = float(training.score.factors.heights.mean())
+        size = float(training.score.factors.sizes.mean())
         return [float(f"{lam * size**0.5:.3g}") for lam in super()._grid(name, training)]
 
 

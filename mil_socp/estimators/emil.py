@@ -1,20 +1,32 @@
-"""eMIL as a scikit-learn classifier and regressor."""
+"""eMIL as a scikit-learn classifier and regressor, fitted to bags or made from a finished run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mil_socp.backends.native.kernel.ridge import RidgePaths
-from mil_socp.estimators.bags import HyperplaneEstimator, MappedTraining
+from mil_socp.data.bag_input import remember_columns
+from mil_socp.estimators.bags import (
+    HyperplaneEstimator,
+    MappedTraining,
+    Summarised,
+    check_estimator_kappa,
+)
 from mil_socp.estimators.base import Candidate
 from mil_socp.estimators.predictors import Classifier, Regressor
+from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import is_word
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.loops.loop import Loop
+from mil_socp.loops.result import Result
+from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
-from mil_socp.models.losses import LossLike
+from mil_socp.models.hyperplane import as_hyperplane
+from mil_socp.models.losses import Hinge, LossLike
+from mil_socp.models.parts import require
 from mil_socp.models.poolings import PoolingLike
 from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array, Matrix, Seed
@@ -188,3 +200,74 @@ class EMILRegressor(Regressor, HyperplaneEstimator[EMIL]):
         columns, _ = KernelStack.linear(centres).centred(targets.weights)
         paths = RidgePaths(columns, targets.values.T, targets.weights, split[1])
         return np.asarray(paths.scores(Cs, np.inf, 0))
+
+
+def as_classifier(
+    model: EMIL,
+    result: Result,
+    *,
+    kappa: Any = None,
+    classes: Any = (-1, 1),
+    feature_names: Sequence[str] | None = None,
+) -> EMILClassifier:
+    """Turn a run on an `EMIL` model into an `EMILClassifier`, which can predict and be saved.
+
+    Parameters
+    ----------
+    model : EMIL
+    result : Result
+        What a loop gave for that model.
+    kappa : float or function of a bag
+        The one that made the model's ellipsoids, to score new bags with. Pooled bags need none.
+    classes : pair
+        The labels that −1 and +1 stand for.
+    feature_names : sequence of str, optional
+        With them, the columns of DataFrames are matched by name.
+    """
+    if not isinstance(model, EMIL) or model.loss.regression:
+        raise InputError(
+            f"as_classifier takes an EMIL model of labels, not {model!r}. A ShardedEMIL has its "
+            "own: model.classifier(result)."
+        )
+    if np.shape(classes) != (2,) or len(set(classes)) != 2:
+        raise InputError(f"classes must be two labels, the negative one first, not {classes!r}.")
+    parts: dict[str, Any] = {"loss": "hinge" if model.loss == Hinge() else model.loss}
+    if (pooling := model.score.pooling) is not None and pooling.kind != "ellipsoid":
+        parts["pooling"] = pooling
+    elif (kappa := getattr(pooling, "kappa", None) if kappa is None else kappa) is None:
+        raise InputError("Pass `kappa=`: ellipsoids do not keep it, and new bags need it.")
+    else:
+        parts["kappa"] = check_estimator_kappa(kappa)
+    classifier = EMILClassifier(lam=model.lam, **parts, **model.extra.settings)
+    return fill_classifier(classifier, [result], classes, model.n_features, feature_names)
+
+
+def fill_classifier(
+    classifier: EMILClassifier,
+    results: list[Result],
+    classes: ArrayLike,
+    n_features: int,
+    feature_names: Sequence[str] | None,
+) -> EMILClassifier:
+    """Give a new linear classifier of two classes the state that `fit` would."""
+    as_hyperplane(require(results[0], Result, "A classifier", "a loop's Result"), n_features)
+    remember_columns(classifier, n_features, feature_names)
+    classifier.classes_ = np.array(classes)
+    classifier.pos_label_ = classifier.classes_[1]
+    classifier._keep_results(results)
+    classifier._keep_planes(None)
+    return classifier
+
+
+def fit_ellipsoids(
+    classifier: EMILClassifier,
+    ellipsoids: Ellipsoids,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    feature_names: Sequence[str] | None,
+) -> EMILClassifier:
+    """Fit a linear classifier to ellipsoids, as `fit` would to the bags that they stand for."""
+    for name, usual in (("kernel", "linear"), ("pooling", "ellipsoid")):
+        if not is_word(getattr(classifier, name), usual):
+            raise InputError(f"That `{name}` needs the instances, which streamed bags do not keep.")
+    return classifier.fit(Summarised(ellipsoids, feature_names), y, sample_weight)

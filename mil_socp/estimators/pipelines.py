@@ -29,7 +29,6 @@ from mil_socp.data.bags import is_flat, without_padding
 from mil_socp.data.segments import offsets_of, stack_rows
 from mil_socp.estimators.base import Estimator
 from mil_socp.exceptions import InputError
-from mil_socp.support.checks import check_weights
 from mil_socp.support.savable import Savable
 from mil_socp.support.types import Array, Indices
 
@@ -58,18 +57,21 @@ class PerInstance(MetaEstimatorMixin, TransformerMixin, Savable, auto_wrap_outpu
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit on the stacked instances of the bags `X`, each with its bag's label and weight."""
-        instances, offsets = _stack(X)
-        weights = self._weights(sample_weight, offsets)
-        self.transformer_ = clone(self.transformer).fit(instances, _spread(y, offsets), **weights)
+        self._fit("fit", X, y, sample_weight)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return the transformed bags as a list."""
-        instances, offsets = _stack(X)
-        transformer, weights = clone(self.transformer), self._weights(sample_weight, offsets)
-        transformed = transformer.fit_transform(instances, _spread(y, offsets), **weights)
+        return _split(*self._fit("fit_transform", X, y, sample_weight))
+
+    def _fit(self, method: str, X: Any, y: Any, weights: Any) -> tuple[Any, Indices | None]:
+        (instances, offsets), transformer = _stack(X), clone(self.transformer)
+        given = (
+            {} if weights is None else {"sample_weight": _spread(weights, offsets, "sample_weight")}
+        )
+        outcome = getattr(transformer, method)(instances, _spread(y, offsets, "y"), **given)
         self.transformer_ = transformer
-        return _split(transformed, offsets)
+        return outcome, offsets
 
     def transform(self, X: Any) -> Any:
         """Return the transformed bags as a list."""
@@ -106,14 +108,6 @@ class PerInstance(MetaEstimatorMixin, TransformerMixin, Savable, auto_wrap_outpu
             wanted = own or bool(inner.consumes("fit", ["sample_weight"]))
             request.fit.add_request(param="sample_weight", alias=wanted)
         return request
-
-    def _weights(self, sample_weight: Any, offsets: Indices | None) -> dict[str, Any]:
-        if sample_weight is None:
-            return {}
-        if offsets is not None:
-            weights = check_weights(sample_weight, len(offsets) - 1, "bag", name="sample_weight")
-            sample_weight = np.repeat(weights, np.diff(offsets))
-        return {"sample_weight": sample_weight}
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.transformer)
@@ -152,15 +146,15 @@ def _stack(X: Any) -> tuple[Any, Indices | None]:
     return pd.concat(bags, ignore_index=True), offsets
 
 
-def _spread(y: Any, offsets: Indices | None) -> Any:
-    if y is None or offsets is None:
-        return y
-    if len(y) != len(offsets) - 1:
+def _spread(values: Any, offsets: Indices | None, name: str) -> Any:
+    if values is None or offsets is None or np.isscalar(values):
+        return values
+    if len(values) != len(offsets) - 1:
         raise InputError(
-            f"There are {len(offsets) - 1} bags, but y has {len(y)} labels. "
-            "Give one label a bag, not one an instance."
+            f"There are {len(offsets) - 1} bags, but {name} has {len(values)} entries. "
+            "Give one a bag, not one an instance."
         )
-    return np.repeat(np.asarray(y), np.diff(offsets), axis=0)
+    return np.repeat(np.asarray(values), np.diff(offsets), axis=0)
 
 
 def _split(instances: Any, offsets: Indices | None) -> Any:

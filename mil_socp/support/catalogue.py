@@ -38,48 +38,18 @@ class Listing:
 
 
 CATALOGUE = (
-    Listing(
-        "EMILClassifier",
-        "emil",
-        "emil",
-        "bag",
-        "ellipsoidal multiple-instance learning (the default)",
-    ),
+    Listing("EMILClassifier", "emil", "emil", "bag", "ellipsoidal multiple-instance learning"),
     Listing("EMILClassifierCV", "emil_cv", "emil-cv", "bag", "eMIL that tunes itself", True),
-    Listing(
-        "CompositeEMILClassifier",
-        "composite_emil",
-        "composite",
-        "bag",
-        "eMIL that selects groups of columns",
-    ),
-    Listing(
-        "RobustSVMClassifier",
-        "robust_svm",
-        "robust-svm",
-        "bag",
-        "the SVM that separates whole ellipsoids",
-    ),
-    Listing(
-        "MISVMClassifier",
-        "witness_svm",
-        "MI-SVM",
-        "bag",
-        "baseline: one witness for each positive bag",
-    ),
-    Listing(
-        "miSVMClassifier",
-        "relabelled_svm",
-        "mi-SVM",
-        "bag",
-        "baseline: the instances' labels are learnt",
-    ),
+    Listing("CompositeEMILClassifier", "composite_emil", "composite", "bag", "eMIL on groups"),
+    Listing("RobustSVMClassifier", "robust_svm", "robust-svm", "bag", "an SVM of whole ellipsoids"),
+    Listing("MISVMClassifier", "witness_svm", "MI-SVM", "bag", "baseline: one witness a bag"),
+    Listing("miSVMClassifier", "relabelled_svm", "mi-SVM", "bag", "baseline: labels are learnt"),
     Listing(
         "InstanceSVMClassifier",
         "instance_svm",
         "instance-svm",
         "bag",
-        "baseline: labels copied down",
+        "baseline: plain SVM",
         unused=("tol", "max_iter"),
     ),
     Listing("ALSVMClassifier", "al_svm", "al-svm", "bag", "baseline: mi-SVM, annealed"),
@@ -90,9 +60,7 @@ CATALOGUE = (
     Listing("EMDDClassifier", "em_dd", "em-dd", "bag", "baseline: one concept point"),
     Listing("APRClassifier", "apr", "apr", "bag", "baseline: one axis-parallel box"),
     Listing("MKLClassifier", "mkl", "mkl", "sample", "multiple kernel learning"),
-    Listing(
-        "CKLClassifier", "ckl", "ckl", "sample", "composite kernel learning, over groups of kernels"
-    ),
+    Listing("CKLClassifier", "ckl", "ckl", "sample", "composite kernel learning, on groups"),
     Listing("EMILRegressor", "emil_regressor", "emil-regressor", "bag", "eMIL for numeric targets"),
     Listing("MKLRegressor", "mkl_regressor", "mkl-regressor", "sample", "MKL for numeric targets"),
     Listing("CKLRegressor", "ckl_regressor", "ckl-regressor", "sample", "CKL for numeric targets"),

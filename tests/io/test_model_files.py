@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
@@ -117,6 +118,10 @@ def test_every_public_estimator_loop_and_backend_has_a_tag():
     assert all(hasattr(kind, "save") for kind in estimators)
 
 
+def test_no_tag_is_ever_lost():
+    assert set((STORED / "tags.txt").read_text().split()) <= model_tags.TAGS.keys()
+
+
 def test_no_tag_leads_to_a_private_path():
     assert [path for path in model_tags.TAGS.values() if "._" in path or ":_" in path] == []
 
@@ -133,7 +138,12 @@ def test_tags_are_distinct_and_lead_to_their_classes():
 
 @pytest.mark.filterwarnings("ignore:n_quantiles")
 @pytest.mark.parametrize(
-    "tag", [tag for tag, where in model_tags.ESTIMATORS.items() if "sklearn" in where][1:]
+    "tag",
+    [
+        tag
+        for tag in model_tags.TAGS
+        if re.search("^[^s].*_scaler|standard|normal|power|quant|varia|^pca|svd", tag)
+    ],
 )
 def test_each_scaler_stores_in_a_pipeline(tag, path):
     step = ms.PerInstance(model_tags.class_of(tag)())

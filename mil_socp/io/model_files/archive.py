@@ -15,7 +15,7 @@ from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.model_files.decoder import Decoder, UnknownPartError
 from mil_socp.io.model_files.encoder import Encoder
 from mil_socp.io.model_files.migrations import FORMAT_VERSION
-from mil_socp.io.model_files.tags import is_estimator, tag_of
+from mil_socp.io.model_files.tags import ESTIMATORS, tag_of
 from mil_socp.io.tables.source import FilePath, existing_file
 from mil_socp.support.atomic import atomic_path
 from mil_socp.support.memory import require_memory
@@ -91,7 +91,7 @@ def write_model_file(path: FilePath, estimator: Any, notes: dict[str, Any]) -> N
         "notes": encoder.encode(notes, "notes"),
         "estimator": encoder.encode(estimator, name),
     }
-    if not _is_estimator(estimator):
+    if tag_of(estimator.__class__) not in ESTIMATORS:
         raise InputError(f"save takes a fitted estimator, not an object of the class {name}.")
     check_is_fitted(estimator)
     with (
@@ -150,13 +150,9 @@ def _read_archive(archive: zipfile.ZipFile, file: Path) -> ModelFile:
         raise FileFormatError(
             f"{file}: the model file holds {error}, which only a newer release can know. {upgrade}"
         ) from None
-    if not _is_estimator(estimator):
+    if tag_of(estimator.__class__) not in ESTIMATORS:
         raise ValueError("it holds no estimator")
     return ModelFile(estimator, dict(notes), version, writer)
-
-
-def _is_estimator(value: Any) -> bool:
-    return is_estimator(tag_of(value.__class__))
 
 
 def _another_kind(file: Path) -> FileFormatError:

@@ -50,7 +50,9 @@ class Encoder:
         if tag and (tag != "identity" or re.search(r"\.transformers?_", place)):
             return self._object(tag, value, place)
         if isinstance(value, np.generic):
-            return self._scalar(value, place)
+            if value.dtype.kind == "U":
+                return {"type": "scalar", "dtype": value.dtype.str, "value": value.item()}
+            return {"type": "scalar", "array": self._array(np.asarray(value), place)}
         if kind in (np.ndarray, np.memmap):
             return self._array(value, place)
         if isinstance(value, list | KeysView):
@@ -61,23 +63,29 @@ class Encoder:
             parts = (value.start, value.stop, value.step)
             return {"type": kind.__name__, "items": self._items(parts, place)}
         if sparse.issparse(value):
-            return self._sparse(sparse.csr_array(value), place)
+            matrix = sparse.csr_array(value)
+            items = self._items((matrix.data, matrix.indices, matrix.indptr), place)
+            return {"type": "csr", "shape": list(map(int, matrix.shape)), "items": items}
         if isinstance(value, Mapping):
             values = [self.encode(entry, f"{place}[{key!r}]") for key, entry in value.items()]
             return {"type": "dict", "keys": self._items(value, place), "items": values}
-        return self._foreign(value, place)
+        if inspect.isfunction(value) and (tag := tags.tag_of(value)):
+            return {"type": "object", "tag": tag}
+        if isinstance(value, np.dtype) or value is np.float64 or value is np.float32:
+            return {"type": "dtype", "name": np.dtype(value).str, "is_class": type(value) is type}
+        if type(value) is np.random.Generator:
+            return {"type": "generator", "items": self._items([value.bit_generator], place)}
+        if type(value) is np.random.RandomState:
+            return {"type": "random_state", "items": self._items(value.get_state(), place)}
+        if type(value).__module__.partition(".")[0] == "pandas" and hasattr(value, "ndim"):
+            return self._array(np.asarray(value), place)
+        raise _refusal(value, place)
 
     def _items(self, values: Any, place: str) -> list[Any]:
         return [self.encode(value, f"{place}[{at}]") for at, value in enumerate(values)]
 
     def _named(self, values: Mapping[str, Any], place: str) -> dict[str, Any]:
         return {name: self.encode(value, f"{place}.{name}") for name, value in values.items()}
-
-    def _scalar(self, value: np.generic, place: str) -> Any:
-        if value.dtype.kind not in "biufU" or isinstance(value.item(), np.generic):
-            return {"type": "scalar", "array": self._array(np.asarray(value), place)}
-        plain = self.encode(value.item(), place)
-        return {"type": "scalar", "dtype": value.dtype.str, "value": plain}
 
     def _array(self, array: np.ndarray, place: str) -> dict[str, Any]:
         if array.dtype.kind in "OT":
@@ -95,10 +103,6 @@ class Encoder:
             self._size += array.nbytes + padding
         return self._arrays[id(array)][1]
 
-    def _sparse(self, matrix: Any, place: str) -> dict[str, Any]:
-        items = self._items((matrix.data, matrix.indices, matrix.indptr), place)
-        return {"type": "csr", "shape": [int(size) for size in matrix.shape], "items": items}
-
     def _object(self, tag: str, value: Any, place: str) -> dict[str, Any]:
         settings, state = _parts(tag, value)
         requests = state.pop("_metadata_request", None)
@@ -110,23 +114,10 @@ class Encoder:
             parts["requests"] = {name: dict(wanted) for name, wanted in asked.items() if wanted}
         return {"type": "object", "tag": tag} | {key: part for key, part in parts.items() if part}
 
-    def _foreign(self, value: Any, place: str) -> Any:
-        if inspect.isfunction(value) and (tag := tags.tag_of(value)):
-            return {"type": "object", "tag": tag}
-        if isinstance(value, np.dtype) or value is np.float64 or value is np.float32:
-            return {"type": "dtype", "name": np.dtype(value).str, "is_class": type(value) is type}
-        if type(value) is np.random.Generator:
-            return {"type": "generator", "items": self._items([value.bit_generator], place)}
-        if type(value) is np.random.RandomState:
-            return {"type": "random_state", "items": self._items(value.get_state(), place)}
-        if type(value).__module__.partition(".")[0] == "pandas" and hasattr(value, "ndim"):
-            return self._array(np.asarray(value), place)
-        raise _refusal(value, place)
-
 
 def _parts(tag: str, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return what goes to the object's constructor, and what is set on it afterwards."""
-    if tags.is_estimator(tag):
+    if tag in tags.ESTIMATORS:
         settings = value.get_params(deep=False)
         state = {name: v for name, v in vars(value).items() if name not in settings}
         if tag == "isotonic_regression":

@@ -5,10 +5,18 @@ loading imports nothing that is not in this table.
 """
 
 import pkgutil
+import re
 from functools import cache
 from typing import Any
 
 from mil_socp.support.catalogue import CATALOGUE
+
+
+def _tagged(module: str, names: str) -> dict[str, str]:
+    """Tag each of a module's `names` by its snake case, as "knn_imputer" for KNNImputer."""
+    breaks = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+    return {breaks.sub("_", name).lower(): f"{module}:{name}" for name in names.split()}
+
 
 # Stored as their settings and their fitted attributes.
 ESTIMATORS = {
@@ -16,51 +24,29 @@ ESTIMATORS = {
     "kernel_map": "mil_socp:KernelMap",
     "per_instance": "mil_socp:PerInstance",
     "view_table": "mil_socp.io.view_table:ViewTable",
-    "pipeline": "sklearn.pipeline:Pipeline",
-    "standard_scaler": "sklearn.preprocessing:StandardScaler",
-    "min_max_scaler": "sklearn.preprocessing:MinMaxScaler",
-    "max_abs_scaler": "sklearn.preprocessing:MaxAbsScaler",
-    "robust_scaler": "sklearn.preprocessing:RobustScaler",
-    "normalizer": "sklearn.preprocessing:Normalizer",
-    "power_transformer": "sklearn.preprocessing:PowerTransformer",
-    "quantile_transformer": "sklearn.preprocessing:QuantileTransformer",
-    "variance_threshold": "sklearn.feature_selection:VarianceThreshold",
-    "pca": "sklearn.decomposition:PCA",
-    "truncated_svd": "sklearn.decomposition:TruncatedSVD",
-}
-# Stored in the same way: scikit-learn's other steps and wrappers, and the models within those.
-COMPANIONS = {
-    "simple_imputer": "sklearn.impute:SimpleImputer",
-    "knn_imputer": "sklearn.impute:KNNImputer",
-    "missing_indicator": "sklearn.impute:MissingIndicator",
-    "iterative_imputer": "sklearn.impute:IterativeImputer",
-    "one_hot_encoder": "sklearn.preprocessing:OneHotEncoder",
-    "ordinal_encoder": "sklearn.preprocessing:OrdinalEncoder",
     "identity": "sklearn.preprocessing:FunctionTransformer",
-    "column_transformer": "sklearn.compose:ColumnTransformer",
-    "transformed_target_regressor": "sklearn.compose:TransformedTargetRegressor",
-    "select_k_best": "sklearn.feature_selection:SelectKBest",
-    "select_percentile": "sklearn.feature_selection:SelectPercentile",
-    "select_fpr": "sklearn.feature_selection:SelectFpr",
-    "select_fdr": "sklearn.feature_selection:SelectFdr",
-    "select_fwe": "sklearn.feature_selection:SelectFwe",
-    "generic_univariate_select": "sklearn.feature_selection:GenericUnivariateSelect",
-    "select_from_model": "sklearn.feature_selection:SelectFromModel",
-    "rfe": "sklearn.feature_selection:RFE",
-    "rfecv": "sklearn.feature_selection:RFECV",
-    "sequential_feature_selector": "sklearn.feature_selection:SequentialFeatureSelector",
-    "bayesian_ridge": "sklearn.linear_model:BayesianRidge",
-    "elastic_net": "sklearn.linear_model:ElasticNet",
-    "lasso": "sklearn.linear_model:Lasso",
-    "lasso_cv": "sklearn.linear_model:LassoCV",
-    "linear_regression": "sklearn.linear_model:LinearRegression",
-    "logistic_regression": "sklearn.linear_model:LogisticRegression",
-    "ridge": "sklearn.linear_model:Ridge",
-    "linear_svc": "sklearn.svm:LinearSVC",
-    "incremental_pca": "sklearn.decomposition:IncrementalPCA",
-    "calibrated_classifier_cv": "sklearn.calibration:CalibratedClassifierCV",
-    "isotonic_regression": "sklearn.isotonic:IsotonicRegression",
-    "frozen_estimator": "sklearn.frozen:FrozenEstimator",
+    **_tagged("sklearn.calibration", "CalibratedClassifierCV"),
+    **_tagged("sklearn.compose", "ColumnTransformer TransformedTargetRegressor"),
+    **_tagged("sklearn.decomposition", "PCA IncrementalPCA TruncatedSVD"),
+    **_tagged(
+        "sklearn.feature_selection",
+        "VarianceThreshold SelectKBest SelectPercentile SelectFpr SelectFdr SelectFwe "
+        "GenericUnivariateSelect SelectFromModel RFE RFECV SequentialFeatureSelector",
+    ),
+    **_tagged("sklearn.frozen", "FrozenEstimator"),
+    **_tagged("sklearn.impute", "SimpleImputer KNNImputer IterativeImputer MissingIndicator"),
+    **_tagged("sklearn.isotonic", "IsotonicRegression"),
+    **_tagged(
+        "sklearn.linear_model",
+        "BayesianRidge ElasticNet Lasso LassoCV LinearRegression LogisticRegression Ridge",
+    ),
+    **_tagged("sklearn.pipeline", "Pipeline"),
+    **_tagged(
+        "sklearn.preprocessing",
+        "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer PowerTransformer "
+        "QuantileTransformer OneHotEncoder OrdinalEncoder",
+    ),
+    **_tagged("sklearn.svm", "LinearSVC"),
 }
 # Dataclasses, stored as their fields.
 RECORDS = {
@@ -114,39 +100,21 @@ HOLDERS = {
     "calibrated_classifier": "mil_socp.io.model_files.stand_ins:CalibratedFold",
     "imputer_triplet": "mil_socp.io.model_files.stand_ins:ImputerStep",
 }
-SPLITTERS = {
-    "k_fold": "sklearn.model_selection:KFold",
-    "stratified_k_fold": "sklearn.model_selection:StratifiedKFold",
-    "repeated_k_fold": "sklearn.model_selection:RepeatedKFold",
-    "repeated_stratified_k_fold": "sklearn.model_selection:RepeatedStratifiedKFold",
-    "group_k_fold": "sklearn.model_selection:GroupKFold",
-    "stratified_group_k_fold": "sklearn.model_selection:StratifiedGroupKFold",
-    "shuffle_split": "sklearn.model_selection:ShuffleSplit",
-    "stratified_shuffle_split": "sklearn.model_selection:StratifiedShuffleSplit",
-    "group_shuffle_split": "sklearn.model_selection:GroupShuffleSplit",
-    "leave_one_out": "sklearn.model_selection:LeaveOneOut",
-    "leave_one_group_out": "sklearn.model_selection:LeaveOneGroupOut",
-    "predefined_split": "sklearn.model_selection:PredefinedSplit",
-}
+SPLITTERS = _tagged(
+    "sklearn.model_selection",
+    "KFold StratifiedKFold RepeatedKFold RepeatedStratifiedKFold GroupKFold StratifiedGroupKFold "
+    "ShuffleSplit StratifiedShuffleSplit GroupShuffleSplit LeaveOneOut LeaveOneGroupOut "
+    "PredefinedSplit",
+)
 # Stored as their text.
 ENUMS = {"status": "mil_socp:Status", "solve_status": "mil_socp.backends:SolveStatus"}
 # Stored as their state.
-BIT_GENERATORS = {
-    "pcg64": "numpy.random:PCG64",
-    "pcg64dxsm": "numpy.random:PCG64DXSM",
-    "mt19937": "numpy.random:MT19937",
-    "philox": "numpy.random:Philox",
-    "sfc64": "numpy.random:SFC64",
-}
+BIT_GENERATORS = _tagged("numpy.random", "PCG64 PCG64DXSM MT19937 Philox SFC64")
 # Stored as their tag alone. Loading calls none of them.
-FUNCTIONS = {
-    "chi2": "sklearn.feature_selection:chi2",
-    "f_classif": "sklearn.feature_selection:f_classif",
-    "f_regression": "sklearn.feature_selection:f_regression",
-    "r_regression": "sklearn.feature_selection:r_regression",
-    "mutual_info_classif": "sklearn.feature_selection:mutual_info_classif",
-    "mutual_info_regression": "sklearn.feature_selection:mutual_info_regression",
-}
+FUNCTIONS = _tagged(
+    "sklearn.feature_selection",
+    "chi2 f_classif f_regression r_regression mutual_info_classif mutual_info_regression",
+)
 # scikit-learn's private classes are known by name in saving, and never imported in loading.
 _STOOD_IN_FOR = {
     "_CalibratedClassifier": "calibrated_classifier",
@@ -154,13 +122,8 @@ _STOOD_IN_FOR = {
     "_TemperatureScaling": "temperature_scaling",
     "_ImputerTriplet": "imputer_triplet",
 }
-TAGS = ESTIMATORS | COMPANIONS | RECORDS | BACKENDS | HOLDERS | SPLITTERS
+TAGS = ESTIMATORS | RECORDS | BACKENDS | HOLDERS | SPLITTERS
 TAGS |= ENUMS | BIT_GENERATORS | FUNCTIONS
-
-
-def is_estimator(tag: str | None) -> bool:
-    """Tell whether a tag's objects have settings and fitted attributes."""
-    return tag in ESTIMATORS or tag in COMPANIONS
 
 
 @cache
