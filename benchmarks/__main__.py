@@ -13,7 +13,6 @@ SPEED = (
     "emil_step",
     "emil_loops",
     "emil_general",
-    "emil_blas",
     "emil_scale",
     "pooling",
     "slides",

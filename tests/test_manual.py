@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mil_socp.backends import registry as backends
-from mil_socp.loops import registry as loops
+from mil_socp.loops import loop as loops
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -46,7 +46,7 @@ def _search(estimator: BaseEstimator) -> Answer:
     values = {key: f"{v:.3g}" if isinstance(v, float) else v for key, v in best.items()}
     lines = {
         "best setting": ", ".join(f"{key} = {value}" for key, value in values.items()),
-        "its score": f"{np.mean(score):.3f} (the best of many flatters; `mil-socp cv` measures it)",
+        "its score": f"{np.mean(score):.3f} (biased upwards; `mil-socp cv` measures it)",
     }
     if hasattr(estimator, "models_"):
         facts["averaged"] = len(estimator.models_)

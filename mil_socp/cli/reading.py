@@ -1,40 +1,78 @@
-"""From the reader's flags to `Data`.
+"""From the reader's flags to the data, as an estimator takes it.
 
-Besides the flags of `READING`, a reading may hold "folder", for one file a bag; "views", each
-view's columns where there are several files; and "allow_missing", for empty cells.
+A *reading* is the settings that read a file, which a model file keeps. Besides the flags of
+`READING`, it may hold "folder", for one file a bag; "views", each view's columns where there are
+several files; and "allow_missing", for empty cells.
 """
 
 from argparse import Namespace
-from dataclasses import replace
+from collections.abc import Callable, Generator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from scipy import sparse
+from tqdm import tqdm
 
-from mil_socp.cli.choice import Choice
-from mil_socp.cli.data import Data
+from mil_socp.cli.console import shows_progress
 from mil_socp.cli.flags import READING, UsageError, given, refuse
-from mil_socp.data.bag_data import make_bags
-from mil_socp.exceptions import FileFormatError, InputError
+from mil_socp.data.bag_data import BagData, make_bags
+from mil_socp.exceptions import InputError
 from mil_socp.io.bag_files import read_bags
 from mil_socp.io.folders import holds_whole_bags, is_shard_folder, read_folder
-from mil_socp.io.formats.readers import read_rows
-from mil_socp.io.tables.columns import as_list
-from mil_socp.io.tables.gathering import gather
-from mil_socp.io.tables.rows import Rows
+from mil_socp.io.formats.readers import read_rows, read_table_chunks
+from mil_socp.io.streamed import StreamedBags, gather_stream
+from mil_socp.io.tables.columns import INDEX_NAMES, as_list, simplify
+from mil_socp.io.tables.rows import Rows, gather, metadata_frame
 from mil_socp.io.tables.source import Source, format_of
 from mil_socp.io.views import read_views
+from mil_socp.support.atomic import scratch_folder
+from mil_socp.support.memory import require_memory
+from mil_socp.support.types import Matrix
 
-# Past this many, classes that mostly have one member each are taken for a mistake.
-_FEW_CLASSES = 10
-_OF_BAGS = ("bag", "series", "instance_labels", "coordinates")
+Reading = dict[str, Any]
+_Found = TypeVar("_Found")
 
 
-def reading_flags(args: Namespace, unit: str, *, series: bool) -> dict[str, Any]:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Data(BagData):
+    """Bags, and how they were read. For a table of samples, `bags` is one matrix.
+
+    `counts` says how many features there are, and how many samples, or bags and instances.
+    `lines` has the line of each bag's instances, or the names of its series.
+    """
+
+    reading: Reading
+    counts: dict[str, int]
+    lines: list[list[Any]] | None = None
+
+    @property
+    def unit(self) -> str:
+        """What carries a label."""
+        return "sample" if "samples" in self.counts else "bag"
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the features are held as sparse matrices."""
+        return sparse.issparse(self.bags[0] if isinstance(self.bags, list) else self.bags)
+
+    def densified(self) -> "Data":
+        """Return sparse bags as dense ones, for a model that centres or aligns them."""
+        if not self.is_sparse:
+            return self
+        size = 16.0 * self.counts["instances"] * self.counts["features"]
+        require_memory(size, "Making the bags dense, as this model needs", "Split the file.")
+        return replace(self, bags=[bag.toarray() for bag in self.bags])
+
+
+def reading_flags(args: Namespace, unit: str, *, series: bool) -> Reading:
     """Return the reader's flags, and refuse those that are for another kind of data."""
     reading, is_folder = given(args, READING), holds_whole_bags(args.data, args.format)
     if unit == "sample":
-        refuse(given(args, _OF_BAGS), "is for models of bags")
+        of_bags = ("bag", "series", "instance_labels", "coordinates")
+        refuse(given(args, of_bags), "is for models of bags")
         if is_folder:
             raise UsageError(f"{args.data} holds bags, and this model takes a table of samples.")
     else:
@@ -50,83 +88,54 @@ def reading_flags(args: Namespace, unit: str, *, series: bool) -> dict[str, Any]
         refuse(given(args, ("series", "instance_labels")), "is for a long table, not a file a bag")
     if is_folder or format_of(Path(args.files[0]), args.format) != "sparse":
         refuse(given(args, ("n_features", "index_base")), "is for sparse text only")
+    if getattr(args, "stream", None):
+        unused = ("size_limit", "sheet", "instance_scores", "labels", "split_by")
+        refuse(given(args, unused), "cannot go with --stream")
+    else:
+        refuse(given(args, ["directory"]), "needs --stream")
     if (column := getattr(args, "split_by", None)) is not None:
         reading["metadata"] = list(dict.fromkeys([column, *reading.get("metadata", ())]))
     return reading | ({"folder": True} if is_folder else {})
 
 
-def read_training(args: Namespace, choice: Choice) -> Data:
-    """Read the labelled data that a command was given."""
-    unit = choice.model.unit
-    reading = reading_flags(args, unit, series=choice.series)
-    if unit == "sample" and (len(args.files) > 1 or args.labels):
-        refuse(given(args, ("views", "features")), "cannot go with several files or --labels")
-        reading["views"] = None
-    elif unit == "sample" and args.views not in (None, "columns"):
-        reading["allow_missing"] = True
-    elif args.labels and "folder" not in reading:
-        refuse(["labels"], "is for a folder of bags. A long table holds its own, under --label")
-    try:
-        data = read_data(args.files, unit, reading)
-    except FileFormatError as error:
-        if args.model or error.cause != "no_bag_column":
-            raise
-        raise InputError(f"{error.template} For samples, use --model mkl or ckl.") from None
-    require_labels(data, args.data, numeric=choice.regresses)
-    return data.densified() if choice.series else data
-
-
-def require_labels(data: Data, path: str, *, numeric: bool = False) -> None:
-    """Refuse data that has nothing to learn from."""
-    if (y := data.y) is None:
-        column = "If a column holds them, name it with --label."
-        advice = "Give a sheet of them with --labels." if "folder" in data.reading else column
-        raise InputError(f"{path} has no labels. {advice}")
-    classes = np.unique(y)
-    if numeric and y.dtype.kind not in "biuf":
-        raise InputError(
-            f"{path}: a regressor needs numbers, but the labels include {classes.tolist()[-1]!r}. "
-            "Name the target's column with --label, or use a classifier."
-        )
-    if len(classes) < 2:
-        fault = "a constant target" if numeric else "one class only"
-        raise InputError(f"{path} has {fault}: every label is {classes.tolist()[0]!r}.")
-    is_fractional = y.dtype.kind == "f" and (classes % 1 != 0).any()
-    if not numeric and (is_fractional or len(classes) > max(_FEW_CLASSES, len(y) / 2)):
-        regressor = "emil-regressor" if data.unit == "bag" else "mkl-regressor"
-        raise InputError(
-            f"{path}: the labels are measurements or ids, not classes: they take {len(classes)} "
-            f"values, such as {classes.tolist()[-1]!r}. Name the classes' column with --label, or "
-            f"predict a number with --model {regressor}."
-        )
-
-
-def read_data(files: list[str], unit: str, reading: dict[str, Any]) -> Data:
-    """Read the files with these settings."""
-    path, settings = files[0], dict(reading)
-    own = {key: settings.pop(key, None) for key in ("id", "series", "instance_labels", "folder")}
-    if own["folder"]:
+def read_data(args: Namespace, unit: str, reading: Reading) -> Data:
+    """Read the command's files. With --stream, that is only the top of the table."""
+    path, settings = args.files[0], dict(reading)
+    id, series, instance_labels, is_folder = (
+        settings.pop(key, None) for key in ("id", "series", "instance_labels", "folder")
+    )
+    if getattr(args, "stream", None):
+        return _of_rows(next(chunks(args, reading)), reading)
+    if is_folder:
         reader = read_bags if is_shard_folder(path) else read_folder
-        return Data.of_bags(reader(path, **settings), reading)
+        return _of_bags(reader(path, **settings), reading)
     if "views" in reading:
-        rows, views = read_views(
-            _named(files), id=own["id"], names=settings.pop("views"), **settings
-        )
+        if len(files := dict(map(view_of, args.files))) < len(args.files):
+            raise UsageError("Two files would be one view. Give each its name, as in rna=data.csv.")
+        rows, views = read_views(files, id=id, names=settings.pop("views"), **settings)
         # The views need not share a format, or the name of a column.
-        return replace(Data.of_rows(rows, {}), reading=reading | {"views": views})
+        return replace(_of_rows(rows, {}), reading=reading | {"views": views})
     if settings.pop("labels", None):
         refuse(["labels"], "is for a folder of bags, or for views. A table holds its own")
     if unit == "sample":
-        return Data.of_rows(
-            read_rows(Source.at(path, bag=own["id"], samples=True, **settings)), reading
-        )
-    if "series" in reading:
-        settings["ignore"] = [*as_list(settings.get("ignore")), reading["series"]]
+        return _of_rows(read_rows(Source.at(path, bag=id, samples=True, **settings)), reading)
+    if series is not None:
+        settings["metadata"] = [series, *as_list(settings.get("metadata"))]
     rows = read_rows(Source.at(path, **settings))
-    found = gather(rows, instance_labels=bool(own["instance_labels"]))
-    lines = [at[:, 0].astype(int).tolist() for at in make_bags(rows.lines[:, None], rows.ids).bags]
-    data = Data.of_bags(found, reading | rows.roles | {"format": rows.source.format}, lines)
-    return _as_series(data, rows) if "series" in reading else data
+    reading, places = reading | rows.roles | {"format": rows.source.format}, rows.lines
+    if series is not None:
+        places = rows.metadata.pop(title := next(iter(rows.metadata)))
+        reading["series"] = int(title) if title == str(series) and not rows.header else title
+    data = _of_bags(gather(rows, instance_labels=bool(instance_labels)), reading)
+    positions = make_bags(np.arange(len(places))[:, None], rows.ids).bags
+    lines = [places[at[:, 0].astype(int)].tolist() for at in positions]
+    if series is None:
+        return replace(data, lines=lines)
+    # A bag's rows are the steps of its series, whose channels are the features.
+    parts = list(map(make_bags, data.bags, lines))
+    counts = data.counts | {"instances": sum(len(part.bags) for part in parts)}
+    bags, lines = [part.bags for part in parts], [part.bag_ids.tolist() for part in parts]
+    return replace(data, bags=bags, lines=lines, counts=counts, coordinates=None)
 
 
 def view_of(text: str) -> tuple[str, str]:
@@ -135,25 +144,59 @@ def view_of(text: str) -> tuple[str, str]:
     return (view, path) if view and path and not Path(text).exists() else (Path(text).stem, text)
 
 
-def _named(files: list[str]) -> dict[str, str]:
-    if len(named := dict(map(view_of, files))) < len(files):
-        raise UsageError("Two files would be one view. Give each its name, as in rna=data.csv.")
-    return named
+def _of_bags(found: BagData, reading: Reading) -> Data:
+    sizes, width = [bag.shape[0] for bag in found.bags], found.bags[0].shape[1]
+    counts = {"bags": len(sizes), "instances": sum(sizes), "features": width}
+    return Data(**vars(found), reading=reading, counts=counts)
 
 
-def _as_series(data: Data, rows: Rows) -> Data:
-    """Join each bag's rows into series, whose channels are the features."""
-    if "bag" not in rows.roles:
-        raise rows.source.error("--series needs a long table, with one row for each step.")
-    # The reader keeps a bag's column as text, so the series' column is read in that role.
-    others = [*as_list(data.reading.get("ignore")), *rows.roles.values()]
-    named = read_rows(replace(rows.source, bag=data.reading["series"], label=False, ignore=others))
-    names = dict(zip(named.lines.tolist(), np.asarray(named.ids).tolist(), strict=True))
-    pairs = zip(data.X, data.instances or (), strict=True)
-    parts = [make_bags(bag, [names[line] for line in lines]) for bag, lines in pairs]
-    bags, instances = [part.bags for part in parts], [part.bag_ids.tolist() for part in parts]
-    reading = data.reading | {"series": named.roles["bag"]}
-    counts = data.counts | {"instances": sum(map(len, bags))}
-    return replace(
-        data, X=bags, instances=instances, reading=reading, counts=counts, coordinates=None
+def _of_rows(rows: Rows, reading: Reading) -> Data:
+    """Take each row as it is, and note the format and the columns that the reader chose."""
+    source, positions = rows.source, np.arange(len(rows.lines))
+    roles = {"id" if source.samples and k == "bag" else k: v for k, v in rows.roles.items()}
+    # An unnamed index is found anew in each file, since the next may have a feature there.
+    if source.bag is None and simplify(str(roles.get("id"))) in {"0", *INDEX_NAMES}:
+        del roles["id"]
+    return Data(
+        rows.X,
+        rows.labels,
+        (positions if rows.ids is None else rows.ids).astype(str),
+        rows.feature_names,
+        metadata=metadata_frame(rows, positions),
+        reading=reading | roles | {"format": source.format},
+        counts={"samples" if source.samples else "bags": len(rows.X), "features": rows.X.shape[1]},
     )
+
+
+def chunks(args: Namespace, reading: Reading, task: str = "") -> Generator[Rows, None, None]:
+    """Yield a long table a chunk at a time, and count the rows of a `task` on a terminal."""
+    settings = {key: reading[key] for key in reading.keys() - {"instance_labels", "size_limit"}}
+    if settings.pop("folder", None):
+        refuse(["stream"], "reads one long table")
+    hidden = not (task and shows_progress(args))
+    with tqdm(desc=task, unit=" rows", unit_scale=True, disable=hidden) as bar:
+        for rows in read_table_chunks(args.data, **settings):
+            bar.update(len(rows.lines))
+            yield rows
+
+
+def over_ellipsoids(
+    args: Namespace,
+    top: Data,
+    kappa: object,
+    scale: Callable[[Matrix], Matrix],
+    work: Callable[[StreamedBags, Data], _Found],
+) -> _Found:
+    """Do some work on the ellipsoids of the scaled table, which lie under --directory meanwhile."""
+    if args.directory is not None and not Path(args.directory).is_dir():
+        raise InputError(f"--directory must be a folder that exists, not {args.directory}.")
+
+    # The mapped files close with this function's variables, before their folder is removed.
+    def run(directory: Path | None) -> _Found:
+        scaled = (replace(r, X=scale(r.X)) for r in chunks(args, top.reading, "Ellipsoids"))
+        bags = gather_stream(scaled, kappa, directory, top.reading.get("instance_labels", False))
+        counts = {"bags": len(bags.bag_ids), "features": top.counts["features"]}
+        return work(bags, replace(top, y=bags.y, bag_ids=bags.bag_ids, counts=counts))
+
+    with scratch_folder(args.directory) if args.directory else nullcontext() as directory:
+        return run(directory)

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mil_socp as ms
-from mil_socp.loops import registry
+from mil_socp.loops import loop as registry
 
 
 def by_name(facts):
@@ -48,9 +48,9 @@ def test_compare_runs_the_estimator_s_own_problem(cli):
     [
         ("bags.csv --method cccp --solver native,scs", ["cccp on native", "cccp on scs"]),
         ("bags.csv --model robust-svm --solver native,clarabel", ["native", "clarabel"]),
-        ("bags.csv --model composite --solver native,clarabel", ["native", "clarabel"]),
+        ("bags.csv --model composite --solver native", ["cccp on native", "lbfgs"]),
         ("table.csv --model mkl", ["wrapper", "newton"]),
-        ("table.csv --model ckl --solver libsvm", ["wrapper on libsvm", "newton"]),
+        ("table.csv --model ckl --solver clarabel", ["wrapper on clarabel", "newton on clarabel"]),
         ("table.csv --model ckl --q 2", ["wrapper"]),
     ],
 )

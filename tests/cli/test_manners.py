@@ -51,14 +51,13 @@ def test_every_flag_is_a_python_keyword():
         ("cv table.csv --model mkl --bag id", "--bag is for models of bags"),
         ("cv bags.csv --model emil-cv --solver scs", "--solver is not used"),
         ("cv bags.csv --model emil-cv --no-standardise", "its own scaling"),
-        ("cv bags.csv --model instance-svm --tol 1", "--tol is not used"),
-        ("cv bags.csv --gamma 1", "--gamma needs --kernel rbf"),
+        ("cv bags.csv --model instance-svm --tol 1", "--tol needs a model with rounds"),
+        ("cv bags.csv --gamma 1", "--gamma needs --kernel gak or"),
         ("cv bags.csv --kernel rbf --degree 2", "--degree needs --kernel poly"),
         ("cv bags.csv --kernel rbf,poly", "takes one name"),
         ("cv bags.csv --kernel rfb", "Did you mean 'rbf'"),
         ("cv bags.csv --method lbfgs --step paper", "--step is not used by the loop LBFGS"),
         ("cv bags.csv --solver clarabell", "Did you mean 'clarabel'"),
-        ("cv bags.csv --solver osqp", "cannot solve second-order"),
         ("cv bags.csv --kappa gaussian:2", "between 0 and 1"),
         ("cv bags.csv --n-features 4", "sparse text only"),
         ("cv bags.csv --lam x", "invalid float"),
@@ -73,7 +72,7 @@ def test_every_flag_is_a_python_keyword():
         ("fit bags.csv -o m --directory .", "needs --stream"),
         ("fit bags.csv -o m --stream --kernel rbf", "keeps no instances"),
         ("compare bags.csv --model emil-cv", "one problem"),
-        ("compare table.csv --model mkl --method newton --solver scs", "not used by newton"),
+        ("compare bags.csv --method lbfgs --solver scs", "not used by lbfgs"),
         ("inspect bags.csv -o step.txt", ".cbf, .json"),
         ("inspect bags.csv --one-shot", "for mkl and ckl"),
     ],
@@ -88,6 +87,7 @@ def test_bad_files_name_the_place_and_the_flag(cli, files):
     assert "Name it with --bag." in message
     assert "--model mkl" in message
     assert "not a mil_socp model file" in cli.refuses("predict bags.csv bags.csv", 1)
+    assert "osqp cannot solve second-order" in cli.refuses("cv bags.csv --solver osqp", 1)
     assert "lam must be" in cli.refuses("cv bags.csv --lam 0", 1)
     for frame, cause in (
         (files.long.assign(label=range(len(files.long))), "line 3: bag '000' has conflicting"),

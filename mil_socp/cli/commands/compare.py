@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import mil_socp as ms
@@ -12,55 +12,50 @@ from mil_socp.cli.flags import UsageError
 from mil_socp.cli.training import Training
 from mil_socp.exceptions import InputError
 from mil_socp.loops.comparison import Comparison
-from mil_socp.loops.loop import Loop
-from mil_socp.loops.registry import loop_names
+from mil_socp.loops.loop import Loop, loop_names
 
 
 def run(args: Namespace) -> Answer:
     """Run each loop, on each solver, from the same start."""
     choice = Choice.of(args, own=("method", "solver"))
-    # Where none is accepted, the default one gives the reason.
-    loops = _loops(args, choice) or {"auto": choice.loop()}
-    choice.check_loops(list(loops.values()))
+    loops = _loops(args, choice)
+    choice.refuse_unless_a_loop_has(list(loops.values()))
     model, heading = Training.of(args, choice).problem()
     results, refusals, start = {}, {}, None
     for name, loop in loops.items():
         try:
             start = loop.initial(model) if start is None else start
-            results[name] = replace(loop, progress=shows_progress(args)).run(model, start)
+            results[name] = loop.run(model, start)
         except InputError as error:
-            # A loop that nobody asked for may simply not suit the model.
-            if args.method or args.solver:
+            # A loop or a solver that nobody asked for may simply not suit the model.
+            if args.method or args.solver or len(refusals) + 1 == len(loops):
                 raise
             refusals[name] = error
-    if not results:
-        raise next(iter(refusals.values()))
     table = Comparison(results)
     notes = "\n".join(f"{name} is left out: {error}" for name, error in refusals.items())
     return heading + Answer({"runs": table.rows, "left_out": refusals}, [table, notes])
 
 
 def _loops(args: Namespace, choice: Choice) -> dict[str, Loop]:
-    family = loop_names("bags" if choice.model.unit == "bag" else "kernels")
-    methods = args.method or _accepted(choice, "method", family)
-    if len(methods) < 2 and not args.method:
-        solvers = args.solver or _accepted(choice, "solver", ms.available_solvers())
-        return {name: choice.loop(solver=name) for name in solvers}
-    loops = {method: choice.loop(method=method) for method in methods}
+    make = partial(choice.loop, verbose=shows_progress(args))
+
+    def each(setting: str, known: list[str]) -> dict[str, Loop]:
+        """Return a loop for each name that was given, or else for each that the estimator takes."""
+        if names := getattr(args, setting):
+            return {name: make(**{setting: name}) for name in names}
+        accepted = {}
+        for name in known:
+            with suppress(UsageError):
+                accepted[name] = make(**{setting: name})
+        return accepted
+
+    if not choice.takes("method"):
+        return each("solver", ms.available_solvers())
+    loops = each("method", loop_names("bags" if choice.model.unit == "bag" else "kernels"))
     if not args.solver:
         return loops
     own = {method: loop for method, loop in loops.items() if not hasattr(loop, "solver")}
     if own == loops:
         raise UsageError(f"--solver is not used by {', '.join(loops)}.")
     pairs = product([method for method in loops if method not in own], args.solver)
-    return {f"{m} on {s}": choice.loop(method=m, solver=s) for m, s in pairs} | own
-
-
-def _accepted(choice: Choice, setting: str, names: list[str]) -> list[str]:
-    """Return those of these loops or solvers that the estimator accepts."""
-    accepted = []
-    for name in names if choice.takes(setting) else ():
-        with suppress(UsageError):
-            choice.loop(**{setting: name})
-            accepted.append(name)
-    return accepted
+    return {f"{m} on {s}": make(method=m, solver=s) for m, s in pairs} | own

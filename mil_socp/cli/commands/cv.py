@@ -5,9 +5,8 @@ from argparse import Namespace
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, shows_progress
 from mil_socp.cli.flags import UsageError, given
-from mil_socp.cli.large import on_cluster
 from mil_socp.cli.outputs import TABLES, check_outputs
-from mil_socp.cli.training import Training
+from mil_socp.cli.training import Training, on_cluster
 from mil_socp.evaluation.evaluate import evaluate
 from mil_socp.evaluation.measures import TITLES
 from mil_socp.evaluation.study import Study
@@ -32,7 +31,7 @@ def run(args: Namespace) -> Answer:
     with on_cluster(args):
         study = evaluate(
             {choice.name: training.pipeline(training.estimator(random_state=seed))},
-            data.X,
+            data.bags,
             training.y,
             groups=training.groups,
             cv=args.folds,
@@ -40,15 +39,14 @@ def run(args: Namespace) -> Answer:
             random_state=seed,
             pos_label=training.positive,
             baseline=bool(args.report) and not choice.series,
-            ids=data.ids,
-            feature_names=data.names,
+            ids=data.bag_ids.tolist(),
+            feature_names=data.feature_names,
             coordinates=[at[:, :2] for at in places] if places and places[0].shape[1] > 1 else None,
             n_jobs=args.n_jobs,
             verbose=shows_progress(args),
         )
     if args.output:
-        table = study.predictions.set_index("model").loc[choice.name]
-        write_table(args.output, list(table), table.to_numpy(dtype=object).tolist())
+        write_table(args.output, study.predictions.set_index("model").loc[choice.name])
     if args.report:
         study.write(args.report, data=args.data)
     folds = len(study.splits) // args.repeats

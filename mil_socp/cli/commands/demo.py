@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 import mil_socp as ms
-from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.cli.console import Answer
 from mil_socp.cli.fit_report import weights_table
@@ -24,7 +23,7 @@ def run(args: Namespace) -> Answer | None:
     """Show each part as soon as it is ready."""
     solvers = [name for name in ms.available_solvers() if name in _SOLVERS]
     if args.solver is not None:
-        solvers = list(dict.fromkeys(["native", resolve_backend(args.solver, cones=True).name]))
+        solvers = list(dict.fromkeys(["native", args.solver]))
     facts: dict[str, Any] = {}
     for number, part in enumerate(_tour(solvers)):
         facts |= part.facts

@@ -8,18 +8,14 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 import mil_socp as ms
-from mil_socp.cli import large
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, shows_progress
-from mil_socp.cli.data import Data
 from mil_socp.cli.fit_report import describe_fit
 from mil_socp.cli.flags import READING, UsageError, given, refuse
-from mil_socp.cli.labels import label_of
 from mil_socp.cli.outputs import check_outputs
-from mil_socp.cli.reading import reading_flags, require_labels
-from mil_socp.cli.training import Training
-from mil_socp.estimators.inner_folds import groups_keywords
-from mil_socp.estimators.pipelines import last_step, steps_of
+from mil_socp.cli.reading import Data, chunks, over_ellipsoids
+from mil_socp.cli.training import Training, check_labels, label_of, on_cluster
+from mil_socp.estimators.pipelines import groups_keywords, last_step, steps_of
 from mil_socp.io.folders import is_shard_folder
 from mil_socp.io.model_files.archive import write_model_file
 from mil_socp.io.streamed import StreamedBags
@@ -28,37 +24,45 @@ from mil_socp.io.view_table import ViewTable
 
 def run(args: Namespace) -> Answer:
     """Fit, and save the model with its scaling and with how the file was read."""
-    choice = Choice.of(args)
-    large.check_stream_flags(args)
+    choice, is_sharded = Choice.of(args), is_shard_folder(args.data)
     check_outputs(args, output=())
-    if is_shard_folder(args.data):
+    if (is_sharded or args.stream) and not keeps_only_ellipsoids(choice.checked()):
+        what = "A fit over shards" if is_sharded else "--stream"
+        raise UsageError(f"{what} keeps no instances, so it is for linear emil on ellipsoids.")
+    if is_sharded:
         model, training = _fit_shards(args, choice)
     else:
         if not choice.runs_many:
             refuse(given(args, ["scheduler"]), "needs --restarts, inner folds or shards")
-        with large.on_cluster(args):
-            model, training = (_fit_stream if args.stream else _fit_in_memory)(args, choice)
+        if not choice.has_folds:
+            refuse(given(args, ["split_by"]), "needs inner folds, as --probability and auto have")
+        with on_cluster(args):
+            model, training = (_fit_stream if args.stream else _fit)(Training.of(args, choice))
     first, estimator, data = steps_of(model)[0], last_step(model), training.data
     if choice.takes("verbose"):
         estimator.set_params(verbose=False)
     # It gets the names that DataFrames would have given it. Time series have no named columns.
-    if data.names and not (choice.model.unit == "bag" and estimator._takes_series()):
-        getattr(first, "transformer_", first).feature_names_in_ = np.array(data.names, dtype=object)
+    if (names := data.feature_names) and not (data.unit == "bag" and choice.series):
+        getattr(first, "transformer_", first).feature_names_in_ = np.array(names, dtype=object)
     if views := data.reading.get("views"):
-        steps = getattr(model, "steps", [("model", model)])
-        model = Pipeline([("join", ViewTable(views)), *steps])
+        model = Pipeline([("join", ViewTable(views)), *getattr(model, "steps", [("model", model)])])
     reading = {key: value for key, value in data.reading.items() if key != "labels"}
-    notes = {"reading": reading, "columns": data.names, "width": data.counts["features"]}
+    notes = {"reading": reading, "columns": names, "width": data.counts["features"]}
     notes |= {"positive": training.positive, "merges": training.merges}
     write_model_file(args.output, model, notes)
     saved = Answer({"output": args.output}, [f"Saved to {args.output}."])
     return training.heading() + describe_fit(estimator, training.positive) + saved
 
 
-def _fit_in_memory(args: Namespace, choice: Choice) -> tuple[BaseEstimator, Training]:
-    training = Training.of(args, choice)
-    estimator = training.estimator(verbose=shows_progress(args))
-    X, scaler = training.data.X, training.scaler
+def keeps_only_ellipsoids(estimator: BaseEstimator) -> bool:
+    """Tell whether a model can do without the instances, as streams and shards must."""
+    is_emil = type(estimator) is ms.EMILClassifier
+    return is_emil and (estimator.kernel, estimator.pooling) == ("linear", "ellipsoid")
+
+
+def _fit(training: Training) -> tuple[BaseEstimator, Training]:
+    estimator = training.estimator(verbose=shows_progress(training.args))
+    X, scaler = training.data.bags, training.scaler
     if not (scaler and "folder" in training.data.reading) or training.data.is_sparse:
         model = training.pipeline(estimator)
         return model.fit(X, training.y, **groups_keywords(model, training.groups)), training
@@ -67,65 +71,50 @@ def _fit_in_memory(args: Namespace, choice: Choice) -> tuple[BaseEstimator, Trai
         scaler.partial_fit(bag)
     for bag in X:
         bag[:] = scaler.transform(bag)
-    return _behind_scaler(training, estimator.fit(X, training.y, groups=training.groups)), training
+    return _behind_scaler(training, estimator.fit(X, training.y, groups=training.groups))
 
 
-def _behind_scaler(training: Training, fitted: BaseEstimator) -> BaseEstimator:
+def _behind_scaler(training: Training, fitted: BaseEstimator) -> tuple[BaseEstimator, Training]:
     """Join an estimator and the scaler, which were fitted one after the other."""
     model = training.pipeline(fitted)
     if training.scaler:
         model[0].transformer_ = training.scaler
-    return model
+    return model, training
 
 
-def _require_linear_emil(choice: Choice, what: str) -> None:
-    pooling = choice.settings.get("pooling", "ellipsoid")
-    if choice.name != "emil" or set(choice.kernels) - {"linear"} or pooling != "ellipsoid":
-        raise UsageError(f"{what} keeps no instances, so it is for linear emil on ellipsoids.")
-
-
-def _fit_stream(args: Namespace, choice: Choice) -> tuple[BaseEstimator, Training]:
-    _require_linear_emil(choice, "--stream")
-    top = large.first_chunk(args, reading_flags(args, "bag", series=False))
-    if top.y is None:
-        require_labels(top, args.data)
-    begun = Training.of(args, choice, top)
+def _fit_stream(begun: Training) -> tuple[BaseEstimator, Training]:
+    args, top = begun.args, begun.data
     if scaler := begun.scaler:
-        for rows in large.chunks(args, top.reading, "Scaling"):
+        for rows in chunks(args, top.reading, "Scaling"):
             scaler.partial_fit(rows.X)
 
     def fit(bags: StreamedBags, data: Data) -> tuple[BaseEstimator, Training]:
-        require_labels(data, args.data)
+        check_labels(data, args.data, numeric=False)
         training = replace(begun, data=data)
         settings = training.estimator(verbose=shows_progress(args)).get_params(deep=False)
         # The names belong to the first step, as in a fit in memory.
         fitted = replace(bags, y=training.y, feature_names=None).fit(**settings)
-        return _behind_scaler(training, fitted), training
+        return _behind_scaler(training, fitted)
 
     scale = scaler.transform if scaler else lambda X: X
-    return large.over_ellipsoids(args, top, choice.estimator().kappa, scale, fit)
+    return over_ellipsoids(args, top, begun.choice.checked().kappa, scale, fit)
 
 
 def _fit_shards(args: Namespace, choice: Choice) -> tuple[BaseEstimator, Training]:
-    _require_linear_emil(choice, "A fit over shards")
     if choice.settings.get("method", "lbfgs") != "lbfgs":
         raise UsageError("A fit over shards needs --method lbfgs, which is its default.")
-    if choice.has_folds or choice.settings.get("loss", "hinge") != "hinge":
-        raise UsageError("A fit over shards takes no auto, --probability or --loss.")
-    unused = ("solver", "n_jobs", "id", "series", "labels")
+    if choice.has_folds or choice.settings.get("loss", "hinge") != "hinge" or args.standardise:
+        raise UsageError("A fit over shards takes no auto, --probability, --loss or --standardise.")
+    unused = ("solver", "step", "n_jobs", "id", "series", "labels", "split_by", "stream")
     refuse(given(args, unused), "is not used in a fit over shards")
-    data = Data(None, None, [], None, given(args, READING), {"shards": 0})
-    training = Training.of(args, choice, data)
     choice = replace(choice, settings=choice.settings | {"method": "lbfgs"})
-    loop = choice.loop(verbose=shows_progress(args))
-    choice.check_loops([loop])
-    settings = choice.estimator().get_params(deep=False)
+    settings, reading = choice.estimator().get_params(deep=False), given(args, READING)
     shared = {name: settings[name] for name in ("lam", "kappa", "class_weight")}
     shared["pos_label"] = args.positive and label_of(args.positive)
-    with ms.ShardedEMIL(args.data, cluster=args.scheduler, **shared, **data.reading) as fit:
-        model = fit.classifier(loop.run(fit)).set_params(**settings | shared)
+    with ms.ShardedEMIL(args.data, cluster=args.scheduler, **shared, **reading) as fit:
+        result = choice.loop(verbose=shows_progress(args)).run(fit)
+        model = fit.classifier(result).set_params(**settings | shared)
         counts = {"shards": len(fit.paths), "bags": fit.n_bags, "features": fit.n_features}
-    data = replace(
-        data, names=fit.feature_names, counts=counts, classes=np.asarray(fit.classes).tolist()
-    )
-    return model, replace(training, data=data)
+    # The labels stay with the workers, so the classes stand for them.
+    data = Data([], model.classes_, np.array([]), fit.feature_names, reading=reading, counts=counts)
+    return model, Training(args, choice, data, None, "none: shards are used as they are")

@@ -11,26 +11,16 @@ from mil_socp.builders.subproblem import Subproblem
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, aligned, shows_progress
 from mil_socp.cli.fit_report import describe_fit
-from mil_socp.cli.flags import READING, SETTINGS, UsageError, given, refuse
+from mil_socp.cli.flags import UsageError, given, refuse
 from mil_socp.cli.outputs import check_outputs
+from mil_socp.cli.stored import TrainingFile
 from mil_socp.cli.training import Training
-from mil_socp.cli.training_file import TrainingFile
 from mil_socp.estimators.pipelines import last_step, step_texts
 from mil_socp.exceptions import ScalingWarning
 from mil_socp.io.model_files.archive import is_model_file, read_model_file
 from mil_socp.loops.loop import Loop
 
-_OWN_FLAGS = (
-    "model",
-    "standardise",
-    "positive",
-    "levels",
-    "round",
-    "form",
-    "one_shot",
-    "latex",
-    "output",
-)
+_OF_ANY_COMMAND = {"command", "files", "data", "json", "quiet"}
 
 
 def run(args: Namespace) -> Answer:
@@ -58,7 +48,7 @@ def run(args: Namespace) -> Answer:
         )
     if args.output:
         subproblem.write(args.output)
-    ids = training.data.ids if subproblem.unit == training.data.unit else None
+    ids = training.data.bag_ids.tolist() if subproblem.unit == training.data.unit else None
     shown = _describe(subproblem, choice.settings.get("solver", "auto"), ids, latex=args.latex)
     written = Answer(given(args, ["output"]), [args.output and f"Wrote {args.output}."])
     return heading + Answer(place, [where]) + shown + written
@@ -105,7 +95,7 @@ def _describe(subproblem: Subproblem, solver: str, ids: list[str] | None, *, lat
 
 
 def _describe_model_file(args: Namespace) -> Answer:
-    refuse(given(args, (*_OWN_FLAGS, *SETTINGS, *READING)), "is for a file of data, not a model")
+    refuse(given(args, vars(args).keys() - _OF_ANY_COMMAND), "is for a file of data, not a model")
     stored = read_model_file(args.data)
     estimator, trained = last_step(stored.estimator), TrainingFile.of(stored, series=False)
     classes = getattr(estimator, "classes_", None)

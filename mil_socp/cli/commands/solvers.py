@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 import mil_socp as ms
-from mil_socp.backends.native.hinge.compiled import COMPILED
+from mil_socp.backends.native.hinge.interior_point import COMPILED
 from mil_socp.cli.console import Answer, aligned
-from mil_socp.loops.registry import loop_names
+from mil_socp.loops.loop import loop_names
 from mil_socp.support.tables import format_table
 
 
@@ -14,7 +14,7 @@ def run(args: Namespace) -> Answer:
     conic = ms.available_solvers()
     solvers = [{"name": name, "cones": name in conic} for name in ms.available_solvers(cones=False)]
     solvers.sort(key=lambda entry: not entry["cones"])
-    uses = {True: "every subproblem", False: "the SVM step of mkl and ckl"}
+    uses = {True: "every subproblem", False: "quadratic programs; libsvm only the SVM step"}
     rows = [(entry["name"], uses[bool(entry["cones"])]) for entry in solvers]
     loops = {family: loop_names(family) for family in ("bags", "kernels")}
     lines = {f"--method for {family}": ", ".join(names) for family, names in loops.items()}
