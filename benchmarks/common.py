@@ -79,7 +79,7 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 def describe_machine() -> str:
     """Name the processor, the BLAS threads and the versions."""
     # Imported here, so that processes whose memory is measured load only what they use.
-    from mil_socp.backends.native.hinge.compiled import COMPILED
+    from mil_socp.backends.native.hinge.interior_point import COMPILED
 
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []

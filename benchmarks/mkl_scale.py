@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import mil_socp as ms
 from benchmarks.common import describe_machine, in_new_process, peak_megabytes, print_table, timed
-from mil_socp.kernels.dictionary import USUAL_WIDTHS, kernel_dictionary
+from mil_socp.kernels.design import USUAL_WIDTHS, kernel_dictionary
 
 N_SAMPLES, N_VIEWS, VIEW_WIDTH = 5000, 20, 3
 MEMORY_GB, GAP, C = 3.0, 1e-3, 1.0

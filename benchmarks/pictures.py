@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mil_socp as ms
-from mil_socp.estimators.kernel_path import regularisation_path
+from mil_socp.estimators.paths import regularisation_path
 
 FOLDER = Path(__file__).parents[1] / "docs" / "images"
 DRAWS, EPOCHS = 5, 567

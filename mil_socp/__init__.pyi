@@ -27,8 +27,8 @@ from .estimators.baselines import miSVMClassifier as miSVMClassifier
 from .estimators.composite import CompositeEMILClassifier as CompositeEMILClassifier
 from .estimators.emil import EMILClassifier as EMILClassifier
 from .estimators.emil import EMILRegressor as EMILRegressor
+from .estimators.emil import as_classifier as as_classifier
 from .estimators.emil_cv import EMILClassifierCV as EMILClassifierCV
-from .estimators.from_results import as_classifier as as_classifier
 from .estimators.mkl import CKLClassifier as CKLClassifier
 from .estimators.mkl import CKLRegressor as CKLRegressor
 from .estimators.mkl import MKLClassifier as MKLClassifier

@@ -25,8 +25,8 @@ from mil_socp.cluster.connection import (
 from mil_socp.cluster.shards import Coding, Shard, ShardSummary
 from mil_socp.data.segments import stack_rows
 from mil_socp.data.targets import encode_targets, positive_class
-from mil_socp.estimators.emil import EMILClassifier
-from mil_socp.estimators.from_results import check_estimator_kappa, fill_classifier
+from mil_socp.estimators.bags import check_estimator_kappa
+from mil_socp.estimators.emil import EMILClassifier, fill_classifier
 from mil_socp.exceptions import FileFormatError, FitWarning, InputError, Message, MilSocpError
 from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.io.tables.source import FilePath

@@ -378,6 +378,3 @@ def _names_among(kernels: object) -> set[str]:
         return set().union(*map(_names_among, members))
     named = kernels.function if isinstance(kernels, Kernel) else kernels
     return {named} if isinstance(named, str) else set()
-
-
-Estimator._loop = lambda self: self._make_loop()  # SHIM

@@ -12,7 +12,7 @@ from mil_socp.estimators.diagnosis import FitDiagnostics
 from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import is_word
-from mil_socp.kernels.named import takes_series
+from mil_socp.kernels.functions import takes_series
 from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.models.scores import Pooling
 from mil_socp.support.checks import check_count, check_number, check_seed

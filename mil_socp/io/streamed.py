@@ -79,8 +79,8 @@ class StreamedBags:
             Those of `EMILClassifier`, such as `lam`, `method` and `pos_label`. The ellipsoids
             have their κ already, so `kappa` is only for saying what it was, where that is not kept.
         """
-        from mil_socp.estimators.emil import EMILClassifier
-        from mil_socp.estimators.from_results import check_estimator_kappa, fit_ellipsoids
+        from mil_socp.estimators.bags import check_estimator_kappa
+        from mil_socp.estimators.emil import EMILClassifier, fit_ellipsoids
 
         kappa = check_estimator_kappa(self._kappa_for_new_bags(settings.pop("kappa", None)))
         classifier = EMILClassifier(kappa=kappa, **settings)

@@ -267,7 +267,7 @@ class Loop(ABC, Generic[ModelT]):
 # Built-in loops are named by path, so that only the one in use is imported.
 _LOOPS: dict[str, dict[str, type[Loop] | str]] = {
     "bags": {"cccp": "mil_socp.loops.cccp:CCCP", "lbfgs": "mil_socp.loops.lbfgs:LBFGS"},
-    "composite": {"cccp": "mil_socp.loops.composite:CompositeCCCP"},
+    "composite": {"cccp": "mil_socp.loops.cccp:CompositeCCCP"},
     "kernels": {
         "wrapper": "mil_socp.loops.wrapper:Wrapper",
         "newton": "mil_socp.loops.newton:Newton",

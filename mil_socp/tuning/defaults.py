@@ -9,7 +9,7 @@ from scipy import sparse
 from mil_socp.data.bags import Bags, batches_of
 from mil_socp.data.segments import column_squares
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.named import KERNELS, takes_series
+from mil_socp.kernels.functions import KERNELS, takes_series
 from mil_socp.models.poolings import SoftMax
 from mil_socp.support.checks import check_choice
 from mil_socp.tuning.representation import Plan

@@ -10,7 +10,7 @@ from scipy import sparse
 from mil_socp.data.bags import Bags, batches_of
 from mil_socp.data.segments import column_squares, offsets_of, scale_rows, stack_rows
 from mil_socp.kernels.feature_map import KernelMap
-from mil_socp.kernels.named import Sharpness, is_linear
+from mil_socp.kernels.functions import Sharpness, is_linear
 from mil_socp.support.types import Array, Indices, Matrix
 from mil_socp.tuning.batch import PRECISION
 

@@ -314,7 +314,7 @@ def test_a_read_only_folder_is_named(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's maps")
 def test_a_scratch_folder_is_unmapped_before_it_is_removed(tmp_path, monkeypatch):
-    from mil_socp.support.staging import scratch_folder
+    from mil_socp.support.atomic import scratch_folder
 
     def remove(folder, remove=shutil.rmtree, **options):
         assert str(folder) not in Path("/proc/self/maps").read_text()

@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.backends.protocol import Settings as Settings

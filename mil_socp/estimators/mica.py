@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.estimators.baselines import MICAClassifier as MICAClassifier

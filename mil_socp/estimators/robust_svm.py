@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.estimators.baselines import RobustSVMClassifier as RobustSVMClassifier

@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.cluster.shards import write_shards as write_shards

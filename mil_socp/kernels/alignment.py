@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.kernels.functions import GlobalAlignment as GlobalAlignment

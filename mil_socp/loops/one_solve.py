@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.loops.cccp import OneSolve as OneSolve

@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.loops.loop import final_status as final_status

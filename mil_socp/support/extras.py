@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.support.checks import import_extra as import_extra

@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.support.savable import NotStored as NotStored

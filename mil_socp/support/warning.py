@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.exceptions import warn_caller as warn_caller
