@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -14,6 +15,14 @@ def own_environment():
     """Dask sets OMP_NUM_THREADS for its workers here, which would change later rounding."""
     with mock.patch.dict(os.environ):
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_figure_left_open():
+    """A plot that is given no axes draws on the current figure, whichever test opened it."""
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture(scope="session")
