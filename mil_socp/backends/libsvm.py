@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, SVR
 
@@ -80,7 +81,12 @@ class LibSVM(Settings):
         built = time.perf_counter()
         limits = {"tol": self.tol * model.risk.unit, "max_iter": self.max_iter or _MOST_ITERATIONS}
         kind = partial(SVR, epsilon=-model.loss.level) if model.loss.regression else SVC
-        with _FILTERS, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        checked = config_context(assume_finite=True, skip_parameter_validation=True)
+        with (
+            _FILTERS,
+            checked,
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        ):
             fit = kind(kernel=kernel, **limits, **self.options).fit(data, y, sample_weight=caps)
         solved, alpha = time.perf_counter(), np.zeros(len(model.y))
         alpha[kept[fit.support_]] = fit.dual_coef_[0]

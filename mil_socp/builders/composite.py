@@ -16,7 +16,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.parts import require
-from mil_socp.models.penalties import OwnTerms
+from mil_socp.models.penalties import OwnTerms, Penalties
 from mil_socp.support.checks import check_weights
 from mil_socp.support.types import Array, Matrix
 
@@ -44,9 +44,7 @@ class CompositeStep(HingeProblem):
                 slopes=self._scaled(hinges.slopes),
                 factors=Bags(self._scaled(hinges.factors.rows), hinges.factors.offsets),
                 linear=hinges.linear[self.columns] * self.scales,
-                penalty=replace(
-                    hinges.penalty, members=tuple(map(self._in_scaled_units, hinges.penalty))
-                ),
+                penalty=self._in_scaled_units(hinges.penalty),
             )
         title = f"{whole.title}, on {len(self.columns)} columns scaled by sqrt(σ)"
         super().__init__(
@@ -74,10 +72,13 @@ class CompositeStep(HingeProblem):
         hinges = self.unscaled
         return hinges.dual_parts(*hinges.feasible_duals(solution.a, solution.u))
 
-    def _in_scaled_units(self, own: OwnTerms) -> OwnTerms:
+    def _in_scaled_units(self, penalty: Penalties) -> Penalties:
+        if penalty.own is None:
+            return penalty
         restoring = self._scaled(sparse.eye_array(self.unscaled.n_features, format="csr"))
-        functions = own.penalty, own.constraints
-        return OwnTerms(*(f and (lambda w, b, f=f: f(restoring @ w, b)) for f in functions))
+        functions = penalty.own.penalty, penalty.own.constraints
+        scaled = (f and (lambda w, b, f=f: f(restoring @ w, b)) for f in functions)
+        return Penalties((OwnTerms(*scaled),))
 
     def _scaled(self, matrix: Matrix) -> Matrix:
         if len(self.columns) < matrix.shape[1]:

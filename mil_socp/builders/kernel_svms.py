@@ -8,20 +8,24 @@ from numpy.typing import ArrayLike
 
 from mil_socp.builders.kernel_problem import KernelProblem, kernel_factor
 from mil_socp.builders.subproblem import builder
-from mil_socp.conic.encoding import Encoding
+from mil_socp.conic.encoding import Encoding, symbols
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import KernelMachine
-from mil_socp.models.losses import Loss
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.models.parts import Line
 from mil_socp.support.checks import check_choice, check_weights
 from mil_socp.support.types import Array, Matrix
 
-_FACTOR = Line(
-    "φ_i·φ_j = Σ σ_m K_m(x_i, x_j)", r"\phi_i^\top \phi_j = \sum_m \sigma_m K_m(x_i, x_j)"
-)
+# For each loss, its part of the dual objective and the constraints on α.
+_BOX = ("y·α = 0", "0 ≤ α_i ≤ C ω_i")
+_DUALS = {
+    "hinge": ("Σ α_i", *_BOX),
+    "logistic": ("Σ C ω_i H(α_i / C ω_i)", *_BOX),
+    "squared": ("y·α + Σ α_i² / 2Cω_i", "Σ α_i = 0"),
+    "epsilon": ("y·α + ε Σ |α_i|", "Σ α_i = 0", "|α_i| ≤ C ω_i"),
+}
 
 
 class WeightedSVM(KernelProblem):
@@ -92,13 +96,11 @@ class WeightedSVM(KernelProblem):
     def formulation_lines(self) -> list[Line]:
         """Return the objective and then the constraints, in symbols."""
         if self.form == "dual":
-            return _dual_lines(self.model.loss)
-        penalty, score = Line("½‖w‖²", r"\tfrac12 \|w\|^2"), Line("φ_i·w", r"\phi_i^\top w")
-        objective, margin, *slack = _primal_lines(self.model.loss, penalty, score)
-        margin = Line(
-            f"{margin.text}, where {_FACTOR.text}", rf"{margin.latex}, \quad {_FACTOR.latex}"
-        )
-        return [objective, margin, *slack]
+            gain, *constraints = _DUALS[self.model.loss.kind]
+            beta = "α" if self.model.loss.regression else "(αy)"
+            return [symbols(f) for f in (f"½ {beta}ᵀ(Σ_m σ_m K_m){beta} − {gain}", *constraints)]
+        factor = symbols("φ_i·φ_j = Σ_m σ_m K_m(x_i, x_j)")
+        return [*_primal_lines(self.model, "½‖w‖²", "φ_i·w"), factor]
 
 
 @builder
@@ -161,24 +163,16 @@ class MixedNormSVM(KernelProblem):
         """Return the objective and then the constraints, in symbols."""
         depth = self.model.hierarchy.depth
         groups = ["g"] if depth == 2 else [f"g{level}" for level in range(depth - 1)]
-        symbols = [("Ω", r"\Omega"), *((g, g) for g in groups), ("a", "a")]
-        norms = []
+        names, norms = ["Ω", *groups, "a"], list[Line]()
         for level, power in enumerate(self.norm.powers):
-            (above, above_latex), (below, below_latex) = symbols[level : level + 2]
-            ratio, node = Fraction(power).limit_denominator(10**4), "_l" if level else ""
-            within = "[l]" if level else ""
-            norms.append(
-                Line(
-                    f"‖{below}{within}‖_({ratio}) ≤ {above}{node}",
-                    rf"\|{below_latex}_{{{within}}}\|_{{{ratio}}} \le {above_latex}{node}",
-                )
+            ratio, (above, below) = (
+                Fraction(power).limit_denominator(10**4),
+                names[level : level + 2],
             )
-        score = Line("Σ_m φ_m(x_i)·w_m", r"\sum_m \phi_m(x_i)^\top w_m")
-        return [
-            *_primal_lines(self.model.loss, Line("½ Ω²", r"\tfrac12 \Omega^2"), score),
-            Line("‖w_m‖ ≤ a_m", r"\|w_m\| \le a_m"),
-            *norms[::-1],
-        ]
+            formula = f"‖{below}[l]‖{{}} ≤ {above}_l" if level else f"‖{below}‖{{}} ≤ {above}"
+            norms.insert(0, symbols(formula, Line(f"_({ratio})", f"_{{{ratio}}}")))
+        margins = _primal_lines(self.model, "½ Ω²", "Σ_m φ_m(x_i)·w_m")
+        return [*margins, symbols("‖w_m‖ ≤ a_m"), *norms]
 
 
 @builder
@@ -208,54 +202,14 @@ def mixed_norm_svm(
     return MixedNormSVM(model, norms, sigma)
 
 
-_SLACK = Line("ξ ≥ 0", r"\xi \ge 0")
-_BOX = [
-    Line("y·α = 0", r"y^\top \alpha = 0"),
-    Line("0 ≤ α_i ≤ C ω_i", r"0 \le \alpha_i \le C \omega_i"),
-]
-_BALANCE = Line("Σ α_i = 0", r"\sum_i \alpha_i = 0")
-_DUALS: dict[str, list[Line]] = {
-    "hinge": [Line("Σ α_i", r"\sum_i \alpha_i"), *_BOX],
-    "logistic": [
-        Line("Σ C ω_i H(α_i / C ω_i)", r"\sum_i C \omega_i H(\alpha_i / C \omega_i)"),
-        *_BOX,
-    ],
-    "squared": [
-        Line("y·α + Σ α_i² / 2Cω_i", r"y^\top \alpha + \sum_i \alpha_i^2 / 2 C \omega_i"),
-        _BALANCE,
-    ],
-    "epsilon": [
-        Line("y·α + ε Σ |α_i|", r"y^\top \alpha + \varepsilon \|\alpha\|_1"),
-        _BALANCE,
-        Line("|α_i| ≤ C ω_i", r"|\alpha_i| \le C \omega_i"),
-    ],
-}
-
-
-def _primal_lines(loss: Loss, penalty: Line, score: Line) -> list[Line]:
+def _primal_lines(model: CKL, penalty: str, score: str) -> list[Line]:
     """Return the objective with this `penalty`, and the constraints that tie ξ to the `score`."""
-    text, latex = f"({score.text} + b)", rf"\Big({score.latex} + b\Big)"
+    loss, score = model.loss, f"({score} + b)"
     if loss.kind == "squared":
-        margin = Line(f"y_i − {text} = ξ_i", rf"y_i - {latex} = \xi_i")
+        margin = f"y_i − {score} = ξ_i"
     elif loss.regression:
-        width = f"{-loss.level:g}"
-        margin = Line(f"|y_i − {text}| ≤ {width} + ξ_i", rf"|y_i - {latex}| \le {width} + \xi_i")
+        margin = f"|y_i − {score}| ≤ {-loss.level:g} + ξ_i"
     else:
-        level = f"{loss.level:g}"
-        margin = Line(f"y_i {text} ≥ {level} − ξ_i", rf"y_i {latex} \ge {level} - \xi_i")
-    objective = Line(
-        f"{penalty.text} + C Σ ω_i {loss.line.text}",
-        rf"{penalty.latex} + C \sum_i \omega_i {loss.line.latex}",
-    )
-    return [objective, margin, *([_SLACK] if loss.has_corner else [])]
-
-
-def _dual_lines(loss: Loss) -> list[Line]:
-    """Return the dual of the σ-reweighted problem, for a built-in loss."""
-    gain, *constraints = _DUALS[loss.kind]
-    text, latex = ("α", r"\alpha") if loss.regression else ("(αy)", r"(\alpha y)")
-    objective = Line(
-        f"½ {text}ᵀ(Σ σ_m K_m){text} − {gain.text}",
-        rf"\tfrac12 {latex}^\top \Big(\sum_m \sigma_m K_m\Big) {latex} - {gain.latex}",
-    )
-    return [objective, *constraints]
+        margin = f"y_i {score} ≥ {loss.level:g} − ξ_i"
+    objective = symbols(f"{penalty} + C Σ ω_i {{}}", loss.line)
+    return [objective, symbols(margin), *[symbols("ξ ≥ 0")] * loss.has_corner]

@@ -113,16 +113,11 @@ class CKL:
 
     def norms(self, solution: KernelMachine) -> Array:
         """Return ‖f_m‖ for each leaf, of shape (n_leaves,)."""
-        leaf_sigma = self.leaf_sigma(solution)
-        squares, _ = self.kernels.measure(
-            solution.alpha * self.risk.signs, solution.sigma, idle=False
-        )
-        return leaf_sigma * self._by_leaf(squares)
+        return self._measure(solution, idle=False)[0]
 
     def scores(self, solution: KernelMachine) -> Array:
         """Return Σ f_m(x_i) + b, of shape (n_samples,)."""
-        beta = solution.alpha * self.risk.signs
-        return self.kernels.measure(beta, solution.sigma, idle=False)[1] + solution.b
+        return self._measure(solution, idle=False)[1]
 
     def mixed_norm(self, solution: KernelMachine) -> float:
         """Return Ω."""
@@ -142,11 +137,7 @@ class CKL:
 
     def evaluate(self, solution: KernelMachine) -> Evaluation:
         """Return J, its lower bound, the norms and the scores together."""
-        leaf_sigma, alpha = self.leaf_sigma(solution), solution.alpha
-        squares, scores = self.kernels.measure(
-            alpha * self.risk.signs, solution.sigma, idle=self.is_convex
-        )
-        norms, scores = leaf_sigma * self._by_leaf(squares), scores + solution.b
+        alpha, (norms, scores, squares) = solution.alpha, self._measure(solution, self.is_convex)
         objective = 0.5 * self.hierarchy.norm(norms) ** 2 + self.risk.value(scores)
         bound = None
         if self.is_convex:
@@ -178,6 +169,11 @@ class CKL:
                 f"samples, but the model has {len(self.kernels)} and {len(self.y)}."
             )
         return self.hierarchy.divide(solution.sigma, solution.leaf_sigma)
+
+    def _measure(self, solution: KernelMachine, idle: bool) -> tuple[Array, Array, Array]:
+        leaf_sigma, beta = self.leaf_sigma(solution), solution.alpha * self.risk.signs
+        squares, scores = self.kernels.measure(beta, solution.sigma, idle=idle)
+        return leaf_sigma * self._by_leaf(squares), scores + solution.b, squares
 
     def _by_leaf(self, squares: Array) -> Array:
         return np.sqrt(squares)[self.hierarchy.leaf_kernels]
