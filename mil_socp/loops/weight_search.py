@@ -135,20 +135,23 @@ class WeightSearch:
 
     def _node_sizes(self, tried: Array, pulls: Array) -> Array:
         """Return each node's norm: zero for those to drop, and small for those to revive."""
-        hierarchy, level, norms = self._tree, self._level, self._norms
+        nested, level, root = self._tree.nested, self._level, np.ones(1)
+        values = nested.values(self._norms)
+        sizes = values[level + 1]
         if level < 0:
-            return np.array([hierarchy.norm(norms)])
-        sizes = hierarchy.node_norms(norms, level)
-        shares, before = hierarchy.relevance(norms, level), hierarchy.relevance(tried, level)
+            return sizes
+        shares, before = (
+            nested.products(v, 0, root)[level + 1] for v in (values, nested.values(tried))
+        )
         shrinking = 1 - np.divide(shares, before, out=np.ones(len(shares)), where=before > 0)
         self._fading = (sizes > 0) & (
             shares < np.minimum(_LAST_DROP_RATIO * shrinking, 0.5) * shares.max()
         )
         dying = shares < self._drop_factors * self._drop_ratio * shrinking * shares.max()
         changed = np.where(dying, 0.0, sizes)
-        if hierarchy.powers[level] == 1:
+        if nested.powers[level] == 1:
             # Ω has a corner at zero, where the node stays if its pull is within Ω's slope.
-            excess = pulls / (hierarchy.norm(norms) * hierarchy.gradient(norms, level)) - 1
+            excess = pulls / nested.products(values, -1, values[0])[level + 1] - 1
             revived = (sizes == 0) & (excess > _VIOLATION)
             if revived.any():
                 step = self._drop_ratio * np.minimum(excess[revived], 1) * sizes.max()
