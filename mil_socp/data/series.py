@@ -60,12 +60,9 @@ def _holds_series(bag: Any) -> bool:
 
 
 def _checked_collection(collection: Any, name: str, item: str) -> list[Array]:
-    if sparse.issparse(collection):
-        raise InputError(f"{name} is sparse, but time series must be dense.")
-    if hasattr(collection, "iloc"):
-        collection = collection.to_numpy()
-    if not np.iterable(collection):
-        raise InputError(f"{name} must be a list of series, not {collection!r}.")
+    if sparse.issparse(collection) or not np.iterable(collection):
+        raise InputError(f"{name} must be a list of dense series, not {collection!r:.60}.")
+    collection = collection.to_numpy() if hasattr(collection, "iloc") else collection
     series = [
         _checked_series(values, f"{item} {index}")
         for index, values in enumerate(collection)

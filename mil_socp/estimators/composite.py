@@ -1,9 +1,8 @@
 """Composite eMIL as a scikit-learn classifier."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +20,7 @@ from mil_socp.kernels.feature_map import BlockFeatures, block_features, instance
 from mil_socp.kernels.kernel import Kernel, column_names, linear_columns
 from mil_socp.kernels.stack import column_spreads, scales_from
 from mil_socp.loops.loop import Loop
+from mil_socp.loops.result import Result
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.losses import LossLike
@@ -28,7 +28,7 @@ from mil_socp.models.penalties import ConstraintFunction, PenaltyFunction
 from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike
 from mil_socp.models.scores import Score, column_moments
-from mil_socp.support.checks import check_number, is_word
+from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array, Matrix, Seed
 from mil_socp.tuning.search import lam_grid
 
@@ -118,7 +118,6 @@ class CompositeEMILClassifier(
     random_state: Seed = None
 
     def _check_values(self) -> None:
-        check_number("lam", self.lam)
         if is_word(self.kernels, "precomputed"):
             raise InputError(
                 "Composite eMIL takes no precomputed kernels, since it maps each instance. "
@@ -179,22 +178,8 @@ class CompositeEMILClassifier(
         given = {"constraints": self.constraints, "penalty": self.penalty}
         return {name: lambda w, b, f=f: f(to_coef @ w, b) for name, f in given.items() if f}
 
-    def _starts(self, earlier: Self, training: _Training) -> list[Any] | None:
-        last, features = earlier.result_[0].solution, training.features
-        if (len(last.w), len(last.sigma)) != (len(features.blocks), len(training.kernels)):
-            return None
-        for m, old in enumerate(earlier.kernel_maps_):
-            new = features.maps.get(m)
-            if old is not None and not (new and np.array_equal(old.projection_, new.projection_)):
-                return None
-        return self._solutions_of(earlier, training, training.hierarchy)
-
-    def _earlier_objectives(self, earlier: Self, training: _Training) -> list[float] | None:
-        if earlier.lam_ > self.lam:
-            return None
-        planes = [result.solution for result in earlier.result_]
-        runs = zip(copy(self)._set({"lam": earlier.lam_})._models(training), planes, strict=True)
-        return [model.objective(plane.w, plane.b, plane.split) for model, plane in runs]
+    def _objective(self, model: CompositeEMIL, result: Result) -> float:
+        return model.evaluate(result.solution)[1]
 
     def _keep(self, training: _Training, models: list[CompositeEMIL]) -> None:
         """Fold the scales into the weights, and keep the maps of the kernels in use."""
@@ -233,18 +218,13 @@ class CompositeEMILClassifier(
 
 def _flatten_channels(X: Any, shape: tuple[int, ...] | None) -> tuple[list[Array], tuple[int, ...]]:
     """Return bags of (instances, channels, frames) as tables, and the shape of one instance."""
-    tables = []
-    for number, bag in enumerate(X):
-        try:
-            epochs = np.asarray(bag, dtype=float)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"Bag {number} is not an array of numbers: {error}") from None
-        shape = shape or epochs.shape[1:]
-        if epochs.ndim != 3 or epochs.shape[1:] != shape:
+    bags = [np.asarray(bag) for bag in X]
+    for number, bag in enumerate(bags):
+        shape = shape or bag.shape[1:]
+        if bag.ndim != 3 or bag.shape[1:] != shape:
             wanted = f"{shape[0]}, {shape[1]}" if len(shape) == 2 else "channels, frames"
             raise InputError(
                 f'With "channels", every bag must have shape (instances, {wanted}), but bag '
-                f"{number} has shape {epochs.shape}."
+                f"{number} has shape {bag.shape}."
             )
-        tables.append(epochs.reshape(len(epochs), shape[0] * shape[1]))
-    return tables, shape or ()
+    return [bag.reshape(-1, bag.shape[1] * bag.shape[2]) for bag in bags], shape or ()

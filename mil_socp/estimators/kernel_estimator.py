@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -25,6 +25,7 @@ from mil_socp.kernels.precomputed import prediction_kernels, read_grams
 from mil_socp.kernels.stack import KernelStack, read_table
 from mil_socp.kernels.views import read_separate_views, refuse_categories
 from mil_socp.loops.loop import Loop, make_loop
+from mil_socp.loops.result import Result
 from mil_socp.models.ckl import CKL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.support.checks import check_number, is_word
@@ -149,20 +150,19 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
                 "say which column is in which. Give a dict of tables, or use join_views."
             )
         refuse_categories(X)
-        by_channel = self._by_channel() if reset else len(self.sample_shape_) == 2
         checks = {"allow_nd": True, "ensure_all_finite": False, "accept_sparse": "csr"}
         table = validate_data(self, X, reset=reset, dtype=np.float64, **checks)
-        if table.ndim != (3 if by_channel else 2):
+        if reset:
+            self.sample_shape_: tuple[int, ...] = table.shape[1:]
+        if table.shape[1:] != tuple(self.sample_shape_):
+            raise InputError(
+                f"Each sample has shape {table.shape[1:]}, but had {self.sample_shape_} in fit."
+            )
+        if reset and table.ndim != 2 + self._by_channel():
             raise InputError(
                 f"X has shape {table.shape}. It must be (samples, channels, frames) with "
                 '`feature_groups="channels"`, Gram matrices with `kernels="precomputed"`, and '
                 "otherwise (samples, columns)."
-            )
-        if reset:
-            self.sample_shape_: tuple[int, ...] = table.shape[1:]
-        elif table.shape[1:] != tuple(self.sample_shape_):
-            raise InputError(
-                f"Each sample has shape {table.shape[1:]}, but had {self.sample_shape_} in fit."
             )
         ids = range(table.shape[0]) if views is None or views.ids is None else views.ids.tolist()
         return read_table(table) if sparse.issparse(table) else table.reshape(len(table), -1), ids
@@ -178,19 +178,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             CKL(stack, y, tree, C=C, weights=targets.weights, loss=loss) for y, tree, C in settings
         ]
 
-    def _starts(self, earlier: Self, training: KernelTraining) -> list[Any] | None:
-        last, stack = earlier.result_[0].solution, training.stack
-        if (len(last.sigma), len(last.alpha)) != (len(stack), stack.n_samples):
-            return None
-        return self._solutions_of(earlier, training, self._models(training)[0].hierarchy)
-
-    def _earlier_objectives(self, earlier: Self, training: KernelTraining) -> list[float] | None:
-        if np.any(earlier.C_ < self.C):
-            return None
-        runs = zip(
-            copy(self)._set({"C": earlier.C_})._models(training), earlier.result_, strict=True
-        )
-        return [model.objective(result.solution) for model, result in runs]
+    def _objective(self, model: CKL, result: Result) -> float:
+        return model.objective(result.solution)
 
     def _keep(self, training: KernelTraining, models: list[CKL]) -> None:
         stack, table, weights = training.stack, training.table, training.targets.sample_weights

@@ -4,25 +4,33 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.backends.protocol import Backend
-from mil_socp.estimators.base import Estimator, ModelT, TrainingT
+from mil_socp.estimators.base import Estimator, TrainingT
+from mil_socp.exceptions import InputError
 from mil_socp.kernels.bandwidth import check_bandwidths, probe_grams, with_functions
 from mil_socp.kernels.functions import Sharpness
 from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns, names_of
 from mil_socp.kernels.stack import check_scaling
 from mil_socp.loops.loop import Loop
+from mil_socp.loops.result import Result
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array, Mask, Matrix
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from mil_socp.models.ckl import CKL
+    from mil_socp.models.composite import CompositeEMIL
+
+ModelT = TypeVar("ModelT", bound="CKL | CompositeEMIL")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -52,11 +60,8 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         q: float = 0.5
 
     @abstractmethod
-    def _earlier_objectives(self, earlier: Self, training: TrainingT) -> list[float] | None:
-        """Evaluate `earlier`'s solutions on these data, at its own λ or C.
-
-        Return None if it regularised more than this fit will.
-        """
+    def _objective(self, model: ModelT, result: Result) -> float:
+        """Evaluate another fit's solution, or raise `InputError` if it has another shape."""
 
     @property
     def coef_(self) -> Array:
@@ -116,18 +121,22 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
             check_bandwidths(probe_grams(made, rows, weights, missing))
         return made
 
-    def _solutions_of(
-        self, earlier: Self, training: TrainingT, hierarchy: Hierarchy
-    ) -> list[Any] | None:
-        """Offer an earlier fit's solutions, which are of the right shape, as starts."""
-        if not hierarchy.is_convex:
+    def _starts(self, earlier: Self, training: TrainingT) -> list[Any] | None:
+        name, sign = ("lam", -1) if hasattr(self, "lam") else ("C", 1)
+        before = getattr(earlier, f"{name}_")
+        try:
+            models = copy(self)._set({name: before})._models(training)
+            now = list(map(self._objective, models, earlier.result_))
+        except InputError:
+            return None
+        is_same = np.allclose(now, earlier.objective_, rtol=1e-6, atol=0)
+        if models[0].hierarchy.is_convex:
+            # Other data have other kernel maps, whose features the solution does not weigh.
+            usable = is_same or not any(getattr(earlier, "kernel_maps_", ()))
+        else:
             # A dropped group stays dropped, which is wrong for a fit that should keep more.
-            old = earlier.hierarchy_
-            alike = (old.exponents, old.n_leaves) == (hierarchy.exponents, hierarchy.n_leaves)
-            now = self._earlier_objectives(earlier, training) if alike else None
-            if now is None or not np.allclose(now, earlier.objective_, rtol=1e-6, atol=0):
-                return None
-        return [result.solution for result in earlier.result_]
+            usable = is_same and np.all(sign * before >= sign * getattr(self, name))
+        return [result.solution for result in earlier.result_] if usable else None
 
     def _keep_weights(self, trees: list[Hierarchy], norms: list[Array], scales: Array) -> None:
         """Keep σ and each problem's leaf norms, with the names that they go by."""

@@ -173,8 +173,6 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         """Return the rows of the basis, and its Gram matrix."""
         self.__dict__.pop("projection_", None)
         weights = check_weights(sample_weight, len(bags), "bag", name="sample_weight")
-        if not weights.any():
-            raise InputError("Every sample_weight is zero: at least one must be above zero.")
         chosen = _draw_basis(bags, weights, self.max_basis, self.random_state)
         require_memory(
             8.0 * _GRAM_COPIES * len(chosen) ** 2,
@@ -258,7 +256,8 @@ def instance_view(kernel: Kernel, instances: Matrix) -> Matrix:
 
 def _draw_basis(bags: Bags, weights: Array, most: int | None, random_state: Seed) -> Indices:
     """Draw instances so that bags give them in turn, each at a rate in proportion to its weight."""
-    counted = np.flatnonzero(weights)
+    if not (counted := np.flatnonzero(weights)).size:
+        raise InputError("Every sample_weight is zero: at least one must be above zero.")
     rows, offsets = (
         ranges(bags.offsets[counted], bags.sizes[counted]),
         offsets_of(bags.sizes[counted]),

@@ -89,9 +89,8 @@ def _position(
             return int(member)
     elif isinstance(member, Hashable) and member in lookup:
         return lookup[member]
-    if names is None:
-        advice = "Give positions from 0, or pass the names as kernels=."
-    else:
+    advice = "Give positions from 0, or pass the names as kernels=."
+    if names is not None:
         advice = f"Give positions from 0 to {len(names) - 1}, or names such as {names[0]!r}."
     raise InputError(f"The {owner} lists {plain(member)!r}, which is not a {unit}. {advice}")
 
@@ -110,21 +109,18 @@ def _walk(
                 yield below, member
 
 
-def _in_order_of(names: Sequence[Any] | None, groups: Any) -> Any:
-    """Put a Series or DataFrame that is indexed by the members' names into their order."""
-    by_name = hasattr(groups, "loc") and all(isinstance(name, str) for name in groups.index)
-    if by_name and names is not None and set(groups.index) == set(names):
-        return groups.loc[list(names)]
-    return groups
-
-
 def _read_labels(groups: Any, names: Sequence[Any] | None, unit: str) -> list[tuple[Path, int]]:
     if isinstance(groups, str) or not isinstance(groups, Iterable):
         raise InputError(
             f"Groups must be one label or path for each {unit}, or a dict from name to {unit}s, "
             f"not {groups!r}."
         )
-    groups = _in_order_of(names, groups)
+    if (
+        hasattr(groups, "loc")
+        and groups.index.dtype.kind == "O"
+        and set(groups.index) == set(names or ())
+    ):
+        groups = groups.loc[list(names or ())]
     labels = np.asarray(groups, dtype=object) if hasattr(groups, "columns") else list(groups)
     if not len(labels) or (names is not None and len(labels) != len(names)):
         wanted = f"each {unit}" if names is None else f"each of the {len(names)} {unit}s"

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.functions import Gaussian, Linear, Polynomial
+from mil_socp.kernels.functions import Gaussian, KernelFunction, Linear, Polynomial
 from mil_socp.kernels.group_paths import find_members, plain
 from mil_socp.support.types import Array, Indices, Matrix
 
@@ -102,8 +102,6 @@ class ColumnKernels(Sequence[Kernel]):
         return len(self.names)
 
     def __getitem__(self, at: Any) -> Any:
-        if isinstance(at, slice):
-            return [self[column] for column in range(len(self))[at]]
         return Kernel(Linear(), np.array([range(len(self))[at]]), name=self.names[at])
 
 
@@ -149,33 +147,28 @@ def read_kernels(kernels: Any, columns: Sequence[Any]) -> list[Kernel]:
     `kernels` is one kernel, a list of them, or a dict from name to kernel. Each is a `Kernel`,
     a function, or a pair of a function and its columns.
     """
-    if isinstance(kernels, Mapping):
-        given = [(name, _as_kernel(kernel)) for name, kernel in kernels.items()]
-    else:
-        single = isinstance(kernels, str) or not isinstance(kernels, Iterable)
-        given = [(k.name, k) for k in map(_as_kernel, [kernels] if single else kernels)]
-    labels = [_label(kernel.function) if name is None else name for name, kernel in given]
-    counts = Counter(labels)
-    numbered = [
-        f"{label} {m}" if name is None and counts[label] > 1 else label
-        for m, (label, (name, _)) in enumerate(zip(labels, given, strict=True))
+    single = isinstance(kernels, str) or not isinstance(kernels, Iterable)
+    entries = kernels.values() if isinstance(kernels, Mapping) else [kernels] if single else kernels
+    given = [
+        k if isinstance(k, Kernel) else Kernel(*k) if isinstance(k, tuple) else Kernel(k)
+        for k in entries
     ]
+    labels = [_label(kernel.function) if kernel.name is None else kernel.name for kernel in given]
+    counts = Counter(labels)
+    names = [
+        f"{label} {m}" if given[m].name is None and counts[label] > 1 else label
+        for m, label in enumerate(labels)
+    ]
+    names = read_names(kernels if isinstance(kernels, Mapping) else names, len(given))
     return [
         Kernel(kernel.function, _positions(kernel.columns, columns, name), name=name)
-        for name, (_, kernel) in zip(read_names(numbered, len(given)), given, strict=True)
+        for name, kernel in zip(names, given, strict=True)
     ]
 
 
-def _as_kernel(entry: Any) -> Kernel:
-    if isinstance(entry, Kernel):
-        return entry
-    return Kernel(*entry) if isinstance(entry, tuple) and len(entry) == 2 else Kernel(entry)
-
-
-def _label(function: Any) -> str:
-    if isinstance(function, str):
-        return function
-    return getattr(function, "__name__", type(function).__name__.lower()).strip("<>")
+def _label(function: KernelFunction | str) -> str:
+    unnamed = function if isinstance(function, str) else type(function).__name__.lower()
+    return getattr(function, "__name__", unnamed).strip("<>")
 
 
 def _positions(wanted: Any, columns: Sequence[Any], name: Any) -> Any:

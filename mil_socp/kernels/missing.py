@@ -11,8 +11,6 @@ from mil_socp.kernels.functions import takes_series
 from mil_socp.kernels.kernel import ColumnKernels, Kernel
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
-_IMPUTE = "Fill the gaps first, with scikit-learn's SimpleImputer or KNNImputer."
-
 
 def entries_where(table: Matrix, test: Callable[[Array], Mask]) -> tuple[Indices, ...]:
     """Return the rows and columns of the entries that pass a test, which zero must fail."""
@@ -45,16 +43,11 @@ def find_missing(
         absent = all_nan(view) & allowed
         gaps = entries_where(view, np.isnan)[0]
         partial = gaps[~absent[gaps] & (not takes_series(kernel.function))]
-        for sample in partial[:1] if allowed else ():
-            raise InputError(
-                f"The view of the kernel {kernel.name!r} is partly NaN in sample "
-                f"{samples[sample]!r}. Only a view that is NaN throughout is missing. {_IMPUTE}"
-            )
         for sample in [*partial, *entries_where(view, np.isinf)[0]][:1]:
-            advice = f" {_IMPUTE} Or, if a whole view is missing, name the `views=`."
             raise InputError(
-                f"The kernel {kernel.name!r} reads NaN or infinity in sample {samples[sample]!r}."
-                + (advice if partial.size else "")
+                f"The kernel {kernel.name!r} reads NaN or infinity in sample {samples[sample]!r}. "
+                "Fill the gaps first, with scikit-learn's SimpleImputer or KNNImputer. A view "
+                "counts as missing only if it is NaN throughout, and is one of the `views`."
             )
         if absent.any():
             missing[m] = absent

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
+from sklearn.utils import check_array
 
 from mil_socp.data.segments import column_squares, offsets_of, scale_rows, summing_matrix
 from mil_socp.exceptions import InputError, MemoryLimitError
@@ -24,7 +25,6 @@ from mil_socp.kernels.grams import (
 )
 from mil_socp.kernels.kernel import (
     ColumnKernels,
-    Kernel,
     column_names,
     linear_columns,
     read_kernels,
@@ -126,7 +126,12 @@ class KernelStack:
         table, missing = read_table(X), missing or {}
         listed = read_kernels(kernels, column_names(X, table.shape[1]))
         weights = check_weights(weights, table.shape[0], "sample")
-        computed = {m: _computed(k, table) for m, k in enumerate(listed) if not k.is_linear}
+        for kernel in [kernel for kernel in listed if not callable(kernel.function)][:1]:
+            raise InputError(f"The kernel {kernel.name!r} must be a function, such as Gaussian(1).")
+        every = np.arange(len(weights))
+        computed = {
+            m: ComputedGram(k, table, every) for m, k in enumerate(listed) if not k.is_linear
+        }
         store = _may_store(len(computed), table.shape[0], memory_gb)
         for m in missing.keys() & computed.keys():
             computed[m] = computed[m].with_missing(missing[m], weights)
@@ -346,15 +351,6 @@ def _may_store(n_grams: int, n_samples: int, memory_gb: float | None) -> bool:
     return needed <= budget
 
 
-def _computed(kernel: Kernel, table: Matrix) -> ComputedGram:
-    if not callable(kernel.function):
-        raise InputError(
-            f"The kernel {kernel.name!r} must be a function, not {kernel.function!r}. "
-            "The estimators take names, and kernel_dictionary gives the usual functions."
-        )
-    return ComputedGram(kernel, table, np.arange(table.shape[0]))
-
-
 def _checked(gram: ComputedGram, store: bool) -> StoredGram | ComputedGram:
     """Make sure that a function of unknown form gives a Gram matrix."""
     kernel = gram.kernel
@@ -397,16 +393,10 @@ def scales_from(spreads: Array) -> Array:
 
 def read_table(X: Any) -> Matrix:
     """Return a copy of X as a 2-D array of floats, which is sparse if X is."""
-    if sparse.issparse(X) and X.ndim == 2 and min(X.shape):
-        rows = sparse.csr_array(X, dtype=float, copy=True)
-        rows.sum_duplicates()
-        return rows
-    try:
-        table = np.array(X, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"X must be a table of numbers: {error}") from None
-    if table.ndim != 2 or not table.size:
-        raise InputError(f"X must have shape (n_samples, n_columns), not {table.shape}.")
+    table = check_array(X, "csr", dtype=float, copy=True, ensure_all_finite=False, input_name="X")
+    if sparse.issparse(table):
+        table = sparse.csr_array(table)
+        table.sum_duplicates()
     return table
 
 

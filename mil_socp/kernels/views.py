@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from mil_socp.data.segments import stack_rows
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.kernel import column_names
-from mil_socp.support.types import Indices, Matrix
+from mil_socp.support.types import Matrix
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -215,7 +216,9 @@ def _joined(views: Mapping[Any, Any], ids: pd.Index | None) -> Views:
                 f"The view {name!r} lists the samples in another order than the views before it. "
                 "Put them in one order with join_views(views, ids=y.index)."
             )
-        tables[name] = _rows_at(tables[name], index.get_indexer(rows))
+        # A sample that the table does not list has the place −1, which is this row.
+        blank = np.full((1, tables[name].shape[1]), np.nan)
+        tables[name] = stack_rows([tables[name], blank])[index.get_indexer(rows)]
     columns = {
         name: column_names(table, 0) if hasattr(table, "columns") else None
         for name, table in views.items()
@@ -248,14 +251,6 @@ def _ids_by_view(
     return indexes
 
 
-def _rows_at(table: Matrix, places: Indices) -> Matrix:
-    """Return these rows, with NaN where the place is −1."""
-    blank = np.full((1, table.shape[1]), np.nan)
-    if sparse.issparse(table):
-        return sparse.vstack([table, sparse.csr_array(blank)], format="csr")[places]
-    return np.vstack([table, blank])[places]
-
-
 def _numbers(name: Hashable, table: Any) -> Matrix:
     """Return one view as floats."""
     if sparse.issparse(table):
@@ -276,27 +271,17 @@ def _numbers(name: Hashable, table: Any) -> Matrix:
 
 def refuse_categories(X: Any, owner: str = "X") -> None:
     """Refuse columns of text or of categories."""
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OUS":
-        import pandas as pd
-
-        X = pd.DataFrame(X)
-    if not hasattr(X, "loc"):
+    if not (hasattr(X, "loc") or (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype == object)):
         return
-    frame = X if hasattr(X, "columns") else X.to_frame()
-    for at, kind in enumerate(frame.dtypes):
-        if kind.kind in "OS" and (kind.name == "category" or _is_text(frame.iloc[:, at])):
+    import pandas as pd
+
+    for title, column in pd.DataFrame(X).select_dtypes(exclude=["number", "bool"]).items():
+        words = column[pd.to_numeric(column.astype(object), errors="coerce").isna()]
+        if column.dtype == "category" or any(isinstance(cell, str | bytes) for cell in words):
             raise InputError(
-                f"The column {frame.columns[at]!r} of {owner} is categorical. Turn it into numbers "
-                "first, with scikit-learn's OneHotEncoder or with pandas.get_dummies."
+                f"The column {title!r} of {owner} is categorical. Turn it into numbers first, "
+                "with scikit-learn's OneHotEncoder or with pandas.get_dummies."
             )
-
-
-def _is_text(column: Any) -> bool:
-    try:
-        column.dropna().astype(float)
-    except (TypeError, ValueError):
-        return any(isinstance(cell, str | bytes) for cell in column)
-    return False
 
 
 def _some(items: Any) -> str:

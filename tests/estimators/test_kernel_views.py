@@ -113,7 +113,7 @@ def test_a_view_left_out_of_the_dict_is_missing_for_all():
         ({"rna": RNA, "protein": PROTEIN.rename(index={"s4": "s04"})}, Y, "has 's04'"),
         ({"rna": RNA[1:], "protein": PROTEIN[1:]}, Y, "y has others too"),
         ({"rna": RNA[1:].reindex(IDS)}, Y, "'s0' has no view at all"),
-        ({"rna": RNA.mask(X[:, :3] > 2), "protein": PROTEIN}, Y, "'rna' is partly NaN.*Imputer"),
+        ({"rna": RNA.mask(X[:, :3] > 2), "protein": PROTEIN}, Y, "'rna' reads NaN.*Imputer"),
         ({"rna": RNA, "protein": PROTEIN * np.nan}, Y, "No sample.*'protein'"),
         ({"rna": RNA, "protein": PROTEIN.iloc[[0, 0, 1]]}, Y, "'s0' more than once"),
         ({"rna": X[:, :3], "protein": X[1:, 3:]}, Y, "59 rows"),
