@@ -50,7 +50,7 @@ def register_backend(name: str, factory: Callable[[], Backend]) -> None:
     _BACKENDS[name.lower()] = factory
 
 
-def resolve_backend(solver: str | Backend, *, cones: bool = False) -> Backend:
+def resolve_backend(solver: str | Backend) -> Backend:
     """Return the backend that a name or an object means."""
     backend = _by_name(solver.lower()) if isinstance(solver, str) else solver
     if isinstance(backend, type) or not isinstance(backend, Backend):

@@ -46,7 +46,7 @@ class Conditioning:
             shares = usual_shares(hinges.slopes, hinges.lam)
             origin = (shares * hinges.signs) @ hinges.slopes / shares.sum()
         squares = _squares(hinges, origin) + column_squares(hinges.factors.rows)
-        varies = squares > _noise(hinges, origin)
+        varies = squares > count * (_CENTRING_ERROR * origin) ** 2
         # Solvers need a variable, even where no column varies.
         columns = np.flatnonzero(varies) if varies.any() else np.arange(1)
         if not rescale:
@@ -60,7 +60,8 @@ class Conditioning:
         """Tell whether a problem with the same factors varies only in the columns kept."""
         if len(self.columns) == len(self.origin):
             return True
-        varies = _squares(hinges, self.origin) > _noise(hinges, self.origin)
+        noise = len(hinges.signs) * (_CENTRING_ERROR * self.origin) ** 2
+        varies = _squares(hinges, self.origin) > noise
         return bool(varies.sum() == varies[self.columns].sum())
 
     def apply(self, hinges: Hinges, factors: Bags | None = None) -> Hinges:
@@ -119,7 +120,3 @@ def _centred(hinges: Hinges, origin: Array) -> Matrix:
 def _squares(hinges: Hinges, origin: Array) -> Array:
     linear = hinges.linear - hinges.linear_bias * origin
     return column_squares(_centred(hinges, origin)) + linear**2 / len(hinges.signs)
-
-
-def _noise(hinges: Hinges, origin: Array) -> Array:
-    return len(hinges.signs) * (_CENTRING_ERROR * origin) ** 2

@@ -22,7 +22,7 @@ from mil_socp.conic.encoding import Encoding, Formulation, formulate
 from mil_socp.conic.export import format_for, write_form
 from mil_socp.conic.residuals import Certificate, Residuals, conic_residuals
 from mil_socp.conic.standard_form import StandardForm
-from mil_socp.conic.summary import CoefficientRange, Duals, Summary, measure_coefficients, summarise
+from mil_socp.conic.summary import Description, Duals, measure_coefficients, summarise
 from mil_socp.exceptions import InputError, ScalingWarning
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.parts import Line, Model, Part
@@ -141,7 +141,7 @@ class Subproblem(ABC):
         """A plain cvxpy problem with named variables, written on first use."""
         return self.encoding.problem
 
-    def summary(self) -> Summary:
+    def summary(self) -> Description:
         """Count the variables, cones and non-zeros. Print the result, or call its `to_dict`."""
         return summarise(self.standard_form(), self.title, self.offset)
 
@@ -194,11 +194,11 @@ class Subproblem(ABC):
             unit=self.unit,
         )
 
-    def coefficient_range(self) -> CoefficientRange:
+    def coefficient_range(self) -> Description:
         """Measure the coefficients, with a `ScalingWarning` if they will hurt a general solver."""
         measured = measure_coefficients(self.standard_form())
-        if measured.warning:
-            warnings.warn(measured.warning, ScalingWarning, stacklevel=2)
+        if warning := measured.to_dict()["warning"]:
+            warnings.warn(warning, ScalingWarning, stacklevel=2)
         return measured
 
     def formulation(self) -> Formulation:

@@ -60,7 +60,11 @@ class Compilation:
         self._variables = {variable.id: variable for variable in problem.variables()}
         self._constraints = {constraint.id: constraint for constraint in problem.constraints}
         self._blocks = encoding.blocks
-        self._columns = self._lay_out_columns(compiled)
+        names = {key: variable.name() for key, variable in self._variables.items()}
+        self._columns = {
+            each.id: Columns(names.get(each.id, AUXILIARY), at, int(each.size))
+            for at, each in compiled.columns
+        }
         self._rows = _lay_out_rows(compiled.constraints, encoding.blocks)
         negated, width = isinstance(problem.objective, cp.Maximize), len(data["c"])
         self.form = StandardForm(
@@ -91,13 +95,6 @@ class Compilation:
         for block in self._blocks:
             if block.owners is not None:
                 set_multipliers(block.constraint, z[self._rows[block.constraint.id].rows])
-
-    def _lay_out_columns(self, compiled: Compiled) -> dict[int, Columns]:
-        columns = {}
-        for start, variable in compiled.columns:
-            name = variable.name() if variable.id in self._variables else AUXILIARY
-            columns[variable.id] = Columns(name, start, int(variable.size))
-        return columns
 
     def _fill_auxiliaries(self, x: Array, z: Array) -> None:
         """Solve for the variables that cvxpy defines by equations, and for their multipliers."""

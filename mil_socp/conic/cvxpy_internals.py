@@ -5,7 +5,7 @@ names what has changed.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import cvxpy as cp
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
@@ -71,13 +71,6 @@ def multipliers_of(constraint: cp.Constraint) -> list[Any]:
     return [variable.value for variable in constraint.dual_variables]
 
 
-class Answer(NamedTuple):
-    """A solver's answer in cvxpy's words."""
-
-    status: str
-    statistics: Any
-
-
 class Compiled:
     """A problem as cvxpy hands it to one solver: the three stages of `Problem.solve`, apart.
 
@@ -118,10 +111,10 @@ class Compiled:
         options = dict(self._options)
         return self._chain.solve_via_data(self._problem, self.data, warm, self._verbose, options)
 
-    def unpack(self, raw: Any) -> Answer:
-        """Put any solution in the problem's variables. Unlike cvxpy, give no warning."""
+    def unpack(self, raw: Any) -> tuple[str, Any]:
+        """Set the problem's variables, with no warning. Return cvxpy's status and statistics."""
         solution = self._chain.invert(raw, self._inverse)
         if solution.status in cp.settings.SOLUTION_PRESENT:
             self._problem.unpack(solution)
         statistics = cp.problems.problem.SolverStats.from_dict(solution.attr, "")
-        return Answer(solution.status, statistics)
+        return solution.status, statistics

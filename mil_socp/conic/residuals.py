@@ -88,13 +88,13 @@ def conic_residuals(form: StandardForm, x: Array, z: Array) -> Residuals:
     primal, row = _worst(_breaches(form, form.b - form.A @ x, dual=False))
     outside, dual_row = _worst(_breaches(form, z, dual=True))
     slope, column = _worst(np.abs(curvature + form.c + z @ form.A))
-    worst_dual = str(form.source_of(dual_row)) if outside > slope else form.entry_name(column)
+    worst_dual = form.source_of(dual_row) if outside > slope else form.entry_name(column)
     return Residuals(
         primal=primal,
         dual=max(slope, outside),
         value=sign * float(x @ curvature / 2 + form.c @ x + form.offset),
         dual_value=sign * float(-x @ curvature / 2 - form.b @ z + form.offset),
-        worst_primal=str(form.source_of(row)) if primal else "",
+        worst_primal=form.source_of(row) if primal else "",
         worst_dual=worst_dual if slope or outside else "",
     )
 

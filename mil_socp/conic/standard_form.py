@@ -81,18 +81,6 @@ class ConeBlock:
         return slice(self.start, self.start + self.count * self.size)
 
 
-@dataclass(frozen=True)
-class RowRole:
-    """What one row stands for: a constraint's role and, where it has one, its owner."""
-
-    name: str
-    unit: str = ""
-    owner: int | None = None
-
-    def __str__(self) -> str:
-        return self.name if self.owner is None else f"{self.name} of {self.unit} {self.owner}"
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class StandardForm:
     """Minimise ½xᵀPx + cᵀx + offset, subject to Ax + s = b with s in a product of cones.
@@ -159,15 +147,15 @@ class StandardForm:
             raise InputError(f"No row belongs to {unit} {owner}: positions count from 0.")
         return rows
 
-    def source_of(self, row: int) -> RowRole:
-        """Return what one row of A stands for."""
+    def source_of(self, row: int) -> str:
+        """Return what one row of A stands for, such as "margin of bag 7"."""
         check_count("row", row, least=0)
         for block in self.blocks:
             if row < block.rows.stop:
                 if block.owners is None:
-                    return RowRole(block.name)
+                    return block.name
                 owner = block.owners[(row - block.start) // block.size]
-                return RowRole(block.name, block.unit, int(owner))
+                return f"{block.name} of {block.unit} {owner}"
         raise InputError(f"There is no row {row}: A has {len(self.b)} rows.")
 
     def entry_name(self, column: int) -> str:

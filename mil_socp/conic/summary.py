@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,65 +26,23 @@ _WIDEST_CONE = 1e5
 _WIDEST_OBJECTIVE = 1e8
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
-class Summary(Table):
-    """The size of a subproblem's standard form. It prints as a table.
+class Description(Table):
+    """Facts about a subproblem. They print as a table, and each is an attribute."""
 
-    Attributes
-    ----------
-    title : str
-    objective : {"linear", "quadratic"}
-    offset : float
-        What ``problem.value`` leaves out.
-    variables : dict of str to int
-        The size of each.
-    cones : dict of str to int
-        How many there are of each kind. A linear row counts as a cone of size one.
-    constraints : list of dict
-        For the cones of each role ("name") and kind ("cone"): what each belongs to ("unit"), their
-        "count", their "smallest" and "largest" size, and their "rows" and "nonzeros" in A.
-    n_variables, n_rows, nonzeros : int
-        The columns, rows and non-zeros of A.
-    quadratic_nonzeros : int
-        The non-zeros of P.
-    """
-
-    title: str
-    objective: str
-    offset: float
-    variables: dict[str, int]
-    cones: dict[str, int]
-    constraints: list[dict[str, str | int]]
-    n_variables: int
-    n_rows: int
-    nonzeros: int
-    quadratic_nonzeros: int
+    def __init__(self, caption: str, frame: pd.DataFrame, **facts: Any) -> None:
+        self._caption, self._frame, self._facts = caption, frame, facts
+        vars(self).update(facts)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the attributes as plain values, ready for `json.dumps`."""
-        return asdict(self)
+        """Return the facts as plain values, ready for `json.dumps`."""
+        return deepcopy(self._facts)
 
     def _display(self) -> tuple[str, pd.DataFrame]:
-        variables = ", ".join(f"{name} {size:,}" for name, size in self.variables.items())
-        cones = ", ".join(
-            f"{count:,} {kind} {'row' if kind in LINEAR else 'cone'}{'s' * (count != 1)}"
-            for kind, count in self.cones.items()
-        )
-        density = 100 * self.nonzeros / max(self.n_rows * self.n_variables, 1)
-        in_p = f", {self.quadratic_nonzeros:,} in P" if self.quadratic_nonzeros else ""
-        caption = (
-            f"{self.title}\n"
-            f"objective  {self.objective}, with an offset of {self.offset:g}\n"
-            f"variables  {self.n_variables:,} ({variables})\n"
-            f"rows       {self.n_rows:,} ({cones})\n"
-            f"non-zeros  {self.nonzeros:,} in A ({density:.3g} % full){in_p}\n"
-        )
-        header = ("constraint", "cone", "per", "count", "min size", "max size", "rows", "non-zeros")
-        return caption, frame_of(header, (list(row.values()) for row in self.constraints))
+        return self._caption, self._frame
 
 
-def summarise(form: StandardForm, title: str, offset: float) -> Summary:
-    """Count a standard form's variables, cones and non-zeros."""
+def summarise(form: StandardForm, title: str, offset: float) -> Description:
+    """Count a standard form's variables, cones and non-zeros. A linear row is a cone of size 1."""
     variables: Counter[str] = Counter()
     for variable in form.variables:
         variables[variable.name] += variable.size
@@ -92,64 +51,51 @@ def summarise(form: StandardForm, title: str, offset: float) -> Summary:
     for block in form.blocks:
         cones[block.kind] += block.count
         alike.setdefault((block.name, block.kind, block.unit), []).append(block)
-    by_row = np.bincount(form.A.indices, minlength=len(form.b))
-    return Summary(
+    (height, width), by_row = form.A.shape, np.bincount(form.A.indices, minlength=len(form.b))
+    constraints = [
+        dict(zip(("name", "cone", "unit"), role, strict=True))
+        | {
+            "count": sum(block.count for block in blocks),
+            "smallest": min(block.size for block in blocks),
+            "largest": max(block.size for block in blocks),
+            "rows": sum(block.count * block.size for block in blocks),
+            "nonzeros": sum(int(by_row[block.rows].sum()) for block in blocks),
+        }
+        for role, blocks in alike.items()
+    ]
+    objective = "quadratic" if form.P.nnz else "linear"
+    kinds = (
+        f"{count:,} {kind} {'row' if kind in LINEAR else 'cone'}{'s' * (count != 1)}"
+        for kind, count in cones.items()
+    )
+    density = 100 * form.A.nnz / (height * width)
+    in_p = f", {form.P.nnz:,} in P" if form.P.nnz else ""
+    header = ("constraint", "cone", "per", "count", "min size", "max size", "rows", "non-zeros")
+    return Description(
+        f"{title}\nobjective  {objective}, with an offset of {offset:g}\n"
+        f"variables  {width:,} ({', '.join(f'{name} {n:,}' for name, n in variables.items())})\n"
+        f"rows       {height:,} ({', '.join(kinds)})\n"
+        f"non-zeros  {form.A.nnz:,} in A ({density:.3g} % full){in_p}\n",
+        frame_of(header, (list(row.values()) for row in constraints)),
         title=title,
-        objective="quadratic" if form.P.nnz else "linear",
+        objective=objective,
         offset=float(offset),
         variables=dict(variables),
         cones=dict(cones),
-        constraints=[
-            {
-                "name": name,
-                "cone": kind,
-                "unit": unit,
-                "count": sum(block.count for block in blocks),
-                "smallest": min(block.size for block in blocks),
-                "largest": max(block.size for block in blocks),
-                "rows": sum(block.count * block.size for block in blocks),
-                "nonzeros": sum(int(by_row[block.rows].sum()) for block in blocks),
-            }
-            for (name, kind, unit), blocks in alike.items()
-        ],
-        n_variables=len(form.c),
-        n_rows=len(form.b),
-        nonzeros=int(form.A.nnz),
-        quadratic_nonzeros=int(form.P.nnz),
+        constraints=constraints,
+        n_variables=width,
+        n_rows=height,
+        nonzeros=form.A.nnz,
+        quadratic_nonzeros=form.P.nnz,
     )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
-class CoefficientRange(Table):
-    """The sizes of the coefficients. It prints as a table.
+def measure_coefficients(form: StandardForm) -> Description:
+    """Measure the coefficients, and say in `warning` what will hurt.
 
-    Attributes
-    ----------
-    spans : dict
-        The "smallest" and "largest" magnitude among the non-zeros of "P", "c", "A" and "b".
-    spread : float
-        The largest coefficient of one variable over the largest of another, at its worst. Unlike
-        the spans, it is blind to the odd entry that happens to lie near zero.
-    warning : str
-        What will hurt, and what to do. Empty where the scaling is sound.
+    The `spread` is the largest coefficient of one variable over the largest of another, at its
+    worst. Unlike the `spans`, it ignores the odd entry that happens to lie near zero.
     """
-
-    spans: dict[str, dict[str, float]]
-    spread: float
-    warning: str
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the attributes as plain values, ready for `json.dumps`."""
-        return asdict(self)
-
-    def _display(self) -> tuple[str, pd.DataFrame]:
-        rows = [(name, *map("{:.1e}".format, span.values())) for name, span in self.spans.items()]
-        caption = f"The spread between variables is {self.spread:.1e}. {self.warning}".rstrip()
-        return caption, frame_of(("array", "smallest", "largest"), rows)
-
-
-def measure_coefficients(form: StandardForm) -> CoefficientRange:
-    """Measure the coefficients, and say what will hurt."""
     arrays = {"P": form.P.data, "c": form.c, "A": form.A.data, "b": form.b}
     spans = {name: _span(values) for name, values in arrays.items() if values.any()}
     sizes = abs(sparse.vstack([form.A, form.P], format="csc")).max(axis=0).toarray()
@@ -168,7 +114,11 @@ def measure_coefficients(form: StandardForm) -> CoefficientRange:
     faults = faults or _weak_penalty(form)
     if faults:
         faults.insert(0, "A general solver may fail on this problem, or lose accuracy.")
-    return CoefficientRange(spans=spans, spread=spread, warning=" ".join(faults))
+    warning = " ".join(faults)
+    caption = f"The spread between variables is {spread:.1e}. {warning}".rstrip()
+    rows = [(name, *map("{:.1e}".format, span.values())) for name, span in spans.items()]
+    frame = frame_of(("array", "smallest", "largest"), rows)
+    return Description(caption, frame, spans=spans, spread=spread, warning=warning)
 
 
 def _weak_penalty(form: StandardForm) -> list[str]:

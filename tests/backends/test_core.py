@@ -13,6 +13,7 @@ from mil_socp.backends.native.hinge import interior_point
 from mil_socp.backends.native.hinge.interior_point import CompiledPoint, ReferencePoint
 from mil_socp.backends.native.hinge.newton_system import Form
 from mil_socp.backends.native.hinge.working_set import Part
+from mil_socp.backends.protocol import Goal
 from mil_socp.data.bags import Bags
 from mil_socp.models.pooled_bags import bag_score
 from tests.support import random_bags, random_model, sparse_bags
@@ -47,7 +48,11 @@ def test_it_takes_the_steps_that_numpy_takes(pooling, loss):
         assert_same_steps(hinges, Form("rows", corrections=2), 1e-6)
         # Part of this form's matrix is summed in single precision.
         assert_same_steps(hinges, Form("columns"), 1e-3)
-    assert_same_steps(hinges, Form("iteration"), 1e-4)
+    # The core's conjugate gradients stop early, so only the optimum is the same.
+    goal = Goal(tol=1e-8, max_iter=60)
+    points = [kind(hinges, Form("iteration"), None) for kind in (ReferencePoint, CompiledPoint)]
+    assert [point.run(replace(goal))[1] for point in points] == ["solved", "solved"]
+    assert points[1].value == pytest.approx(points[0].value, rel=1e-7)
 
 
 @pytest.mark.parametrize("n_features", [1, 3, 13, 150])

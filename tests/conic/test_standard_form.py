@@ -34,7 +34,7 @@ def test_each_bags_rows_hold_its_own_mean_and_covariance(eq22):
     bags, y = random_bags()
     form = eq22.standard_form()
     for index, bag in enumerate(bags):
-        rows = [row for row in form.rows_of(index) if form.source_of(row).name == "margin"]
+        rows = [row for row in form.rows_of(index) if form.source_of(row).startswith("margin")]
         head, *tail = form.A[rows][:, form.columns_of("w")].toarray()
         factor = np.reshape(tail, (-1, 4))
         assert head == pytest.approx(bag.mean(axis=0))
@@ -94,7 +94,7 @@ def test_inspection_leaves_a_solved_problem_as_it_was(eq22, tmp_path):
     assert np.array_equal(before.w, after.w) and np.array_equal(before.a, after.a)
     assert problem.solve(solver="SCS", warm_start=True) == pytest.approx(value, abs=1e-3)
     assert problem.solver_stats.num_iters < cold
-    assert pickle.loads(pickle.dumps(eq22)).summary() == eq22.summary()
+    assert pickle.loads(pickle.dumps(eq22)).summary().to_dict() == eq22.summary().to_dict()
 
 
 @pytest.mark.parametrize("form", ["epigraph", "quadratic"])

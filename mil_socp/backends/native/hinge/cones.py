@@ -4,14 +4,12 @@ A vector holds every cone's head and then every cone's tail, so each operation i
 calls and a segment sum. A cone with no tail is the half-line.
 """
 
-from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
+from scipy import sparse
 
-from mil_socp.data.bags import Bags
-from mil_socp.data.segments import summing_matrix
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array, Indices, Matrix
 
 
 class Cones:
@@ -106,52 +104,38 @@ class NesterovTodd:
         return 1 / max(float(approach.max()), 1e-12)
 
 
-@dataclass(frozen=True, eq=False)
 class Weighting:
     """The matrix T with TᵀT = S⁻¹, which has one block for each term.
 
     It maps a term's head m and tail t to ``heads · (m + shares·t)`` and
     ``(I − axes axesᵀ)(tails ∘ t)``. Norms and poolings differ only in these four arrays.
 
-    Attributes
+    Parameters
     ----------
-    factors : Bags
-        Says which term each tail entry belongs to.
+    owners : ndarray of shape (n_factor_rows,)
+        The term of each tail entry.
     heads : ndarray of shape (n_terms,)
     tails, shares, axes : ndarray of shape (n_factor_rows,)
         No term's axis is longer than one.
     """
 
-    factors: Bags
-    heads: Array
-    tails: Array
-    shares: Array
-    axes: Array
+    def __init__(
+        self, owners: Indices, heads: Array, tails: Array, shares: Array, axes: Array
+    ) -> None:
+        size = len(heads) + len(tails)
+        in_tails = owners, np.arange(len(heads), size)
+        mixing = sparse.csr_array((heads[owners] * shares, in_tails), shape=(size, size))
+        self._scaling = mixing + sparse.diags_array(np.concatenate([heads, tails]), format="csr")
+        self._axes = sparse.csr_array((axes, in_tails), shape=(len(heads), size))
+        self._scaling_t, self._axes_t = self._scaling.T, self._axes.T
 
-    def apply(self, vector: Array) -> Array:
-        """Return T times a vector."""
-        head, tail = vector[: len(self.heads)], vector[len(self.heads) :]
-        head = self.heads * (head + self._sums(self.shares * tail))
-        return np.concatenate([head, self._flatten(self.tails * tail)])
+    def apply(self, values: Matrix) -> Matrix:
+        """Return T times a vector or a matrix."""
+        return self._flatten(self._scaling @ values)
 
     def apply_transposed(self, vector: Array) -> Array:
         """Return Tᵀ times a vector."""
-        head = self.heads * vector[: len(self.heads)]
-        tail = self.tails * self._flatten(vector[len(self.heads) :])
-        return np.concatenate([head, tail + self.shares * head[self.factors.owners]])
+        return self._scaling_t @ self._flatten(vector)
 
-    def apply_in_place(self, matrix: Array) -> Array:
-        """Overwrite a dense matrix with T times it, and return it."""
-        head, tail = matrix[: len(self.heads)], matrix[len(self.heads) :]
-        head += summing_matrix(self.factors.offsets, self.shares) @ tail
-        head *= self.heads[:, None]
-        tail *= self.tails[:, None]
-        along = summing_matrix(self.factors.offsets, self.axes)
-        tail -= along.T @ (along @ tail)
-        return matrix
-
-    def _sums(self, tail: Array) -> Array:
-        return cast("Array", np.bincount(self.factors.owners, tail, len(self.heads)))
-
-    def _flatten(self, tail: Array) -> Array:
-        return tail - self.axes * self._sums(self.axes * tail)[self.factors.owners]
+    def _flatten(self, values: Matrix) -> Matrix:
+        return values - self._axes_t @ (self._axes @ values)

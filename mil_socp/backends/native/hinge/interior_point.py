@@ -18,15 +18,12 @@ from scipy.linalg import cython_blas, cython_lapack
 
 from mil_socp.backends.native.hinge.cones import NesterovTodd
 from mil_socp.backends.native.hinge.newton_system import (
-    ByColumns,
-    ByIteration,
-    ByRows,
     Form,
     NewtonSystem,
     gram_of_rows,
     images_of,
 )
-from mil_socp.backends.native.hinge.terms import DualTerms, dual_terms
+from mil_socp.backends.native.hinge.terms import DualTerms, PoolTerms
 from mil_socp.backends.protocol import Goal
 from mil_socp.builders.conditioning import usual_shares
 from mil_socp.builders.hinges import HingePoint, Hinges
@@ -55,8 +52,11 @@ class InteriorPoint(ABC):
     bound: float
 
     def __init__(self, hinges: Hinges, near: HingePoint | None) -> None:
-        self.hinges, self.terms = hinges, dual_terms(hinges)
-        terms, damping = self.terms, _damping(hinges)
+        pooled = hinges.pooling is not None and hinges.factors.offsets[-1]
+        self.hinges, self.terms = hinges, (PoolTerms if pooled else DualTerms)(hinges)
+        # A linear term whose pull would drown the others' starts with a smaller multiplier.
+        terms, damping = self.terms, np.sqrt(usual_shares(hinges.slopes, hinges.lam))
+        damping = np.where(hinges.linear_bias or hinges.factors.sizes, 1.0, damping)
         start, room = _interior_start(terms, near, damping)
         duals = terms.spread(np.concatenate([start.a, start.u]))
         duals[: terms.count] += hinges.weights if terms.capped else start.a
@@ -112,12 +112,6 @@ def level_and_unit(hinges: Hinges) -> tuple[float, float]:
     return b, float(shares @ np.abs(hinges.levels + hinges.signs * b)) or 1.0
 
 
-def _damping(hinges: Hinges) -> Array:
-    """Return 1 for each term, but less for a linear one whose pull would drown the others'."""
-    shares = np.sqrt(usual_shares(hinges.slopes, hinges.lam))
-    return np.where(hinges.linear_bias or hinges.factors.sizes, 1.0, shares)
-
-
 def _interior_start(
     terms: DualTerms, near: HingePoint | None, damping: Array
 ) -> tuple[HingePoint, float]:
@@ -159,7 +153,7 @@ class ReferencePoint(InteriorPoint):
     def __init__(self, hinges: Hinges, form: Form, near: HingePoint | None) -> None:
         super().__init__(hinges, near)
         self._cones, self._corrections = self.terms.cones(), form.corrections
-        self._system = _system_for(hinges, form)
+        self._system = NewtonSystem(hinges, form)
         self._images = images_of(hinges, self.plane[:-1], self.plane[-1])
         self._measure()
 
@@ -168,7 +162,7 @@ class ReferencePoint(InteriorPoint):
         """Scale, factor, predict, correct and move."""
         try:
             scaling = NesterovTodd(self._cones, self.pair)
-            self._system.factor(self.terms.weighting(scaling), scaling.determinants.mean())
+            self._system.factor(self.terms.weighting(scaling))
             predictor = self._direction(scaling, np.zeros_like(self.pair[0]))
             self._move(self._correct(scaling, predictor))
             self._measure()
@@ -178,10 +172,10 @@ class ReferencePoint(InteriorPoint):
 
     def _direction(self, scaling: NesterovTodd, target: Array) -> Step:
         """Solve the Newton equations with s + ds + W² C dz = target."""
-        found = self._system.solve(self._excess + self.terms.gather(target), *self._residuals)
-        duals = self.terms.spread(found.z)
+        plane, z = self._system.solve(self._excess + self.terms.gather(target), self._residual)
+        duals = self.terms.spread(z)
         pair = np.array([target - self.pair[0] - scaling.apply_twice(duals), duals])
-        return Step(np.append(found.w, found.b), pair, scaling.longest_step(pair))
+        return Step(plane, pair, scaling.longest_step(pair))
 
     def _correct(self, scaling: NesterovTodd, step: Step) -> Step:
         """Aim nearer the central path the less the predictor gained, and undo its curvature.
@@ -217,18 +211,12 @@ class ReferencePoint(InteriorPoint):
         hinges, point = self.hinges, self.point
         rest, pull = hinges.dual_parts(point.a, point.u)
         imbalance = hinges.linear_bias + float(hinges.signs @ point.a)
-        self._residuals = hinges.lam * point.w + pull, imbalance
+        self._residual = np.append(hinges.lam * point.w + pull, imbalance)
         self._excess = self.terms.excess(self._images, self.pair[1])
         self.value = hinges.value(point.w, point.b)
         # Rounding leaves c₀ + e·a slightly off zero, and restoring it costs about the last part.
         ridge = float(pull @ pull) / (2 * hinges.lam)
         self.bound = rest - ridge - abs(imbalance) * (1 + abs(point.b))
-
-
-def _system_for(hinges: Hinges, form: Form) -> NewtonSystem:
-    if form.by == "iteration":
-        return ByIteration(hinges, form.patience)
-    return ByColumns(hinges) if form.by == "columns" else ByRows(hinges)
 
 
 _EXPORTS = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__

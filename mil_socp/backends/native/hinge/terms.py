@@ -14,7 +14,6 @@ a_i ≤ ω_i, and goes on with z itself.
 | soft-max | 0 ≤ u, and Σu = a | τ Σ u log(n u/a) |
 """
 
-from abc import ABC, abstractmethod
 from typing import cast
 
 import numpy as np
@@ -34,8 +33,8 @@ def top_of(hinges: Hinges) -> float:
     return getattr(hinges.pooling, "k", 0.5)
 
 
-class DualTerms(ABC):
-    """The loss's part. A subclass adds that of the norm, or of a pooling with `k` and `tau`."""
+class DualTerms:
+    """The terms under the norm, where each (a_i, u_i) lies in a second-order cone."""
 
     k = tau = 0.0
 
@@ -61,27 +60,8 @@ class DualTerms(ABC):
         excess[: self.count] += self.hinges.levels - self._loss_derivatives(duals)[0]
         return excess
 
-    def settle(self, pair: Array, images: Array) -> None:  # noqa: B027
+    def settle(self, pair: Array, images: Array) -> None:
         """Mend in place what a straight step misses of ψ's curvature, given M w + e b."""
-
-    @abstractmethod
-    def cones(self) -> Cones:
-        """Return the cones."""
-
-    @abstractmethod
-    def even_tails(self, a: Array) -> Array:
-        """Return the u at the centre of those that suit `a`."""
-
-    @abstractmethod
-    def slack_at(self, excess: Array, room: float, damping: Array) -> Array:
-        """Return a slack with Cᵀ slack ≈ −excess that lies inside the cones by about `room`.
-
-        A term whose multipliers were damped gets as much more.
-        """
-
-    @abstractmethod
-    def weighting(self, scaling: NesterovTodd) -> Weighting:
-        """Return the root of the inverse of S = CᵀW²C + ∇²ψ."""
 
     def _loss_derivatives(self, duals: Array) -> tuple[Array | float, Array | float]:
         spare, a = duals[: self.count], duals[self.count : 2 * self.count]
@@ -98,31 +78,30 @@ class DualTerms(ABC):
         barrier = self.capped * scaling.eta_squared[: self.count]
         return barrier + self._loss_derivatives(scaling.dual)[1]
 
-
-class NormTerms(DualTerms):
-    """Each (a_i, u_i) lies in a second-order cone."""
-
     def cones(self) -> Cones:
         """Return the caps' half-lines, and a cone for each term."""
         return Cones(2 * self.count, self.factors.owners + self.count)
 
     def even_tails(self, a: Array) -> Array:
-        """Return zeros."""
+        """Return the u at the centre of those that suit `a`."""
         return np.zeros(self.size - self.count)
 
     def slack_at(self, excess: Array, room: float, damping: Array) -> Array:
-        """Return ξ, and the cones (ξ − h − g·w − e b, −A w)."""
+        """Return ξ and the cones (ξ − h − g·w − e b, −A w), inside by about `room`.
+
+        Then Cᵀ slack ≈ −excess. A term whose multipliers were damped gets as much more room.
+        """
         norms = self.factors.norms(excess[self.count :])
         above, below = self._loss_slacks(excess[: self.count] + norms, room, damping)
         return np.concatenate([above, below + norms, -excess[self.count :]])
 
     def weighting(self, scaling: NesterovTodd) -> Weighting:
-        """Invert η²(2vvᵀ − J) plus the loss's curvature on the head, with k = 2v₀² − 1."""
+        """Return the root of the inverse of S = CᵀW²C + ∇²ψ, where W² = η²(2vvᵀ − J)."""
         owners, axes = self.factors.owners, scaling.axis_tails
         heads, eta_squared = scaling.axis_heads[self.count :], scaling.eta_squared[self.count :]
         stretch = 2 * heads * heads - 1
         return Weighting(
-            self.factors,
+            owners,
             heads=(self._loss_curvature(scaling) + eta_squared / stretch) ** -0.5,
             tails=(eta_squared**-0.5)[owners],
             shares=(-2 * heads / stretch)[owners] * axes,
@@ -214,7 +193,7 @@ class PoolTerms(DualTerms):
         least += tau / u * (shares - u / a[owners]) ** 2
         curvature = self._loss_curvature(scaling) + scaling.eta_squared[count : 2 * count]
         heads = (curvature + self._sums(least)) ** -0.5
-        return Weighting(self.factors, heads, np.sqrt(weights), shares, np.sqrt(portions))
+        return Weighting(owners, heads, np.sqrt(weights), shares, np.sqrt(portions))
 
     def _multipliers(self, duals: Array) -> tuple[Array, Array]:
         z = duals[self.count : self.count + self.size]
@@ -229,9 +208,3 @@ def depths_below_top(factors: Bags, scores: Array, k: float) -> Array:
     offsets = np.unique(factors.offsets)
     inside = np.where(TopK(max(k, 1))(scores, offsets)[1] > 0, scores, np.inf)
     return np.repeat(np.minimum.reduceat(inside, offsets[:-1]), np.diff(offsets)) - scores
-
-
-def dual_terms(hinges: Hinges) -> DualTerms:
-    """Return the terms that suit the problem's pooling."""
-    pooled = hinges.pooling is not None and hinges.factors.offsets[-1]
-    return PoolTerms(hinges) if pooled else NormTerms(hinges)

@@ -5,7 +5,6 @@ hinge is zero at the solution, the value does too, and the gap certifies the who
 Under top-k pooling the same goes for instances far below their bag's top.
 """
 
-import copy
 import time
 from dataclasses import replace
 from typing import NamedTuple
@@ -32,15 +31,10 @@ NEEDS = Needs(
     penalty=("ridge",),
     instead="Choose `solver='auto'`, or a general solver such as 'clarabel'.",
 )
-# A part serves a later round that wants at least this share of its rows.
-_FULL_ENOUGH = 0.75
 
 
 class Part:
     """A smaller problem, and the way to it and back.
-
-    From one round of CCCP to the next only the slopes of the positive bags change. A part takes
-    those in, and keeps its factors and all that was made from them.
 
     Parameters
     ----------
@@ -56,7 +50,8 @@ class Part:
 
     def __init__(self, whole: Hinges, chosen: Mask) -> None:
         count, owners = len(whole.signs), whole.factors.owners
-        self._whole, self.chosen = whole, _without_orphans(whole, chosen)
+        self._whole = whole
+        self.chosen = np.concatenate([chosen[:count], chosen[count:] & chosen[owners]])
         self._terms, self._rows = map(np.flatnonzero, np.split(self.chosen, [count]))
         self._owners = np.searchsorted(self._terms, owners[self._rows])
         self._heights = np.bincount(self._owners, minlength=len(self._terms))
@@ -68,24 +63,19 @@ class Part:
         self._kept_rows = self._rows
         if whole.pooling is not None and len(self._rows):
             factors = self._take_out_means(factors)
-        restricted = self._restrict(whole, factors)
+        terms = self._terms
+        slopes = whole.slopes if len(terms) == count else whole.slopes[terms]
+        restricted = replace(
+            whole,
+            weights=whole.weights[terms],
+            levels=whole.levels[terms],
+            signs=whole.signs[terms],
+            slopes=slopes if self._means is None else slopes + self._means,
+            factors=factors,
+        )
         self._conditioning = Conditioning.of(restricted)
         self.hinges = self._conditioning.apply(restricted)
         self.form = choose_form(self.hinges)
-
-    def updated(self, whole: Hinges, wanted: Mask) -> "Part | None":
-        """Return this part of another problem, if that has these factors and wants these rows."""
-        old, wanted = self._whole, _without_orphans(whole, wanted)
-        if whole.factors is not old.factors or (whole.pooling, whole.lam) != (old.pooling, old.lam):
-            return None
-        if (wanted > self.chosen).any() or wanted.sum() < _FULL_ENOUGH * self.chosen.sum():
-            return None
-        restricted = self._restrict(whole, self.hinges.factors)
-        if not (restricted.weights.all() and self._conditioning.suits(restricted)):
-            return None
-        part = copy.copy(self)
-        part.hinges = self._conditioning.apply(restricted, restricted.factors)
-        return part
 
     def forward(self, point: HingePoint) -> HingePoint:
         """Express a point of the whole problem in the part."""
@@ -100,18 +90,6 @@ class Part:
             u[self._rows] = point.a[self._owners] / self._heights[self._owners]
         u[self._kept_rows] = point.u
         return self._conditioning.restore(HingePoint(point.w, point.b, a, u))
-
-    def _restrict(self, whole: Hinges, factors: Bags) -> Hinges:
-        terms = self._terms
-        slopes = whole.slopes if len(terms) == len(whole.signs) else whole.slopes[terms]
-        return replace(
-            whole,
-            weights=whole.weights[terms],
-            levels=whole.levels[terms],
-            signs=whole.signs[terms],
-            slopes=slopes if self._means is None else slopes + self._means,
-            factors=factors,
-        )
 
     def _take_out_means(self, factors: Bags) -> Bags:
         """A pooling moves with its scores, so a bag's mean row may go to its term's slope.
@@ -131,11 +109,6 @@ class Part:
         return Bags(rows, offsets_of(self._heights * ~short))
 
 
-def _without_orphans(whole: Hinges, chosen: Mask) -> Mask:
-    count = len(whole.signs)
-    return np.concatenate([chosen[:count], chosen[count:] & chosen[whole.factors.owners]])
-
-
 # Terms within this distance of their hinge's corner are kept, in units of the margin.
 _NEAR = 0.2
 # With no trusted guess, the terms are chosen once the whole problem has reached this gap.
@@ -144,18 +117,16 @@ _GAP_TO_CHOOSE = 0.3
 _WORTH_A_PAUSE = 3e7
 _MOST_PASSES = 4
 _LINEAR_REACH = 2.5
-# A part with more entries than this is not kept for the next round, to spare memory.
-_MOST_KEPT = 2**22
 # A hyperplane's multipliers are estimated as if each hinge's corner were rounded this much.
 _CORNER_WIDTH = 0.1
 
 
 class Solved(NamedTuple):
-    """A solution of the whole problem, how its last pass ended, and the part that that solved."""
+    """A solution of the whole problem, how its last pass ended, and what that pass kept."""
 
     point: HingePoint
     ending: str
-    part: Part | None = None
+    chosen: Mask
 
 
 def solve_hinge_problem(problem: HingeProblem, goal: Goal, hints: Hints) -> Outcome:
@@ -176,25 +147,24 @@ def solve_hinge_problem(problem: HingeProblem, goal: Goal, hints: Hints) -> Outc
 
 
 def _solve(hinges: Hinges, goal: Goal, hints: Hints) -> Solved:
-    if hinges.loss.regression and (flat := _perfect_constant(hinges)):
-        return Solved(flat, "solved")
-    near, last = _guess(hinges, hints)
+    near, is_trusted = _guess(hinges, hints)
     count, weighted = len(hinges.signs), hinges.weights > 0
     everything = np.concatenate([weighted, weighted[hinges.factors.owners]])
+    if hinges.loss.regression and (flat := _perfect_constant(hinges)):
+        return Solved(flat, "solved", everything)
     # With a linear part in b, leaving terms out could make the problem unbounded.
     if hinges.linear_bias:
-        return _solve_on(hinges, everything, goal, near, last)
-    if near is None or last is None:
-        last = _solve_on(hinges, everything, goal, near, None, may_pause=True)
+        return _solve_on(hinges, everything, goal, near)
+    if near is None or not is_trusted:
+        last = _solve_on(hinges, everything, goal, near, may_pause=True)
         if last.ending != "paused":
             return last
         near = last.point
     unit = level_and_unit(hinges)[1]
     depths, working = _depths(hinges, near, weighted) / unit, np.zeros_like(everything)
     for _ in range(_MOST_PASSES):
-        wanted = working | (depths < _NEAR)
-        last = _solve_on(hinges, wanted, goal, near, last, needed=working | (depths < _NEAR / 2))
-        near, working = last.point, last.part.chosen if last.part else wanted
+        last = _solve_on(hinges, working | (depths < _NEAR), goal, near)
+        near, working = last.point, last.chosen
         depths = _depths(hinges, near, weighted) / unit
         matters = np.concatenate([weighted, working[:count][hinges.factors.owners]])
         if not (matters & ~working & (depths <= 0)).any():
@@ -202,7 +172,7 @@ def _solve(hinges: Hinges, goal: Goal, hints: Hints) -> Solved:
         value, bound = hinges.value(near.w, near.b), hinges.dual_value(near.a, near.u)
         if whole_ending := goal.ending(value, bound):
             return last._replace(ending=whole_ending)
-    return _solve_on(hinges, everything, goal, near, None)
+    return _solve_on(hinges, everything, goal, near)
 
 
 def _perfect_constant(hinges: Hinges) -> HingePoint | None:
@@ -232,15 +202,15 @@ def _depths(hinges: Hinges, point: HingePoint, weighted: Mask) -> Array:
     return np.concatenate([depths, np.zeros(factors.offsets[-1])])
 
 
-def _guess(hinges: Hinges, hints: Hints) -> tuple[HingePoint | None, Solved | None]:
+def _guess(hinges: Hinges, hints: Hints) -> tuple[HingePoint | None, bool]:
     """Join the hinted hyperplane to the last round's multipliers, or else to estimates of them."""
     near, last = hints.near, hints.previous.state if hints.previous else None
     if getattr(near, "w", None) is None or len(near.w) != hinges.n_features:
-        return None, None
+        return None, False
     sizes = (len(hinges.signs), hinges.factors.offsets[-1])
     if isinstance(last, Solved) and (len(last.point.a), len(last.point.u)) == sizes:
-        return HingePoint(near.w, near.b, last.point.a, last.point.u), last
-    return hinges.smoothed_point(near.w, near.b, _CORNER_WIDTH), None
+        return HingePoint(near.w, near.b, last.point.a, last.point.u), True
+    return hinges.smoothed_point(near.w, near.b, _CORNER_WIDTH), False
 
 
 def _solve_on(
@@ -248,15 +218,10 @@ def _solve_on(
     chosen: Mask,
     goal: Goal,
     near: HingePoint | None,
-    last: Solved | None,
     *,
-    needed: Mask | None = None,
     may_pause: bool = False,
 ) -> Solved:
-    """Solve on the last part again if that has all that is `needed`, and else on the `chosen`."""
-    earlier = last.part if last else None
-    part = earlier and earlier.updated(hinges, chosen if needed is None else needed)
-    part = part or Part(hinges, chosen)
+    part = Part(hinges, chosen)
     small = part.hinges
     if (share := softening(small)) < 1:
         # Where the bags are separable the optimum stays put, as the final gap will show.
@@ -266,5 +231,4 @@ def _solve_on(
     pause_at = _GAP_TO_CHOOSE if may_pause and cost > _WORTH_A_PAUSE else 0.0
     with blas_threads_for(cost):
         point, ending = begin(small, part.form, near and part.forward(near)).run(goal, pause_at)
-    is_small = small.slopes.size + small.factors.rows.size <= _MOST_KEPT
-    return Solved(part.restore(point), ending, part if is_small else None)
+    return Solved(part.restore(point), ending, part.chosen)

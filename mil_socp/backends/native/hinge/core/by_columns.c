@@ -1,4 +1,4 @@
-/* The Newton system reduced to (dw, db), as in `ByColumns`.
+/* The Newton system reduced to (dw, db), as in newton_system.py.
  *
  * The normal matrix is lam I plus the Gram matrix of the rows of T M. Light rows go through single
  * precision, whose error is then small beside lam I. It bends the direction a little, and does no
@@ -120,7 +120,7 @@ static void add_outer(const Core *c, double weight, const int32_t *columns, cons
     }
 }
 
-/* Adds term i entry by entry, with the identity in `ByColumns`. Returns 0 if that is slower. */
+/* Adds term i entry by entry, by (I - qq')^2 = I - (2 - q'q) qq'. Returns 0 if that is slower. */
 static int add_sparse_term(const Core *c, Index i, double *last) {
     const Matrix *rows = &c->rows;
     if (!c->slopes.starts || !rows->starts) return 0;

@@ -1,4 +1,4 @@
-/* The Newton system reduced to dz, as in `ByRows` and `ByIteration`. */
+/* The Newton system reduced to dz, as in newton_system.py. */
 #include "core.h"
 
 #define RESIDUAL_SHARE 0.1
