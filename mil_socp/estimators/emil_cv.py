@@ -12,15 +12,21 @@ from mil_socp.estimators.diagnosis import FitDiagnostics
 from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.design import is_word
-from mil_socp.kernels.functions import takes_series
-from mil_socp.models.poolings import PoolingLike, as_pooling
-from mil_socp.models.scores import Pooling
-from mil_socp.support.checks import check_count, check_number, check_seed
+from mil_socp.kernels.functions import KERNELS, takes_series
+from mil_socp.models.poolings import Pooling, PoolingLike, SoftMax, as_pooling
+from mil_socp.support.checks import check_choice, check_count, check_number, check_seed
 from mil_socp.support.types import Array, Matrix
-from mil_socp.tuning import defaults
 from mil_socp.tuning.ensemble import EnsembleSearch
 from mil_socp.tuning.folds import Folds
+from mil_socp.tuning.path import LARGE_BAG
+from mil_socp.tuning.representation import LARGE, plans_for
 from mil_socp.tuning.search import Trial, tabulate
+
+_KAPPAS, _POOLINGS = (0.5, 1.0, 2.0, 3.0), ("ellipsoid", SoftMax(0.5))
+# λ for each unit of bag weight, on features of total variance one.
+_RIDGES = (1e-2, 2.5e-3, 6e-4, 1.5e-4, 4e-5)
+# The L-BFGS steps at each λ, and the number of instances from which the settings race.
+_STEPS, _STEPS_WHEN_LARGE, _RACES_FROM = 15, 8, 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +101,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
     best_params_ : dict
     best_index_ : int
     best_score_ : float
-        The best setting's mean score. As the best of many, it flatters.
+        The best setting's mean score. The best of many scores is biased upwards.
     n_splits_ : int
     coef_ : ndarray of shape (n_problems, n_features)
     intercept_ : ndarray of shape (n_problems,)
@@ -108,7 +114,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
 
     kernel: Any = "auto"
     lams: Any = None
-    kappas: Any = defaults.KAPPAS
+    kappas: Any = _KAPPAS
     poolings: Any = None
     n_best: int = 10
     scoring: Any = None
@@ -149,38 +155,47 @@ class EMILClassifierCV(Classifier, BagEstimator):
         if self.max_basis is not None:
             check_count("max_basis", self.max_basis)
         self._pooling_grid()
-        defaults.listed_kernels(self.kernel)
+        self._kernels()
 
     def _idle_settings(self) -> dict[str, str]:
-        return {}
+        idle = self._kernel_names() == {"linear"} and not any(map(callable, self._kernels()))
+        return {"max_basis": "`kernel='rbf'`, or another that is not linear"} if idle else {}
+
+    def _kernels(self) -> list[Any]:
+        """Check `kernel`, and return it as a list."""
+        kernels = list(self.kernel) if isinstance(self.kernel, list | tuple) else [self.kernel]
+        for entry in kernels or [None]:
+            if not callable(entry):
+                check_choice("kernel", entry, ("auto", *KERNELS))
+        if len({takes_series(entry) for entry in kernels if entry != "auto"}) > 1:
+            raise InputError("`kernel` mixes kernels on time series with kernels on rows.")
+        return kernels
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self
     ) -> FitDiagnostics:
         n_best, poolings = self.n_best, self._pooling_grid()
         seed = int(check_seed(self.random_state).integers(2**31))
-        kernels = defaults.listed_kernels(self.kernel)
+        kernels = self._kernels()
         guess = set(map(str, kernels)) == {"auto"} and looks_like_series(X)
         # Bags of shape (1, n, d) are more likely a data loader's, and are refused as such.
         guess = guess and any(len(bag) > 1 for bag in getattr(X, "bags", X))
         self.fitted_on_series_ = guess or any(map(takes_series, kernels))
         bags, targets = self._weighed_bags(X, y, sample_weight)
         folds = Folds(targets, self._splits(targets, groups, seed), self.scoring)
-        usual = targets.weights.sum() * np.array(defaults.RIDGES)
-        large = bags.instances.size >= defaults.LARGE
+        usual = targets.weights.sum() * np.array(_RIDGES)
+        large = bags.instances.size >= LARGE
         search = EnsembleSearch(
             folds=folds,
             lams=usual if self.lams is None else _grid("lams", self.lams),
             poolings=poolings,
-            steps=defaults.STEPS_WHEN_LARGE if large else defaults.STEPS,
-            races=bags.offsets[-1] >= defaults.RACES_FROM,
+            steps=_STEPS_WHEN_LARGE if large else _STEPS,
+            races=bags.offsets[-1] >= _RACES_FROM,
             map_settings={"max_basis": self.max_basis, "random_state": seed},
         )
-        trials = search.run(
-            bags, defaults.plans_for(bags, kernels), self.n_jobs, bool(self.verbose)
-        )
+        trials = search.run(bags, plans_for(bags, kernels), self.n_jobs, bool(self.verbose))
         self.cv_results_, self.n_splits_ = tabulate(folds, trials), len(folds.splits)
-        if bags.sizes.mean() >= defaults.LARGE_BAG:
+        if bags.sizes.mean() >= LARGE_BAG:
             n_best = min(n_best, self._close_to_best())
         best = self._keep_best(trials, n_best)
         scores = np.mean([trial.fit.scores for trial in best], axis=0)
@@ -191,7 +206,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
         """Return the `kappa` and `pooling` of each way to score a bag."""
         kappas, poolings = _grid("kappas", self.kappas, True)[::-1].tolist(), self.poolings
         if poolings is None:
-            poolings = defaults.POOLINGS if kappas == list(defaults.KAPPAS) else ["ellipsoid"]
+            poolings = _POOLINGS if kappas == list(_KAPPAS) else ["ellipsoid"]
         if not isinstance(poolings, list | tuple) or not poolings:
             raise InputError(
                 f"`poolings` must be a list of one or more, such as ['ellipsoid', SoftMax(0.5)], "

@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares, offsets_of
-from mil_socp.models.losses import Entrywise, Loss
-from mil_socp.models.poolings import Pooling, Spread
+from mil_socp.models.losses import Entrywise, Hinge
+from mil_socp.models.poolings import Pooling
 from mil_socp.models.scores import smoothed_loss
 from mil_socp.support.types import Array
 
 # A search only ranks settings, and single precision doubles its speed.
 PRECISION: Any = np.float32
+# The width over which the hinge's corner is rounded.
+_DELTA = 0.5
 
 
 class EMILBatch:
@@ -34,21 +35,15 @@ class EMILBatch:
         ±1.
     weights : ndarray of shape (n_folds, n_bags)
         A bag of weight zero has no effect on that objective, which is how a fold leaves it out.
-    loss : Loss
-    delta : float
-        The width over which a corner of the loss is rounded.
     """
 
-    def __init__(
-        self, parts: Sequence[Bags], y: Array, weights: Array, loss: Loss, delta: float
-    ) -> None:
+    def __init__(self, parts: Sequence[Bags], y: Array, weights: Array) -> None:
         tables, self.n_folds = [part.instances for part in parts], len(weights)
         count = sum(table.shape[0] for table in tables)
         self.means = sum(table.sum(axis=0) for table in tables) / PRECISION(count)
         self.variances = np.maximum(sum(map(column_squares, tables)) / count - self.means**2, 0)
-        self.parts = parts
         self.y, self.weights = y, weights / weights.sum(axis=1, keepdims=True)
-        self.loss, self._delta = loss, delta
+        self.parts = parts
 
     def intercepts(self, points: Array) -> Array:
         """Return b for each point."""
@@ -64,9 +59,9 @@ class EMILBatch:
     ) -> tuple[Array, Array]:
         """Return each point's value and gradient. `ridge` is λ over the total weight."""
         w, b = points[:-1], self.intercepts(points)[:, None]
-        datafit = Entrywise(self.loss, self.y, np.tile(self.weights, (len(poolings), 1)))
+        datafit = Entrywise(Hinge(), self.y, np.tile(self.weights, (len(poolings), 1)))
         pool = partial(self._pool, poolings)
-        total, by_w, slopes = smoothed_loss(self.parts, pool, datafit, w.T, b, self._delta)
+        total, by_w, slopes = smoothed_loss(self.parts, pool, datafit, w.T, b, _DELTA)
         by_b = slopes.sum(axis=1)
         gradients = np.vstack([by_w.T + ridge * w - np.outer(self.means, by_b), by_b])
         total += 0.5 * ridge * np.einsum("ij,ij->j", w, w)
@@ -74,24 +69,9 @@ class EMILBatch:
 
     def _pool(self, poolings: Sequence[Pooling], images: Array, part: Bags) -> tuple[Array, Array]:
         """Pool all the folds' scores in one call, as if they were further bags."""
-        z = np.ascontiguousarray(images).reshape(len(poolings), -1)
-        values, at = [], 0
-        for pooling, count in _joined(poolings, self.n_folds * len(part)):
-            offsets = offsets_of(np.tile(part.sizes, count * self.n_folds))
-            some = z[at : at + count].reshape(-1)
-            pooled, some[:] = pooling(some, offsets)
+        blocks, values = np.ascontiguousarray(images).reshape(len(poolings), -1), []
+        offsets = offsets_of(np.tile(part.sizes, self.n_folds))
+        for pooling, z in zip(poolings, blocks, strict=True):
+            pooled, z[:] = pooling(z, offsets)
             values.append(pooled)
-            at += count
-        return np.concatenate(values).reshape(len(images), -1), z.reshape(images.shape)
-
-
-def _joined(poolings: Sequence[Pooling], n_bags: int) -> list[tuple[Pooling, int]]:
-    """Make one pooling of neighbouring ellipsoids. Each comes with how many it stands for."""
-    joined: list[tuple[Pooling, int]] = []
-    for is_ellipsoid, run in groupby(poolings, lambda pooling: isinstance(pooling, Spread)):
-        if is_ellipsoid:
-            kappas = np.array([vars(pooling)["kappa"] for pooling in run], dtype=PRECISION)
-            joined.append((Spread(np.repeat(kappas, n_bags)), len(kappas)))
-        else:
-            joined += [(pooling, 1) for pooling in run]
-    return joined
+        return np.reshape(values, (len(images), -1)), blocks.reshape(images.shape)

@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
-from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
 from tqdm.auto import tqdm
 
 from mil_socp.data.bags import Bags
-from mil_socp.models.losses import Hinge
 from mil_socp.models.poolings import as_pooling
 from mil_socp.support.threads import blas_threads_for, return_as
 from mil_socp.support.types import Array
-from mil_socp.tuning import defaults
 from mil_socp.tuning.batch import EMILBatch
 from mil_socp.tuning.folds import Folds
 from mil_socp.tuning.path import Path
@@ -23,6 +21,9 @@ from mil_socp.tuning.search import Trial
 
 # Five folds and the fit on all bags share each pass over the data. More would only cost memory.
 _FOLDS_TOGETHER = 6
+# In a race a pooling is dropped, after so many λ, if its AUC is below the best by a standard error
+# and this margin; and an AUC this high ends the search.
+_LEAST_LAMS, _RACE_MARGIN, _UNBEATABLE = 2, 0.03, 0.995
 
 
 class WholeFit(NamedTuple):
@@ -61,8 +62,8 @@ class EnsembleSearch:
             if self.races:
                 trials = self._trials(bags, *waiting.pop(0), mark)
                 mark = max(self._auc(trial.held_out) for trial in trials)
-                bar.update(len(plans) if mark >= defaults.UNBEATABLE else 1)
-            if mark < defaults.UNBEATABLE:
+                bar.update(len(plans) if mark >= _UNBEATABLE else 1)
+            if mark < _UNBEATABLE:
                 tasks = (delayed(self._trials)(bags, *entry, mark) for entry in waiting)
                 for found in Parallel(n_jobs, return_as=return_as())(tasks):
                     trials += found
@@ -95,25 +96,22 @@ class EnsembleSearch:
         groups = np.split(weights, range(_FOLDS_TOGETHER, len(weights), _FOLDS_TOGETHER))
         poolings = [as_pooling(**settings) for settings in self.poolings]
         paths = [
-            [
-                Path(EMILBatch(parts, y, group, Hinge(), defaults.DELTA), poolings)
-                for group in groups
-            ]
-            for y in targets.values
+            [Path(EMILBatch(parts, y, group), poolings) for group in groups] for y in targets.values
         ]
         trials, reached = [], dict.fromkeys(range(len(poolings)), 0.0)
         for step, lam in enumerate(self.lams):
             ridge, live = lam / targets.weights.sum(), list(reached)
             ends = [[path.advance(ridge, live, self.steps) for path in row] for row in paths]
-            planes = np.stack([row[-1].planes[:, -1] for row in ends], axis=-1).astype(float)
-            scores = np.stack([np.hstack([end.scores for end in row]) for row in ends], axis=-1)
+            planes = np.stack([row[-1][0][:, -1] for row in ends], axis=-1).astype(float)
+            scores = np.stack([np.hstack([end[1] for end in row]) for row in ends], axis=-1)
             for k, plane, by_fold in zip(live, planes, scores.astype(float), strict=True):
                 held_out = np.vstack([by_fold[j, test] for j, (_, test) in enumerate(splits)])
                 fit = WholeFit(representation, plane, by_fold[-1])
                 trials.append(Trial(params(lam, k), held_out, fit))
                 reached[k] = max(reached[k], self._auc(held_out) if self.races else 0)
-            if self.races and step + 1 >= defaults.LEAST_LAMS:
-                least = self._within_reach(max(mark, *reached.values()))
+            if self.races and step + 1 >= _LEAST_LAMS:
+                best, fewest = max(mark, *reached.values()), np.bincount(targets.codes).min()
+                least = best - _RACE_MARGIN - np.sqrt(best * (1 - best) / fewest)
                 spared = paths[0][0].starts_afresh
                 reached = {k: auc for k, auc in reached.items() if auc >= least or spared(k)}
                 if not reached:
@@ -125,11 +123,4 @@ class EnsembleSearch:
         if isinstance(held_out, Exception):
             return 0.0
         positive = self.folds.targets.values.T[self.folds.held] > 0
-        counts = positive.sum(axis=0)
-        wins = (rankdata(held_out, axis=0) * positive).sum(axis=0) - counts * (counts + 1) / 2
-        return float(np.nan_to_num(wins / np.maximum(counts * (len(positive) - counts), 1)).mean())
-
-    def _within_reach(self, best: float) -> float:
-        """Return the least AUC that chance, or a smaller λ, might yet lift to `best`."""
-        fewest = np.bincount(self.folds.targets.codes).min()
-        return best - defaults.RACE_MARGIN - float(np.sqrt(best * (1 - best) / fewest))
+        return float(np.nan_to_num(roc_auc_score(positive, np.nan_to_num(held_out))))

@@ -3,17 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-from mil_socp.models.losses import Entrywise
-from mil_socp.models.poolings import SoftMax, Spread
-from mil_socp.models.scores import Pooling
+from mil_socp.models.poolings import Pooling, SoftMax, Spread
 from mil_socp.support.types import Array
 from mil_socp.tuning.batch import PRECISION, EMILBatch
-from mil_socp.tuning.defaults import LARGE_BAG
 
 _MEMORY = 5
 _SUFFICIENT_FALL = 1e-4
@@ -26,90 +22,71 @@ _NUDGE = 1e-4
 _GUIDE = Spread(3.0)
 # Wider features cost too much to decompose.
 _MOST_FEATURES = 2048
-# The lines that are tried, and the spread of the instances' scores along them, in margins.
-_LINES, _LENGTHS = 4, (0.25, 0.5, 1.0)
+# This many of the widest lines are tried.
+_LINES = 4
+# In bags of this many instances, witnesses may be too rare to show in the means.
+LARGE_BAG = 200
 # Stands for λ, so that no line runs where the features hardly vary.
 _FLOOR = 1e-5
-
-
-class Ends(NamedTuple):
-    """w and then b, and the bags' scores. Both begin with the axes (n_poolings, n_folds)."""
-
-    planes: Array
-    scores: Array
 
 
 class Path:
     """The points of a batch under several poolings, carried from one λ to the next.
 
-    The ellipsoids start from the SVM on the centres (Eq. 18). Any other pooling could lock on to
-    the wrong instances, so it goes on from a wide ellipsoid's last end wherever that is lower. On
-    large bags it starts each λ from the line along which the positive ones are widest, and the
-    ellipsoids do so where that is lower.
+    All start from the SVM on the centres (Eq. 18). A pooling other than the ellipsoid could lock on
+    to the wrong instances, so it goes on from a wide ellipsoid's last end wherever that is lower.
+    On large bags it starts each λ from the line along which the positive ones are widest.
     """
 
     def __init__(self, batch: EMILBatch, poolings: Sequence[Pooling]) -> None:
         self._batch, self._poolings = batch, [*poolings, _GUIDE]
         self._guide = [getattr(one, "kappa", None) for one in self._poolings].index(_GUIDE.kappa)
         self._points: dict[int, Array] = {}
-        self._offers = wide_points(batch, self._poolings)
+        size = sum(part.offsets[-1] for part in batch.parts) / len(batch.y)
+        narrow = len(batch.means) <= _MOST_FEATURES and not sparse.issparse(batch.parts[0].rows)
+        self._widest = _widest_lines(batch) if narrow and size >= LARGE_BAG else None
 
-    def advance(self, ridge: float, live: Sequence[int], steps: int) -> Ends:
-        """Take `steps` evaluations at this `ridge`, for the poolings at the `live` positions."""
+    def advance(self, ridge: float, live: Sequence[int], steps: int) -> tuple[Array, Array]:
+        """Descend at this `ridge`, for the poolings at the `live` positions.
+
+        Return w and then b, and the bags' scores. Both begin with the axes (n_poolings, n_folds).
+        """
         batch, points, poolings = self._batch, self._points, self._poolings
-        guided = [k for k in live if not (self._offers or isinstance(poolings[k], Spread))]
-        moving = sorted({*live, *([self._guide] if guided else [])})
+        sharp = [k for k in live if poolings[k].kind != "ellipsoid"]
+        moving = sorted({*live, *([self._guide] if sharp and self._widest is None else [])})
         if not points:
             start = np.zeros((len(batch.means) + 1, batch.n_folds), dtype=PRECISION)
             start = self._descend(start, [Spread(0.0)], ridge, steps // 4)
             start[:-1] += _NUDGE * np.random.default_rng(0).normal(size=(len(batch.means), 1))
             points.update(dict.fromkeys(moving, start))
-            self._move([k for k in moving if k not in guided], ridge, steps)
-            self._mirror([k for k in moving if isinstance(poolings[k], Spread)], ridge)
-            moving = guided
-        for k in guided:
-            starts = (points[k], points[self._guide])
-            own, guide = batch.smoothed(np.hstack(starts), [poolings[k]] * 2, ridge)[0].reshape(
-                2, -1
-            )
-            points[k] = np.where(own <= guide, *starts)
+            self._move(ellipsoids := [k for k in moving if k not in sharp], ridge, steps)
+            # −w has the same spread, so a descent may end at either.
+            for k in ellipsoids:
+                self._take_if_lower(k, np.vstack([-points[k][:-1], points[k][-1:]]), ridge)
+            moving = sharp
+        for k in sharp:
+            if self._widest is None:
+                self._take_if_lower(k, points[self._guide], ridge)
+            else:
+                points[k] = self._widest
         self._move(moving, ridge, steps)
-        ends = np.hstack([points[k] for k in live])
+        ends, shape = np.hstack([points[k] for k in live]), (len(live), batch.n_folds, -1)
         planes = np.vstack([ends[:-1], batch.intercepts(ends)]).T
-        scores = batch.scores(ends, [poolings[k] for k in live])
-        return Ends(*(each.reshape(len(live), batch.n_folds, -1) for each in (planes, scores)))
+        return planes.reshape(shape), batch.scores(ends, [poolings[k] for k in live]).reshape(shape)
 
     def starts_afresh(self, k: int) -> bool:
         """Tell whether a pooling's ends at one λ say nothing of those at the next."""
-        return bool(self._offers) and not isinstance(self._poolings[k], Spread)
+        return self._widest is not None and self._poolings[k].kind != "ellipsoid"
 
-    def _mirror(self, which: Sequence[int], ridge: float) -> None:
-        """Take −w where that is lower. It has the same spread, so a descent may end at either."""
-        if which:
-            ends = np.hstack([self._points[k] for k in which])
-            sides = ends, np.vstack([-ends[:-1], ends[-1:]])
-            poolings = [self._poolings[k] for k in which]
-            own, mirrored = (self._batch.smoothed(side, poolings, ridge)[0] for side in sides)
-            ends = np.where(own <= mirrored, *sides)
-            self._points.update(zip(which, np.hsplit(ends, len(which)), strict=True))
+    def _take_if_lower(self, k: int, other: Array, ridge: float) -> None:
+        both = self._points[k], other
+        values = self._batch.smoothed(np.hstack(both), [self._poolings[k]] * 2, ridge)[0]
+        self._points[k] = np.where(np.less_equal(*values.reshape(2, -1)), *both)
 
     def _move(self, which: Sequence[int], ridge: float, steps: int) -> None:
         if which:
             starts = np.hstack([self._points[k] for k in which])
-            poolings = [self._poolings[k] for k in which]
-            if self._offers:
-                # A fit to the bags' means may be lower on the training bags, and is of no use.
-                afresh = [self.starts_afresh(k) for k in which]
-                lowest = self._batch.smoothed(starts, poolings, ridge)[0]
-                lowest[np.repeat(afresh, self._batch.n_folds)] = np.inf
-            for offers, losses in self._offers:
-                offer = np.hstack([offers[k] for k in which])
-                values = losses[list(which)].ravel() + 0.5 * ridge * _dots(offer[:-1], offer[:-1])
-                starts, lowest = (
-                    np.where(values < lowest, offer, starts),
-                    np.minimum(values, lowest),
-                )
-            ends = self._descend(starts, poolings, ridge, steps)
+            ends = self._descend(starts, [self._poolings[k] for k in which], ridge, steps)
             self._points.update(zip(which, np.hsplit(ends, len(which)), strict=True))
 
     def _descend(self, starts: Array, poolings: list[Pooling], ridge: float, steps: int) -> Array:
@@ -118,27 +95,7 @@ class Path:
         return descend_together(objective, starts, units[:, None].astype(PRECISION), steps)
 
 
-def wide_points(batch: EMILBatch, poolings: Sequence[Pooling]) -> list[tuple[list[Array], Array]]:
-    """Offer points on each fold's widest line, found from its own training bags alone.
-
-    An offer holds each pooling's points, and their losses of shape (n_poolings, n_folds).
-    """
-    size = sum(part.offsets[-1] for part in batch.parts) / len(batch.y)
-    is_sparse = sparse.issparse(batch.parts[0].instances)
-    if is_sparse or size < LARGE_BAG or len(batch.means) > _MOST_FEATURES:
-        return []
-    lines, offers = _best_lines(batch), []
-    weights = np.tile(batch.weights, (len(poolings), 1))
-    for length in _LENGTHS:
-        points = np.tile(length * lines, len(poolings))
-        rows = zip(weights, batch.scores(points, poolings), strict=True)
-        points[-1] += [Entrywise(batch.loss, batch.y, own).best_bias(row) for own, row in rows]
-        losses = batch.smoothed(points, poolings, 0.0)[0].reshape(len(poolings), -1)
-        offers.append((np.hsplit(points, len(poolings)), losses))
-    return offers
-
-
-def _best_lines(batch: EMILBatch) -> Array:
+def _widest_lines(batch: EMILBatch) -> Array:
     """Of each fold's few widest lines, keep the one whose soft maximum best follows the labels."""
     floor = _FLOOR * np.eye(len(batch.means))
     found = [linalg.eigh(high - low, (high + low) / 2 + floor)[1] for high, low in _scatters(batch)]
@@ -146,7 +103,8 @@ def _best_lines(batch: EMILBatch) -> Array:
     lines = np.concatenate([lines, -lines], axis=1).astype(PRECISION)
     points = np.vstack([lines.reshape(len(lines), -1), np.zeros(lines[0].size, PRECISION)])
     scores = batch.scores(points, [SoftMax(0.5)] * lines.shape[1]).reshape(*lines.shape[1:], -1)
-    scores -= (scores * batch.weights).sum(axis=2, keepdims=True)
+    points[-1] = -(scores * batch.weights).sum(axis=2).ravel()
+    scores += points[-1].reshape(-1, batch.n_folds, 1)
     spreads = np.sqrt((scores**2 * batch.weights).sum(axis=2))
     best = np.nan_to_num((scores * batch.y * batch.weights).sum(axis=2) / spreads).argmax(axis=0)
     return points[:, best * batch.n_folds + np.arange(batch.n_folds)]
@@ -188,8 +146,7 @@ def descend_together(
         lengths = np.where(accepted, 1, lengths * _SHRINK)
         values = np.where(accepted, trial_values, values)
         points = points + moves * accepted
-        trial_gradients[:, ~accepted] = gradients[:, ~accepted]
-        gradients = trial_gradients
+        gradients = np.where(accepted, trial_gradients, gradients)
     return points
 
 

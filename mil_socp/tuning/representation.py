@@ -1,24 +1,30 @@
 """The ways of turning instances into features that a search chooses among."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
 from mil_socp.data.bags import Bags, batches_of
-from mil_socp.data.segments import column_squares, offsets_of, scale_rows, stack_rows
+from mil_socp.data.segments import column_squares, stack_rows
 from mil_socp.kernels.feature_map import KernelMap
 from mil_socp.kernels.functions import Sharpness, is_linear
 from mil_socp.support.types import Array, Indices, Matrix
 from mil_socp.tuning.batch import PRECISION
 
 # Centring a constant column leaves rounding of about this size, relative to the constant.
-_ROUNDING = 1e-12
+_CENTRING_ERROR = 1e-12
 # The features of this many instances, and their scores, stay in the cache.
 _MOST_ROWS = 4096
 SPARSE_SCALINGS = ("used", "sized", "unit", "binary")
+# Data are sparse if less than this share of their used columns' entries is filled.
+_SPARSE_BELOW, _MOST_COLUMNS_FOR_RBF = 0.1, 1000
+# Data of this many numbers get fewer steps, and if they are dense, no kernel unless it is named.
+LARGE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +53,12 @@ class Scaler:
         """Fit to the instances of these bags, a few at a time."""
         if kind == "none":
             return cls(kind)
-        used = _some_columns(sum(column_squares(part.instances) for part in batches_of(bags)) > 0)
+        used = _used_columns(bags)
         if kind in SPARSE_SCALINGS:
             return cls(kind, used)
         means, variances = _moments(_dense(part.instances[:, used]) for part in batches_of(bags))
         spreads = np.sqrt(variances)
-        kept = _some_columns(spreads > _ROUNDING * np.abs(means))
+        kept = _some_columns(spreads > _CENTRING_ERROR * np.abs(means))
         return cls(kind, used[kept], means[kept], np.where(spreads > 0, spreads, 1.0)[kept])
 
     def __call__(self, instances: Matrix) -> Matrix:
@@ -65,10 +71,10 @@ class Scaler:
             table = sparse.csr_array(table)
             if self.kind == "sized":
                 # Columns that no training row used count towards a new row's length.
-                lengths = sparse.csr_array(_lengths(instances)[:, None])
+                lengths = sparse.csr_array(np.sqrt((instances * instances).sum(axis=1))[:, None])
                 return sparse.hstack([table, lengths], "csr")
             table = table.sign() if self.kind == "binary" else table
-            return table if self.kind == "used" else _unit_rows(table)
+            return table if self.kind == "used" else sparse.csr_array(normalize(table))
         table = _dense(table) - self.means
         if self.kind != "centred":
             table /= self.spreads
@@ -160,13 +166,47 @@ class Plan:
             gain = gain if parts else 1 / float(abs(rows).max() or 1)
             parts.append(Bags((gain * rows).astype(PRECISION), part.offsets))
         if sparse.issparse(parts[0].instances):
-            sizes = np.concatenate([part.sizes for part in parts])
-            parts = [Bags(stack_rows([part.instances for part in parts]), offsets_of(sizes))]
+            parts = [Bags(stack_rows([part.instances for part in parts]), bags.offsets)]
         rest = _gain(part.instances for part in parts)
         for part in parts:
             numbers = part.instances.data if sparse.issparse(part.instances) else part.instances
             numbers *= rest
         return Representation(scaler, kernel_map, gain * rest), parts
+
+
+def plans_for(bags: Bags, kernels: list[Any]) -> dict[str, Plan]:
+    """Return the representations to try, by name."""
+    usual = _usual_plans(bags)
+    chosen: list[Plan] = []
+    for entry in kernels:
+        matching = [plan for plan in usual if entry in ("auto", plan.kernel)]
+        chosen += matching or [Plan("none" if callable(entry) else usual[0].scaling, entry)]
+    named, seen = {}, Counter[str]()
+    for plan in chosen:
+        seen[plan.name] += 1
+        repeat = seen[plan.name] > 1 and callable(plan.kernel)
+        named[plan.name + (f" ({seen[plan.name]})" if repeat else "")] = plan
+    return named
+
+
+def _usual_plans(bags: Bags) -> list[Plan]:
+    """Judge sparsity by the values, so that how they are stored does not change the search."""
+    if bags.rows.ndim == 3:
+        return [Plan("none", "gak", sharpness) for sharpness in (1.0, 4.0, 16.0)]
+    filled = sum((part.rows != 0).sum() for part in batches_of(bags))
+    if filled >= _SPARSE_BELOW * bags.rows.shape[0] * (used := len(_used_columns(bags))):
+        linear, kernels = (
+            [Plan("standard"), Plan("centred")],
+            [Plan("damped", "rbf"), Plan("centred", "rbf", 2.0)],
+        )
+        return linear if filled >= LARGE else [*linear, Plan("damped"), *kernels]
+    plans = [Plan("used"), Plan("unit"), Plan("binary")]
+    narrow = [Plan("sized"), Plan("unit", "rbf"), Plan("none", "rbf", 0.25, wide=True)]
+    return plans + narrow if used <= _MOST_COLUMNS_FOR_RBF else plans
+
+
+def _used_columns(bags: Bags) -> Indices:
+    return _some_columns(sum(column_squares(part.rows) for part in batches_of(bags)) > 0)
 
 
 def _moments(tables: Iterable[Matrix]) -> tuple[Array, Array]:
@@ -186,7 +226,9 @@ def _moments(tables: Iterable[Matrix]) -> tuple[Array, Array]:
 def _gain(tables: Iterable[Matrix]) -> float:
     """Return the multiplier that gives these rows a total variance of one."""
     means, variances = _moments(tables)
-    return float(variances.sum() ** -0.5) if variances.sum() > _ROUNDING * means @ means else 1.0
+    return (
+        float(variances.sum() ** -0.5) if variances.sum() > _CENTRING_ERROR * means @ means else 1.0
+    )
 
 
 def _some_columns(mask: Any) -> Indices:
@@ -196,12 +238,3 @@ def _some_columns(mask: Any) -> Indices:
 
 def _dense(table: Matrix) -> Array:
     return table.toarray() if sparse.issparse(table) else table
-
-
-def _lengths(table: Matrix) -> Array:
-    return np.sqrt((table * table).sum(axis=1))
-
-
-def _unit_rows(table: Matrix) -> Matrix:
-    lengths = _lengths(table)
-    return scale_rows(table, 1 / np.where(lengths > 0, lengths, 1))

@@ -51,12 +51,11 @@ class Choice:
 def lam_grid(targets: Targets, loss: Loss, variances: Array) -> list[float]:
     """Return falling values for ``lam="auto"``, on columns with these variances."""
     unit = targets.weights.sum() * (np.sum(variances) or 1.0)
-    if not loss.regression:
-        return [float(f"{unit / 4.0**power:.3g}") for power in range(10)]
-    if np.isfinite(loss.steepest):
+    if loss.regression and np.isfinite(loss.steepest):
         # Such a loss grows with y, and the ridge with its square.
         unit /= targets.values.std(axis=1).mean()
-    return [float(f"{unit / 4.0**power:.3g}") for power in range(-2, 13)]
+    powers = range(-2, 13) if loss.regression else range(10)
+    return [float(f"{unit / 4.0**power:.3g}") for power in powers]
 
 
 def try_grid(
@@ -109,11 +108,9 @@ def _warn_of_edges(table: dict[str, Any], scores: Array, rows: Indices) -> None:
             if on_edge.any():
                 setting = "gamma" if name == GAMMA_FACTOR else name
                 value = f"{edge:.3g}" + (" times the default" if name == GAMMA_FACTOR else "")
-                count = f" for {on_edge.sum()} of {len(rows)} targets" if len(rows) > 1 else ""
                 text = (
-                    f"`{setting}='auto'` chose {value}{count}, the {end} of its grid, so a better "
-                    f"value may lie beyond. Try such values of `{setting}`; if none scores well, "
-                    "the columns may say little about y."
+                    f"`{setting}='auto'` chose {value}, the {end} of its grid, so a better value "
+                    "may lie beyond. If none scores well, the columns may say little about y."
                 )
                 warn_caller(text, FitWarning)
 
