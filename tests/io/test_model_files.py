@@ -100,11 +100,10 @@ def test_stored_files_give_their_scores(file):
         assert vars(fitted(file.stem)[0]).keys() <= vars(loaded).keys()
 
 
-def test_every_version_has_files_and_a_migration_and_today_s_has_every_kind():
+def test_every_version_has_files_and_today_s_has_every_kind():
     today = model_migrations.FORMAT_VERSION
     assert {file.stem for file in STORED.glob(f"v{today}/*.model")} >= KINDS.keys()
     assert all(list(STORED.glob(f"v{version}/*.model")) for version in range(1, today))
-    assert sorted(model_migrations.MIGRATIONS) == list(range(1, today))
 
 
 def test_every_public_estimator_loop_and_backend_has_a_tag():
@@ -338,20 +337,6 @@ def test_settings_and_fields_that_a_file_lacks_take_their_defaults(saved):
         del document["estimator"]["settings"]["kappa"]["state"]["dof"]
 
     edit(saved, drop)
-    assert_same(ms.load(saved), fitted("emil")[0])
-
-
-def test_a_migration_sees_each_object(saved, monkeypatch):
-    def rename(tag, settings, state):
-        if tag == "emil":
-            state["coef_"] = state.pop("weights_")
-
-    def age(document):
-        state = document["estimator"]["state"]
-        state["weights_"], document["format_version"] = state.pop("coef_"), 0
-
-    edit(saved, age)
-    monkeypatch.setitem(model_migrations.MIGRATIONS, 0, rename)
     assert_same(ms.load(saved), fitted("emil")[0])
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import zipfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 import mil_socp
 from mil_socp.exceptions import FileFormatError, InputError
-from mil_socp.io.model_files.decoder import Decoder, UnknownPartError
-from mil_socp.io.model_files.encoder import Encoder
 from mil_socp.io.model_files.migrations import FORMAT_VERSION
+from mil_socp.io.model_files.nodes import Encoder, UnknownPartError, decode
 from mil_socp.io.model_files.tags import ESTIMATORS, tag_of
 from mil_socp.io.tables.source import FilePath, existing_file
 from mil_socp.support.atomic import atomic_path
@@ -24,7 +22,7 @@ _DOCUMENT, _ARRAYS = "mil_socp_model.json", "arrays.bin"
 # A zip archive starts with this mark, and gives its first member's name at this offset.
 _ZIP_MARK, _NAME_OFFSET = b"PK\x03\x04", 30
 # Parsed JSON takes about this many times the room of its text.
-_JSON_GROWTH = 10
+_JSON_GROWTH = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,48 +113,34 @@ def is_model_file(path: FilePath) -> bool:
 def read_model_file(path: FilePath) -> ModelFile:
     """Do the work of `load`, and give the notes too."""
     file = existing_file(path)
+    if not is_model_file(file):
+        raise FileFormatError(
+            f"{file}: this is not a mil_socp model file. Those are written by mil_socp.save and "
+            "by `mil-socp fit`; a pickle is never opened."
+        )
     if not zipfile.is_zipfile(file):
-        if not is_model_file(file):
-            raise _another_kind(file)
         raise FileFormatError(f"{file}: the model file is truncated. Copy or save it again.")
     try:
         with zipfile.ZipFile(file) as archive:
-            return _read_archive(archive, file)
-    except (FileFormatError, MemoryError):
+            size = 2 * archive.getinfo(_ARRAYS).file_size
+            size += _JSON_GROWTH * archive.getinfo(_DOCUMENT).file_size
+            require_memory(size, f"Loading {file}", "Load it on a machine with more.")
+            document = json.loads(archive.read(_DOCUMENT))
+            buffer = np.frombuffer(archive.read(_ARRAYS), np.uint8).copy()
+        version, writer = document["format_version"], str(document.get("written_by"))
+        if version > FORMAT_VERSION:
+            raise UnknownPartError(f"the newer format version {version}")
+        estimator, notes = decode([document["estimator"], document["notes"]], buffer, version)
+        if tag_of(estimator.__class__) not in ESTIMATORS:
+            raise ValueError("it holds no estimator")
+        return ModelFile(estimator, dict(notes), version, writer)
+    except UnknownPartError as error:
+        raise FileFormatError(
+            f"{file}: the model file has {error}, which only a newer release can know. It was "
+            f"written by mil_socp {writer}, and this is {mil_socp.__version__}: upgrade."
+        ) from None
+    except MemoryError:
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise FileFormatError(f"{file}: the model file is damaged ({cause}).") from error
-
-
-def _read_archive(archive: zipfile.ZipFile, file: Path) -> ModelFile:
-    if _DOCUMENT not in archive.namelist():
-        raise _another_kind(file)
-    size = sum(member.file_size for member in archive.infolist())
-    size = 2 * size + _JSON_GROWTH * archive.getinfo(_DOCUMENT).file_size
-    require_memory(size, f"Loading {file}", "Load it on a machine with more.")
-    document = json.loads(archive.read(_DOCUMENT))
-    version, writer = document["format_version"], str(document.get("written_by"))
-    upgrade = f"It was written by mil_socp {writer}, and this is {mil_socp.__version__}: upgrade."
-    if version > FORMAT_VERSION:
-        raise FileFormatError(
-            f"{file}: the model file has the newer format version {version}, and this release "
-            f"reads up to {FORMAT_VERSION}. {upgrade}"
-        )
-    decoder = Decoder(np.frombuffer(archive.read(_ARRAYS), np.uint8).copy(), version)
-    try:
-        estimator, notes = decoder.decode([document["estimator"], document["notes"]])
-    except UnknownPartError as error:
-        raise FileFormatError(
-            f"{file}: the model file holds {error}, which only a newer release can know. {upgrade}"
-        ) from None
-    if tag_of(estimator.__class__) not in ESTIMATORS:
-        raise ValueError("it holds no estimator")
-    return ModelFile(estimator, dict(notes), version, writer)
-
-
-def _another_kind(file: Path) -> FileFormatError:
-    return FileFormatError(
-        f"{file}: this is not a mil_socp model file. Those are written by mil_socp.save and by "
-        "`mil-socp fit`; a pickle is never opened."
-    )

@@ -21,8 +21,7 @@ def _tagged(module: str, names: str) -> dict[str, str]:
 # Stored as their settings and their fitted attributes.
 ESTIMATORS = {
     **{listing.tag: f"mil_socp:{listing.estimator}" for listing in CATALOGUE},
-    "kernel_map": "mil_socp:KernelMap",
-    "per_instance": "mil_socp:PerInstance",
+    **_tagged("mil_socp", "KernelMap PerInstance"),
     "view_table": "mil_socp.io.view_table:ViewTable",
     "identity": "sklearn.preprocessing:FunctionTransformer",
     **_tagged("sklearn.calibration", "CalibratedClassifierCV"),
@@ -50,23 +49,18 @@ ESTIMATORS = {
 }
 # Dataclasses, stored as their fields.
 RECORDS = {
-    "result": "mil_socp:Result",
-    "round": "mil_socp:Round",
+    **_tagged("mil_socp", "Result Round Hyperplane Hierarchy Kernel GaussianKappa ChebyshevKappa"),
+    **_tagged("mil_socp", "TopK SoftMax CCCP CompositeCCCP LBFGS Wrapper Newton"),
     "report": "mil_socp.backends:Report",
     "recipe": "mil_socp.builders.subproblem:Recipe",
-    "hyperplane": "mil_socp:Hyperplane",
     "concept": "mil_socp.models.diverse_density:Concept",
     "composite_plane": "mil_socp.models.composite:CompositePlane",
     "kernel_machine": "mil_socp.models.kernel_machine:KernelMachine",
-    "hierarchy": "mil_socp:Hierarchy",
-    "kernel": "mil_socp:Kernel",
     "column_kernels": "mil_socp.kernels.kernel:ColumnKernels",
     "linear_kernel": "mil_socp.kernels.functions:Linear",
     "polynomial_kernel": "mil_socp.kernels.functions:Polynomial",
     "gaussian_kernel": "mil_socp.kernels.functions:Gaussian",
     "alignment_kernel": "mil_socp:GlobalAlignment",
-    "gaussian_kappa": "mil_socp:GaussianKappa",
-    "chebyshev_kappa": "mil_socp:ChebyshevKappa",
     "tuned_model": "mil_socp.estimators.emil_cv:TunedModel",
     "representation": "mil_socp.tuning.representation:Representation",
     "search_scaler": "mil_socp.tuning.representation:Scaler",
@@ -75,27 +69,14 @@ RECORDS = {
     "not_stored": "mil_socp.support.savable:NotStored",
     "mean_pooling": "mil_socp.models.poolings:Mean",
     "spread_pooling": "mil_socp.models.poolings:Spread",
-    "top_k": "mil_socp.models.poolings:TopK",
-    "soft_max": "mil_socp.models.poolings:SoftMax",
     "hinge_loss": "mil_socp.models.losses:Hinge",
     "logistic_loss": "mil_socp.models.losses:Logistic",
     "squared_loss": "mil_socp.models.losses:Squared",
     "epsilon_loss": "mil_socp.models.losses:Epsilon",
-    "cccp": "mil_socp:CCCP",
-    "composite_cccp": "mil_socp:CompositeCCCP",
-    "lbfgs": "mil_socp:LBFGS",
-    "wrapper": "mil_socp:Wrapper",
-    "newton": "mil_socp:Newton",
 }
 # Stored as the arguments that make them again.
-BACKENDS = {
-    "native": "mil_socp.backends:Native",
-    "clarabel": "mil_socp.backends:Clarabel",
-    "ecos": "mil_socp.backends:ECOS",
-    "scs": "mil_socp.backends:SCS",
-    "libsvm": "mil_socp.backends:LibSVM",
-    "cvxpy_solver": "mil_socp.backends:CvxpySolver",
-}
+BACKENDS = _tagged("mil_socp.backends", "Native Clarabel ECOS SCS CvxpySolver")
+BACKENDS["libsvm"] = "mil_socp.backends:LibSVM"
 HOLDERS = {
     "calibrated_classifier": "mil_socp.io.model_files.stand_ins:CalibratedFold",
     "imputer_triplet": "mil_socp.io.model_files.stand_ins:ImputerStep",
@@ -122,12 +103,11 @@ _STOOD_IN_FOR = {
     "_TemperatureScaling": "temperature_scaling",
     "_ImputerTriplet": "imputer_triplet",
 }
-TAGS = ESTIMATORS | RECORDS | BACKENDS | HOLDERS | SPLITTERS
-TAGS |= ENUMS | BIT_GENERATORS | FUNCTIONS
+TAGS = ESTIMATORS | RECORDS | BACKENDS | HOLDERS | SPLITTERS | ENUMS | BIT_GENERATORS | FUNCTIONS
 
 
 @cache
-def class_of(tag: str) -> type:
+def class_of(tag: str) -> Any:
     """Import the class that a tag in the table stands for."""
     if tag == "iterative_imputer":
         from sklearn.experimental import enable_iterative_imputer  # noqa: F401
