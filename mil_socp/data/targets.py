@@ -12,12 +12,17 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from mil_socp.exceptions import InputError, LabelWarning, warn_caller
-from mil_socp.support.checks import check_weights, first_missing
+from mil_socp.support.checks import check_weights, first_missing, is_word
 from mil_socp.support.types import Array, Indices
 
 _NEGATIVE_OF = {"yes": "no", "true": "false", "positive": "negative"}
 # More classes than this, with fewer members each, look like measurements.
 _MANY = 10
+_SEVERAL = (
+    "y has several labels for a {}. For labels on instances, give each bag one, such as their "
+    "maximum. For several labels at once, wrap the estimator in scikit-learn's "
+    "OneVsRestClassifier (one-vs-rest), and pass an indicator matrix."
+)
 _RECODED = (
     " scikit-learn's cross_val_predict and its wrappers may number the labels before a fit: give "
     "them y == the positive class, and no `pos_label`."
@@ -60,14 +65,6 @@ class Targets:
         """Return the position in `classes` that each row of (n, n_problems) scores means."""
         return predict_classes(np.arange(len(scores.T) + 1), squeeze_scores(self.sign * scores))
 
-    def labels(self, scores: Array) -> NDArray[Any]:
-        """Return the class that each row of scores means."""
-        return np.asarray(self.classes)[self.decode(scores)]
-
-    def flipped(self) -> "Targets":
-        """Return two classes with the other one positive."""
-        return replace(self, values=-self.values, sign=-self.sign)
-
     def only(self, rows: Indices) -> "Targets":
         """Give every other row a weight of zero, which is how a fold leaves it out."""
         times = np.bincount(rows, minlength=len(self.weights))
@@ -93,55 +90,61 @@ def encode_targets(
     warn_about_labels(classes, count, unit)
     weights = given = _sample_weights(sample_weight, count, unit)
     if class_weight is not None:
-        balanced = isinstance(class_weight, str) and class_weight == "balanced"
-        totals = np.bincount(codes, weights)
-        if balanced:
+        if is_word(class_weight, "balanced"):
+            totals = np.bincount(codes, weights)
             by_class = totals.mean() / np.where(totals > 0, totals, np.inf)
         else:
             by_class = compute_class_weight(class_weight, classes=classes, y=labels)
         weights = given * check_weights(by_class, len(classes), "class", name="class_weight")[codes]
-    if (empty := np.flatnonzero(np.bincount(codes, weights) == 0)).size:
-        raise InputError(
-            f"Every {unit} of class {classes.tolist()[empty[0]]!r} has a weight of zero. "
-            "Leave that class out, or give it weight."
-        )
+    for name in classes[np.bincount(codes, weights) == 0].tolist():
+        raise InputError(f"Every {unit} of class {name!r} has a weight of zero: leave it out.")
     positives = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
     return Targets(classes, np.where(codes == positives[:, None], 1.0, -1.0), weights, given, unit)
 
 
 def numeric_targets(y: Any, count: int, unit: str, *, sample_weight: Any = None) -> Targets:
     """Check a numeric y of shape (count,) or (count, n_targets), and make a problem a target."""
-    if y is None:
-        raise InputError("This regressor requires y to be passed, but the target y is None.")
+    given = _entries(y, count, unit, "target")
     try:
-        given = np.atleast_1d(y.toarray() if sparse.issparse(y) else np.asarray(y))
-        missing = first_missing(given.ravel())
-        if given.dtype.kind in "cMm":
-            raise TypeError(f"it holds {given.dtype}")
-        values = np.zeros(0) if missing is not None else given.astype(float)
+        if given.dtype.kind in "cMm" or given.ndim > 2 or not given.size:
+            raise TypeError(f"it is an array of {given.dtype}, of shape {given.shape}")
+        values = given.astype(float).reshape(count, -1).T.copy()
     except (TypeError, ValueError) as error:
         raise InputError(
             f"y must hold one number for each {unit}, but {error}. For classes, use a classifier."
         ) from None
-    if given.ndim > 2 or len(given) != count or not given.size:
-        raise InputError(f"There are {count} {unit}s, but y has shape {given.shape}.")
-    width = given.size // count
-    if missing is not None:
-        raise InputError(f"The target of {unit} {missing // width} is missing (NaN or None).")
-    if np.isinf(values).any():
-        raise InputError(f"The target of {unit} {np.isinf(values).argmax() // width} is infinite.")
-    values, weights = (
-        values.reshape(count, -1).T.copy(),
-        _sample_weights(sample_weight, count, unit),
-    )
+    weights = _sample_weights(sample_weight, count, unit)
     counted = values[:, weights > 0]
-    for column in np.flatnonzero(np.ptp(counted, axis=1) == 0)[:1]:
+    for column in np.flatnonzero(np.ptp(counted, axis=1) == 0):
         raise InputError(
-            f"{f'Column {column} of y' if width > 1 else 'y'} is constant: it is "
+            f"{f'Column {column} of y' if len(values) > 1 else 'y'} is constant: it is "
             f"{counted[column, 0]:g} for all n_samples={counted.shape[1]}, so there is nothing "
             "to learn."
         )
     return Targets(None, values, weights, weights, unit)
+
+
+def _entries(y: Any, count: int, unit: str, noun: str) -> NDArray[Any]:
+    """Return y as an array of `count` rows, in which no `noun` is missing or infinite."""
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    try:
+        given = np.atleast_1d(y.toarray() if sparse.issparse(y) else np.asarray(y))
+    except ValueError:
+        raise InputError(_SEVERAL.format(unit)) from None
+    if len(given) != count:
+        cause = f" Give one {noun} a bag, not one an instance." if unit == "bag" else ""
+        raise InputError(f"There are {count} {unit}s, but y has {len(given)} {noun}s.{cause}")
+    flat = given.ravel()
+    if given.dtype == object and any(map(np.ndim, flat)):
+        raise InputError(_SEVERAL.format(unit))
+    if (at := first_missing(flat)) is not None:
+        raise InputError(
+            f"The {noun} of {unit} {at * count // flat.size} is missing (NaN or None)."
+        )
+    for at in np.flatnonzero((flat == np.inf) | (flat == -np.inf)):
+        raise InputError(f"The {noun} of {unit} {at * count // flat.size} is infinite.")
+    return given
 
 
 def _sample_weights(sample_weight: Any, count: int, unit: str) -> Array:
@@ -162,31 +165,11 @@ def predict_classes(classes: NDArray[Any], scores: Array) -> NDArray[Any]:
 
 
 def _one_label_each(y: Any, count: int, unit: str) -> NDArray[Any]:
-    if y is None:
-        raise InputError("This classifier requires y to be passed, but the target y is None.")
-    several = (
-        f"y has several labels for a {unit}. For labels on instances, give each bag one, such as "
-        "their maximum. For several labels at once, wrap the estimator in scikit-learn's "
-        "OneVsRestClassifier (one-vs-rest), and pass an indicator matrix."
-    )
-    try:
-        labels = np.atleast_1d(np.asarray(y))
-    except ValueError:
-        raise InputError(several) from None
-    if sparse.issparse(y) or labels.ndim > 2 or (labels.ndim == 2 and labels.shape[1] != 1):
-        raise InputError(several)
-    if len(labels) != count:
-        cause = " Give one label a bag, not one an instance." if unit == "bag" else ""
-        raise InputError(f"There are {count} {unit}s, but y has {len(labels)} labels.{cause}")
-    if labels.dtype == object and any(np.ndim(label) for label in labels.ravel()):
-        raise InputError(several)
-    if (index := first_missing(labels.ravel())) is not None:
-        raise InputError(f"The label of {unit} {index} is missing (NaN or None).")
+    if (labels := _entries(y, count, unit, "label")).shape[1:] not in ((), (1,)):
+        raise InputError(_SEVERAL.format(unit))
     labels = column_or_1d(labels, warn=True)
     if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
         raise InputError("y mixes text with other labels. Make them all text, or all numbers.")
-    if labels.dtype.kind == "f" and np.isinf(labels).any():
-        raise InputError(f"The label of {unit} {np.isinf(labels).argmax()} is infinite.")
     if (kind := type_of_target(labels)) not in ("binary", "multiclass"):
         raise InputError(
             f"Unknown label type: {kind}. y must hold classes: text, or an integer type. To "
@@ -219,9 +202,10 @@ def positive_class(classes: NDArray[Any], pos_label: Any) -> Any:
         if _NEGATIVE_OF.get(first) == last:
             return classes[0]
         if _NEGATIVE_OF.get(last) != first:
-            _warn(
+            warn_caller(
                 f"{listed[1]!r} was taken as the positive class, whose bags hold a witness, only "
-                f"because it sorts after {listed[0]!r}. Name the positive class with `pos_label=`."
+                f"because it sorts after {listed[0]!r}. Name the positive class with `pos_label=`.",
+                LabelWarning,
             )
     return classes[1]
 
@@ -231,17 +215,19 @@ def warn_about_labels(classes: NDArray[Any], count: int, unit: str) -> None:
     seen: dict[Any, Any] = {}
     for label in classes.tolist():
         if (other := seen.setdefault(_meaning(label), label)) != label:
-            _warn(
+            warn_caller(
                 f"The labels {other!r} and {label!r} nearly coincide, but are fitted as different "
-                "classes. If they mean the same, spell them alike."
+                "classes. If they mean the same, spell them alike.",
+                LabelWarning,
             )
             return
     numeric = not any(isinstance(meaning, str) for meaning in seen)
     if numeric and len(classes) > max(_MANY, count / _MANY):
         regressors = "EMILRegressor" if unit == "bag" else "MKLRegressor or CKLRegressor"
-        _warn(
+        warn_caller(
             f"y has {len(classes)} different numbers for {count} {unit}s, and each is fitted as a "
-            f"class. This looks like regression: to predict a quantity, use {regressors}."
+            f"class. This looks like regression: to predict a quantity, use {regressors}.",
+            LabelWarning,
         )
 
 
@@ -254,7 +240,3 @@ def _meaning(label: Any) -> Any:
         return float(text)
     except ValueError:
         return "".join(text.casefold().split()).strip(".,;:'\"\ufeff")
-
-
-def _warn(text: str) -> None:
-    warn_caller(text, LabelWarning)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -13,12 +13,11 @@ from mil_socp.backends.protocol import Backend
 from mil_socp.data.bag_input import new_batches, remember_columns, training_bags
 from mil_socp.data.bags import Bags
 from mil_socp.data.blocks import BlockRows
+from mil_socp.data.outliers import far_value
 from mil_socp.data.segments import linear_scores, offsets_of
 from mil_socp.data.targets import Targets, squeeze_scores
 from mil_socp.estimators.base import Estimator, ModelT, Training, TrainingT
-from mil_socp.estimators.diagnosis import far_value
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.design import is_word
 from mil_socp.kernels.feature_map import KernelMap
 from mil_socp.kernels.functions import KERNELS, KernelFunction, takes_series
 from mil_socp.loops.lbfgs import LBFGS
@@ -28,22 +27,13 @@ from mil_socp.models.penalties import ConstraintFunction, PenaltyFunction
 from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.models.scores import Pooling, Score, column_moments
-from mil_socp.support.checks import check_choice, check_number, check_weights
+from mil_socp.support.checks import check_choice, check_number, check_weights, is_word
 from mil_socp.support.types import Array, Indices, Matrix
 from mil_socp.tuning.search import lam_grid
 
 _KERNEL_SETTINGS = ("kernel", "gamma", "degree", "coef0", "max_basis")
 # Past this many columns, and this many for each entry, a vector costs more than the sparse data.
 _WIDE, _COLUMNS_AN_ENTRY = 200_000, 2
-
-
-class _Pooled(NamedTuple):
-    """Arrays of shape (n_problems, n_instances or n_bags), and the bags that they belong to."""
-
-    scores: Array
-    values: Array
-    shares: Array
-    bags: Bags
 
 
 class BagEstimator(Estimator[TrainingT, ModelT]):
@@ -76,8 +66,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         -------
         list of ndarray, each of shape (n_i,), or (n_i, n_problems) for several problems
         """
-        pooled = self._pooled(X)
-        return pooled.bags.split(squeeze_scores(pooled.scores.T))
+        return list(self._pooled(X)[1])
 
     def instance_shares(self, X: Any) -> list[Array]:
         """Give each instance's share of its bag's score: the slope of the one by the other.
@@ -92,8 +81,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         -------
         list of ndarray, each of shape (n_i,), or (n_i, n_problems) for several problems
         """
-        pooled = self._pooled(X)
-        return pooled.bags.split(squeeze_scores(pooled.shares.T))
+        return list(self._pooled(X)[2])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -138,39 +126,28 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         return [as_pooling(self.pooling, kappa)]
 
     def _scores(self, X: Any) -> Array:
-        return self._pooled(X).values.T
+        return self._pooled(X)[0]
 
-    def _pooled(self, X: Any) -> _Pooled:
-        kappa = self.kappa
-        parts, sizes, kappas = [], [], []
+    def _pooled(self, X: Any) -> tuple[Array, Bags, Bags]:
+        """Return the bags' scores, and their instances' scores and shares: means over models."""
+        kappa, parts, sizes, kappas = self.kappa, [], [], []
         for batch in self._test_batches(X):
-            parts.append(self._score_rows(batch.instances))
+            parts.append(self._score_rows(batch.rows))
             sizes.append(batch.sizes)
-            if callable(kappa):
-                kappas += [kappa(self._seen_by_kappa(bag)) for bag in batch]
-        bags = Bags(np.concatenate(parts), offsets_of(np.concatenate(sizes)))
+            kappas += [kappa(self._seen_by_kappa(bag)) for bag in batch] if callable(kappa) else []
+        offsets = offsets_of(np.concatenate(sizes))
         poolings = self._poolings(
-            check_weights(kappas, len(bags), "bag", name="kappa") if callable(kappa) else kappa
+            check_weights(kappas, len(kappas), "bag", name="kappa") if callable(kappa) else kappa
         )
-        scores = bags.instances.T.reshape(len(poolings), -1, len(bags.instances))
-        values, shares = zip(
-            *(
-                self._pool(pooling, z, bags.offsets, model, problem)
-                for model, pooling in enumerate(poolings)
-                for problem, z in enumerate(scores[model])
-            ),
-            strict=True,
-        )
-        means = (np.reshape(each, (*scores.shape[:2], -1)).mean(0) for each in (values, shares))
-        return _Pooled(scores.mean(axis=0), next(means), next(means), bags)
-
-    def _pool(
-        self, pooling: Pooling, z: Array, offsets: Indices, model: int, problem: int
-    ) -> tuple[Array, Array]:
-        """Return pool(z − b) + b, which is what was fitted, and its slopes."""
-        b = 0.0 if pooling.follows_shifts else self._intercepts(model)[problem]
-        values, shares = pooling(z - b, offsets)
-        return values + b, shares
+        scores = np.concatenate(parts).T.reshape(len(poolings), -1, offsets[-1])
+        values, shares = np.empty((*scores.shape[:2], len(offsets) - 1)), np.empty(scores.shape)
+        for at in np.ndindex(scores.shape[:2]):
+            # What was fitted is pool(z − b) + b.
+            b = 0.0 if poolings[at[0]].follows_shifts else self._intercepts(at[0])[at[1]]
+            values[at], shares[at] = poolings[at[0]](scores[at] - b, offsets)
+            values[at] += b
+        z, slopes = (Bags(squeeze_scores(each.mean(0).T), offsets) for each in (scores, shares))
+        return values.mean(axis=0).T, z, slopes
 
     def _intercepts(self, model: int) -> Array:
         return vars(self)["intercept_"]
@@ -185,8 +162,8 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         counted = np.flatnonzero(targets.weights)
         if len(counted) < len(bags):
             bags, targets = bags.take(counted), targets.weighed()
-        if found := far_value(bags.instances):
-            bag = counted[np.searchsorted(bags.offsets, found.row, "right") - 1]
+        if found := far_value(bags.rows):
+            bag = counted[bags.owners[found.row]]
             self._far_value = found.describe(f"Bag {bag}", bags.feature_names)
         return bags, targets
 
@@ -256,6 +233,9 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> MappedTraining:
         if isinstance(X, Summarised):
+            if not (self._is_linear and is_word(self.pooling, "ellipsoid")):
+                name = "pooling" if self._is_linear else "kernel"
+                raise InputError(f"That `{name}` needs the instances, which streamed bags lack.")
             remember_columns(self, X.ellipsoids.n_features, X.feature_names)
             targets = self._targets(y, len(X.ellipsoids), "bag", sample_weight)
             return MappedTraining(targets, X.ellipsoids)
@@ -299,14 +279,11 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         coef = coef if training.columns is None else coef[:, training.columns]
         return list(zip(coef, earlier.intercept_, strict=True))
 
-    def _keep_planes(self, kernel_map: KernelMap | None) -> None:
-        self.kernel_map_, self.lam_ = kernel_map, self.lam
-        self.gamma_ = None if kernel_map is None else kernel_map.gamma_
+    def _keep(self, training: MappedTraining | None, models: list[ModelT]) -> None:
+        self.kernel_map_, self.lam_ = training.kernel_map if training else None, self.lam
+        self.gamma_ = None if self.kernel_map_ is None else self.kernel_map_.gamma_
         self.coef_: Array = np.array([result.solution.w for result in self.result_])
-
-    def _keep(self, training: MappedTraining, models: list[ModelT]) -> None:
-        self._keep_planes(training.kernel_map)
-        if training.columns is not None:
+        if training and training.columns is not None:
             narrow, self.coef_ = self.coef_, np.zeros((len(models), self.n_features_in_))
             self.coef_[:, training.columns] = narrow
 
@@ -330,8 +307,3 @@ def check_estimator_kappa(kappa: Any) -> Any:
             "new bags. Ellipsoids.from_bags takes one a bag."
         )
     return kappa if callable(kappa) else check_number("kappa", kappa, allow_zero=True)
-
-
-__import__("mil_socp.data.bag_estimator", fromlist=["_"]).BagEstimator.register(
-    BagEstimator
-)  # SHIM

@@ -10,18 +10,19 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
 
 from mil_socp.backends.protocol import Backend
 from mil_socp.data.targets import Targets
 from mil_socp.estimators.diagnosis import FitDiagnostics, likely_causes, warn_if_degenerate
 from mil_socp.exceptions import InputError, SolverError
-from mil_socp.kernels.design import is_word
 from mil_socp.kernels.functions import Sharpness
 from mil_socp.kernels.kernel import Kernel
 from mil_socp.kernels.views import check_row_order
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
 from mil_socp.models.losses import Loss
+from mil_socp.support.checks import is_word
 from mil_socp.support.savable import NotStored, Savable
 from mil_socp.support.types import Array
 from mil_socp.tuning.folds import Folds, Split, check_calibration, make_splits, trainable
@@ -151,7 +152,8 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         fresh = self._blank()
         X = list(X) if isinstance(X, Iterator) else X
         fresh._review(fresh._fit(X, y, sample_weight, groups, self))
-        self.__dict__ = vars(self._blank()) | _fitted_attributes(fresh)
+        fitted = {name: value for name, value in vars(fresh).items() if name.endswith("_")}
+        self.__dict__ = vars(self._blank()) | fitted
         return self
 
     @available_if(lambda self: type(self)._models is not Estimator._models)
@@ -197,7 +199,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         """
         idle = {}
         for name, kernels in _KERNELS_OF.items():
-            if not kernels & self._kernel_names():
+            if not kernels & _kernel_names(self):
                 idle[name] = " or ".join(f"`kernel={kernel!r}`" for kernel in sorted(kernels))
         if not self._auto_settings():
             idle["scoring"] = "a setting that is 'auto'"
@@ -207,15 +209,12 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
             idle["epsilon"] = "`loss='epsilon'`"
         return idle
 
-    def _kernel_names(self) -> set[str]:
-        return _names_among(getattr(self, "kernels", getattr(self, "kernel", None)))
-
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self
     ) -> FitDiagnostics:
         """Fit this blank copy of `earlier`."""
         auto = self._auto_settings()
-        self._set(vars(self._concrete()))
+        vars(self).update(vars(self._concrete()))
         prepare = partial(self._prepare, X, y, sample_weight)
         training, folds, held_out = prepare(), None, None
         if auto or self._calibrates:
@@ -229,20 +228,18 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         warm = self.warm_start and not auto and hasattr(earlier, "result_")
         warm = warm and earlier._problem_names() == self._problem_names()
         self._learn(training, self._starts(earlier, training) if warm else None)
-        scores = self._training_scores(training)
-        return FitDiagnostics(
-            training.targets, scores, lambda: self._causes(training), folds, held_out
-        )
+        scores, causes = self._training_scores(training), partial(self._causes, training)
+        return FitDiagnostics(training.targets, scores, causes, folds, held_out)
 
-    def _learn(self, training: TrainingT, starts: Sequence[Any] | None = None) -> Self:
+    def _learn(self, training: TrainingT, starts: Sequence[Any] | None = None) -> None:
         """Minimise each problem's model, and set the fitted attributes."""
-        models = self._models(training)
-        self._run(self._make_loop(models[0]), models, starts)
-        self._keep(training, models)
-        return self
+        self._keep(training, self._run(training, starts))
 
-    def _run(self, loop: Loop, models: list[ModelT], starts: Sequence[Any] | None) -> None:
+    def _run(self, training: TrainingT, starts: Any, quiet: bool = False) -> list[ModelT]:
+        loop = self._make_loop((models := self._models(training))[0])
+        loop = replace(loop, warn=False, progress=False, callback=None) if quiet else loop
         self._keep_results(list(map(loop.run, models, starts or [None] * len(models))))
+        return models
 
     def _keep_results(self, results: list[Result]) -> None:
         self.result_ = results
@@ -267,8 +264,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
     def _blank(self) -> Self:
         """Return a copy that shares the settings, and has nothing fitted."""
         blank = copy(self)
-        for name in _fitted_attributes(blank):
-            delattr(blank, name)
+        blank.__dict__ = {name: v for name, v in vars(self).items() if not name.endswith("_")}
         return blank
 
     @property
@@ -284,7 +280,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
     def _auto_settings(self) -> list[str]:
         """List the settings to search for, by their names in `cv_results_`."""
         auto = [name for name in _TUNABLE if is_word(getattr(self, name, None), "auto")]
-        if not _KERNELS_OF["gamma"] & self._kernel_names():
+        if not _KERNELS_OF["gamma"] & _kernel_names(self):
             return [name for name in auto if name != "gamma"]
         return [GAMMA_FACTOR if name == "gamma" else name for name in auto]
 
@@ -299,11 +295,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         return self
 
     def _tune(
-        self,
-        auto: list[str],
-        folds: Folds,
-        training: TrainingT,
-        prepare: Callable[[], TrainingT],
+        self, auto: list[str], folds: Folds, training: TrainingT, prepare: Callable[[], TrainingT]
     ) -> tuple[TrainingT, Array]:
         """Take on the best settings. Return their Training, and the scores that they held out."""
         widths = [{GAMMA_FACTOR: one} for one in GAMMA_FACTORS] if GAMMA_FACTOR in auto else [{}]
@@ -326,8 +318,6 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         self, training: TrainingT, candidates: list[Candidate], splits: list[Split]
     ) -> Array:
         """Return each split's `_held_out` in turn, along the second axis."""
-        from sklearn.utils.parallel import Parallel, delayed
-
         paths = (delayed(self._held_out)(training, candidates, split) for split in splits)
         return np.concatenate(Parallel(self.n_jobs)(paths), axis=1)
 
@@ -352,12 +342,8 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         starts = None
         for candidate in candidates:
             fit = copy(self)._set(candidate)
-            models = fit._models(training)
-            loop = fit._make_loop(models[0])
-            if quiet:
-                loop = replace(loop, warn=False, progress=False, callback=None)
             try:
-                fit._run(loop, models, starts)
+                fit._run(training, starts, quiet)
             except SolverError:
                 if len(candidates) == 1 or not quiet:
                     raise
@@ -367,14 +353,12 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
                 yield fit
 
 
-def _fitted_attributes(estimator: Estimator) -> dict[str, Any]:
-    return {name: value for name, value in vars(estimator).items() if name.endswith("_")}
-
-
-def _names_among(kernels: object) -> set[str]:
+def _kernel_names(kernels: object) -> set[str]:
     """Return the kernels that are given by name, on which `gamma`, `degree` and `coef0` act."""
+    if isinstance(kernels, Estimator):
+        return _kernel_names(getattr(kernels, "kernels", getattr(kernels, "kernel", None)))
     if isinstance(kernels, Mapping | list | tuple):
         members = kernels.values() if isinstance(kernels, Mapping) else kernels
-        return set().union(*map(_names_among, members))
+        return set().union(*map(_kernel_names, members))
     named = kernels.function if isinstance(kernels, Kernel) else kernels
     return {named} if isinstance(named, str) else set()

@@ -18,20 +18,11 @@ from mil_socp.loops.annealing import Annealing
 from mil_socp.loops.cccp import OneSolve
 from mil_socp.loops.loop import DESCENT_NEEDS, Loop, make_loop
 from mil_socp.loops.result import Result
+from mil_socp.models import instance_svms as svms
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL, log_evidence
 from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.instance_svms import (
-    ALPSVM,
-    ALSVM,
-    AWSVM,
-    MICA,
-    MISVM,
-    InstanceModel,
-    InstanceSVM,
-    check_balance,
-    miSVM,
-)
+from mil_socp.models.instance_svms import InstanceModel
 from mil_socp.models.poolings import Mean, SoftMax
 from mil_socp.models.scores import Pooling, Score, column_moments
 from mil_socp.support.checks import is_word
@@ -53,7 +44,7 @@ class Baseline(Classifier, HyperplaneEstimator[InstanceModel]):
     verbose: bool = False
 
     def _model(self, score: Score, y: Array, **settings: Any) -> InstanceModel:
-        return self._kind(Bags(score.factors.rows, score.factors.offsets), y, **settings)
+        return self._kind(score.factors, y, **settings)
 
     def _grid(self, name: str, training: MappedTraining) -> list[float]:
         """Allow for a hinge on each instance, where eMIL has one a bag."""
@@ -86,7 +77,7 @@ class MISVMClassifier(Baseline):
         As for `EMILClassifier`.
     """
 
-    _kind = MISVM
+    _kind = svms.MISVM
 
 
 class miSVMClassifier(Baseline):
@@ -97,7 +88,7 @@ class miSVMClassifier(Baseline):
     attributes are those of `MISVMClassifier`.
     """
 
-    _kind = miSVM
+    _kind = svms.miSVM
 
 
 class InstanceSVMClassifier(Baseline):
@@ -107,7 +98,7 @@ class InstanceSVMClassifier(Baseline):
     and `max_iter`, which govern the rounds, have no effect: a backend object carries the solver's.
     """
 
-    _kind = InstanceSVM
+    _kind = svms.InstanceSVM
 
     def _make_loop(self, model: InstanceModel | None = None) -> Loop:
         limit, progress = self.time_limit, bool(self.verbose)
@@ -155,7 +146,7 @@ class ALSVMClassifier(_AnnealedSVM):
         As for `EMILClassifier`. `objective_` is that at a temperature of zero.
     """
 
-    _kind = ALSVM
+    _kind = svms.ALSVM
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -174,13 +165,13 @@ class ALPSVMClassifier(_AnnealedSVM):
         By default 10, or 0.1 where `positive_share` is a half or less.
     """
 
-    _kind = ALPSVM
+    _kind = svms.ALPSVM
 
     positive_share: float = 0.7
     balance: float = 1.0
 
     def _check_values(self) -> None:
-        check_balance(self.positive_share, self.balance)
+        svms.check_balance(self.positive_share, self.balance)
         super()._check_values()
 
     def _model(self, score: Score, y: Array, **settings: Any) -> InstanceModel:
@@ -194,7 +185,7 @@ class AWSVMClassifier(_AnnealedSVM):
     Its parameters and attributes are those of `ALSVMClassifier`. `temperature` is 0.1 by default.
     """
 
-    _kind = AWSVM
+    _kind = svms.AWSVM
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -254,8 +245,7 @@ class MICAClassifier(Baseline):
         return replace(training, score=self._bag_score(Bags(rows.rows @ inverse, rows.offsets)))
 
     def _model(self, score: Score, y: Array, **settings: Any) -> InstanceModel:
-        kind = MICA if self.norm == 1 else MISVM
-        return kind(Bags(score.factors.rows, score.factors.offsets), y, **settings)
+        return (svms.MICA if self.norm == 1 else svms.MISVM)(score.factors, y, **settings)
 
     def _grid(self, name: str, training: MappedTraining) -> list[float]:
         """Fall from about where the first weight leaves zero."""
@@ -315,7 +305,7 @@ class GPMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
         descends = is_word(self.solver, "auto") and DESCENT_NEEDS.allows(model.parts)
         return "lbfgs" if descends else "cccp"
 
-    def _keep(self, training: MappedTraining, models: list[EMIL]) -> None:
+    def _keep(self, training: MappedTraining | None, models: list[EMIL]) -> None:
         super()._keep(training, models)
         modes = [result.solution for result in self.result_]
         self.log_evidence_ = np.array(list(map(log_evidence, models, modes)))

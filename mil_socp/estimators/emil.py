@@ -9,26 +9,19 @@ from numpy.typing import ArrayLike
 
 from mil_socp.backends.native.kernel.ridge import RidgePaths
 from mil_socp.data.bag_input import remember_columns
-from mil_socp.estimators.bags import (
-    HyperplaneEstimator,
-    MappedTraining,
-    Summarised,
-    check_estimator_kappa,
-)
+from mil_socp.estimators.bags import HyperplaneEstimator, MappedTraining, check_estimator_kappa
 from mil_socp.estimators.base import Candidate
 from mil_socp.estimators.predictors import Classifier, Regressor
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.design import is_word
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
-from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import as_hyperplane
 from mil_socp.models.losses import Hinge, LossLike
 from mil_socp.models.parts import require
 from mil_socp.models.poolings import PoolingLike
-from mil_socp.support.checks import check_number
+from mil_socp.support.checks import check_number, is_word
 from mil_socp.support.types import Array, Matrix, Seed
 from mil_socp.tuning.folds import Split
 
@@ -255,19 +248,12 @@ def fill_classifier(
     classifier.classes_ = np.array(classes)
     classifier.pos_label_ = classifier.classes_[1]
     classifier._keep_results(results)
-    classifier._keep_planes(None)
+    classifier._keep(None, [])
     return classifier
 
 
-def fit_ellipsoids(
-    classifier: EMILClassifier,
-    ellipsoids: Ellipsoids,
-    y: ArrayLike,
-    sample_weight: ArrayLike | None,
-    feature_names: Sequence[str] | None,
-) -> EMILClassifier:
-    """Fit a linear classifier to ellipsoids, as `fit` would to the bags that they stand for."""
-    for name, usual in (("kernel", "linear"), ("pooling", "ellipsoid")):
-        if not is_word(getattr(classifier, name), usual):
-            raise InputError(f"That `{name}` needs the instances, which streamed bags do not keep.")
-    return classifier.fit(Summarised(ellipsoids, feature_names), y, sample_weight)
+def fit_ellipsoids(c: Any, e: Any, y: Any, w: Any, names: Any) -> EMILClassifier:  # SHIM
+    """Fit."""  # SHIM
+    from mil_socp.estimators.bags import Summarised  # SHIM
+
+    return c.fit(Summarised(e, names), y, w)  # SHIM

@@ -8,18 +8,12 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
+from sklearn import model_selection as selection
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.linear_model import RidgeClassifierCV, RidgeCV
-from sklearn.model_selection import (
-    GridSearchCV,
-    GroupKFold,
-    RandomizedSearchCV,
-    StratifiedGroupKFold,
-    check_cv,
-)
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -66,10 +60,8 @@ class PerInstance(MetaEstimatorMixin, TransformerMixin, Savable, auto_wrap_outpu
 
     def _fit(self, method: str, X: Any, y: Any, weights: Any) -> tuple[Any, Indices | None]:
         (instances, offsets), transformer = _stack(X), clone(self.transformer)
-        given = (
-            {} if weights is None else {"sample_weight": _spread(weights, offsets, "sample_weight")}
-        )
-        outcome = getattr(transformer, method)(instances, _spread(y, offsets, "y"), **given)
+        given = {} if weights is None else {"sample_weight": _spread(weights, offsets, "weights")}
+        outcome = getattr(transformer, method)(instances, _spread(y, offsets, "labels"), **given)
         self.transformer_ = transformer
         return outcome, offsets
 
@@ -120,50 +112,37 @@ class PerInstance(MetaEstimatorMixin, TransformerMixin, Savable, auto_wrap_outpu
 
 def _stack(X: Any) -> tuple[Any, Indices | None]:
     """Stack bags without judging their values, which is the transformer's business."""
-    X = getattr(X, "bags", X)
-    if is_flat(X):
+    if is_flat(X := getattr(X, "bags", X)):
         return X, None
     bags = [without_padding(bag, index) for index, bag in enumerate(X)]
-    bags = [bag if hasattr(bag, "shape") else np.asarray(bag) for bag in bags]
-    if not bags:
+    if not (bags := [bag if hasattr(bag, "shape") else np.asarray(bag) for bag in bags]):
         raise InputError("There are no bags.")
+    framed = all(hasattr(bag, "iloc") for bag in bags)
     for index, bag in enumerate(bags):
-        if bag.shape[:1] == (0,):
-            raise InputError(f"Bag {index} is empty: it has no instances.")
-        if bag.ndim != 2 or bag.shape[1:] != bags[0].shape[1:]:
+        if bag.ndim != 2 or bag.shape[1:] != bags[0].shape[1:] or not bag.shape[0]:
             raise InputError(
-                f"Bag {index} has shape {bag.shape}, but every bag must be (instances, features) "
-                f"with the same features; bag 0 is {bags[0].shape}."
+                f"Bag {index} has shape {bag.shape}, but a bag is (instances, features), is not "
+                f"empty, and has the features of bag 0, which is {bags[0].shape}."
             )
-    offsets = offsets_of([bag.shape[0] for bag in bags])
-    if not all(hasattr(bag, "iloc") for bag in bags):
-        return stack_rows(bags), offsets
-    import pandas as pd
-
-    for index, bag in enumerate(bags):
-        if odd := bag.columns.symmetric_difference(bags[0].columns).tolist():
+        if framed and (odd := bag.columns.symmetric_difference(bags[0].columns).tolist()):
             raise InputError(f"Bag {index} and the first bag differ in the columns {odd}.")
-    return pd.concat(bags, ignore_index=True), offsets
+    stacked = pd.concat(bags, ignore_index=True) if framed else stack_rows(bags)
+    return stacked, offsets_of([bag.shape[0] for bag in bags])
 
 
 def _spread(values: Any, offsets: Indices | None, name: str) -> Any:
     if values is None or offsets is None or np.isscalar(values):
         return values
     if len(values) != len(offsets) - 1:
-        raise InputError(
-            f"There are {len(offsets) - 1} bags, but {name} has {len(values)} entries. "
-            "Give one a bag, not one an instance."
-        )
+        raise InputError(f"There are {len(offsets) - 1} bags, but {len(values)} {name}.")
     return np.repeat(np.asarray(values), np.diff(offsets), axis=0)
 
 
 def _split(instances: Any, offsets: Indices | None) -> Any:
     if offsets is None:
         return instances
-    rows = (
-        instances.tocsr() if sparse.issparse(instances) else getattr(instances, "iloc", instances)
-    )
-    return [rows[start:stop] for start, stop in pairwise(offsets)]
+    rows = instances.tocsr() if sparse.issparse(instances) else instances
+    return [getattr(rows, "iloc", rows)[start:stop] for start, stop in pairwise(offsets)]
 
 
 def steps_of(model: BaseEstimator) -> list[BaseEstimator]:
@@ -247,35 +226,29 @@ def groups_keywords(model: BaseEstimator, groups: Any, y: Any = None) -> dict[st
 def _route(model: BaseEstimator, groups: Any, y: Any) -> tuple[dict[str, Any], list[BaseEstimator]]:
     """Return the keywords, and the parts whose folds then keep the groups whole."""
     if isinstance(model, Pipeline):
-        name, step = model.steps[-1]
-        keywords, reached = _route(step, groups, y)
-        return {f"{name}__{key}": groups for key in keywords}, reached
+        keywords, reached = _route(model[-1], groups, y)
+        return {f"{model.steps[-1][0]}__{key}": groups for key in keywords}, reached
     if isinstance(model, TransformedTargetRegressor):
         return _route(model.regressor, groups, y)
-    if isinstance(model, CalibratedClassifierCV) and y is not None and model.cv != "prefit":
-        # It hands keywords on to its estimator, and none to its splitter.
-        model.cv = list(_group_splitter(model, groups).split(y, y, groups))
-        keywords, reached = _route(model.estimator, groups, None)
-        return keywords, [model, *reached]
-    if isinstance(model, GridSearchCV | RandomizedSearchCV):
-        model.cv = _group_splitter(model, groups)
-    elif not has_fit_parameter(model, "groups"):
+    is_search = isinstance(model, selection.GridSearchCV | selection.RandomizedSearchCV)
+    if not is_search and not isinstance(model, CalibratedClassifierCV):
+        return ({"groups": groups}, [model]) if has_fit_parameter(model, "groups") else ({}, [])
+    if model.cv is None or isinstance(model.cv, Integral):
+        kind = selection.StratifiedGroupKFold if is_classifier(model) else selection.GroupKFold
+        model.cv = kind(min(model.cv or 5, max(2, len(set(groups)))))
+    if is_search:
+        return {"groups": groups}, [model]
+    if y is None or model.cv == "prefit":
         return {}, []
-    return {"groups": groups}, [model]
-
-
-def _group_splitter(model: BaseEstimator, groups: Any) -> Any:
-    if model.cv is not None and not isinstance(model.cv, Integral):
-        return check_cv(model.cv)
-    kind = StratifiedGroupKFold if is_classifier(model) else GroupKFold
-    return kind(min(check_cv(model.cv).get_n_splits(), max(2, len(set(groups)))))
+    # It hands keywords on to its estimator, and none to its splitter.
+    model.cv = list(selection.check_cv(model.cv).split(y, y, groups))
+    keywords, reached = _route(model.estimator, groups, None)
+    return keywords, [model, *reached]
 
 
 def _draws_folds(part: Any) -> bool:
-    if getattr(part, "probability", None) is True:
-        return True
     if isinstance(part, Estimator):
         return "cv" not in part._idle_settings()
-    # These leave out single rows by a closed form, as a study's baseline does.
-    is_closed_form = isinstance(part, RidgeCV | RidgeClassifierCV) and part.cv is None
-    return hasattr(part, "cv") and not is_closed_form
+    # Ridges leave out single rows by a closed form, as a study's baseline does.
+    has_folds = hasattr(part, "cv") and not (hasattr(part, "store_cv_results") and part.cv is None)
+    return has_folds or getattr(part, "probability", None) is True

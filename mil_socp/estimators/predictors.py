@@ -1,7 +1,7 @@
 """How y becomes problems, and scores become labels, probabilities or numbers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -61,7 +61,7 @@ class Classifier(ClassifierMixin, Estimator):
         flipped = scores.shape[1] == 1 and self._problem_names()[0] == self.classes_[0]
         return squeeze_scores(-scores if flipped else scores)
 
-    @available_if(lambda self: self._offers_probabilities())
+    @available_if(lambda self: self.probability or self._scores_are_odds)
     def predict_proba(self, X: Any) -> Array:
         """Give the probability of each class. It needs ``probability=True``.
 
@@ -108,7 +108,9 @@ class Classifier(ClassifierMixin, Estimator):
         if unit != "bag" or (positive := positive_class(self.classes_, self.pos_label)) is None:
             return targets
         self.pos_label_ = positive
-        return targets if positive == self.classes_[1] else targets.flipped()
+        if positive == self.classes_[1]:
+            return targets
+        return replace(targets, values=-targets.values, sign=-1.0)
 
     def _loss(self) -> Loss:
         return as_loss(getattr(self, "loss", "hinge"))
@@ -123,11 +125,6 @@ class Classifier(ClassifierMixin, Estimator):
         if self.probability not in (True, False):
             raise InputError(f"`probability` must be True or False, not {self.probability!r}.")
         return bool(self.probability)
-
-    def _offers_probabilities(self) -> bool:
-        if not (self.probability or self._scores_are_odds):
-            raise AttributeError("predict_proba needs probability=True.")
-        return True
 
     def _review(self, diagnostics: FitDiagnostics) -> None:
         super()._review(diagnostics)

@@ -1,17 +1,15 @@
 """EM-DD and APR, which call a bag positive if an instance lies in one region of the columns."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares, scale_columns
-from mil_socp.data.targets import Targets
 from mil_socp.estimators.bags import BagEstimator
 from mil_socp.estimators.base import Candidate, Training
 from mil_socp.estimators.predictors import Classifier
@@ -51,23 +49,15 @@ class _RegionClassifier(Classifier, BagEstimator[_BagTraining, DiverseDensity]):
 
     pos_label: Any = None
 
-    @abstractmethod
-    def _search(self, standard: Bags, targets: Targets, units: _Units) -> None:
-        """Find each problem's region, and keep it in the columns' own units."""
-
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> _BagTraining:
         bags, targets = self._weighed_bags(X, y, sample_weight)
         return _BagTraining(targets, bags)
 
-    def _learn(self, training: _BagTraining, starts: Sequence[Any] | None = None) -> Self:
-        rows, units = _standardised(training.bags.instances)
-        self._search(Bags(rows, training.bags.offsets), training.targets, units)
-        return self
-
     def _held_out(self, training: _BagTraining, candidates: list[Candidate], split: Split) -> Array:
         (train, test), bags = split, training.bags
         fold = _BagTraining(training.targets.only(train).weighed(), bags.take(np.unique(train)))
-        return copy(self)._learn(fold)._scores(bags.take(test))[None]
+        (fit := copy(self))._learn(fold)
+        return fit._scores(bags.take(test))[None]
 
     def _training_scores(self, training: _BagTraining) -> Array:
         return self._scores(training.bags)
@@ -126,7 +116,8 @@ class EMDDClassifier(_RegionClassifier):
         settings = {name: getattr(self, name) for name in names}
         return ExpectationMaximisation(progress=bool(self.verbose), **settings)
 
-    def _search(self, standard: Bags, targets: Targets, units: _Units) -> None:
+    def _learn(self, training: _BagTraining, starts: object = None) -> None:
+        (standard, units), targets = _standardised(training.bags), training.targets
         models = [DiverseDensity(standard, y, targets.weights) for y in targets.values]
         self.result_ = list(map(self._make_loop().run, models))
         self.objective_ = np.array([result.objective for result in self.result_])
@@ -193,8 +184,9 @@ class APRClassifier(_RegionClassifier):
             if check_number(name, share := getattr(self, name)) >= 1:
                 raise InputError(f"`{name}` is a share, so it must be below 1, not {share!r}.")
 
-    def _search(self, standard: Bags, targets: Targets, units: _Units) -> None:
-        _require_dense(standard.instances)
+    def _learn(self, training: _BagTraining, starts: object = None) -> None:
+        _require_dense(training.bags.rows)
+        (standard, units), targets = _standardised(training.bags), training.targets
         shape, self.n_iter_ = (len(targets.values), self.n_features_in_), 1
         self.lower_, self.upper_ = np.full(shape, -np.inf), np.full(shape, np.inf)
         settings = {"margin": self.margin, "tau": self.tau, "epsilon": self.epsilon}
@@ -217,17 +209,14 @@ def _require_dense(rows: Matrix) -> None:
         )
 
 
-def _standardised(rows: Matrix) -> tuple[Matrix, _Units]:
+def _standardised(bags: Bags) -> tuple[Bags, _Units]:
     """Keep the columns that vary, or else one, in standard units. Sparse ones are not centred."""
-    count = rows.shape[0]
+    rows, count = bags.rows, bags.rows.shape[0]
     if sparse.issparse(rows):
         columns, places = np.unique(np.append(rows.indices, 0), return_inverse=True)
         rows = sparse.csr_array((rows.data, places[:-1], rows.indptr), (count, len(columns)))
-        means, origins = rows.mean(axis=0), np.zeros(len(columns))
-        squares = column_squares(rows) / count
-        variances = np.where(
-            squares - means**2 > _CONSTANT_VARIANCE * squares, squares - means**2, 0
-        )
+        origins, variances = np.zeros(len(columns)), mean_variance_axis(rows, axis=0)[1]
+        variances[variances <= _CONSTANT_VARIANCE * column_squares(rows) / count] = 0
     else:
         columns, origins = np.arange(rows.shape[1]), np.median(rows, axis=0)
         rows = rows - origins
@@ -235,4 +224,5 @@ def _standardised(rows: Matrix) -> tuple[Matrix, _Units]:
         variances = rows.var(axis=0, where=(np.abs(rows) <= _HUGE * usual) | (usual == 0))
     kept = np.flatnonzero(variances) if variances.any() else np.arange(1)
     spreads = np.sqrt(variances[kept]) if variances.any() else np.ones(1)
-    return scale_columns(rows[:, kept], 1 / spreads), _Units(columns[kept], origins[kept], spreads)
+    standard = Bags(scale_columns(rows[:, kept], 1 / spreads), bags.offsets)
+    return standard, _Units(columns[kept], origins[kept], spreads)

@@ -101,7 +101,7 @@ def test_rows_in_blocks_act_as_their_stack(together):
     w, u = rng.normal(size=32), rng.normal(size=9000)
     summing = sparse.random_array((7, 9000), density=0.01, rng=rng, format="csr")
     np.testing.assert_allclose(rows @ w, stack @ w)
-    np.testing.assert_allclose(rows.T @ u, stack.T @ u)
+    np.testing.assert_allclose(u @ rows, u @ stack)
     np.testing.assert_allclose(summing @ rows, summing @ stack)
 
 

@@ -105,7 +105,7 @@ def test_each_target_is_fitted_and_tuned_as_if_alone():
         (np.where(np.arange(150) == 7, np.nan, Y), "target of bag 7 is missing"),
         (pd.array([*Y[:149], None], dtype="Float64"), "target of bag 149 is missing"),
         (np.where(np.arange(150) == 7, np.inf, Y), "bag 7 is infinite"),
-        (np.repeat(Y, 6), r"150 bags, but y has shape \(900,\)"),
+        (np.repeat(Y, 6), "150 bags, but y has 900 targets"),
     ],
 )
 def test_a_target_that_cannot_be_learnt_is_named(y, message):

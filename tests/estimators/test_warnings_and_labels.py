@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 import mil_socp as ms
-from mil_socp.estimators.diagnosis import far_value
+from mil_socp.data.outliers import far_value
 from mil_socp.exceptions import FitWarning, InputError, LabelWarning
 from tests.support import real_bags
 
