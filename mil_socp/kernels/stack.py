@@ -190,6 +190,15 @@ class KernelStack:
         """The number of columns of each kernel; zero for a Gram matrix."""
         return np.bincount(self.owners, minlength=len(self))
 
+    @cached_property
+    def factors(self) -> tuple[Array, Indices]:
+        """Each K_m as F_m F_mᵀ: the F_m side by side, and their widths."""
+        blocks = []
+        for m in range(len(self)):
+            triangle, pivots, rank, _ = lapack.dpstrf(self.gram(m), lower=True)
+            blocks.append(np.tril(triangle)[pivots.argsort(), : max(rank, 1)])
+        return np.hstack(blocks), np.array([block.shape[1] for block in blocks])
+
     def scaled(self, scaling: str | None = "variance", *, weights: Any = None) -> KernelStack:
         """Give each kernel unit "variance" in feature space, or unit "trace". Nothing is copied.
 

@@ -6,24 +6,23 @@ by side find their weights.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
 
+from mil_socp.data.segments import offsets_of
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.support.types import Array, Indices
 
-# Turning a kernel into the basis costs as much as a dozen Cholesky factorisations. Past these
-# sizes it is quicker, or leaner, to solve the problems one by one.
+# Past these sizes it is quicker, or leaner, to solve the problems one by one.
 _MOST_KERNELS, _MOST_ROWS_A_TARGET, _MOST_ENTRIES = 64, 20_000, 5e7
-# The problems are taken in batches whose products stay in the cache.
-_BATCH_ENTRIES = 300_000
-_MOST_STEPS = 300
-_MOMENTUM = 0.8
+_BATCH, _MOST_STEPS, _MOMENTUM = 128, 300, 0.9
 # A weight of zero could not grow again.
-_LEAST_WEIGHT = 1e-9
-_TINY = 1e-300
+_LEAST_WEIGHT, _LEAST_START = 1e-6, 1e-4
+_TINY = 1e-30
+# Single precision can close a gap of this size.
+_SINGLE_TOL = 1e-4
 
 
 class RidgePaths:
@@ -38,141 +37,112 @@ class RidgePaths:
     """
 
     def __init__(self, kernels: KernelStack, y: Array, weights: Array, rows: Indices) -> None:
-        self._kernels, self._rows, self._train = kernels, rows, np.flatnonzero(weights)
-        self._weights = weights[self._train, None]
-        self._shares = weights[self._train] / weights.sum()
-        self._mean = self._shares @ y[self._train]
-        self._y = y[self._train] - self._mean
-        self._narrow = not kernels.grams and len(kernels.owners) < len(self._train)
+        self._kernels, self._rows, self._shares = kernels, rows, weights / weights.sum()
+        self._mean, train = self._shares @ y, np.flatnonzero(weights)
+        roots, ones = np.sqrt(weights[train, None]), np.ones(len(kernels))
+        self._narrow = not kernels.grams and len(kernels.owners) < len(train)
+        if self._narrow:
+            # The centring stays implicit, since the table may be sparse.
+            table = kernels.weighted_features(ones).T
+            centre, fitted = self._shares @ table, table[train] * roots
+            scatter = fitted.T @ fitted - weights.sum() * np.outer(centre, centre)
+            spectrum, vectors = linalg.eigh(scatter, driver="evd")
+            self._y = vectors.T @ (fitted.T @ (roots * (y[train] - self._mean)))
+            self._readout = table[rows] @ vectors - centre @ vectors
+        else:
+            gram = kernels.combine(ones)
+            gram -= self._shares @ gram
+            gram = gram[:, train] - (gram @ self._shares)[:, None]
+            spectrum, vectors = linalg.eigh(gram[train] * roots * roots.T, driver="evd")
+            self._vectors = vectors * roots
+            self._y = self._vectors.T @ (y[train] - self._mean)
+            self._readout = gram[rows] @ self._vectors
+        self._spectrum = spectrum.clip(min=0)[:, None]
+        self._sigma = np.ones((1, len(kernels)))
 
     def scores(self, Cs: Sequence[float], norm: float, tol: float) -> Array | None:
         """Return an array of shape (n_Cs, n_rows, n_targets), or None if this way does not suit.
 
         Each problem is solved to a relative duality gap of `tol`, and exactly if `norm` is inf.
+        Give falling norms in turn: each starts from the weights of the one before, made sparser.
         """
-        count, (order, n_targets) = len(self._kernels), self._y.shape
+        count, (order, n_targets), ridges = len(self._kernels), self._y.shape, 1 / np.array(Cs)
         if np.isinf(norm) or count == 1:
-            spectrum, pulls, readout = self._by_columns() if self._narrow else self._by_samples()
-            ridges = 1 / np.array(Cs)[:, None, None]
-            return readout @ (pulls / (spectrum.clip(min=0)[:, None] + ridges)) + self._mean
+            return self._readout @ (self._y / (self._spectrum + ridges[:, None, None])) + self._mean
         most = min(_MOST_ROWS_A_TARGET * n_targets, _MOST_ENTRIES / order, _MOST_KERNELS * order)
-        if count * order > most or (self._narrow and 2 * len(self._kernels.owners) < order):
+        if count * order > most or self._narrow:
             return None
-        grams, readouts = self._turned
-        y = np.tile(self._y.T @ self._basis[1], (len(Cs), 1))
-        ridges, size = (
-            np.repeat(1 / np.array(Cs), n_targets),
-            _BATCH_ENTRIES // (count * order) + 16,
-        )
-        parts = []
-        for at in range(0, len(y), size):
-            if not (found := _solve(grams, y[at : at + size], ridges[at : at + size], norm, tol)):
+        (F, readout, widths), unit = self._factors, self._spectrum.mean()
+        F = np.divide(F, unit**0.5, dtype=np.float32 if tol >= _SINGLE_TOL else float)
+        spreads = np.linalg.norm(self._y, axis=0) + _TINY
+        y, ridges = np.tile((self._y / spreads).T, (len(Cs), 1)), ridges.repeat(n_targets)[:, None]
+        starts = np.resize(self._sigma**2 + _LEAST_START, (len(y), count))
+        self._sigma, parts = starts / _norms(starts, norm), []
+        for batch in np.array_split(np.arange(len(y)), len(y) // _BATCH + 1):
+            given = (each[batch].astype(F.dtype) for each in (y, ridges / unit, self._sigma))
+            if not (found := _solve(F, widths, *given, norm=norm, tol=tol)):
                 return None
-            parts.append(_weighted(found[0], _products(readouts, found[1])))
-        return np.vstack(parts).reshape(len(Cs), n_targets, -1).swapaxes(1, 2) + self._mean
-
-    def _by_columns(self) -> tuple[Array, Array, Array]:
-        table = self._kernels.weighted_features(np.ones(len(self._kernels))).T
-        fitted, centre = table[self._train], self._shares @ table[self._train]
-        # The centring stays implicit, since the table may be sparse.
-        scatter = fitted.T @ (fitted * self._weights) - self._weights.sum() * np.outer(
-            centre, centre
-        )
-        spectrum, vectors = linalg.eigh(scatter, driver="evd")
-        pulls = vectors.T @ (fitted.T @ (self._weights * self._y))
-        return spectrum, pulls, table[self._rows] @ vectors - centre @ vectors
-
-    def _by_samples(self) -> tuple[Array, Array, Array]:
-        spectrum, vectors, readout = self._basis
-        return spectrum, vectors.T @ self._y, readout
+            self._sigma[batch] = found[0]
+            parts.append(found[1] @ readout.T)
+        by_C = np.vstack(parts).reshape(len(Cs), n_targets, -1).swapaxes(1, 2)
+        return by_C * spreads / unit**0.5 + self._mean
 
     @cached_property
-    def _basis(self) -> tuple[Array, Array, Array]:
-        """The eigenvalues of Σ K_m, the β of each eigenvector, and their scores at the rows."""
-        gram, roots = self._kernels.combine(np.ones(len(self._kernels))), np.sqrt(self._weights)
-        gram = gram[:, self._train]
-        gram -= self._shares @ gram[self._train]
-        gram -= (gram @ self._shares)[:, None]
-        spectrum, vectors = linalg.eigh(gram[self._train] * roots * roots.T, driver="evd")
-        vectors *= roots
-        vectors -= np.outer(self._shares, vectors.sum(axis=0))
-        return spectrum, vectors, gram[self._rows] @ vectors
-
-    @cached_property
-    def _turned(self) -> tuple[Array, Array]:
-        """Each kernel in that basis, among the samples of the fit and between them and the rows."""
-        vectors, count, order = self._basis[1], len(self._kernels), len(self._train)
-        grams, readouts = np.empty((count, order, order)), np.empty((count, len(self._rows), order))
-        for m in range(count):
-            images = self._kernels.gram(m)[:, self._train] @ vectors
-            images -= self._shares @ images[self._train]
-            grams[m], readouts[m] = vectors.T @ images[self._train], images[self._rows]
-        return grams, readouts
+    def _factors(self) -> tuple[Array, Array, Indices]:
+        """Each K_m as F_m F_mᵀ: F in the basis, F at the rows, and the kernels' ranks."""
+        table, widths = self._kernels.factors
+        table = table - self._shares @ table
+        return self._vectors.T @ table[self._shares > 0], table[self._rows], widths
 
 
 def _solve(
-    grams: Array, y: Array, ridges: Array, norm: float, tol: float
+    F: Array, widths: Indices, y: Array, ridges: Array, sigma: Array, *, norm: float, tol: float
 ) -> tuple[Array, Array] | None:
-    """Return σ and β for each row of y, or None if some gap stays open.
+    """Return σ and the weights on F's columns for each row of y, or None if some gap stays open.
 
     The wrapper's update of σ, with momentum, alternates with one step of conjugate gradients on β.
     """
-    diagonals, ridges = np.einsum("mii->mi", grams).clip(min=0), ridges[:, None]
-    sigma = np.full((len(y), len(grams)), len(grams) ** (-1 / norm))
+    by_kernel = partial(np.add.reduceat, indices=offsets_of(widths)[:-1], axis=1)
+    diagonals, dual = by_kernel(F * F).T, norm / (norm - 1) if norm > 1 else np.inf
     beta = y / (sigma @ diagonals + ridges)
-    products, speed = _products(grams, beta), np.zeros_like(sigma)
-    step, step_products = np.zeros_like(beta), np.zeros_like(products)
-    answer, live = (sigma.copy(), beta.copy()), np.arange(len(y))
+    z, speed = beta @ F, np.zeros_like(sigma)
+    step, z_step = np.zeros_like(beta), np.zeros_like(z)
+    answer, live = (sigma.copy(), z.copy()), np.arange(len(y))
     for _ in range(_MOST_STEPS):
-        squares = np.maximum((products @ beta[:, :, None])[:, :, 0], _TINY)
-        errors = y - _weighted(sigma, products)
-        value = (
-            _norms(sigma * np.sqrt(squares), 2 * norm / (norm + 1)) ** 2
-            + _dots(errors, errors) / ridges
-        )
-        bound = _dots(2 * y - ridges * beta, beta) - _norms(
-            squares, norm / (norm - 1) if norm > 1 else np.inf
-        )
-        answer[0][live], answer[1][live] = sigma, beta
-        if not (going := ~(value - bound <= tol * value)[:, 0]).any():
-            return answer
-        if not going.all():
-            live, y, ridges = live[going], y[going], ridges[going]
-            sigma, speed = sigma[going], speed[going]
-            beta, squares, products = beta[going], squares[going], products[going]
-            step, step_products = step[going], step_products[going]
-
+        squares = by_kernel(z * z) + _TINY
         wanted = (sigma**2 * squares) ** (1 / (norm + 1)) + _TINY
         push = np.log(wanted / _norms(wanted, norm) / sigma)
         speed = push + _MOMENTUM * speed * (speed * push > 0)
         sigma = np.maximum(sigma * np.exp(speed.clip(-2, 2)), _LEAST_WEIGHT)
         sigma /= _norms(sigma, norm)
+        spread = sigma.repeat(widths, axis=1)
+        errors = y - (w := spread * z) @ F.T
+        penalty = _norms(sigma * np.sqrt(squares), 2 * norm / (norm + 1)) ** 2
+        value = penalty + _dots(errors, errors) / ridges
+        bound = _dots(2 * y - ridges * beta, beta) - _norms(squares, dual)
+        if (done := (value - bound <= tol * value)[:, 0]).any():
+            answer[0][live[done]], answer[1][live[done]] = sigma[done], w[done]
+            if done.all():
+                return answer
+            state = live, y, ridges, sigma, spread, speed, beta, z, step, z_step, errors
+            live, y, ridges, sigma, spread, speed, beta, z, step, z_step, errors = (
+                each[~done] for each in state
+            )
 
-        residuals = y - _weighted(sigma, products) - ridges * beta
+        # The best move in the plane of the preconditioned residual and the last step.
+        residuals = errors - ridges * beta
         slope = residuals / (sigma @ diagonals + ridges)
-        slope_products = _products(grams, slope)
-        image = _weighted(sigma, step_products) + ridges * step
-        overlap = _dots(slope, image) / (_dots(step, image) + _TINY)
-        along_step = _dots(residuals, step) / (_dots(step, image) + _TINY)
+        z_slope, w_step = slope @ F, spread * z_step
+        curvature = _dots(w_step, z_step) + ridges * _dots(step, step) + _TINY
+        overlap = (_dots(w_step, z_slope) + ridges * _dots(step, slope)) / curvature
         slope -= overlap * step
-        slope_products -= overlap[:, :, None] * step_products
-        image = _weighted(sigma, slope_products) + ridges * slope
-        length = _dots(residuals, slope) / (_dots(slope, image) + _TINY)
-        step = length * slope + along_step * step
-        step_products *= along_step[:, :, None]
-        step_products += length[:, :, None] * slope_products
+        z_slope -= overlap * z_step
+        own = _dots(spread * z_slope, z_slope) + ridges * _dots(slope, slope) + _TINY
+        length, again = _dots(residuals, slope) / own, _dots(residuals, step) / curvature
+        step, z_step = length * slope + again * step, length * z_slope + again * z_step
         beta += step
-        products += step_products
+        z += z_step
     return None
-
-
-def _products(matrices: Array, rows: Array) -> Array:
-    """Multiply every matrix by every row, giving shape (n_rows, n_matrices, height)."""
-    return (rows @ matrices.reshape(-1, rows.shape[1]).T).reshape(len(rows), len(matrices), -1)
-
-
-def _weighted(sigma: Array, products: Array) -> Array:
-    return (sigma[:, None] @ products)[:, 0]
 
 
 def _dots(left: Array, right: Array) -> Array:
