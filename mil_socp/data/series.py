@@ -1,6 +1,7 @@
 """Check time series of any lengths, and stack them in one array padded with NaN."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,7 @@ from mil_socp.support.types import Array
 
 def as_series(samples: Any) -> Array:
     """Return a collection of series as an (n, longest, channels) array that ends in NaN."""
-    series = _checked_collection(samples, "X", "Series")
-    return _padded(series, [f"Series {index}" for index in range(len(series))])
+    return _padded(_checked_collection(samples, "X", "Series"))
 
 
 def as_series_bags(X: Any) -> Bags:
@@ -26,14 +26,10 @@ def as_series_bags(X: Any) -> Bags:
         return Bags(as_series(X.instances), X.offsets)
     if isinstance(X, Mapping):
         raise InputError("Bags must be a list, not a dict. Pass list(bags.values()).")
-    bags = [
-        _checked_collection(bag, f"Bag {index}", f"Bag {index}, series")
-        for index, bag in enumerate(X)
-    ]
+    bags = [_checked_collection(bag, f"Bag {i}", f"Bag {i}, series") for i, bag in enumerate(X)]
     if not bags:
         raise InputError("There are no bags.")
-    places = [f"Bag {i}, series {j}" for i, bag in enumerate(bags) for j in range(len(bag))]
-    instances = _padded([series for bag in bags for series in bag], places)
+    instances = _padded({place: series for bag in bags for place, series in bag.items()})
     return Bags(instances, offsets_of([len(bag) for bag in bags]))
 
 
@@ -42,11 +38,8 @@ def looks_like_series(X: Any) -> bool:
     X = getattr(X, "bags", X)
     if isinstance(X, Bags):
         return bool(X.instances.ndim == 3)
-    if isinstance(X, np.ndarray) and X.dtype != object:
-        return X.ndim == 4
-    if not isinstance(X, list | tuple | np.ndarray) and getattr(X, "ndim", 0) != 1:
-        return False
-    return any(_holds_series(bag) for bag in X)
+    is_listed = isinstance(X, list | tuple | np.ndarray) or getattr(X, "ndim", 0) == 1
+    return is_listed and any(map(_holds_series, X))
 
 
 def _holds_series(bag: Any) -> bool:
@@ -59,15 +52,16 @@ def _holds_series(bag: Any) -> bool:
     return len(shapes - {()}) > 1 or any(len(shape) == 2 for shape in shapes)
 
 
-def _checked_collection(collection: Any, name: str, item: str) -> list[Array]:
+def _checked_collection(collection: Any, name: str, item: str) -> dict[str, Array]:
+    """Return the series, each under what an error would call it."""
     if sparse.issparse(collection) or not np.iterable(collection):
         raise InputError(f"{name} must be a list of dense series, not {collection!r:.60}.")
     collection = collection.to_numpy() if hasattr(collection, "iloc") else collection
-    series = [
-        _checked_series(values, f"{item} {index}")
+    series = {
+        f"{item} {index}": _checked_series(values, f"{item} {index}")
         for index, values in enumerate(collection)
         if not (np.ma.isMaskedArray(values) and values.size and np.ma.getmaskarray(values).all())
-    ]
+    }
     if not series:
         raise InputError(f"{name} is empty: it has no series.")
     return series
@@ -76,10 +70,9 @@ def _checked_collection(collection: Any, name: str, item: str) -> list[Array]:
 def _checked_series(values: Any, place: str) -> Array:
     """Return one series as (length, channels), without its padding."""
     try:
-        given = np.asanyarray(values)
-        if given.dtype.kind == "c":
+        if np.iscomplexobj(values):
             raise TypeError("it holds complex numbers")
-        series = np.ma.filled(given.astype(float, copy=False), np.nan)
+        series = np.ma.filled(np.asanyarray(values).astype(float, copy=False), np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{place} is not a series of numbers: {error}") from None
     if series.ndim not in (1, 2):
@@ -103,13 +96,11 @@ def _checked_series(values: Any, place: str) -> Array:
     return series
 
 
-def _padded(series: Sequence[Array], places: Sequence[str]) -> Array:
-    shape = (len(series), max(map(len, series)), series[0].shape[1])
-    require_memory(
-        8.0 * np.prod(shape, dtype=float), "Padding the series", "Downsample the longest ones."
-    )
+def _padded(series: Mapping[str, Array]) -> Array:
+    shape = (len(series), max(map(len, series.values())), next(iter(series.values())).shape[1])
+    require_memory(8.0 * math.prod(shape), "Padding the series", "Downsample the longest ones.")
     padded = np.full(shape, np.nan)
-    for row, values, place in zip(padded, series, places, strict=True):
+    for row, (place, values) in zip(padded, series.items(), strict=True):
         if values.shape[1] != shape[2]:
             raise InputError(
                 f"{place} has {values.shape[1]} channels, but the first series has {shape[2]}. "

@@ -15,8 +15,9 @@ from mil_socp.estimators.base import Training
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
+from mil_socp.kernels.bandwidth import with_functions
 from mil_socp.kernels.design import design_kernels
-from mil_socp.kernels.feature_map import BlockFeatures, block_features, instance_view
+from mil_socp.kernels.feature_map import KernelMap, block_features
 from mil_socp.kernels.kernel import Kernel, column_names, linear_columns
 from mil_socp.kernels.stack import column_spreads, scales_from
 from mil_socp.loops.loop import Loop
@@ -29,7 +30,7 @@ from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike
 from mil_socp.models.scores import Score, column_moments
 from mil_socp.support.checks import is_word
-from mil_socp.support.types import Array, Matrix, Seed
+from mil_socp.support.types import Array, Indices, Matrix, Seed
 from mil_socp.tuning.search import lam_grid
 
 # The weights move once a round, so a fit takes more rounds than plain eMIL's.
@@ -43,7 +44,8 @@ class _Training(Training):
     score: Score
     hierarchy: Hierarchy
     kernels: Sequence[Kernel]
-    features: BlockFeatures
+    blocks: Indices
+    maps: dict[int, KernelMap]
     scales: Array
 
 
@@ -134,32 +136,31 @@ class CompositeEMILClassifier(
         bags, targets = self._weighed_bags(X, y, sample_weight)
         counts = np.repeat(targets.sample_weights, bags.sizes)
         columns = bags.feature_names or column_names(None, bags.n_features)
-        shape = self.instance_shape_ or (bags.n_features,)
-        kernels, groups = design_kernels(
-            self.kernels, self.views, self.feature_groups, self.names, columns, shape
-        )
+        given = self.kernels, self.views, self.feature_groups, self.names
+        kernels, groups = design_kernels(*given, columns, self.instance_shape_ or (len(columns),))
         hierarchy = self._hierarchy(groups, kernels)
-        kernels = self._with_functions(kernels, bags.instances, counts, {})
-        features = block_features(bags, targets.sample_weights, kernels, self.max_basis)
+        shape = self.gamma, self.degree, self.coef0
+        kernels = with_functions(kernels, bags.instances, counts, {}, *shape)
+        rows, blocks, maps = block_features(bags, targets.sample_weights, kernels, self.max_basis)
         scales = np.ones(len(kernels))
         if self.kernel_scaling is not None:
-            spreads = column_spreads(features.instances, self.kernel_scaling, counts)
-            scales = scales_from(np.bincount(features.blocks, spreads).astype(float))
-        scaled = scale_columns(features.instances, np.sqrt(scales)[features.blocks])
+            spreads = column_spreads(rows, self.kernel_scaling, counts)
+            scales = scales_from(np.bincount(blocks, spreads).astype(float))
+        scaled = scale_columns(rows, np.sqrt(scales)[blocks])
         kappa = [self.kappa(bag) for bag in bags] if callable(self.kappa) else self.kappa
         score = bag_score(Bags(scaled, bags.offsets), self.pooling, kappa)
-        return _Training(targets, score, hierarchy, kernels, features, scales)
+        return _Training(targets, score, hierarchy, kernels, blocks, maps, scales)
 
     def _grid(self, name: str, training: _Training) -> list[float]:
         hierarchy = training.hierarchy
-        even = hierarchy.sum_by_kernel(hierarchy.sigma())[training.features.blocks]
+        even = hierarchy.equal_sigma[training.blocks]
         variances = column_moments(training.score).variances * even
         lams = lam_grid(training.targets, self._loss(), variances)[:-2]
         # Where a dropped group stays dropped, a path must begin with the fit that keeps most.
         return lams if hierarchy.is_convex else lams[::-1]
 
     def _models(self, training: _Training) -> list[CompositeEMIL]:
-        score, targets, blocks = training.score, training.targets, training.features.blocks
+        score, targets, blocks = training.score, training.targets, training.blocks
         shared: dict[str, Any] = {"lam": self.lam, "weights": targets.weights, "loss": self._loss()}
         if self._has_own_terms:
             shared |= self._own_terms(training)
@@ -170,7 +171,7 @@ class CompositeEMILClassifier(
 
     def _own_terms(self, training: _Training) -> dict[str, Any]:
         """Give the user's functions the weights of the input columns, not of the scaled blocks."""
-        if training.features.maps:
+        if training.maps:
             raise InputError("`constraints` and `penalty` need every kernel to be linear.")
         sources, owners = linear_columns(training.kernels, self.n_features_in_)
         entries = np.sqrt(training.scales)[owners], (sources, np.arange(len(owners)))
@@ -183,18 +184,16 @@ class CompositeEMILClassifier(
 
     def _keep(self, training: _Training, models: list[CompositeEMIL]) -> None:
         """Fold the scales into the weights, and keep the maps of the kernels in use."""
-        features, count = training.features, len(training.kernels)
+        blocks, count = training.blocks, len(training.kernels)
         planes = [result.solution for result in self.result_]
         norms = [models[0].norms(plane.w, plane.split) for plane in planes]
-        slopes = np.array([plane.w for plane in planes]) * np.sqrt(training.scales)[features.blocks]
+        slopes = np.array([plane.w for plane in planes]) * np.sqrt(training.scales)[blocks]
         self._keep_weights([training.hierarchy] * len(models), norms, training.scales)
         self._keep_kernels(training.kernels, slopes, self.n_features_in_)
         self.lam_: float = models[0].lam
-        self.kernel_maps_: list[Any] = [None] * count
-        self.mapped_coef_: list[Any] = [None] * count
-        for m, kernel_map in features.maps.items():
-            if (block := slopes[:, features.blocks == m]).any():
-                self.kernel_maps_[m], self.mapped_coef_[m] = kernel_map, block
+        mapped = {m: slopes[:, blocks == m] for m in training.maps if slopes[:, blocks == m].any()}
+        self.kernel_maps_ = [training.maps[m] if m in mapped else None for m in range(count)]
+        self.mapped_coef_ = [mapped.get(m) for m in range(count)]
 
     def _training_bags(self, X: Any) -> Bags:
         self.instance_shape_: tuple[int, ...] | None = None
@@ -211,7 +210,7 @@ class CompositeEMILClassifier(
     def _score_rows(self, rows: Matrix) -> Array:
         scores = linear_scores(rows, self.linear_coef_) + self.intercept_
         for m in (m for m, kernel_map in enumerate(self.kernel_maps_) if kernel_map is not None):
-            view = instance_view((self.kernels_ or [])[m], rows)
+            view = (self.kernels_ or [])[m].view(rows)
             scores += self.kernel_maps_[m].scores(view, self.mapped_coef_[m])
         return scores
 

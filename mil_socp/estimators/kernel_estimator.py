@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -12,16 +13,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from mil_socp.backends.native.kernel.ridge import RidgePaths
+from mil_socp.data.outliers import far_value
 from mil_socp.data.segments import offsets_of
 from mil_socp.estimators.base import Candidate, Training
-from mil_socp.estimators.diagnosis import far_value
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.bandwidth import check_bandwidths, probe_samples
+from mil_socp.kernels.bandwidth import PROBED_SAMPLES, check_bandwidths, with_functions
 from mil_socp.kernels.design import design_kernels
+from mil_socp.kernels.functions import evenly_spaced
+from mil_socp.kernels.grams import prediction_kernels, read_grams
 from mil_socp.kernels.kernel import Kernel, column_names
 from mil_socp.kernels.missing import all_nan, column_means, find_missing, with_means
-from mil_socp.kernels.precomputed import prediction_kernels, read_grams
 from mil_socp.kernels.stack import KernelStack, read_table
 from mil_socp.kernels.views import read_separate_views, refuse_categories
 from mil_socp.loops.loop import Loop, make_loop
@@ -96,17 +98,16 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         if found := far_value(table if weights.all() else table[counted]):
             self._far_value = found.describe(f"Sample {counted[found.row]}", columns)
         missing = find_missing(table, kernels, samples, allowed=named)
-        kernels = self._with_functions(kernels, table, weights, missing)
+        shape = self.gamma, self.degree, self.coef0
+        kernels = with_functions(kernels, table, weights, missing, *shape)
         stack = KernelStack.from_kernels(
             table, kernels, memory_gb=self.memory_gb, missing=missing, weights=weights
         ).scaled(self.kernel_scaling, weights=weights)
         for m, absent in missing.items() if self.kernel_scaling == "variance" else ():
             # Unit variance among the samples that have the view, however few they are.
             stack.scales[m] *= weights[~absent].sum() / weights.sum()
-        centred = stack.centred(weights)
-        return KernelTraining(
-            targets, *centred, hierarchy, kernels, table, missing if named else None
-        )
+        lacking = missing if named else None
+        return KernelTraining(targets, *stack.centred(weights), hierarchy, kernels, table, lacking)
 
     def _prepare_grams(self, X: Any, y: Any, sample_weight: Any) -> KernelTraining:
         if self.views is not None:
@@ -117,7 +118,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         self.n_features_in_ = stack.n_samples
         targets = self._targets(y, stack.n_samples, "sample", sample_weight)
         stack = stack.scaled(self.kernel_scaling, weights=targets.sample_weights)
-        probe = np.ix_(*[probe_samples(targets.weights)] * 2)
+        probe = np.ix_(*[evenly_spaced(np.flatnonzero(targets.weights), PROBED_SAMPLES)] * 2)
         check_bandwidths((name, K[probe]) for name, K in grams.items())
         return KernelTraining(targets, stack, np.zeros(0), hierarchy)
 
@@ -217,9 +218,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             scores = np.zeros((len(matrices[0]), len(weights))) + self.intercept_
             return sum((matrices[m] @ coefficients * weights[:, m] for m in used), scores)
         table, samples = self._read_table(X, reset=False)
-        missing = find_missing(
-            table, self.kernels_, samples, allowed=hasattr(self, "column_means_")
-        )
+        allowed = hasattr(self, "column_means_")
+        missing = find_missing(table, self.kernels_, samples, allowed=allowed)
         columns = np.flatnonzero(self.linear_coef_.any(axis=0))
         linear = table if len(columns) == table.shape[1] else table[:, columns]
         linear = with_means(linear, self.column_means_[columns]) if missing else linear
@@ -267,47 +267,36 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         self, training: KernelTraining, candidates: list[Candidate], split: Split
     ) -> Array:
         """Follow one path along C for each norm; under the squared loss, all of it at once."""
-        train, test = split
-        fold, part = replace(training, targets=training.targets.only(train)), None
-        y, weights, stack = fold.targets.values.T, fold.targets.weights, fold.stack
-        ridges, paths = RidgePaths(stack, y, weights, test), []
-        for _, group in groupby(candidates, lambda candidate: candidate.get("norm")):
-            run = list(group)
-            first, tol = copy(self)._set(run[0]), self.tol or _SEARCH_TOL
-            norm = first._ridge_norm(fold) if len(run) > 1 else None
-            if norm and (path := ridges.scores([one["C"] for one in run], norm, tol)) is not None:
-                paths.append(path)
-                continue
+        fold, paths = replace(training, targets=training.targets.only(split[0])), []
+        y, weights = fold.targets.values.T, fold.targets.weights
+        ridges = cache(lambda: RidgePaths(fold.stack, y, weights, split[1]))
+        for run in (list(run) for _, run in groupby(candidates, lambda one: one.get("norm"))):
+            first, path, tol = copy(self)._set(run[0]), None, self.tol or _SEARCH_TOL
             if len(run) > 1 and isinstance(self.method, str):
                 first.tol = tol
-            part = part or _without_idle_rows(fold)
-            rows = slice(None) if part is fold else np.flatnonzero(weights)
-            paths.append(np.full((len(run), len(test), y.shape[1]), np.nan))
-            for scores, fit in zip(paths[-1], first._path(part, run), strict=True):
-                for k, found in enumerate(r.solution for r in fit.result_) if fit else ():
-                    beta = np.zeros(stack.n_samples)
-                    beta[rows] = found.alpha
-                    beta *= 1 if fold.targets.classes is None else y[:, k]
-                    scores[:, k] = stack.measure(beta, found.sigma, idle=False)[1][test] + found.b
+                if norm := first._ridge_norm(fold):
+                    path = ridges().scores([one["C"] for one in run], norm, tol)
+            paths.append(first._path_scores(fold, run)[:, split[1]] if path is None else path)
         return np.concatenate(paths)
+
+    def _path_scores(self, fold: KernelTraining, run: list[Candidate]) -> Array:
+        """Score every row. Those of no weight are dropped once, unless a budget forbids a copy."""
+        stack, y, rows = fold.stack, fold.targets.values, np.arange(fold.stack.n_samples)
+        if stack.memory_gb is None or not stack.grams:
+            rows, every = np.flatnonzero(fold.targets.weights), np.arange(len(stack))
+            fold = replace(fold, stack=stack.take(every, rows), targets=fold.targets.weighed())
+        path, beta = np.full((len(run), *y.T.shape), np.nan), np.zeros(stack.n_samples)
+        for scores, fit in zip(path, self._path(fold, run), strict=True):
+            for k, found in enumerate(r.solution for r in fit.result_) if fit else ():
+                beta[rows] = found.alpha * (1 if fold.targets.classes is None else y[k, rows])
+                scores[:, k] = stack.measure(beta, found.sigma, idle=False)[1] + found.b
+        return path
 
     def _ridge_norm(self, training: KernelTraining) -> float | None:
         """Return the norm on σ, if this is flat MKL under the squared loss, by any method."""
         ((p, q),), stack = self._exponents(), training.stack
-        free = (
-            is_word(self.method, "auto")
-            and self.solver in ("auto", "native")
-            and stack.memory_gb is None
+        free = self.method == "auto" and self.solver in ("auto", "native") and not stack.memory_gb
+        flat = not np.any(p) and q <= 1 and not training.hierarchy.overlaps
+        return (
+            (1 / q if q else np.inf) if free and flat and self._loss().kind == "squared" else None
         )
-        flat = not np.any(p) and q <= 1 and training.hierarchy.n_leaves == len(stack)
-        if free and flat and self._loss().kind == "squared":
-            return 1 / q if q else np.inf
-        return None
-
-
-def _without_idle_rows(fold: KernelTraining) -> KernelTraining:
-    """Drop the held-out rows once for all solves, unless a budget forbids the copy."""
-    if fold.stack.memory_gb is not None and fold.stack.grams:
-        return fold
-    stack = fold.stack.take(np.arange(len(fold.stack)), np.flatnonzero(fold.targets.weights))
-    return replace(fold, stack=stack, targets=fold.targets.weighed())

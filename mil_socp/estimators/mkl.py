@@ -11,7 +11,6 @@ from mil_socp.estimators.kernel_estimator import KernelEstimator, KernelTraining
 from mil_socp.estimators.predictors import Classifier, Regressor
 from mil_socp.exceptions import InputError
 from mil_socp.models.ckl import CKL
-from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.losses import LossLike
 
 
@@ -158,12 +157,6 @@ class _MKL(KernelEstimator):
     def _keep(self, training: KernelTraining, models: list[CKL]) -> None:
         super()._keep(training, models)
         self.norm_ = self.norm.astype(float) if np.ndim(self.norm) else float(self.norm)
-
-    def _fitted_hierarchies(self) -> list[Hierarchy]:
-        norms = getattr(self, "norm_", None)
-        if not isinstance(norms, np.ndarray):
-            return super()._fitted_hierarchies()
-        return [self.hierarchy_.with_exponents(0.0, 1 / norm) for norm in norms]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

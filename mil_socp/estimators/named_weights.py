@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -14,15 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 from mil_socp.backends.protocol import Backend
 from mil_socp.estimators.base import Estimator, TrainingT
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.bandwidth import check_bandwidths, probe_grams, with_functions
 from mil_socp.kernels.functions import Sharpness
 from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns, names_of
-from mil_socp.kernels.stack import check_scaling
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.support.checks import is_word
-from mil_socp.support.types import Array, Mask, Matrix
+from mil_socp.support.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,27 +78,21 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
     def relevance(self, level: int = 0) -> pd.DataFrame:
         """Return each node's share of one level of the hierarchy, by name; 0 is the top groups."""
         check_is_fitted(self, "sigma_")
-        pairs = zip(self._fitted_hierarchies(), self.leaf_norms_, strict=True)
+        trees = [self.hierarchy_] * len(self.leaf_norms_)
+        if np.ndim(norms := getattr(self, "norm_", 1)):
+            trees = [self.hierarchy_.with_exponents(0.0, 1 / norm) for norm in norms]
+        pairs = zip(trees, self.leaf_norms_, strict=True)
         shares = [hierarchy.relevance(norms, level) for hierarchy, norms in pairs]
         return self._frame(np.array(shares), self.hierarchy_.names[level])
-
-    def _fitted_hierarchies(self) -> list[Hierarchy]:
-        return [self.hierarchy_] * len(self.leaf_norms_)
 
     def _frame(self, values: Array, names: Sequence[Any]) -> pd.DataFrame:
         import pandas as pd
 
-        rows = pd.Index(
-            self._problem_names(), name="class" if hasattr(self, "classes_") else "target"
-        )
-        return pd.DataFrame(values, index=rows, columns=pd.Index(names))
+        frame = pd.DataFrame(values, index=self._problem_names(), columns=pd.Index(names))
+        return frame.rename_axis("class" if hasattr(self, "classes_") else "target")
 
     def _by_channel(self) -> bool:
         return is_word(self.feature_groups, "channels") or is_word(self.views, "channels")
-
-    def _check_values(self) -> None:
-        check_scaling(self.kernel_scaling)
-        super()._check_values()
 
     def _exponents(self) -> list[tuple[Any, float]]:
         """Return p and q: one pair, or one for each problem."""
@@ -110,16 +102,6 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         p, q = self._exponents()[0]
         unit = "column" if isinstance(kernels, ColumnKernels) else "kernel"
         return Hierarchy(groups, p=p, q=q, kernels=names_of(kernels), unit=unit)
-
-    def _with_functions(
-        self, kernels: Sequence[Kernel], rows: Matrix, weights: Array, missing: Mapping[int, Mask]
-    ) -> Sequence[Kernel]:
-        """Give each named kernel its bandwidth. A search's own scores judge those that it tries."""
-        shape = {"degree": self.degree, "coef0": self.coef0}
-        made = with_functions(kernels, rows, weights, missing, self.gamma, **shape)
-        if not isinstance(self.gamma, Sharpness):
-            check_bandwidths(probe_grams(made, rows, weights, missing))
-        return made
 
     def _starts(self, earlier: Self, training: TrainingT) -> list[Any] | None:
         name, sign = ("lam", -1) if hasattr(self, "lam") else ("C", 1)

@@ -1,6 +1,6 @@
 """Give each named kernel its bandwidth, and notice one that does not suit the data."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +8,19 @@ import numpy as np
 
 from mil_socp.exceptions import BandwidthWarning, InputError, warn_caller
 from mil_socp.kernels.design import sweep
-from mil_socp.kernels.functions import Linear, Polynomial, evenly_spaced, make_kernel
+from mil_socp.kernels.functions import (
+    KERNELS,
+    Linear,
+    Polynomial,
+    Sharpness,
+    evenly_spaced,
+    make_kernel,
+)
 from mil_socp.kernels.kernel import ColumnKernels, Kernel
-from mil_socp.support.checks import is_word
-from mil_socp.support.types import Array, Indices, Mask, Matrix
+from mil_socp.support.checks import check_choice
+from mil_socp.support.types import Array, Mask, Matrix
 
-_PROBED_SAMPLES = 300
+PROBED_SAMPLES = 300
 # A sample is isolated if its similarity to every different sample is below the first of these.
 _ISOLATED, _IDENTICAL = 1e-3, 1 - 1e-9
 
@@ -24,49 +31,31 @@ def with_functions(
     weights: Array,
     missing: Mapping[int, Mask],
     gamma: Any,
-    **settings: Any,
+    degree: int,
+    coef0: float,
 ) -> Sequence[Kernel]:
     """Turn names such as "rbf" into functions, from the rows that have a weight and the view."""
     if isinstance(kernels, ColumnKernels):
         return kernels
     if np.ndim(gamma) and np.shape(gamma) != (len(kernels),):
         raise InputError(f"`gamma` must be one number, or one for each of {len(kernels)} kernels.")
-    made = list(kernels)
+    # The usual dictionary runs from too narrow to too wide on purpose, and a search judges its own.
+    exempt = "" if isinstance(gamma, Sharpness) else tuple(f": {k.name}" for k in sweep())
+    made, probed = [], []
     for m, kernel in enumerate(kernels):
-        rows = np.flatnonzero(weights * ~missing[m] if m in missing else weights)
-        if not rows.size:
-            raise InputError(
-                f"No sample with any weight has the view of the kernel {kernel.name!r}."
-            )
-        if callable(kernel.function):
-            continue
-        own = gamma if not np.ndim(gamma) else None if gamma[m] != gamma[m] else gamma[m]
-        view = None if is_word(kernel.function, "linear") else kernel.view(table)[rows]
-        try:
-            found = make_kernel(kernel.function, view, weights=weights[rows], gamma=own, **settings)
-        except InputError as error:
-            raise type(error)(f"In the kernel {kernel.name!r}: {error.template}") from None
-        made[m] = replace(kernel, function=found)
+        if not (rows := np.flatnonzero(weights * ~missing[m] if m in missing else weights)).size:
+            raise InputError(f"No sample with any weight has the view of {kernel.name!r}.")
+        function = kernel.function
+        if not callable(function):
+            own = gamma if not np.ndim(gamma) else None if gamma[m] != gamma[m] else gamma[m]
+            check_choice(f"The kernel {kernel.name!r}", function, KERNELS)
+            view = None if function == "linear" else kernel.view(table)[rows]
+            function = make_kernel(function, view, weights[rows], own, degree, coef0)
+        made.append(replace(kernel, function=function))
+        if not (isinstance(function, Linear | Polynomial) or str(kernel.name).endswith(exempt)):
+            probed.append((made[m], evenly_spaced(rows, PROBED_SAMPLES)))
+    check_bandwidths((k.name, k.between(*[k.view(table[rows])] * 2)) for k, rows in probed)
     return made
-
-
-def probe_samples(weights: Array) -> Indices:
-    """Return evenly spaced samples that have a weight, enough to judge a bandwidth by."""
-    return evenly_spaced(np.flatnonzero(weights), _PROBED_SAMPLES)
-
-
-def probe_grams(
-    kernels: Sequence[Kernel], table: Matrix, weights: Array, missing: Mapping[int, Mask]
-) -> Iterator[tuple[Hashable, Array]]:
-    """Yield the name and a small Gram matrix of each kernel that has a bandwidth to get wrong."""
-    # The usual dictionary runs from too narrow to too wide on purpose.
-    usual = tuple(f": {kernel.name}" for kernel in sweep())
-    for m, kernel in enumerate(() if isinstance(kernels, ColumnKernels) else kernels):
-        if isinstance(kernel.function, Linear | Polynomial) or str(kernel.name).endswith(usual):
-            continue
-        rows = probe_samples(weights * ~missing[m] if m in missing else weights)
-        probe = kernel.view(table[rows])
-        yield kernel.name, kernel.between(probe, probe)
 
 
 def check_bandwidths(grams: Iterable[tuple[Hashable, Array]]) -> None:

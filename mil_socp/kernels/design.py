@@ -1,6 +1,7 @@
 """From an estimator's `kernels`, `views` and `feature_groups` to named kernels and their groups."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from numbers import Integral
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Gaussian, Polynomial
-from mil_socp.kernels.group_paths import Path, check_depth, read_paths
+from mil_socp.kernels.group_paths import Path, read_paths
 from mil_socp.kernels.kernel import (
     ColumnKernels,
     Kernel,
@@ -33,7 +34,6 @@ def design_kernels(
     A sample has this `shape`, and its columns are called `given` unless there are `names`.
     `groups` describes the first of these that it fits: the kernels, the views, the columns.
     """
-    check_depth(groups)
     if len(shape) == 1:
         columns = read_names(given if names is None else names, shape[0], "column")
     else:
@@ -51,14 +51,17 @@ def design_kernels(
     if is_word(groups, "views") and not named:
         raise InputError('`feature_groups="views"` needs `views=` too.')
     made = _on_views(listed, named) if named else listed
-    by_kernel = _views_to_kernels(groups, named, len(listed))
-    has_columns = any(kernel.columns is not None for kernel in listed)
-    if groups is None or views is not None or has_columns or _fits(by_kernel, names_of(made)):
-        return made, by_kernel
+    if groups is None or _fits(groups, names_of(made)):
+        return made, groups
+    groups = list(named) if is_word(groups, "views") else groups
+    if _fits(groups, titles := list(map(_view_name, named))):
+        return made, _tree(read_paths(groups, titles, "view"), len(listed))
+    if views is not None or any(kernel.columns is not None for kernel in listed):
+        return made, groups
     named = _read_views(groups, columns)
     for missing in sorted(set(range(len(columns))).difference(*named.values()))[:1]:
         raise InputError(f"The column {columns[missing]!r} is in no group.")
-    return _on_views(listed, named), _views_to_kernels("views", named, len(listed))
+    return _on_views(listed, named), [path for path in named for _ in listed]
 
 
 def kernel_dictionary(
@@ -113,10 +116,9 @@ def _read_views(views: Any, columns: Sequence[Any]) -> dict[Path, Indices]:
     dict from name to columns. Views may overlap, and need not cover the columns. None is the
     usual dictionary's: all the columns together, and then each alone.
     """
-    if views is None:
-        return {("all columns",): np.arange(len(columns))} | _read_views("columns", columns)
-    if is_word(views, "columns"):
-        return {(name,): np.array([at]) for at, name in enumerate(columns)}
+    if views is None or is_word(views, "columns"):
+        whole = {("all columns",): np.arange(len(columns))} if views is None else {}
+        return whole | {(name,): np.array([at]) for at, name in enumerate(columns)}
     members: dict[Path, list[int]] = {}
     for path, column in read_paths(views, columns, "column"):
         members.setdefault(path, []).append(column)
@@ -130,16 +132,12 @@ def _view_name(path: Path) -> Any:
 
 def _on_views(kernels: Sequence[Kernel], views: Mapping[Path, Indices]) -> list[Kernel]:
     """Put each kernel on each view. Where there is one kernel, it takes the views' names."""
-    for kernel in kernels:
-        if kernel.columns is not None:
-            raise InputError(f"The kernel {kernel.name!r} has columns, so it takes no views.")
+    for kernel in [kernel for kernel in kernels if kernel.columns is not None][:1]:
+        raise InputError(f"The kernel {kernel.name!r} has columns, so it takes no views.")
+    named = [(_view_name(path), columns) for path, columns in views.items()]
     return [
-        Kernel(
-            kernel.function,
-            columns,
-            name=f"{_view_name(path)}: {kernel.name}" if len(kernels) > 1 else _view_name(path),
-        )
-        for path, columns in views.items()
+        Kernel(kernel.function, columns, name=f"{view}: {kernel.name}" if kernels[1:] else view)
+        for view, columns in named
         for kernel in kernels
     ]
 
@@ -147,27 +145,15 @@ def _on_views(kernels: Sequence[Kernel], views: Mapping[Path, Indices]) -> list[
 def _fits(groups: Any, names: Sequence[Any]) -> bool:
     """Tell whether `groups` places each of these names, and nothing else."""
     try:
-        return len({member for _, member in read_paths(groups, names, "kernel")}) == len(names)
+        return bool(names) and len({m for _, m in read_paths(groups, names, "")}) == len(names)
     except InputError:
         return False
 
 
-def _views_to_kernels(groups: Any, views: Mapping[Path, Indices], each: int) -> Any:
-    """Where `groups` speaks of views, make it speak of the `each` kernels on every view."""
-    groups = list(views) if is_word(groups, "views") else groups
-    if isinstance(groups, Mapping):
-        starts = {_view_name(path): each * at for at, path in enumerate(views)}
-        return {name: _expand(content, starts, each) for name, content in groups.items()}
-    if isinstance(groups, Sized) and not isinstance(groups, str) and len(groups) == len(views):
-        return [label for label in np.asarray(groups, dtype=object) for _ in range(each)]
-    return groups
-
-
-def _expand(content: Any, starts: dict[Any, int], each: int) -> Any:
-    if isinstance(content, Mapping):
-        return {name: _expand(below, starts, each) for name, below in content.items()}
-    expanded: list[Any] = []
-    for member in [content] if np.isscalar(content) else content:
-        is_view = isinstance(member, str) and member in starts
-        expanded += range(starts[member], starts[member] + each) if is_view else [member]
-    return expanded
+def _tree(leaves: list[tuple[Path, int]], each: int) -> dict[Any, Any]:
+    """Turn the paths of views into a nested dict of the `each` kernels on every view."""
+    tree: dict[Any, Any] = {}
+    for (*above, name), view in leaves:
+        node = reduce(lambda node, step: node.setdefault(step, {}), above, tree)
+        node.setdefault(name, []).extend(range(each * view, each * view + each))
+    return tree

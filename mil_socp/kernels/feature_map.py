@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 from sklearn import get_config
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
@@ -29,6 +29,7 @@ from mil_socp.support.types import Array, Indices, Matrix, Seed
 
 # Checking and decomposing the basis's Gram matrix holds about this many copies of it.
 _GRAM_COPIES = 5
+Scaler = Callable[[Matrix], Matrix]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -73,7 +74,7 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the basis and the bandwidth from the bags `X`. Labels play no part."""
-        self._fit(training_bags(self, X, series=takes_series(self.kernel)), None, warn=True)
+        self._fit_scaled(training_bags(self, X, series=takes_series(self.kernel)), warn=True)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -104,19 +105,8 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         the `BandwidthWarning`.
         """
         bags = training_bags(self, X, series=takes_series(self.kernel))
-        chosen, gram = self._fit(bags, sample_weight, warn)
-        return Bags(self._mapped_again(chosen, gram, bags.instances, 0), bags.offsets)
-
-    def _fit_scaled(
-        self, bags: Bags, scale: Callable[[Matrix], Matrix], weights: Any
-    ) -> Callable[[Matrix, int], Array]:
-        """Fit to ``scale(bags.instances)`` without making it, and with no warning.
-
-        Return the function that maps a run of those rows, given the position of its first.
-        """
-        chosen, gram = self._fit(bags, weights, warn=False, scale=scale)
-        self.fitted_on_table_, self.n_features_in_ = False, self.basis_.shape[-1]
-        return partial(self._mapped_again, chosen, gram)
+        mapped = self._fit_scaled(bags, None, sample_weight, warn)
+        return Bags(mapped(bags.instances, 0), bags.offsets)
 
     def _mapped_again(self, chosen: Indices, gram: Array, rows: Matrix, first: int) -> Array:
         """Map a run of the fitted rows. Those in the basis have their kernel values already."""
@@ -133,6 +123,7 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
 
     def scores(self, instances: Matrix, coef: Array) -> Array:
         """Return ``features(instances) @ coef.T``, without ever holding the features."""
+        instances = np.atleast_3d(instances) if self.basis_.ndim == 3 else instances
         return self._kernel.times(instances, self.basis_, self.projection_ @ coef.T)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
@@ -163,28 +154,26 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
             ]
         return tables[0] if flat else tables
 
-    def _fit(
-        self,
-        bags: Bags,
-        sample_weight: Any,
-        warn: bool,
-        scale: Callable[[Matrix], Matrix] | None = None,
-    ) -> tuple[Indices, Array]:
-        """Return the rows of the basis, and its Gram matrix."""
+    def _fit_scaled(
+        self, bags: Bags, scale: Scaler | None = None, weights: Any = None, warn: bool = False
+    ) -> Callable[[Matrix, int], Array]:
+        """Fit to ``scale(bags.instances)`` without making it.
+
+        Return the function that maps a run of those rows, given the position of its first.
+        """
         self.__dict__.pop("projection_", None)
-        weights = check_weights(sample_weight, len(bags), "bag", name="sample_weight")
+        if scale is not None:
+            self.fitted_on_table_, self.n_features_in_ = False, bags.instances.shape[-1]
+        weights = check_weights(weights, len(bags), "bag", name="sample_weight")
         chosen = _draw_basis(bags, weights, self.max_basis, self.random_state)
-        require_memory(
-            8.0 * _GRAM_COPIES * len(chosen) ** 2,
-            f"A kernel map with {len(chosen)} basis vectors",
-            "Lower max_basis.",
-        )
+        what = f"A kernel map with {len(chosen)} basis vectors"
+        require_memory(8.0 * _GRAM_COPIES * len(chosen) ** 2, what, "Lower max_basis.")
         self.basis_ = bags.instances[chosen] if scale is None else scale(bags.instances[chosen])
         # A basis that was drawn has followed the weights already.
         drawn = len(chosen) < bags.sizes[weights > 0].sum()
         counts = None if drawn or not np.ptp(weights) else np.repeat(weights, bags.sizes)[chosen]
-        shape: dict[str, Any] = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
-        self.kernel_ = make_kernel(self.kernel, self.basis_, weights=counts, **shape)
+        shape = self.gamma, self.degree, self.coef0
+        self.kernel_ = make_kernel(self.kernel, self.basis_, counts, *shape)
         self.gamma_ = getattr(self.kernel_, "gamma", None)
         gram = checked_gram(self._kernel.between(self.basis_, self.basis_), self._kernel.name)
         if isinstance(self.gamma, Sharpness):
@@ -193,7 +182,7 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         elif warn and (callable(self.kernel) or self.kernel in ("rbf", "gak")):
             check_bandwidths([(self._kernel.name, gram)])
         self.projection_ = _inverse_root(gram)
-        return chosen, gram
+        return partial(self._mapped_again, chosen, gram)
 
     @property
     def _kernel(self) -> Kernel:
@@ -205,63 +194,35 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         return np.empty(shape)
 
 
-@dataclass(frozen=True, eq=False)
-class BlockFeatures:
-    """The instances with one block of columns for each kernel, the linear kernels' first.
-
-    Attributes
-    ----------
-    instances : ndarray or csr_array of shape (n_instances, n_features)
-    blocks : ndarray of shape (n_features,)
-        The kernel of each column.
-    maps : dict
-        The fitted `KernelMap` of each other kernel, by its position.
-    """
-
-    instances: Matrix
-    blocks: Indices
-    maps: dict[int, KernelMap]
-
-
 def block_features(
     bags: Bags, weights: Array, kernels: Sequence[Kernel], max_basis: int | None
-) -> BlockFeatures:
-    """Copy the columns of each linear kernel, and fit a map for each of the others."""
+) -> tuple[Matrix, Indices, dict[int, KernelMap]]:
+    """Turn each kernel into a block of columns: the linear kernels' own first, then the maps'.
+
+    Return the columns, the kernel of each, and the `KernelMap` of each kernel that is not linear.
+    """
     sources, owners = linear_columns(kernels, bags.n_features)
     same = np.array_equal(sources, np.arange(bags.n_features))
     parts, blocks, maps = [bags.instances if same else bags.instances[:, sources]], [owners], {}
-    for m in np.flatnonzero(np.bincount(owners, minlength=len(kernels)) == 0).tolist():
+    for m in np.setdiff1d(np.arange(len(kernels)), owners).tolist():
         kernel = kernels[m]
         maps[m] = KernelMap(kernel=kernel.function, max_basis=max_basis)
-        view = Bags(instance_view(kernel, bags.instances), bags.offsets)
         try:
+            view = Bags(kernel.view(bags.instances), bags.offsets)
             parts.append(maps[m].fit_map(view, weights, warn=False).instances)
         except InputError as error:
             raise type(error)(f"In the kernel {kernel.name!r}: {error.template}") from None
         blocks.append(np.full(parts[-1].shape[1], m))
-        what = f"The features of the kernels up to {kernel.name!r}"
-        size = 8.0 * sum(part.size for part in parts)
-        require_memory(3 * size, what, "Lower max_basis, or use fewer kernels.")
-    parts = [part for part in parts if part.shape[1]]
-    return BlockFeatures(side_by_side(parts), np.concatenate(blocks), maps)
-
-
-def instance_view(kernel: Kernel, instances: Matrix) -> Matrix:
-    """Return what a kernel reads, with an axis of channels where it takes time series."""
-    view = kernel.view(instances)
-    if not takes_series(kernel.function):
-        return view
-    return np.atleast_3d(view.toarray() if sparse.issparse(view) else view)
+        what, size = f"The features up to {kernel.name!r}", sum(part.size for part in parts)
+        require_memory(3 * 8.0 * size, what, "Lower max_basis, or use fewer kernels.")
+    return side_by_side([part for part in parts if part.shape[1]]), np.concatenate(blocks), maps
 
 
 def _draw_basis(bags: Bags, weights: Array, most: int | None, random_state: Seed) -> Indices:
     """Draw instances so that bags give them in turn, each at a rate in proportion to its weight."""
-    if not (counted := np.flatnonzero(weights)).size:
-        raise InputError("Every sample_weight is zero: at least one must be above zero.")
-    rows, offsets = (
-        ranges(bags.offsets[counted], bags.sizes[counted]),
-        offsets_of(bags.sizes[counted]),
-    )
+    counted = np.flatnonzero(weights)
+    sizes = bags.sizes[counted]
+    rows, offsets = ranges(bags.offsets[counted], sizes), offsets_of(sizes)
     if most is None or check_count("max_basis", most) >= len(rows):
         return rows
     generator, owners = check_seed(random_state), owners_of(offsets)

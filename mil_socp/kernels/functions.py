@@ -115,12 +115,8 @@ class GlobalAlignment:
         check_number("gamma", self.gamma)
 
     @classmethod
-    def for_series(
-        cls, samples: Any, *, gamma: float | None = None, weights: Array | None = None
-    ) -> "GlobalAlignment":
-        """Use `gamma`, or else σ = the median distance between steps × sqrt(the median length)."""
-        if gamma is not None:
-            return cls(gamma)
+    def for_series(cls, samples: Any, *, weights: Array | None = None) -> "GlobalAlignment":
+        """Take σ = the median distance between steps × sqrt(the median length)."""
         series = as_series(samples)
         weights = np.ones(len(series)) if weights is None else weights
         present = ~np.isnan(series[:, :, 0])
@@ -139,15 +135,10 @@ class GlobalAlignment:
         metrics = import_extra("tslearn.metrics", extra="series", purpose="The alignment kernel")
         rows, columns = as_series(left), as_series(right)
         if rows.shape[2] != columns.shape[2]:
-            raise InputError(
-                f"Series with {rows.shape[2]} and {columns.shape[2]} channels cannot be aligned."
-            )
+            raise InputError(f"Series of {rows.shape[2]} and {columns.shape[2]} channels differ.")
         longest = max(rows.shape[1], columns.shape[1])
-        require_memory(
-            8.0 * _ALIGNMENT_TABLES * longest**2,
-            f"Aligning series of {longest} steps",
-            "Downsample them.",
-        )
+        what = f"Aligning series of {longest} steps"
+        require_memory(8.0 * _ALIGNMENT_TABLES * longest**2, what, "Downsample them.")
         # Given one collection, tslearn computes one triangle.
         other = None if np.array_equal(rows, columns, equal_nan=True) else columns
         return np.asarray(metrics.cdist_gak(rows, other, sigma=(2 * self.gamma) ** -0.5))
@@ -160,14 +151,11 @@ class Sharpness:
     factor: float
 
 
+Gamma: TypeAlias = float | Sharpness | None
+
+
 def make_kernel(
-    kernel: Any,
-    samples: Any,
-    *,
-    weights: Array | None = None,
-    gamma: float | Sharpness | None = None,
-    degree: int = 3,
-    coef0: float = 1.0,
+    kernel: Any, samples: Any, weights: Array | None, gamma: Gamma, degree: int, coef0: float
 ) -> KernelFunction:
     """Return the kernel function that a name means, or `kernel` itself if it is callable.
 
@@ -177,13 +165,12 @@ def make_kernel(
     if callable(kernel):
         return kernel
     check_choice("kernel", kernel, KERNELS)
-    if gamma is not None and not isinstance(gamma, Sharpness):
-        gamma = check_number("gamma", gamma)
     if kernel == "linear":
         return Linear()
-    if not isinstance(gamma, float | int):
+    if gamma is None or isinstance(gamma, Sharpness):
         weights = np.ones(samples.shape[0]) if weights is None else weights
         gamma = (gamma.factor if gamma else 1) * _suggested_gamma(kernel, samples, weights)
+    gamma = check_number("gamma", gamma)
     if kernel == "poly":
         coef0 = check_number("coef0", coef0, allow_zero=True)
         return Polynomial(check_count("degree", degree), gamma, coef0)

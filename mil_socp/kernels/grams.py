@@ -1,4 +1,4 @@
-"""Gram matrices, stored as one triangle or computed strip by strip whenever they are needed.
+"""Gram matrices: read as given, stored as one triangle, or computed strip by strip when needed.
 
 A triangle is LAPACK's packed upper form, which is the lower triangle read row by row. It halves
 both the memory and the time of a pass, which memory traffic dominates.
@@ -6,17 +6,18 @@ both the memory and the time of a pass, which memory traffic dominates.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
+from sklearn.utils import check_array
 
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.functions import Gaussian, Polynomial, inner_products, squared_distances
-from mil_socp.kernels.kernel import Kernel
+from mil_socp.kernels.functions import Gaussian, inner_products, squared_distances
+from mil_socp.kernels.kernel import Kernel, read_names
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 _STRIP_ROWS = 128
@@ -30,14 +31,6 @@ def triangle_size(order: int) -> int:
     return order * (order + 1) // 2
 
 
-def mirrored(upper: Array) -> Array:
-    """Complete, in place, a matrix that has zeros below its diagonal."""
-    diagonal = upper.diagonal().copy()
-    upper += upper.T
-    np.fill_diagonal(upper, diagonal)
-    return upper.T
-
-
 def add_outer_products(upper: Array, rows: Matrix) -> Array:
     """Add RᵀR to the upper triangle of a matrix in Fortran order, in place."""
     if sparse.issparse(rows):
@@ -49,12 +42,45 @@ def add_outer_products(upper: Array, rows: Matrix) -> Array:
     return upper
 
 
-def checked_gram(matrix: Any, name: Any) -> Array:
-    """Return a symmetric copy of `matrix`, or say why it is not a Gram matrix."""
-    try:
-        gram = np.array(matrix, dtype=float, order="C")
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The kernel {name!r} must be a matrix of numbers: {error}") from None
+def read_grams(X: Any, names: Iterable[Any] | None) -> dict[Any, Array]:
+    """Return the matrices by name, without copying them. They must all be of one shape."""
+    if isinstance(X, Mapping):
+        X, names = [np.asarray(matrix) for matrix in X.values()], X if names is None else names
+    checks = {"ensure_all_finite": False, "input_name": "X"}
+    if isinstance(X, list | tuple) and all(getattr(each, "ndim", 0) == 2 for each in X):
+        matrices = [check_array(matrix, **checks) for matrix in X]
+    else:
+        matrices = list(np.moveaxis(np.atleast_3d(check_array(X, allow_nd=True, **checks)), -1, 0))
+    named = dict(zip(read_names(names, len(matrices)), matrices, strict=True))
+    for name, matrix in named.items():
+        if matrix.shape != matrices[0].shape:
+            raise InputError(
+                f"The kernels differ in size: {name!r} has shape {matrix.shape}, "
+                f"and {next(iter(named))!r} has shape {matrices[0].shape}."
+            )
+        if not np.isfinite(matrix).all():
+            raise InputError(f"The kernel {name!r} contains NaN or infinity.")
+    return named
+
+
+def prediction_kernels(X: Any, names: Sequence[Any], n_train: int) -> list[Array]:
+    """Return each kernel between new samples and the training samples, checked."""
+    if isinstance(X, Mapping) and (missing := [name for name in names if name not in X]):
+        raise InputError(f"The test kernel {missing[0]!r} is missing.")
+    given = {name: X[name] for name in names} if isinstance(X, Mapping) else X
+    matrices = list(read_grams(given, names).values())
+    if (shape := matrices[0].shape)[1:] != (n_train,):
+        turned = " It looks transposed." if shape[0] == n_train else ""
+        raise InputError(
+            f"The test kernel {names[0]!r} has shape {shape}, but needs one row for each new "
+            f"sample and one column for each of the {n_train} training samples.{turned}"
+        )
+    return matrices
+
+
+def checked_gram(matrix: Array, name: Hashable) -> Array:
+    """Return a symmetric copy of a finite `matrix`, or say why it is not a Gram matrix."""
+    gram = np.array(matrix, dtype=float, order="C")
     if gram.ndim != 2 or gram.shape[0] != gram.shape[1] or not gram.size:
         raise InputError(
             f"The kernel {name!r} must be a square matrix, not of shape {gram.shape}. An array of "
@@ -62,8 +88,6 @@ def checked_gram(matrix: Any, name: Any) -> Array:
             "CalibratedClassifierCV, which slices only the rows, give it ensemble=False."
         )
     largest = np.abs(gram).max()
-    if not np.isfinite(largest):
-        raise InputError(f"The kernel {name!r} contains NaN or infinity.")
     skew = gram - gram.T
     if skew.max() > _ASYMMETRY * largest:
         i, j = np.unravel_index(skew.argmax(), skew.shape)
@@ -144,13 +168,10 @@ class ComputedGram:
         """The number of samples."""
         return len(self.samples)
 
-    def stored(self) -> StoredGram:
-        """Compute it once and for all."""
-        return StoredGram(self.order, self.triangle())
-
-    def dense(self) -> Array:
-        """Return the whole matrix just as the function gives it, for checking."""
-        return self._block(self._view(), slice(None), slice(None))
+    def checked(self) -> StoredGram:
+        """Compute it whole, and make sure that it is a Gram matrix."""
+        whole = self._block(self._view(), slice(None), slice(None))
+        return StoredGram.of(checked_gram(whole, self.kernel.name))
 
     def triangle(self) -> Array:
         """Return the packed triangle."""
@@ -163,9 +184,7 @@ class ComputedGram:
     def diagonal(self) -> Array:
         """Return k(x_i, x_i)."""
         view = self._view()
-        return np.concatenate(
-            [self._block(view, rows, rows).diagonal() for rows in _row_slices(self.order)]
-        )
+        return np.hstack([self._block(view, at, at).diagonal() for at in _row_slices(self.order)])
 
     def times(self, vector: Array) -> Array:
         """Return K v, computing only the columns where v is not zero."""
@@ -219,8 +238,8 @@ def store_all(grams: list[ComputedGram]) -> Iterator[StoredGram]:
     block = np.empty((len(grams), triangle_size(grams[0].order) if grams else 0))
     for gram, values in zip(grams, block, strict=True):
         kernel, function = gram.kernel, gram.kernel.function
-        if type(function) not in (Gaussian, Polynomial) or gram.missing is not None:
-            values[:] = gram.triangle()
+        if not kernel.is_known_definite or gram.missing is not None:
+            values[:] = (gram if kernel.is_known_definite else gram.checked()).triangle()
             yield StoredGram(gram.order, values)
             continue
         if not np.array_equal(view, kernel.columns):  # type: ignore[arg-type]
@@ -231,7 +250,9 @@ def store_all(grams: list[ComputedGram]) -> Iterator[StoredGram]:
             shared[basis] = replace(gram, kernel=replace(kernel, function=basis)).triangle()
         with np.errstate(over="ignore", invalid="ignore"):
             (function.of_distances if gaussian else function.of_products)(shared[basis], values)
-        yield StoredGram(gram.order, values if gaussian else kernel.finite(values))
+        if not (gaussian or np.isfinite(values.sum())):
+            raise InputError(f"The kernel {kernel.name!r} overflows. Standardise its columns.")
+        yield StoredGram(gram.order, values)
 
 
 def _row_slices(count: int) -> Iterator[slice]:

@@ -46,9 +46,8 @@ class Kernel:
     @property
     def is_known_definite(self) -> bool:
         """Whether its formula makes every Gram matrix positive semidefinite."""
-        if isinstance(self.function, Polynomial):
-            return self.function.gamma >= 0 and self.function.coef0 >= 0
-        return self.is_linear or (isinstance(self.function, Gaussian) and self.function.gamma >= 0)
+        is_usual = type(self.function) in (Linear, Gaussian, Polynomial)
+        return is_usual and min(vars(self.function).values(), default=0) >= 0
 
     def view(self, X: Matrix) -> Matrix:
         """Return the part of X that it reads. Its columns must be positions by now."""
@@ -64,7 +63,12 @@ class Kernel:
                 f"The kernel {self.name!r} must map {shape[0]} and {shape[1]} samples to a "
                 f"matrix of shape {shape}, but gave shape {matrix.shape}."
             )
-        return self.finite(matrix)
+        if not np.isfinite(matrix.sum()):
+            raise InputError(
+                f"The kernel {self.name!r} gives NaN or infinity. "
+                "Look for missing values, or standardise its columns."
+            )
+        return matrix
 
     def times(
         self,
@@ -81,15 +85,6 @@ class Kernel:
         for strip in (rows[at : at + height] for at in range(0, len(rows), height)):
             out[strip] = self.between(left[strip], right) @ coefficients
         return out
-
-    def finite(self, matrix: Array) -> Array:
-        """Return values of this kernel, unless some are NaN or infinite."""
-        if not np.isfinite(matrix.sum()):
-            raise InputError(
-                f"The kernel {self.name!r} gives NaN or infinity. "
-                "Look for missing values, or standardise its columns."
-            )
-        return matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,9 +110,7 @@ def linear_columns(kernels: Sequence[Kernel], width: int) -> tuple[Indices, Indi
     every = np.arange(width)
     if isinstance(kernels, ColumnKernels):
         return every, every
-    read = [
-        kernel.view(every[None]).ravel() if kernel.is_linear else every[:0] for kernel in kernels
-    ]
+    read = [k.view(every[None]).ravel() if k.is_linear else every[:0] for k in kernels]
     return np.concatenate(read), np.repeat(np.arange(len(read)), [len(each) for each in read])
 
 
@@ -174,7 +167,6 @@ def _label(function: KernelFunction | str) -> str:
 def _positions(wanted: Any, columns: Sequence[Any], name: Any) -> Any:
     if wanted is None:
         return None
-    owner = f"kernel {name!r}"
-    if isinstance(wanted, np.ndarray) and wanted.ndim == 2:
-        return find_members(wanted.ravel(), columns, owner, "column").reshape(wanted.shape)
-    return find_members(wanted, columns, owner, "column")
+    is_table = isinstance(wanted, np.ndarray) and wanted.ndim == 2
+    found = find_members(wanted.ravel() if is_table else wanted, columns, f"kernel {name!r}")
+    return found.reshape(wanted.shape) if is_table else found

@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
-from sklearn.utils import check_array
+from sklearn.utils import assert_all_finite, check_array
 
 from mil_socp.data.segments import column_squares, offsets_of, scale_rows, summing_matrix
 from mil_socp.exceptions import InputError, MemoryLimitError
+from mil_socp.kernels.functions import evenly_spaced
 from mil_socp.kernels.grams import (
     ComputedGram,
     StoredGram,
     add_outer_products,
     checked_gram,
-    mirrored,
+    read_grams,
     store_all,
     triangle_size,
 )
@@ -30,13 +31,12 @@ from mil_socp.kernels.kernel import (
     read_kernels,
     read_names,
 )
-from mil_socp.kernels.missing import column_means, entries_where, with_means
-from mil_socp.kernels.precomputed import read_grams
+from mil_socp.kernels.missing import column_means, with_means
 from mil_socp.support.checks import check_choice, check_number, check_weights
 from mil_socp.support.memory import format_bytes, require_memory
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
-# A function whose Gram matrix is never held whole is checked on about this many samples.
+# A function whose Gram matrix is never held whole is checked on this many samples.
 _CHECKED_SAMPLES = 500
 # A variance that is this small a part of the mean square is rounding error.
 _CANCELLED = 1e-13
@@ -72,10 +72,9 @@ class KernelStack:
     @classmethod
     def linear(cls, X: Any, *, names: Iterable[Any] | None = None) -> KernelStack:
         """Make one linear kernel of each column of X, of shape (n_samples, n_columns)."""
-        table = read_table(X)
-        count = table.shape[1]
-        listed = column_names(X, count) if names is None else names
-        return cls._of(read_names(listed, count), table.T, np.arange(count), {})
+        count = (table := read_table(X)).shape[1]
+        listed = read_names(column_names(X, count) if names is None else names, count)
+        return cls._of(listed, table.T, np.arange(count))
 
     @classmethod
     def from_grams(cls, grams: Any, *, names: Iterable[Any] | None = None) -> KernelStack:
@@ -85,16 +84,9 @@ class KernelStack:
         """
         named = read_grams(grams, names)
         order = max(np.shape(next(iter(named.values()))), default=0)
-        require_memory(
-            _gram_bytes(len(named), order) + _work_bytes(order),
-            f"A copy of {len(named)} Gram matrices of {order} samples",
-            "Give the kernels as functions, with a budget in `memory_gb=`.",
-        )
-        stored: dict[int, StoredGram | ComputedGram] = {
-            m: StoredGram.of(checked_gram(matrix, name))
-            for m, (name, matrix) in enumerate(named.items())
-        }
-        return cls._of(list(named), np.empty((0, order)), np.empty(0, dtype=np.intp), stored)
+        _may_store(len(named), order, None)
+        stored = (StoredGram.of(checked_gram(matrix, name)) for name, matrix in named.items())
+        return cls._of_grams(list(named), list(stored))
 
     @classmethod
     def from_kernels(
@@ -126,38 +118,33 @@ class KernelStack:
         table, missing = read_table(X), missing or {}
         listed = read_kernels(kernels, column_names(X, table.shape[1]))
         weights = check_weights(weights, table.shape[0], "sample")
-        for kernel in [kernel for kernel in listed if not callable(kernel.function)][:1]:
-            raise InputError(f"The kernel {kernel.name!r} must be a function, such as Gaussian(1).")
         every = np.arange(len(weights))
-        computed = {
-            m: ComputedGram(k, table, every) for m, k in enumerate(listed) if not k.is_linear
-        }
-        store = _may_store(len(computed), table.shape[0], memory_gb)
-        for m in missing.keys() & computed.keys():
-            computed[m] = computed[m].with_missing(missing[m], weights)
-        trusted = {m: g for m, g in computed.items() if g.kernel.is_known_definite}
-        stored = (
-            dict(zip(trusted, store_all(list(trusted.values())), strict=True)) if store else trusted
-        )
-        grams = {m: stored.get(m) or _checked(gram, store) for m, gram in computed.items()}
+        grams = {m: ComputedGram(k, table, every) for m, k in enumerate(listed) if not k.is_linear}
+        store = _may_store(len(grams), len(every), memory_gb)
+        for m, gram in grams.items():
+            if not callable(gram.kernel.function):
+                raise InputError(f"The kernel {gram.kernel.name!r} must be a function.")
+            grams[m] = gram.with_missing(missing[m], weights) if m in missing else gram
+            if not (store or gram.kernel.is_known_definite):
+                grams[m].take(evenly_spaced(every, _CHECKED_SAMPLES)).checked()
+        held = store_all(list(grams.values())) if store else grams.values()
         columns, owners = linear_columns(listed, table.shape[1])
         features = table[:, columns]
         features = with_means(features, column_means(features, weights)) if missing else features
-        stack = cls._of([kernel.name for kernel in listed], features.T, owners, grams)
-        return replace(stack, memory_gb=memory_gb)
+        stack = cls._of([kernel.name for kernel in listed], features.T, owners)
+        return replace(stack, grams=dict(zip(grams, held, strict=True)), memory_gb=memory_gb)
 
     @classmethod
-    def _of(
-        cls, names: list[Any], features: Matrix, owners: Indices, grams: dict[int, Any]
-    ) -> KernelStack:
+    def _of(cls, names: list[Any], features: Matrix, owners: Indices) -> KernelStack:
         features = features.tocsr() if sparse.issparse(features) else np.ascontiguousarray(features)
-        for feature, sample in zip(
-            *entries_where(features, lambda x: ~np.isfinite(x)), strict=True
-        ):
-            name = names[owners[feature]]
-            raise InputError(f"The kernel {name!r} has NaN or infinity in sample {sample}.")
-        scales = np.ones(len(names))
-        return cls(names=names, features=features, owners=owners, grams=grams, scales=scales)
+        assert_all_finite(features, input_name="X")
+        ones = np.ones(len(names))
+        return cls(names=names, features=features, owners=owners, grams={}, scales=ones)
+
+    @classmethod
+    def _of_grams(cls, names: list[Any], grams: list[StoredGram]) -> KernelStack:
+        empty = cls._of(names, np.empty((0, grams[0].order)), np.arange(0))
+        return replace(empty, grams=dict(enumerate(grams)))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -204,15 +191,15 @@ class KernelStack:
 
         `weights` say how many times each sample counts.
         """
-        if (scaling := check_scaling(scaling)) is None:
+        if scaling is None:
             return self
         weights = check_weights(weights, self.n_samples, "sample")
         table = self.features.T.tocsr() if sparse.issparse(self.features) else self.features.T
         spreads = self._by_kernel(column_spreads(table, scaling, weights))
-        total = weights.sum()
         for m, gram in self.grams.items():
             spreads[m] = weights @ gram.diagonal()
             if scaling == "variance":
+                total = weights.sum()
                 spreads[m] = _variance_from(spreads[m] / total, gram.square(weights / total))
         return replace(self, scales=scales_from(spreads))
 
@@ -222,7 +209,9 @@ class KernelStack:
 
     def combine(self, sigma: Array) -> Array:
         """Return Σ σ_m K_m, of shape (n_samples, n_samples)."""
-        return mirrored(self.combine_upper(sigma))
+        upper = self.combine_upper(sigma)
+        upper += np.triu(upper, 1).T
+        return upper.T
 
     def combine_upper(self, sigma: Array) -> Array:
         """Return the upper triangle of Σ σ_m K_m, in Fortran order for LAPACK."""
@@ -233,17 +222,14 @@ class KernelStack:
         for m, gram in self.grams.items():
             if weights[m]:
                 packed = blas.daxpy(gram.triangle(), packed, a=weights[m])
-        upper = (
-            lapack.dtpttr(order, packed)[0] if self.grams else np.zeros((order, order), order="F")
-        )
+        upper = lapack.dtpttr(order, packed)[0] if self.grams else np.zeros((order, order)).T
         return add_outer_products(upper, self.weighted_features(sigma))
 
     def weighted_features(self, sigma: Array) -> Matrix:
         """Return the features of the linear kernels with σ > 0, each times sqrt(σ)."""
         roots = np.sqrt(sigma * self.scales)[self.owners]
-        if roots.all():
-            return scale_rows(self.features, roots)
-        return scale_rows(self.features[np.flatnonzero(roots)], roots[roots > 0])
+        rows = self.features if roots.all() else self.features[np.flatnonzero(roots)]
+        return scale_rows(rows, roots[roots > 0])
 
     def products(self, vector: Array) -> Matrix:
         """Return K_m v for every kernel, of shape (n_kernels, n_samples).
@@ -251,10 +237,7 @@ class KernelStack:
         It is sparse where the features are, and the kernels outnumber the samples.
         """
         slopes = self.features @ vector * self.scales[self.owners]
-        if slopes.size:
-            products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
-        else:
-            products = np.zeros((len(self), self.n_samples))
+        products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
         if sparse.issparse(products) and (self.grams or len(self) <= self.n_samples):
             products = products.toarray()
         for m, gram in self.grams.items():
@@ -285,25 +268,21 @@ class KernelStack:
     def merged(self, sigma: Array) -> KernelStack:
         """Return the stack whose one kernel is Σ σ_m K_m."""
         if any(sigma[m] for m in self.grams):
-            gram = StoredGram.of(self.combine_upper(sigma))
-            return self._of(["merged"], np.empty((0, self.n_samples)), self.owners[:0], {0: gram})
+            return self._of_grams(["merged"], [StoredGram.of(self.combine_upper(sigma))])
         rows = self.weighted_features(sigma)
-        return self._of(["merged"], rows, np.zeros(rows.shape[0], dtype=np.intp), {})
+        return self._of(["merged"], rows, np.zeros(rows.shape[0], dtype=np.intp))
 
     def take(self, kernels: Indices, samples: Indices | None = None) -> KernelStack:
         """Keep some kernels, and some samples. Both are positions, in rising order."""
         if len(kernels) == len(self) and (samples is None or len(samples) == self.n_samples):
             return self
-        rows = np.isin(self.owners, np.arange(len(self))[kernels])
-        features = self.features if rows.all() else self.features[np.flatnonzero(rows)]
         chosen = np.arange(len(self))[kernels].tolist()
+        rows = np.flatnonzero(np.isin(self.owners, chosen))
+        features = self.features if len(rows) == len(self.owners) else self.features[rows]
         grams = {new: self.grams[old] for new, old in enumerate(chosen) if old in self.grams}
         if samples is not None and len(samples) < self.n_samples:
-            features = (
-                features[:, samples]
-                if sparse.issparse(features)
-                else features.take(samples, axis=1)
-            )
+            is_sparse = sparse.issparse(features)
+            features = features[:, samples] if is_sparse else features.take(samples, axis=1)
             grams = {m: gram.take(samples) for m, gram in grams.items()}
         return replace(
             self,
@@ -320,10 +299,9 @@ class KernelStack:
 
     def within_budget(self) -> KernelStack:
         """Store as many of the Gram matrices that are made on demand as the budget holds."""
-        grams = dict(self.grams)
-        for m, gram in list(grams.items())[: self._capacity(self.n_samples)]:
-            grams[m] = gram.stored() if isinstance(gram, ComputedGram) else gram
-        return replace(self, grams=grams)
+        first = list(self.grams.items())[: self._capacity(self.n_samples)]
+        stored = {m: StoredGram(gram.order, gram.triangle()) for m, gram in first}
+        return replace(self, grams=self.grams | stored)
 
     def centred(self, weights: Array) -> tuple[KernelStack, Array]:
         """Return the stack with its features centred, unless they are sparse, and the shifts."""
@@ -336,7 +314,7 @@ class KernelStack:
         if self.memory_gb is None:
             return len(self)
         spare = self.memory_gb * 1e9 - _work_bytes(n_samples)
-        return max(int(spare // _gram_bytes(1, n_samples)), 0)
+        return max(int(spare // (8 * triangle_size(n_samples))), 0)
 
     def _by_kernel(self, feature_values: Array) -> Array:
         return np.bincount(self.owners, feature_values, len(self)).astype(float, copy=False)
@@ -351,35 +329,18 @@ def _may_store(n_grams: int, n_samples: int, memory_gb: float | None) -> bool:
             f"`memory_gb={memory_gb}` is too little for {n_samples} samples: the combined kernel "
             f"and its factor alone need {format_bytes(work)}."
         )
-    needed = _gram_bytes(n_grams, n_samples) + work
+    needed = 8 * n_grams * triangle_size(n_samples) + work
     require_memory(
         min(needed, budget),
         f"The {n_grams} Gram matrices of {n_samples} samples",
-        "State a budget that fits with `memory_gb=`, and they are computed on demand instead.",
+        "Kernels that are given as functions are computed on demand under `memory_gb=`.",
     )
     return needed <= budget
 
 
-def _checked(gram: ComputedGram, store: bool) -> StoredGram | ComputedGram:
-    """Make sure that a function of unknown form gives a Gram matrix."""
-    kernel = gram.kernel
-    if store:
-        return StoredGram.of(checked_gram(gram.dense(), kernel.name))
-    probe = gram.samples[:: max(gram.order // _CHECKED_SAMPLES, 1)]
-    checked_gram(gram.take(probe).dense(), kernel.name)
-    return gram
-
-
-def check_scaling(scaling: Any) -> str | None:
-    """Return `scaling` if it is "variance", "trace" or None."""
-    if scaling is None:
-        return None
-    return check_choice("kernel_scaling, unless None,", scaling, ("variance", "trace"))
-
-
 def column_spreads(X: Matrix, scaling: str, weights: Array) -> Array:
     """Return the variance or the trace of each column's linear kernel. X may be sparse."""
-    if scaling == "trace":
+    if check_choice("kernel_scaling", scaling, ("variance", "trace")) == "trace":
         return column_squares(scale_rows(X, np.sqrt(weights)))
     shares = weights / weights.sum()
     means = shares @ X
@@ -407,11 +368,6 @@ def read_table(X: Any) -> Matrix:
         table = sparse.csr_array(table)
         table.sum_duplicates()
     return table
-
-
-def _gram_bytes(n_grams: int, n_samples: int) -> float:
-    """Return the memory that so many stored Gram matrices take."""
-    return 8.0 * n_grams * triangle_size(n_samples)
 
 
 def _work_bytes(n_samples: int) -> float:

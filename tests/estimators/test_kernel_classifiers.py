@@ -147,7 +147,7 @@ def test_groups_may_gather_views_or_kernels_to_any_depth():
     assert_allclose(by_view.sigma_, by_kernel.sigma_)
     assert clone(base).set_params(feature_groups="views").fit(X, Y).group_names_ == [0, 1, 2, 3]
     views = {"a": [0, 1], "b": [2, 3], "c": [4, 5]}
-    tree = {"top": {"ab": ["a", "b"], "bc": ["b", "c: rbf"]}, "rest": {"c": ["c"]}}
+    tree = {"top": {"ab": ["a", "b"], "bc": ["b", "c"]}, "rest": {"c": ["c"]}}
     deep = base.set_params(views=views, feature_groups=tree, p=(0.25, 0.25)).fit(X, Y)
     assert deep.relevance(1).columns.tolist() == [("top", "ab"), ("top", "bc"), ("rest", "c")]
     assert_allclose(deep.relevance(1)["top"].sum(axis=1), deep.relevance(0)["top"])
@@ -250,7 +250,7 @@ def test_a_gram_matrix_near_the_identity_gives_one_warning():
     ("test", "message"),
     [
         (stacked(X, NEW), "'u' has shape .60, 25.*transposed"),
-        (stacked(NEW)[..., :3], "3 test kernels.*fitted on 4"),
+        (stacked(NEW)[..., :3], "3 kernels but 4 names"),
         ([*np.moveaxis(stacked(NEW), -1, 0)[:3], stacked(X)[..., 0]], "'z' has shape .60, 60"),
         ({"u": stacked(NEW)[..., 0]}, "'v' is missing"),
         (stacked(NEW) * [1, 1, np.nan, 1], "'w' contains NaN"),
