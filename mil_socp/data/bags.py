@@ -11,15 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from mil_socp.data import segments
 from mil_socp.data.blocks import BlockRows
-from mil_socp.data.segments import (
-    offsets_of,
-    owners_of,
-    ranges,
-    scale_rows,
-    stack_rows,
-    summing_matrix,
-)
 from mil_socp.exceptions import InputError
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
@@ -69,12 +62,10 @@ class Bags:
         """The number of rows of each bag."""
         return self.offsets[1:] - self.offsets[:-1]
 
-    heights = property(lambda self: self.sizes)
-
     @cached_property
     def owners(self) -> Indices:
         """The bag of each row."""
-        return owners_of(self.offsets)
+        return segments.owners_of(self.offsets)
 
     @property
     def n_features(self) -> int:
@@ -97,7 +88,7 @@ class Bags:
 
     def row_indices(self, which: Indices) -> Indices:
         """Return the rows of the bags at these positions."""
-        return ranges(self.offsets[which], self.sizes[which])
+        return segments.ranges(self.offsets[which], self.sizes[which])
 
     def take(self, which: Indices) -> "Bags":
         """Return the bags at these positions."""
@@ -105,19 +96,15 @@ class Bags:
             rows = BlockRows.of([self[at] for at in which])
         else:
             rows = self.rows[self.row_indices(which)]
-        return Bags(rows, offsets_of(self.sizes[which]), self.feature_names)
+        return Bags(rows, segments.offsets_of(self.sizes[which]), self.feature_names)
 
     def scaled(self, scales: Array) -> "Bags":
         """Multiply each bag by its own number."""
-        return Bags(scale_rows(self.rows, scales[self.owners]), self.offsets)
+        return Bags(segments.scale_rows(self.rows, scales[self.owners]), self.offsets)
 
     def norms(self, images: Array) -> Array:
         """Return ‖A_i w‖ for each bag, given ``images = rows @ w``."""
         return np.sqrt(np.bincount(self.owners, images * images, len(self)))
-
-    def directions(self, images: Array, norms: Array) -> Array:
-        """Return the stacked A_i w / ‖A_i w‖, with zeros where the norm is zero."""
-        return images / np.where(norms > 0, norms, 1.0).repeat(self.sizes)
 
     def combine(self, coefficients: Array) -> Matrix:
         """Return A_iᵀ u_i in row i, for stacked coefficients u."""
@@ -128,7 +115,7 @@ class Bags:
 
     @cached_property
     def _summing(self) -> Matrix:
-        return summing_matrix(self.offsets, np.zeros(len(self.owners)))
+        return segments.summing_matrix(self.offsets, np.zeros(len(self.owners)))
 
 
 def is_flat(X: BagsLike) -> bool:
@@ -160,17 +147,20 @@ def as_bags(X: BagsLike, *, first_index: int = 0, in_place: bool = False) -> Bag
         return stacked
     matrices, names = _matrices_of(X, first_index)
     size = sum(matrix.size for matrix in matrices)
-    if in_place and all(map(_is_float_array, matrices)) and _worth_leaving(matrices, size):
-        offsets = offsets_of([len(matrix) for matrix in matrices])
-        for index, matrix in enumerate(matrices, first_index):
-            _check_finite(Bags(matrix, np.array([0, len(matrix)]), names), index)
-        return Bags(BlockRows.of(matrices), offsets, names)
+    if in_place and all(isinstance(m, np.ndarray) and m.dtype.kind == "f" for m in matrices):
+        # Small bags in double precision are quicker stacked.
+        small = matrices[0].itemsize == 8 and size < _LEAST_BATCH * len(matrices)
+        if size >= _LARGE * (16 if small else 1):
+            for index, matrix in enumerate(matrices, first_index):
+                _checked(matrix, [matrix], names, index)
+            return Bags(BlockRows.of(matrices), segments.offsets_of([*map(len, matrices)]), names)
     require_memory(
         8 * size,
         "Stacking the bags",
         "Build the ellipsoids with Ellipsoids.from_stream, which keeps only their factors.",
     )
-    return _stacked(stack_rows(matrices), matrices, names, first_index)
+    rows = segments.stack_rows(matrices).astype(float, copy=False)
+    return _checked(rows, matrices, names, first_index)
 
 
 def bag_batches(X: BagsLike) -> Iterator[Bags]:
@@ -179,31 +169,20 @@ def bag_batches(X: BagsLike) -> Iterator[Bags]:
         yield from batches_of(stacked)
         return
     matrices, names = _matrices_of(X, 0)
-    first = size = 0
-    for end, matrix in enumerate(matrices, 1):
-        size += matrix.size
-        if size >= _LEAST_BATCH or end == len(matrices):
-            some = matrices[first:end]
-            alone = len(some) == 1 and isinstance(matrix, np.ndarray)
-            yield _stacked(matrix if alone else stack_rows(some), some, names, first)
-            first, size = end, 0
+    for run in segments.runs_of([matrix.size for matrix in matrices], _LEAST_BATCH):
+        some = matrices[run]
+        alone = len(some) == 1 and isinstance(some[0], np.ndarray)
+        rows = some[0] if alone else segments.stack_rows(some)
+        yield _checked(rows.astype(float, copy=False), some, names, run.start)
 
 
 def batches_of(bags: Bags, most_rows: int = _MOST_BATCH) -> Iterator[Bags]:
     """Cut stacked bags into runs of whole bags, in double precision."""
     height = max(_MOST_BATCH * bags.rows.shape[0] // max(bags.rows.size, 1), 1)
-    firsts = np.unique(bags.offsets[:-1] // min(height, most_rows), return_index=True)[1]
-    for first, end in pairwise([*firsts, len(bags)]):
-        offsets = bags.offsets[first : end + 1]
+    for run in segments.runs_of(bags.sizes.tolist(), min(height, most_rows)):
+        offsets = bags.offsets[run.start : run.stop + 1]
         rows = bags.rows[offsets[0] : offsets[-1]].astype(float, copy=False)
         yield Bags(rows, offsets - offsets[0], bags.feature_names)
-
-
-def _stacked(rows: Matrix, parts: list[Matrix], names: _Names, first_index: int) -> Bags:
-    offsets = np.array([0, *accumulate(part.shape[0] for part in parts)], dtype=np.intp)
-    bags = Bags(rows.astype(float, copy=False), offsets, names)
-    _check_finite(bags, first_index)
-    return bags
 
 
 def _matrices_of(X: BagsLike, first_index: int) -> tuple[list[Matrix], _Names]:
@@ -212,19 +191,15 @@ def _matrices_of(X: BagsLike, first_index: int) -> tuple[list[Matrix], _Names]:
     X = getattr(X, "bags", X)
     if isinstance(X, Mapping):
         raise InputError("Bags must be a list, not a dict. Pass list(bags.values()).")
-    if isinstance(X, Iterator):
-        X = list(X)
+    X = list(X) if isinstance(X, Iterator) else X
     if is_flat(X):
         raise InputError(
             "Expected a list of 2-D bags or a 3-D array, but got one table. For a single bag pass "
             "[X]; for a long table use make_bags(X, bag_ids, y)."
         )
-    items = list(X)
-    if not items:
+    if not (items := list(X)):
         raise InputError("There are no bags.")
-    names = (
-        tuple(own_names) if own_names else next((n for n in map(column_names, items) if n), None)
-    )
+    names = tuple(own_names or next(filter(None, map(column_names, items)), ())) or None
     matrices = [_as_matrix(bag, index, names) for index, bag in enumerate(items, first_index)]
     width = matrices[0].shape[1]
     for index, matrix in enumerate(matrices, first_index):
@@ -241,16 +216,6 @@ def column_names(table: object) -> tuple[str, ...] | None:
     return columns if columns and all(isinstance(name, str) for name in columns) else None
 
 
-def _worth_leaving(matrices: list[Matrix], size: int) -> bool:
-    """Tell whether to leave bags in place. Small ones in double precision are quicker stacked."""
-    small = matrices[0].itemsize == 8 and size < _LEAST_BATCH * len(matrices)
-    return size >= _LARGE * (16 if small else 1)
-
-
-def _is_float_array(matrix: Matrix) -> bool:
-    return isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f"
-
-
 def _is_nested(item: Any) -> bool:
     if isinstance(item, list | tuple):
         return len(item) > 0 and np.ndim(item[0]) > 0
@@ -265,33 +230,29 @@ def _as_matrix(bag: Matrix, index: int, names: tuple[str, ...] | None) -> Matrix
         if odd := sorted(set(names) ^ set(own_names)):
             raise InputError(f"Bag {index} and the first named bag differ in the columns {odd}.")
         bag = bag[list(names)]
-    matrix = bag if sparse.issparse(bag) else _as_numbers(without_padding(bag, index), index)
+    matrix = without_padding(bag, index)
+    try:
+        matrix = matrix if sparse.issparse(matrix) else np.asarray(matrix)
+        matrix = matrix if matrix.dtype.kind in "biufc" else matrix.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Bag {index} is not a table of numbers: {error}") from None
     if matrix.ndim > 0 and matrix.shape[0] == 0:
         raise InputError(f"Bag {index} is empty: it has no instances.")
-    if matrix.ndim == 3 and matrix.shape[0] == 1:
-        raise InputError(
-            f"Bag {index} has shape {matrix.shape}, but a bag is (instances, features). If the "
-            "first axis is a data loader's batch of one, drop it: [bag[0] for bag in X]. Only if "
-            "each bag is a single time series, use `kernel='gak'`."
-        )
     if matrix.ndim != 2:
+        hint = (
+            "If the first axis is a data loader's batch of one, drop it: [bag[0] for bag in X]"
+            if matrix.ndim == 3 and matrix.shape[0] == 1
+            else "Write a bag of one instance as [x]"
+        )
         raise InputError(
-            f"Bag {index} has shape {matrix.shape}, but a bag is (instances, features). "
-            "Write a bag of one instance as [x]; bags of time series need `kernel='gak'`."
+            f"Bag {index} has shape {matrix.shape}, but a bag is (instances, features). {hint}. "
+            "Bags of time series need `kernel='gak'`."
         )
     if matrix.shape[1] == 0:
         raise InputError(f"Bag {index} has no features.")
     if matrix.dtype.kind == "c":
         raise InputError(f"Bag {index} holds complex numbers.")
     return matrix
-
-
-def _as_numbers(bag: Matrix, index: int) -> Matrix:
-    try:
-        matrix = np.asarray(bag)
-        return matrix if matrix.dtype.kind in "biufc" else matrix.astype(float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Bag {index} is not a table of numbers: {error}") from None
 
 
 def without_padding(bag: Matrix, index: int) -> Matrix:
@@ -308,29 +269,23 @@ def without_padding(bag: Matrix, index: int) -> Matrix:
     return bag.data[~padding]
 
 
-def _check_finite(bags: Bags, first_index: int) -> None:
-    instances = bags.rows
-    numbers = instances if isinstance(instances, np.ndarray) else instances.data
-    # One pass with no temporary. Only huge numbers can make it overflow, and they pass below.
-    if math.isfinite(np.vdot(numbers, numbers)):
-        return
-    finite = np.isfinite(numbers)
-    if finite.all():
-        return
-    if sparse.issparse(instances):
-        entry = np.argmin(finite)
-        row = np.searchsorted(instances.indptr, entry, side="right") - 1
-        column, padded = instances.indices[entry], False
-    else:
-        row, column = np.unravel_index(np.argmin(finite), finite.shape)
-        padded = bags.n_features > 1 and bool(np.isnan(instances[row]).all())
-    bag = np.searchsorted(bags.offsets, row, side="right") - 1
+def _checked(rows: Matrix, parts: list[Matrix], names: _Names, first_index: int) -> Bags:
+    """Return `rows`, which are the `parts` stacked, as bags. Name any value that is not finite."""
+    bags = Bags(rows, np.array([0, *accumulate(part.shape[0] for part in parts)]), names)
+    numbers = rows if isinstance(rows, np.ndarray) else rows.data
+    # One pass with no temporary. Only huge numbers can make it overflow.
+    if math.isfinite(np.vdot(numbers, numbers)) or np.isfinite(numbers).all():
+        return bags
+    with np.errstate(invalid="ignore"):
+        row = np.isnan((0 * rows).sum(axis=1)).argmax()
+    bag, values = bags.owners[row], segments.dense(rows[[row]])[0]
+    column = int(np.isfinite(values).argmin())
     place = f"Bag {bag + first_index}, instance {row - bags.offsets[bag]}"
-    if padded:
+    if bags.n_features > 1 and np.isnan(values).all():
         raise InputError(
             f"{place} is all NaN. If such rows are padding, strip them with "
             "[bag[~np.isnan(bag).all(axis=1)] for bag in X], or pass np.ma.masked_invalid(X)."
         )
-    cause = "NaN" if np.isnan(instances[row, column]) else "infinity"
-    feature = repr(bags.feature_names[column]) if bags.feature_names else column
-    raise InputError(f"{place} holds {cause} in feature {feature}.")
+    cause = "NaN" if np.isnan(values[column]) else "infinity"
+    feature = names[column] if names else column
+    raise InputError(f"{place} holds {cause} in feature {feature!r}.")

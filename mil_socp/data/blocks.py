@@ -1,17 +1,15 @@
 """Large dense bags as one matrix, read where they lie and in their own precision."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike, NDArray
 
-from mil_socp.data.segments import offsets_of
-from mil_socp.support.types import Matrix
+from mil_socp.data.segments import offsets_of, runs_of
+from mil_socp.support.types import Indices, Matrix
 
 Block = NDArray[np.floating]
 # A product with fewer numbers than this costs less than the call that makes it.
@@ -34,91 +32,65 @@ class BlockRows:
         self.size = self.shape[0] * self.shape[1]
 
     @classmethod
-    def of(cls, bags: Sequence[NDArray[Any]]) -> "BlockRows":
+    def of(cls, bags: Sequence[Block]) -> "BlockRows":
         """Keep bags of floats uncopied, but for small ones that lie apart. No bag is split."""
         single = all(bag.dtype in (np.float16, np.float32) for bag in bags)
-        dtype, cuts, size = np.float32 if single else np.float64, [0], 0
-        for end, bag in enumerate(bags, 1):
-            size += bag.size
-            if size >= _LEAST_BLOCK or end == len(bags):
-                cuts, size = [*cuts, end], 0
-        return cls([_joined(bags[a:b]).astype(dtype, copy=False) for a, b in pairwise(cuts)])
-
-    @property
-    def T(self) -> "_Transposed":
-        """The transpose, for products."""
-        return _Transposed(self, self.dtype)
+        runs = (_joined(bags[run]) for run in runs_of([bag.size for bag in bags], _LEAST_BLOCK))
+        return cls([run.astype(np.float32 if single else float, copy=False) for run in runs])
 
     def astype(self, dtype: DTypeLike, copy: bool = True) -> Block:
         """Stack the blocks in one new array."""
         return np.concatenate(self.blocks, dtype=dtype)
 
-    def spans(self) -> Iterator[tuple[slice, Block]]:
-        """Yield each block after the rows that it holds."""
-        return zip(map(slice, self.starts[:-1], self.starts[1:]), self.blocks, strict=True)
-
-    def __getitem__(self, rows: Any) -> Block:
+    def __getitem__(self, rows: slice | Indices) -> Block:
         """Return a run of rows as they are, or those at any positions in double precision."""
-        if isinstance(rows, slice):
-            start, stop, _ = rows.indices(self.shape[0])
-            begins = self.starts
-            first = min(bisect_right(begins, start), len(self.blocks)) - 1
-            reached = range(first, max(bisect_left(begins, stop), first + 1))
-            runs = [self.blocks[k][max(start - begins[k], 0) : stop - begins[k]] for k in reached]
-            return _joined(runs)
-        return self.take(rows, float)
+        if not isinstance(rows, slice):
+            return self.take(rows, dtype=float)
+        (start, stop, _), begins = rows.indices(self.shape[0]), self.starts
+        first = min(bisect_right(begins, start), len(self.blocks)) - 1
+        reached = range(first, max(bisect_left(begins, stop), first + 1))
+        return _joined(
+            [self.blocks[k][max(start - begins[k], 0) : stop - begins[k]] for k in reached]
+        )
 
-    def take(self, rows: Any, dtype: DTypeLike) -> Block:
+    def take(self, rows: Indices, dtype: DTypeLike) -> Block:
         """Copy the rows at an array of positions."""
-        positions = np.ravel(rows)
-        owners = np.searchsorted(self.starts, positions, "right") - 1
-        cuts = [0, *np.flatnonzero(np.diff(owners)) + 1, len(owners)] if len(owners) else []
-        taken = np.empty((len(positions), self.shape[1]), dtype)
-        for start, stop in pairwise(cuts):
-            k = owners[start]
-            taken[start:stop] = self.blocks[k][positions[start:stop] - self.starts[k]]
-        return taken.reshape(*np.shape(rows), self.shape[1])
+        owners = np.searchsorted(self.starts, rows, "right") - 1
+        taken = np.empty((*rows.shape, self.shape[1]), dtype)
+        for start, stop in pairwise(np.flatnonzero(np.diff(owners.ravel(), prepend=-1, append=-1))):
+            k, flat = owners.flat[start], taken.reshape(-1, self.shape[1])
+            flat[start:stop] = self.blocks[k][rows.flat[start:stop] - self.starts[k]]
+        return taken
 
     def __matmul__(self, right: Block) -> Block:
         return np.concatenate([block @ right for block in self.blocks])
 
     def __rmatmul__(self, left: Matrix) -> Block:
+        spans = zip(map(slice, self.starts[:-1], self.starts[1:]), self.blocks, strict=True)
         if isinstance(left, np.ndarray):
-            return sum(left[..., rows] @ block for rows, block in self.spans())  # type: ignore[return-value]
+            return np.asarray(sum(left[..., rows] @ block for rows, block in spans))
         columns, product = left.tocsc(), np.zeros((left.shape[0], self.shape[1]))
-        for rows, block in self.spans():
+        for rows, block in spans:
             part = columns[:, rows].tocsr()
             touched = np.flatnonzero(np.diff(part.indptr))
             product[touched] += part[touched] @ block
         return product
 
 
-@dataclass(frozen=True)
-class _Transposed:
-    rows: BlockRows
-    dtype: np.dtype[Any]
-
-    def __matmul__(self, right: Block) -> Block:
-        return (right.T @ self.rows).T
-
-
-def _joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+def _joined(parts: Sequence[Block]) -> Block:
     """Stack arrays, with no copy where they are consecutive slices of one."""
     first = parts[0]
     if len(parts) == 1:
         return first
-    owner, ends = _owner(first), first.ctypes.data + np.cumsum([part.nbytes for part in parts])
-    in_line = all(
-        part.flags.c_contiguous and part.dtype == first.dtype and _owner(part) is owner
+    if not all(
+        part.flags.c_contiguous
+        and (part.dtype, id(_owner(part))) == (first.dtype, id(_owner(first)))
         for part in parts
-    ) and all(part.ctypes.data == end for part, end in zip(parts[1:], ends, strict=False))
-    if not in_line:
+    ) or any(a.ctypes.data + a.nbytes != b.ctypes.data for a, b in pairwise(parts)):
         return np.concatenate(parts)
     width, step = first.shape[1], first.itemsize
     return as_strided(first, (sum(map(len, parts)), width), (width * step, step), writeable=False)
 
 
-def _owner(array: Any) -> Any:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
+def _owner(array: Block) -> Block:
+    return _owner(array.base) if isinstance(array.base, np.ndarray) else array

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 
 from mil_socp.data.bags import Bags
-from mil_socp.data.segments import offsets_of, ranges
+from mil_socp.data.segments import dense, offsets_of, ranges, runs_of
 from mil_socp.exceptions import InputError
 from mil_socp.support.memory import require_memory
 from mil_socp.support.threads import blas_threads_for
@@ -13,7 +13,8 @@ from mil_socp.support.types import Array, Indices, Matrix
 
 # Covariances often arrive in float32, whose rounding leaves eigenvalues slightly below zero.
 _FLOAT32_ERROR = 1e-6
-Factors = Bags
+_ENTRIES_AT_ONCE = 2**21
+Factors = Bags  # SHIM
 
 
 def covariance_factors(bags: Bags, scales: Array) -> Bags:
@@ -28,11 +29,7 @@ def covariance_factors(bags: Bags, scales: Array) -> Bags:
         rows = _contrasts(bags.offsets, heights, weights) @ bags.rows
         rows.eliminate_zeros()
         return Bags(rows, offsets_of(heights))
-    return _dense_factors(bags, heights, weights)
-
-
-def _dense_factors(bags: Bags, heights: Indices, weights: Array) -> Bags:
-    """Reflect each bag so that its mean falls in one row, and keep the other rows."""
+    # Reflect each bag so that its mean falls in one row, and keep the other rows.
     width = bags.n_features
     offsets = offsets_of(np.minimum(heights, width))
     # A bag is copied, centred and factorised whole.
@@ -45,24 +42,20 @@ def _dense_factors(bags: Bags, heights: Indices, weights: Array) -> Bags:
     # Bags of one size form a 3-D array, so the loop is over sizes and not over bags.
     for height in np.unique(heights[heights > 0]):
         which = np.flatnonzero(heights == height)
-        for part in np.array_split(
-            which, min(len(which), 1 + len(which) * height * width // 2**21)
-        ):
+        for run in runs_of([height * width] * len(which), _ENTRIES_AT_ONCE):
+            part = which[run]
             first = bags.offsets[part]
             # Measuring from the first instance makes a constant column exactly zero.
             block = bags.rows[first[:, None] + np.arange(1, height + 1)]
             block -= bags.rows[first][:, None]
             block -= block.sum(axis=1, keepdims=True) / (height + 1 + np.sqrt(height + 1))
             block *= weights[part, None, None]
-            if height > width:
-                block = _triangles(block)
-            rows[(offsets[part, None] + np.arange(block.shape[1])).ravel()] = block.reshape(
-                -1, width
-            )
+            block = triangles(block) if height > width else block
+            rows[offsets[part, None] + np.arange(block.shape[1])] = block
     return Bags(rows, offsets)
 
 
-def _triangles(blocks: Array) -> Array:
+def triangles(blocks: Array) -> Array:
     """Return the R of each tall block's QR."""
     _, height, width = blocks.shape
     with blas_threads_for(height * width**2):
@@ -98,19 +91,15 @@ def _contrasts(offsets: Indices, heights: Indices, weights: Array) -> Matrix:
 
 def as_finite_matrix(values: ArrayLike, what: str, width: int | None = None) -> Matrix:
     """Return a float copy of a dense or sparse 2-D array, `width` wide where that is given."""
+    convert = sparse.csr_array if sparse.issparse(values) else np.array
     try:
-        if sparse.issparse(values):
-            matrix = sparse.csr_array(values, dtype=float, copy=True)
-        else:
-            matrix = np.array(values, dtype=float)
+        matrix = convert(values, dtype=float, copy=True)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be a table of numbers: {error}") from None
     if matrix.ndim != 2 or width not in (None, matrix.shape[1]):
         raise InputError(f"{what} must have shape (rows, {width or 'd'}), not {matrix.shape}.")
-    finite = np.isfinite(matrix.data if sparse.issparse(matrix) else matrix)
-    if not finite.all():
-        row = "" if sparse.issparse(matrix) else f" in row {np.argwhere(~finite)[0, 0]}"
-        raise InputError(f"{what} holds NaN or infinity{row}.")
+    if (odd := np.flatnonzero(~np.isfinite(matrix.sum(axis=1)))).size:
+        raise InputError(f"{what} holds NaN or infinity in row {odd[0]}.")
     return matrix
 
 
@@ -122,8 +111,7 @@ def factor_covariance(covariance: Matrix, bag: int, width: int) -> Matrix:
         if variances.min() < 0:
             raise InputError(f"{what} has a negative variance.")
         return np.diag(np.sqrt(variances))[variances > 0]
-    matrix = as_finite_matrix(covariance, what, width)
-    matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+    matrix = dense(as_finite_matrix(covariance, what, width))
     size = np.abs(matrix).max()
     if len(matrix) != width or np.abs(matrix - matrix.T).max() > _FLOAT32_ERROR * size:
         raise InputError(f"{what} is not a symmetric {width} × {width} matrix.")
@@ -132,3 +120,6 @@ def factor_covariance(covariance: Matrix, bag: int, width: int) -> Matrix:
         raise InputError(f"{what} is not positive semidefinite: an eigenvalue is {values[0]:.3g}.")
     kept = values > width * np.finfo(float).eps * values[-1]
     return (vectors[:, kept] * np.sqrt(values[kept])).T
+
+
+_triangles = triangles  # SHIM

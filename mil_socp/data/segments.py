@@ -1,6 +1,6 @@
 """Arithmetic on stacked rows, where segment i is rows ``offsets[i]:offsets[i + 1]``."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -8,11 +8,9 @@ from scipy import sparse
 from mil_socp.support.types import Array, Indices, Matrix
 
 
-def offsets_of(sizes: Any) -> Indices:
+def offsets_of(sizes: Sequence[int] | Indices) -> Indices:
     """Return the boundaries of consecutive segments with these sizes."""
-    offsets = np.zeros(len(sizes) + 1, dtype=np.intp)
-    np.cumsum(sizes, out=offsets[1:])
-    return offsets
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.intp)])
 
 
 def owners_of(offsets: Indices) -> Indices:
@@ -26,6 +24,16 @@ def ranges(starts: Indices, sizes: Indices) -> Indices:
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
 
 
+def runs_of(sizes: Sequence[int], least: float) -> Iterator[slice]:
+    """Cut the segments into runs whose sizes add up to `least` or more, but for the last."""
+    first = total = 0
+    for end, size in enumerate(sizes, 1):
+        total += size
+        if total >= least or end == len(sizes):
+            yield slice(first, end)
+            first, total = end, 0
+
+
 def summing_matrix(offsets: Indices, weights: Array) -> Matrix:
     """Return the sparse matrix that adds up each segment's rows, each times its weight."""
     shape = (len(offsets) - 1, len(weights))
@@ -35,7 +43,8 @@ def summing_matrix(offsets: Indices, weights: Array) -> Matrix:
 def means_by_segment(rows: Matrix, offsets: Indices) -> Matrix:
     """Return each segment's mean row. No segment may be empty."""
     sizes = np.diff(offsets)
-    return summing_matrix(offsets, np.repeat(1 / sizes, sizes)) @ rows
+    shares = np.repeat(1 / sizes, sizes).astype(np.result_type(rows.dtype, np.float32))
+    return summing_matrix(offsets, shares) @ rows
 
 
 def argmax_by_segment(values: Array, offsets: Indices) -> Indices:
@@ -56,6 +65,11 @@ def scale_rows(matrix: Matrix, scales: Array) -> Matrix:
 def scale_columns(matrix: Matrix, scales: Array) -> Matrix:
     """Multiply each column of a dense or sparse matrix by a number."""
     return matrix @ sparse.diags_array(scales) if sparse.issparse(matrix) else matrix * scales
+
+
+def dense(matrix: Matrix) -> Array:
+    """Return a dense or sparse matrix as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def stack_rows(matrices: list[Matrix]) -> Matrix:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from numbers import Real
-
-import numpy as np
+from typing import cast
 
 from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.steps import Steps, annealed_svm, register_model, relabelled_svm
@@ -49,24 +47,24 @@ class Annealing(CCCP):
         super().__post_init__()
         if self.temperature is not None:
             check_number("temperature", self.temperature)
-        if not (isinstance(self.cooling, Real) and 1 < self.cooling < np.inf):
+        if check_number("cooling", self.cooling) <= 1:
             raise InputError(
                 f"This schedule cannot cool: `cooling` divides the temperature at each stage, so "
-                f"it must be a finite number above 1, such as 1.5, not {self.cooling!r}."
+                f"it must be above 1, such as 1.5, not {self.cooling!r}."
             )
 
     def check_model(self, model: BagModel) -> None:
         """Refuse a model that has no beliefs."""
-        _annealed(model)
+        require(model, Annealed, "Annealing", "an annealed SVM")
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Cool until the beliefs freeze, and then descend from the best round."""
         left = self.max_iter
-        for _ in self._cool(_annealed(model), trace):
+        for _ in self._cool(cast("Annealed", model), trace):
             if not (left := left - 1):
                 return Status.ITERATION_LIMIT
         if (best := trace.best) is not trace.history[-1]:
-            trace.add(replace(best, index=len(trace.history), seconds=trace.seconds))
+            trace.repeat(best)
         return CCCP.descend(replace(self, max_iter=left), model, trace)
 
     def _cool(self, model: Annealed, trace: Trace) -> Iterator[None]:
@@ -94,10 +92,6 @@ class Annealing(CCCP):
             if model.entropies(beliefs).mean() < _FROZEN:
                 return
             temperature /= self.cooling
-
-
-def _annealed(model: BagModel) -> Annealed:
-    return require(model, Annealed, "Annealing", "an annealed SVM")
 
 
 def _first(model: Annealed) -> Subproblem:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mil_socp.backends.protocol import Backend, Outcome, SolveStatus, relative_gap
+from mil_socp.backends.protocol import Backend, Outcome, relative_gap
 from mil_socp.backends.registry import check_backend, resolve_backend
 from mil_socp.builders.hinge_problem import FORMS
 from mil_socp.builders.steps import STEPS, check_step, steps_for
@@ -156,13 +156,6 @@ class CompositeCCCP(CCCP):
     max_iter: int = 1000
 
 
-_STATUSES = {
-    SolveStatus.OPTIMAL: Status.OPTIMAL,
-    SolveStatus.ITERATION_LIMIT: Status.ITERATION_LIMIT,
-    SolveStatus.TIME_LIMIT: Status.TIME_LIMIT,
-}
-
-
 @dataclass(frozen=True, kw_only=True)
 class OneSolve(Loop[BagModel]):
     """Solve ``build(model)`` once, with a loop's Result. A start is only a hint to the solver."""
@@ -181,8 +174,8 @@ class OneSolve(Loop[BagModel]):
         outcome = trace.solve(backend, subproblem, near=near)
         point, report = Hyperplane(outcome.solution.w, outcome.solution.b), outcome.report
         trace.record(point, report.value, subproblem=subproblem, report=report, gap=report.gap)
-        if report.status in _STATUSES:
-            if report.status.cut_short:
-                trace.message = f"{report.solver} stopped at a relative gap of {report.gap:.1e}."
-            return _STATUSES[report.status]
-        return final_status(trace, report, report.value, report.value, self.tol)
+        if report.status not in set(Status) - {Status.STALLED}:
+            return final_status(trace, report, report.value, report.value, self.tol)
+        if report.status.cut_short:
+            trace.message = f"{report.solver} stopped at a relative gap of {report.gap:.1e}."
+        return Status(report.status)

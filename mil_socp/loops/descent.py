@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import OptimizeResult, minimize
 
+from mil_socp.data.segments import dense
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, SmoothModel
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.types import Array
 
 # Progress is judged over several iterations, since L-BFGS often gains little in a single one.
 _WINDOW = 5
@@ -18,6 +18,7 @@ _AS_GOOD_AS_ZERO = 1e-30
 _ON_THE_CORNER = 0.01
 # Single precision knows no smaller eigenvalue of a matrix with a unit diagonal.
 _FLATTEST = 1e-5
+_OPTIONS = {"maxls": 50, "ftol": 0, "gtol": 0}
 
 
 class Descent:
@@ -41,7 +42,7 @@ class Descent:
         if isinstance(model, EMIL) and model.score.is_large and model.scatters:
             # Correlated columns cost many iterations, and here each is a pass over all the data.
             within = np.add(*model.scatters)[np.ix_(self._varying, self._varying)] / 2
-            spread = within + np.cov(_dense(model.score.centres[:, self._varying]).T, ddof=0)
+            spread = within + np.cov(dense(model.score.centres[:, self._varying]).T, ddof=0)
             curved = model.lam * np.eye(len(spread)) + curvature * spread
             values, vectors = np.linalg.eigh(self._units * curved * self._units[:, None])
             self._whitening = vectors / np.sqrt(np.maximum(values, _FLATTEST))
@@ -79,13 +80,7 @@ class Descent:
             jac=True,
             method="L-BFGS-B",
             callback=after_iteration,
-            options={
-                "maxiter": max_iter,
-                "maxfun": 50 * max_iter,
-                "maxls": 50,
-                "ftol": 0,
-                "gtol": 0,
-            },
+            options={"maxiter": max_iter, "maxfun": 50 * max_iter} | _OPTIONS,
         )
         return self._point(found.x)
 
@@ -112,7 +107,3 @@ class Descent:
             gradient[:-1] = gradient[:-1] @ self._whitening
         gradient[-1] = slope.b * self._bias_unit
         return slope.value, gradient
-
-
-def _dense(table: Matrix) -> Array:
-    return table.toarray() if sparse.issparse(table) else table

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import minimize
 
+from mil_socp.data.segments import dense
 from mil_socp.loops.loop import Loop, Trace
-from mil_socp.loops.result import Round, Status
+from mil_socp.loops.result import Status
 from mil_socp.models.diverse_density import Concept, DiverseDensity
 from mil_socp.support.checks import check_count, check_seed
 from mil_socp.support.types import Seed
@@ -55,30 +55,25 @@ class ExpectationMaximisation(Loop[DiverseDensity]):
         chances = np.repeat(model.weights * (model.y > 0) / bags.sizes, bags.sizes)
         count = min(self.n_starts, int(np.count_nonzero(chances)))
         rng = check_seed(self.random_state)
-        rows = bags.instances[rng.choice(len(chances), count, False, chances / chances.sum())]
-        points = rows.toarray() if sparse.issparse(rows) else rows
+        rows = bags.rows[rng.choice(len(chances), count, False, chances / chances.sum())]
         scale = _FIRST_SCALE * min(np.sqrt(_WIDE / bags.n_features), 1)
-        return [Concept(point, np.full(len(point), scale)) for point in points]
+        return [Concept(point, np.full(len(point), scale)) for point in dense(rows)]
 
     def _descend(
         self, model: DiverseDensity, concept: Concept, trace: Trace, number: int
     ) -> Status:
-        def record(point: Concept) -> None:
-            place: dict[str, Any] = {"index": len(trace.history), "restart": number}
-            objective = model.objective(point)
-            trace.add(Round(solution=point, objective=objective, seconds=trace.seconds, **place))
-
-        record(concept)
+        trace.record(concept, model.objective(concept), restart=number)
         before, options = np.inf, {"maxiter": _STEPS_A_ROUND}
         for _ in range(self.max_iter):
             if trace.out_of_time:
                 return Status.TIME_LIMIT
-            rows = model.bags.instances[model.nearest(concept)]
+            rows = model.bags.rows[model.nearest(concept)]
             flat = np.concatenate([concept.point, concept.scales])
             found = minimize(
                 model.held, flat, (rows, rows * rows), "L-BFGS-B", True, options=options
             )
-            record(concept := Concept(*found.x.reshape(2, -1)))
+            concept = Concept(*found.x.reshape(2, -1))
+            trace.record(concept, model.objective(concept), restart=number)
             if found.fun >= (1 - self.tol) * before:
                 return Status.CONVERGED
             before = found.fun

@@ -13,11 +13,11 @@ from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.composite import CompositeStep
 from mil_socp.builders.steps import steps_for
 from mil_socp.builders.subproblem import Subproblem
-from mil_socp.exceptions import Message, SolverError
+from mil_socp.exceptions import Message
 from mil_socp.loops.loop import Loop, Trace
 from mil_socp.loops.result import Result, Status
 from mil_socp.loops.starts import has_learnt, pooled_start
-from mil_socp.models.hyperplane import BagModel, Hyperplane, as_hyperplane
+from mil_socp.models.hyperplane import BagModel, ColumnMoments, Hyperplane, as_hyperplane
 from mil_socp.models.penalties import Penalties
 from mil_socp.models.supervised import SupervisedBags
 from mil_socp.support.checks import check_count, check_seed
@@ -28,6 +28,7 @@ from mil_socp.support.types import Seed
 _LEAST_FALL = 1e-3
 # The length of a restart's perturbation, relative to the solution that it perturbs.
 _PERTURBATION = 2.0
+_CUT_SHORT = (Status.TIME_LIMIT, Status.ITERATION_LIMIT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +66,8 @@ class LocalSearch(Loop[BagModel]):
         with blas_threads_for(getattr(model, "largest_product", math.inf)):
             self._record_start(model, start, trace)
             status = self.descend(model, trace)
-            if isinstance(model, SupervisedBags):
-                status = self._escape(model, trace, status)
-        if self.restarts and status != Status.TIME_LIMIT:
-            status = self._restart(model, trace, status)
-        cut_short = status in (Status.TIME_LIMIT, Status.ITERATION_LIMIT)
-        if not cut_short and self._falls_outwards(model, trace):
+            status = self._restart(model, trace, self._escape(model, trace, status))
+        if status not in _CUT_SHORT and self._falls_outwards(model, trace):
             trace.message = Message(
                 "The objective still falls when w and b are doubled, so the `penalty` may fall "
                 "without limit. Bound it below, or raise `lam`."
@@ -111,59 +108,53 @@ class LocalSearch(Loop[BagModel]):
         found = subproblem.restore(found) if isinstance(subproblem, CompositeStep) else found
         return Hyperplane(found.w, found.b), outcome.report
 
-    def _escape(self, model: SupervisedBags, trace: Trace, status: Status) -> Status:
+    def _escape(self, model: BagModel, trace: Trace, status: Status) -> Status:
         """Where the descent has learnt next to nothing, descend again from class-balanced fits.
 
         With a rare class, w = 0 is a local minimum. Only the rounds that do better are recorded.
         """
-        if status not in (Status.CONVERGED, Status.STALLED) or has_learnt(
-            model, trace.best.objective
-        ):
+        if not isinstance(model, SupervisedBags) or status in (Status.OPTIMAL, *_CUT_SHORT):
             return status
-        for balanced in model.balanced():
-            try:
-                start = self._aside(balanced, None, trace).solution
-                result = self._aside(model, start, trace)
-            except SolverError as error:
-                error.result = trace.result(Status.FAILED, str(error))
-                raise
+        for balanced in [] if has_learnt(model, trace.best.objective) else model.balanced():
+            start = self._aside(balanced, None, _deadline(trace)).solution
+            result = self._aside(model, start, _deadline(trace))
             if result.objective < trace.best.objective - self.tol * abs(trace.best.objective):
                 status, trace.message = result.status, result.message
                 for entry in result.history:
                     if entry.objective <= trace.best.objective:
-                        trace.add(replace(entry, index=len(trace.history), seconds=trace.seconds))
-            if result.status == Status.TIME_LIMIT:
-                return result.status
+                        trace.repeat(entry)
+            if trace.out_of_time:
+                return Status.TIME_LIMIT
         return status
-
-    def _aside(self, model: BagModel, start: Hyperplane | None, trace: Trace) -> Result:
-        """Run one descent in the time that `trace` has left, without recording it there."""
-        aside = Trace(trace.seconds_left)
-        self._record_start(model, start, aside)
-        return aside.result(self.descend(model, aside))
 
     def _restart(self, model: BagModel, trace: Trace, status: Status) -> Status:
         """Add each restart to `trace`. Return the best run's status, unless time ran out."""
+        if not self.restarts:
+            return status
         from joblib import Parallel, delayed
 
-        loop = replace(self, restarts=0, callback=None, progress=False, warn=False)
+        descend, deadline = delayed(replace(self, callback=None)._aside), _deadline(trace)
         starts = _perturbed(model, trace.best.solution, self.restarts, self.random_state)
-        left = trace.seconds_left
-        deadline = None if left is None else time.time() + left
-        pool = Parallel(self.n_jobs, return_as=return_as())
-        try:
-            runs = pool(delayed(_run_until)(loop, model, start, deadline) for start in starts)
-            for number, result in enumerate(runs, 1):
-                if result is None or result.status == Status.TIME_LIMIT:
-                    status, trace.message = Status.TIME_LIMIT, ""
-                elif result.objective < trace.best.objective and status != Status.TIME_LIMIT:
-                    status, trace.message = result.status, result.message
-                _append(trace, result, number)
-        except SolverError as error:
-            _append(trace, error.result, trace.history[-1].restart + 1)
-            error.result = trace.result(Status.FAILED, str(error))
-            raise
-        return status
+        jobs = (descend(model, start, deadline) for start in starts if not trace.out_of_time)
+        for number, result in enumerate(Parallel(self.n_jobs, return_as=return_as())(jobs), 1):
+            if result.objective < trace.best.objective:
+                status, trace.message = result.status, result.message
+            began = max(trace.seconds - result.seconds, trace.history[-1].seconds)
+            for entry in result.history:
+                seconds = min(began + entry.seconds, trace.seconds)
+                trace.repeat(entry, restart=number, seconds=seconds)
+        return Status.TIME_LIMIT if trace.out_of_time else status
+
+    def _aside(self, model: BagModel, start: Hyperplane | None, deadline: float | None) -> Result:
+        """Run one descent, in a trace of its own."""
+        aside = Trace(deadline and max(deadline - time.time(), 0))
+        self._record_start(model, start, aside)
+        return aside.result(self.descend(model, aside))
+
+
+def _deadline(trace: Trace) -> float | None:
+    """Return the end of the time limit, by a clock that other processes share."""
+    return None if trace.seconds_left is None else time.time() + trace.seconds_left
 
 
 def evaluated(model: BagModel, point: Hyperplane) -> tuple[Hyperplane, float]:
@@ -184,32 +175,11 @@ def _extra_of(model: BagModel) -> Penalties:
 
 def _perturbed(model: BagModel, point: Hyperplane, count: int, seed: Seed) -> list[Hyperplane]:
     """Draw every start here, so that the fit does not depend on the number of jobs."""
-    columns = getattr(model, "columns", None)
-    spreads = np.sqrt(columns.variances) if columns else np.ones(model.n_features)
-    varying = spreads > 0
-    size = (
-        _PERTURBATION * (np.linalg.norm(point.w * spreads) or 1.0) / np.sqrt(max(varying.sum(), 1))
-    )
-    noise = check_seed(seed).normal(size=(count, varying.sum()))
-    moves = np.zeros((count, model.n_features))
+    width = model.n_features
+    columns = getattr(model, "columns", None) or ColumnMoments(np.zeros(width), np.ones(width))
+    spreads = np.sqrt(columns.variances)
+    varying = np.flatnonzero(spreads)
+    size = _PERTURBATION * (np.linalg.norm(point.w * spreads) or 1.0) / np.sqrt(len(varying) or 1)
+    moves, noise = np.zeros((count, width)), check_seed(seed).normal(size=(count, len(varying)))
     moves[:, varying] = size * noise / spreads[varying]
-    shifts = moves @ columns.means if columns else np.zeros(count)
-    return [Hyperplane(point.w + k, point.b - s) for k, s in zip(moves, shifts, strict=True)]
-
-
-def _run_until(
-    loop: Loop, model: BagModel, start: Hyperplane, deadline: float | None
-) -> Result | None:
-    left = None if deadline is None else deadline - time.time()
-    if left is not None and left <= 0:
-        return None
-    return replace(loop, time_limit=left).run(model, start)
-
-
-def _append(trace: Trace, result: Result | None, restart: int) -> None:
-    if result is None:
-        return
-    began = max(trace.seconds - result.seconds, trace.history[-1].seconds)
-    for entry in result.history:
-        seconds = min(began + entry.seconds, trace.seconds)
-        trace.add(replace(entry, index=len(trace.history), seconds=seconds, restart=restart))
+    return [Hyperplane(point.w + move, point.b - move @ columns.means) for move in moves]

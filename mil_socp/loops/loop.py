@@ -4,13 +4,13 @@ import pkgutil
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 from mil_socp.backends.protocol import Backend, Hints, Outcome, Report, SolveStatus
-from mil_socp.builders.subproblem import Recipe, Subproblem
+from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError, Message, SolverError
 from mil_socp.loops.result import Result, Round, Status
 from mil_socp.models.emil import EMIL
@@ -63,36 +63,24 @@ class Trace:
         """The round with the lowest objective; of equals, the latest."""
         return min(reversed(self.history), key=lambda entry: entry.objective)
 
-    def record(
-        self,
-        solution: Any,
-        objective: float,
-        *,
-        subproblem: Subproblem | None = None,
-        report: Report | None = None,
-        gap: float | None = None,
-        recipe: Recipe | None = None,
-    ) -> Round:
-        """Add a round. Give `recipe` where building its subproblem would be wasted work."""
-        return self.add(
-            Round(
-                index=len(self.history),
-                solution=solution,
-                objective=float(objective),
-                seconds=self.seconds,
-                report=report,
-                gap=gap,
-                subproblem=subproblem,
-                recipe=subproblem.recipe if subproblem else recipe,
-            )
-        )
+    def record(self, solution: object, objective: float, **details: Any) -> Round:
+        """Add a round, with any other fields of a `Round`.
 
-    def add(self, entry: Round) -> Round:
-        """Keep a round without its subproblem, and show it whole to the listeners."""
+        Give `recipe` where building its `subproblem` would be wasted work.
+        """
+        if subproblem := details.get("subproblem"):
+            details["recipe"] = subproblem.recipe
+        known = {"index": len(self.history), "seconds": self.seconds, "objective": float(objective)}
+        entry = Round(solution=solution, **known | details)
         self.history.append(replace(entry, subproblem=None))
         for listener in self._listeners:
             listener(entry)
         return self.history[-1]
+
+    def repeat(self, entry: Round, **changes: float) -> None:
+        """Record an earlier round again, or one of another run."""
+        kept = {"report": entry.report, "gap": entry.gap, "recipe": entry.recipe}
+        self.record(entry.solution, entry.objective, **kept, **changes)
 
     def solve(self, backend: Backend, subproblem: Subproblem, **hints: Any) -> Outcome:
         """Solve within the time left. A failure names the round and carries the run so far."""
@@ -114,10 +102,9 @@ class Trace:
                     " Standardise the columns, and check that your own terms suit their scale and "
                     "that the `penalty` has a lower bound."
                 )
-            result = self.result(Status.FAILED, message) if self.history else None
-            if result:
-                message += f" The best iterate (objective {result.objective:.6g}) is in .result."
-            raise SolverError(message, name, native, index, result) from error
+            if self.history:
+                message += " The best iterate is in .result."
+            raise SolverError(message, name, native, index) from error
 
     def result(self, status: Status, message: str = "") -> Result:
         """Freeze the run."""
@@ -224,15 +211,19 @@ class Loop(ABC, Generic[ModelT]):
             On Ctrl-C, also inside a solver. Its `result` holds the best iterate.
         """
         self.check_model(model)
-        with self._listeners() as listeners:
-            trace = Trace(self.time_limit, *listeners)
+        with ExitStack() as stack:
+            bar = _progress_bar(stack, type(self).__name__) if self.progress else None
+            trace = Trace(self.time_limit, *filter(None, [bar, self.callback]))
             try:
                 status = self.iterate(model, start, trace)
-            except KeyboardInterrupt as interrupt:
+            except (KeyboardInterrupt, SolverError) as error:
                 if trace.history:
-                    vars(interrupt)["result"] = trace.result(Status.INTERRUPTED)
+                    status = Status.FAILED if isinstance(error, Exception) else Status.INTERRUPTED
+                    vars(error)["result"] = trace.result(status, str(error))
                 raise
-        cause = Message(trace.message or self._advice(status)).template
+        limit = {Status.ITERATION_LIMIT: "max_iter", Status.TIME_LIMIT: "time_limit"}.get(status)
+        advice = f"It did not converge within `{limit}={getattr(self, limit)}`." if limit else ""
+        cause = Message(trace.message or advice).template
         result = trace.result(status, cause)
         if self.warn and not result.converged:
             from sklearn.exceptions import ConvergenceWarning
@@ -241,33 +232,22 @@ class Loop(ABC, Generic[ModelT]):
             warnings.warn(text, ConvergenceWarning, stacklevel=2)
         return result
 
-    def _advice(self, status: Status) -> str:
-        return {
-            Status.ITERATION_LIMIT: f"It did not converge within `max_iter={self.max_iter}`.",
-            Status.TIME_LIMIT: f"It did not converge within `time_limit={self.time_limit}` s.",
-        }.get(status, "")
 
-    @contextmanager
-    def _listeners(self) -> Iterator[list[Callable[[Round], object]]]:
-        listeners = [self.callback] if self.callback else []
-        if not self.progress:
-            yield listeners
-            return
-        from tqdm.auto import tqdm
+def _progress_bar(stack: ExitStack, name: str) -> Callable[[Round], None]:
+    from tqdm.auto import tqdm
 
-        with tqdm(desc=type(self).__name__, unit=" rounds") as bar:
+    bar = stack.enter_context(tqdm(desc=name, unit=" rounds"))
 
-            def show(entry: Round) -> None:
-                bar.set_postfix(objective=f"{entry.objective:.6g}", refresh=False)
-                bar.update(entry.index > 0)
+    def show(entry: Round) -> None:
+        bar.set_postfix(objective=f"{entry.objective:.6g}", refresh=False)
+        bar.update(entry.index > 0)
 
-            yield [show, *listeners]
+    return show
 
 
 # Built-in loops are named by path, so that only the one in use is imported.
 _LOOPS: dict[str, dict[str, type[Loop] | str]] = {
     "bags": {"cccp": "mil_socp.loops.cccp:CCCP", "lbfgs": "mil_socp.loops.lbfgs:LBFGS"},
-    "composite": {"cccp": "mil_socp.loops.cccp:CompositeCCCP"},
     "kernels": {
         "wrapper": "mil_socp.loops.wrapper:Wrapper",
         "newton": "mil_socp.loops.newton:Newton",
@@ -283,7 +263,7 @@ def register_loop(name: str, loop: type[Loop], *, family: str = "bags") -> None:
     name : str
     loop : type
         A subclass of `Loop`. It gets those of an estimator's settings that it has fields for.
-    family : {"bags", "composite", "kernels"}
+    family : {"bags", "kernels"}
     """
     _LOOPS[check_choice("family", family, _LOOPS)][name] = loop
 

@@ -52,11 +52,11 @@ def find_box(
     """
     found, least = [], np.inf
     for enclose in (_grown, _shrunk):
-        columns, tight, rounds = _discriminate(positives, negatives.instances, enclose, margin)
+        columns, tight, rounds = _discriminate(positives, negatives.rows, enclose, margin)
         for share in (epsilon, 1.0):
             bounds = np.outer([-np.inf, np.inf], np.ones(positives.n_features))
-            bounds[:, columns] = expand(tight, positives.instances[:, columns], tau, share)
-            inside = Box(*bounds).depths(negatives.instances) > 0
+            bounds[:, columns] = expand(tight, positives.rows[:, columns], tau, share)
+            inside = Box(*bounds).depths(negatives.rows) > 0
             held = np.logical_or.reduceat(inside, negatives.offsets[:-1]).mean()
             if held < least / 2:
                 found.append((Box(*bounds), rounds))
@@ -70,7 +70,7 @@ def find_box(
 
 def grow(bags: Bags, seed: int) -> Box:
     """Return a box with short sides that holds an instance of every bag, grown from this row."""
-    rows, owners, chosen = bags.instances, bags.owners, np.array([seed])
+    rows, owners, chosen = bags.rows, bags.owners, np.array([seed])
     waiting = np.flatnonzero(owners != owners[chosen[0]])
     while waiting.size:
         costs = _lengthening(_hull(rows[chosen]), rows[waiting])
@@ -115,10 +115,7 @@ def _discriminate(
     """Grow and select in turn, until no column drops out."""
     columns, rounds = np.arange(positives.n_features), 1
     while True:
-        bags, others = (
-            Bags(positives.instances[:, columns], positives.offsets),
-            negatives[:, columns],
-        )
+        bags, others = Bags(positives.rows[:, columns], positives.offsets), negatives[:, columns]
         box = enclose(bags, others)
         kept = select(box.outside(others), margin)
         if len(kept) == len(columns):
@@ -128,7 +125,7 @@ def _discriminate(
 
 def _grown(bags: Bags, negatives: Array) -> Box:
     """Grow from the row nearest the middle of the minimax box, which every answer must reach."""
-    rows, starts = bags.instances, bags.offsets[:-1]
+    rows, starts = bags.rows, bags.offsets[:-1]
     minimax = np.maximum.reduceat(rows, starts).min(0), np.minimum.reduceat(rows, starts).max(0)
     return grow(bags, int(np.square(rows - np.mean(minimax, axis=0)).sum(axis=1).argmin()))
 
@@ -138,10 +135,10 @@ def _shrunk(bags: Bags, negatives: Array) -> Box:
     sample = negatives[:: len(negatives) // _SAMPLE + 1]
     gaps = np.concatenate([cdist(bag, sample, "sqeuclidean").min(axis=1) for bag in bags])
     remote = argmax_by_segment(gaps, bags.offsets)
-    distances = np.square(bags.instances - np.median(bags.instances[remote], axis=0)).sum(axis=1)
+    distances = np.square(bags.rows - np.median(bags.rows[remote], axis=0)).sum(axis=1)
     # A huge value is as far from the one as from the other, and must not win by rounding.
     chosen = argmax_by_segment((1 - _NO_GAIN) * gaps - distances, bags.offsets)
-    return _hull(bags.instances[chosen])
+    return _hull(bags.rows[chosen])
 
 
 def _hull(rows: Array) -> Box:
@@ -156,7 +153,7 @@ def _lengthening(box: Box, rows: Array) -> Array:
 def _backfit(bags: Bags, chosen: Indices) -> Indices:
     """Swap chosen instances for others of their bags, for as long as that shortens the sides."""
     while True:
-        points = bags.instances[chosen]
+        points = bags.rows[chosen]
         ordered = np.sort(points, axis=0)
         # Only an instance on a face can shorten anything by leaving.
         faces = np.union1d(points.argmin(axis=0), points.argmax(axis=0))
@@ -166,7 +163,7 @@ def _backfit(bags: Bags, chosen: Indices) -> Indices:
         sizes = bags.sizes[owner]
         rivals, face = ranges(bags.offsets[owner], sizes), np.repeat(np.arange(len(faces)), sizes)
         gains = _lengthening(Box(lower, upper), points[faces])[face]
-        gains -= _lengthening(Box(lower[face], upper[face]), bags.instances[rivals])
+        gains -= _lengthening(Box(lower[face], upper[face]), bags.rows[rivals])
         if gains.max() <= _NO_GAIN:
             return chosen
         chosen[faces[face[gains.argmax()]]] = rivals[gains.argmax()]

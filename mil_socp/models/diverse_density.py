@@ -49,12 +49,12 @@ class DiverseDensity:
 
     def objective(self, concept: Concept) -> float:
         """Return the objective."""
-        distances = concept.distances(self.bags.instances)
+        distances = concept.distances(self.bags.rows)
         return self._loss(np.minimum.reduceat(distances, self.bags.offsets[:-1]))[0]
 
     def nearest(self, concept: Concept) -> Indices:
         """Return the row of each bag's nearest instance."""
-        return argmax_by_segment(-concept.distances(self.bags.instances), self.bags.offsets)
+        return argmax_by_segment(-concept.distances(self.bags.rows), self.bags.offsets)
 
     def held(self, flat: Array, rows: Matrix, squares: Matrix) -> tuple[float, Array]:
         """Return the objective and its gradient, with one of `rows` held for each bag.

@@ -9,12 +9,12 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.special import chdtri
 
 from mil_socp.data.bags import Bags, BagsLike, as_bags
 from mil_socp.data.factors import as_finite_matrix, covariance_factors, factor_covariance
-from mil_socp.data.segments import column_squares, means_by_segment, offsets_of, stack_rows
+from mil_socp.data.segments import means_by_segment, offsets_of, stack_rows
 from mil_socp.exceptions import InputError
-from mil_socp.models.hyperplane import check_normal
 from mil_socp.models.scores import Score
 from mil_socp.streaming.parts import factor_stream
 from mil_socp.streaming.store import open_store
@@ -24,7 +24,6 @@ from mil_socp.support.types import Array, Indices, Mask, Matrix
 Kappa: TypeAlias = ArrayLike | Callable[[Matrix], float]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Ellipsoids(Score):
     """The sets {q_i + A_iᵀu : ‖u‖ ≤ 1}, one for each bag. A_iᵀA_i is κ_i² times the covariance.
 
@@ -38,8 +37,8 @@ class Ellipsoids(Score):
         ``factors[i]`` is A_i, of shape (height_i, n_features). A bag of one has height zero.
     """
 
-    centres: Matrix
-    factors: Bags
+    def __init__(self, centres: Matrix, factors: Bags) -> None:
+        self.centres, self.linear, self.factors = centres, centres, factors
 
     @classmethod
     def from_bags(cls, bags: BagsLike, *, kappa: Kappa = 1.0) -> "Ellipsoids":
@@ -53,9 +52,8 @@ class Ellipsoids(Score):
             The reach in standard deviations. See `GaussianKappa` and `ChebyshevKappa`.
         """
         stacked = as_bags(bags)
-        scales = [kappa(bag) for bag in stacked] if callable(kappa) else kappa
-        factors = covariance_factors(stacked, _check_kappa(scales, len(stacked)))
-        return cls(means_by_segment(stacked.instances, stacked.offsets), factors)
+        factors = covariance_factors(stacked, kappa_of_each(kappa, stacked))
+        return cls(means_by_segment(stacked.rows, stacked.offsets), factors)
 
     @classmethod
     def from_moments(
@@ -64,7 +62,7 @@ class Ellipsoids(Score):
         covariances: Matrix = None,
         *,
         factors: Matrix = None,
-        kappa: Kappa = 1.0,
+        kappa: ArrayLike = 1.0,
     ) -> "Ellipsoids":
         """Make ellipsoids from known means and covariances.
 
@@ -84,8 +82,6 @@ class Ellipsoids(Score):
         given = list(covariances if factors is None else factors)
         if len(given) != count or not count:
             raise InputError(f"There are {count} centres, but {len(given)} covariances or factors.")
-        if callable(kappa):
-            raise InputError("Moments have no instances to show a κ rule: give kappa as numbers.")
         blocks = [
             factor_covariance(block, bag, width)
             if factors is None
@@ -95,8 +91,8 @@ class Ellipsoids(Score):
         rows = stack_rows(blocks)
         if sparse.issparse(rows) or sparse.issparse(centres):
             rows, centres = sparse.csr_array(rows), sparse.csr_array(centres)
-        stacked = Bags(rows, offsets_of([block.shape[0] for block in blocks]))
-        return cls(centres, stacked.scaled(_check_kappa(kappa, count)))
+        offsets = offsets_of([block.shape[0] for block in blocks])
+        return cls(centres, Bags(rows, offsets)).inflated(kappa)
 
     @classmethod
     def from_stream(
@@ -139,23 +135,6 @@ class Ellipsoids(Score):
         """
         return cls(*open_store(directory))
 
-    @property
-    def linear(self) -> Matrix:
-        """The centres: the score is f_i = ‖A_i w‖ + q_i·w + b (Eq. 5)."""
-        return self.centres
-
-    def radii(self, w: ArrayLike) -> Array:
-        """Return ‖A_i w‖, of shape (n_bags,)."""
-        return self.factors.norms(self.factors.rows @ check_normal(w, self.n_features))
-
-    def variances_within(self) -> Array:
-        """Return each column's squared reach, summed over the ellipsoids."""
-        return column_squares(self.factors.rows)
-
-    def scatter_times(self, weights: Array, vector: Array) -> Array:
-        """Return Σ weights_i A_iᵀA_i times `vector`."""
-        return (weights[self.factors.owners] * (self.factors.rows @ vector)) @ self.factors.rows
-
     def take(self, which: Indices | Mask) -> "Ellipsoids":
         """Return the ellipsoids at these positions, or under this mask."""
         which = np.arange(len(self))[which]
@@ -164,6 +143,11 @@ class Ellipsoids(Score):
     def inflated(self, kappa: ArrayLike) -> "Ellipsoids":
         """Return the ellipsoids with κ multiplied by a number, or by one a bag."""
         return Ellipsoids(self.centres, self.factors.scaled(_check_kappa(kappa, len(self))))
+
+
+def kappa_of_each(kappa: Kappa, bags: Bags) -> Array:
+    """Return one κ for each bag."""
+    return _check_kappa([kappa(bag) for bag in bags] if callable(kappa) else kappa, len(bags))
 
 
 def _check_kappa(kappa: ArrayLike, count: int) -> Array:
@@ -201,8 +185,6 @@ class GaussianKappa:
 
     def __call__(self, bag: Matrix) -> float:
         """Return κ for a bag of shape (n_i, d)."""
-        from scipy.special import chdtri
-
         dof = self.dof or max(min(bag.shape[0] - 1, bag.shape[1]), 1)
         return math.sqrt(chdtri(dof, self.alpha))
 

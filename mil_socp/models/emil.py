@@ -9,9 +9,8 @@ from scipy import sparse
 from scipy.special import expit
 
 from mil_socp.data.bags import Bags
-from mil_socp.data.segments import offsets_of, scale_rows
+from mil_socp.data.segments import dense, offsets_of, scale_rows
 from mil_socp.exceptions import InputError
-from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hyperplane import ColumnMoments, Hyperplane, Slope, check_normal
 from mil_socp.models.losses import LossLike, as_loss
 from mil_socp.models.parts import Part, require
@@ -80,7 +79,7 @@ class EMIL(SupervisedBags):
 
     def as_ridge(self) -> "EMIL":
         """Return the nearest model under the ridge alone, on which starts are compared."""
-        return self.changed(extra=Penalties(free=self.free))
+        return self.changed(extra=Penalties())
 
     def repooled(self, poolings: Iterable[Pooling]) -> list["EMIL"]:
         """Return `as_ridge` under each pooling, on the same instances and their moments."""
@@ -88,12 +87,7 @@ class EMIL(SupervisedBags):
         shared = {"columns": self.columns, "scatters": self.scatters}
         return [ridge.changed(score=score.repooled(pooling), **shared) for pooling in poolings]
 
-    @property
-    def ellipsoids(self) -> Ellipsoids:
-        """The ellipsoids, where the bags are scored as such."""
-        if not isinstance(shapes := self.score.for_steps, Ellipsoids):
-            raise AttributeError(f"These bags are pooled by {shapes.pooling!r}: see .score.")
-        return shapes
+    ellipsoids = property(lambda self: self.score)  # SHIM
 
     @property
     def is_convex(self) -> bool:
@@ -187,12 +181,11 @@ def log_evidence(model: EMIL, mode: Hyperplane) -> float:
     along = roots / np.sqrt(total)
     shared = along @ slopes
     if not sparse.issparse(slopes):
-        slopes = slopes - np.outer(along, shared)
-        gram = slopes @ slopes.T if len(along) < len(shared) else slopes.T @ slopes
-    elif len(along) < len(shared):
+        slopes, shared = slopes - np.outer(along, shared), 0 * shared
+    if len(along) < len(shared):
         half = np.outer(slopes @ shared - (shared @ shared) / 2 * along, along)
-        gram = (slopes @ slopes.T).toarray() - half - half.T
+        gram = dense(slopes @ slopes.T) - half - half.T
     else:
-        gram = (slopes.T @ slopes).toarray() - np.outer(shared, shared)
+        gram = dense(slopes.T @ slopes) - np.outer(shared, shared)
     volume = np.linalg.slogdet(np.eye(len(gram)) + gram / model.lam)[1] + np.log(total / 2 / np.pi)
     return float(-model.objective(mode.w, mode.b) - volume / 2)

@@ -93,11 +93,8 @@ def as_hyperplane(start: Any, n_features: int) -> Hyperplane:
     """Return a checked copy of a start given as a solution, a Result or a pair (w, b)."""
     start = getattr(start, "solution", start)
     given = start if isinstance(start, Hyperplane) else Hyperplane(np.zeros(0), 0.0)
-    if hasattr(start, "w"):
-        start = (start.w, start.b)
-    if not (isinstance(start, tuple | list) and len(start) == 2 and np.size(start[1]) == 1):
-        raise InputError("start must be a solution with .w and .b, or a pair (w, b).")
-    b = float(np.ravel(start[1])[0])
-    if not np.isfinite(b):
-        raise InputError("The start's b is NaN or infinite.")
-    return replace(given, w=check_normal(start[0], n_features).copy(), b=b)
+    pair = (start.w, start.b) if hasattr(start, "w") else start
+    is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and np.size(pair[1]) == 1
+    if not (is_pair and np.isfinite(b := float(np.ravel(pair[1])[0]))):
+        raise InputError("start must be a solution, or a pair (w, b) with one finite b.")
+    return replace(given, w=check_normal(pair[0], n_features).copy(), b=b)

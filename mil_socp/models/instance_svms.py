@@ -7,15 +7,14 @@ Mangasarian and Wild (2008), and the annealed SVMs are those of Gehler and Chape
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, xlogy
 
-from mil_socp.data.bags import BagsLike, as_bags
-from mil_socp.data.segments import argmax_by_segment, offsets_of, owners_of
+from mil_socp.data.bags import Bags, BagsLike, as_bags
+from mil_socp.data.segments import argmax_by_segment, offsets_of
 from mil_socp.exceptions import InputError
 from mil_socp.models.hyperplane import check_normal
 from mil_socp.models.losses import Hinge
@@ -103,7 +102,7 @@ class InstanceModel(SupervisedBags):
         return min(-1.0, 1.0, key=lambda b: self.total_loss(np.zeros(self.n_features), b))
 
     def _scores(self, w: ArrayLike, b: float) -> Array:
-        return self.bags.instances @ check_normal(w, self.n_features) + b
+        return self.bags.rows @ check_normal(w, self.n_features) + b
 
     def _witnesses(self, scores: Array) -> Indices:
         return argmax_by_segment(scores, self.bags.offsets)[self.y > 0]
@@ -174,7 +173,7 @@ class Annealed(InstanceModel):
 
     def beliefs(self, w: ArrayLike, b: float, temperature: float) -> Array:
         """Return the beliefs that cost least at (w, b): the p-step."""
-        return self._beliefs(self._scores(w, b)[self._believed_rows], temperature)
+        return self._beliefs(self._scores(w, b)[self._believed.rows], temperature)
 
     def entropies(self, beliefs: Array) -> Array:
         """Return each belief's part of the entropy, in nats."""
@@ -185,29 +184,23 @@ class Annealed(InstanceModel):
         negatives, outcomes = np.flatnonzero(self.y[self.owners] < 0), self._outcomes(beliefs)
         shares = np.concatenate([np.ones(len(negatives)), *outcomes.values()])
         return Labelling(
-            np.concatenate([negatives, np.tile(self._believed_rows, len(outcomes))]),
+            np.concatenate([negatives, np.tile(self._believed.rows, len(outcomes))]),
             np.repeat([-1.0, *outcomes], [len(negatives), *[len(beliefs)] * len(outcomes)]),
             np.where(shares < _NEGLIGIBLE, 0, shares),
             float(self.weights[self.y > 0] @ self._prices(beliefs, temperature)),
         )
 
     def _labelling(self, scores: Array) -> Labelling:
-        return self.believed(self._beliefs(scores[self._believed_rows], 0.0), 0.0)
+        return self.believed(self._beliefs(scores[self._believed.rows], 0.0), 0.0)
 
     @cached_property
-    def _believed_rows(self) -> Indices:
-        return np.flatnonzero(self.y[self.owners] > 0)
-
-    @cached_property
-    def _sizes(self) -> Indices:
-        return self.bags.sizes[self.y > 0]
-
-    @cached_property
-    def _offsets(self) -> Indices:
-        return offsets_of(self._sizes)
+    def _believed(self) -> Bags:
+        """The positive bags, with the number of each instance for its row."""
+        positive = self.y > 0
+        return Bags(np.flatnonzero(positive[self.owners]), offsets_of(self.bags.sizes[positive]))
 
     def _sums(self, values: Array) -> Array:
-        return np.add.reduceat(values, self._offsets[:-1])
+        return np.add.reduceat(values, self._believed.offsets[:-1])
 
 
 class AWSVM(Annealed):
@@ -217,18 +210,18 @@ class AWSVM(Annealed):
 
     def first_beliefs(self) -> Array:
         """Return equal beliefs within each bag."""
-        return np.repeat(1 / self._sizes, self._sizes)
+        return np.repeat(1 / self._believed.sizes, self._believed.sizes)
 
     def _beliefs(self, scores: Array, temperature: float) -> Array:
         if temperature == 0:
-            return TopK(1)(scores, self._offsets)[1]
-        return SoftMax(temperature)(-self.loss.value(1 - scores), self._offsets)[1]
+            return TopK(1)(scores, self._believed.offsets)[1]
+        return SoftMax(temperature)(-self.loss.value(1 - scores), self._believed.offsets)[1]
 
     def _outcomes(self, beliefs: Array) -> dict[float, Array]:
         return {1.0: beliefs}
 
     def _prices(self, beliefs: Array, temperature: float) -> Array:
-        return temperature * (np.log(self._sizes) - self._sums(self.entropies(beliefs)))
+        return temperature * (np.log(self._believed.sizes) - self._sums(self.entropies(beliefs)))
 
 
 class ALSVM(Annealed):
@@ -242,18 +235,15 @@ class ALSVM(Annealed):
 
     def first_beliefs(self) -> Array:
         """Return the copied labels. From p = ½ the hinges are flat, and the fit collapses."""
-        return np.ones(self._offsets[-1])
+        return np.ones(self._believed.offsets[-1])
 
     def _beliefs(self, scores: Array, temperature: float) -> Array:
         gains = self.loss.value(1 + scores) - self.loss.value(1 - scores)
         if temperature == 0:
             return self._frozen_beliefs(gains)
         # p = σ((gain + μ)/T), with the least μ that meets both the bag's sum and its balance.
-        sizes, pull = self._sizes, 2 * self.balance
-        wanted, highest = (
-            self.positive_share * sizes,
-            np.maximum.reduceat(gains, self._offsets[:-1]),
-        )
+        sizes, pull = self._believed.sizes, 2 * self.balance
+        wanted, highest = self.positive_share * sizes, TopK(1)(gains, self._believed.offsets)[0]
         low = pull * (wanted - sizes)
         high = np.maximum(pull * wanted, _SATURATED * temperature - highest)
         for _ in range(_BISECTIONS):
@@ -265,10 +255,16 @@ class ALSVM(Annealed):
 
     def _frozen_beliefs(self, gains: Array) -> Array:
         """Fill each bag from its highest gain down, for as long as that outweighs the balance."""
-        owners, beliefs = owners_of(self._offsets), np.empty(len(gains))
-        order, ranks = np.lexsort((-gains, owners)), np.arange(len(gains)) - self._offsets[owners]
+        owners, offsets, beliefs = (
+            self._believed.owners,
+            self._believed.offsets,
+            np.empty(len(gains)),
+        )
+        order, ranks = np.lexsort((-gains, owners)), np.arange(len(gains)) - offsets[owners]
         if self.balance:
-            sums = self.positive_share * self._sizes[owners] + gains[order] / (2 * self.balance)
+            sums = self.positive_share * self._believed.sizes[owners] + gains[order] / (
+                2 * self.balance
+            )
             filled = np.clip(sums - ranks, 0, 1)
         else:
             filled = gains[order] > 0
@@ -279,7 +275,7 @@ class ALSVM(Annealed):
         return {1.0: beliefs, -1.0: 1 - beliefs}
 
     def _prices(self, beliefs: Array, temperature: float) -> Array:
-        surplus = self._sums(beliefs) - self.positive_share * self._sizes
+        surplus = self._sums(beliefs) - self.positive_share * self._believed.sizes
         lacking = self._sums(np.log(2) - self.entropies(beliefs))
         return self.balance * surplus**2 + temperature * lacking
 
@@ -298,26 +294,20 @@ class ALPSVM(ALSVM):
     ) -> None:
         super().__init__(bags, y, **settings)
         self.positive_share, self.balance = check_balance(positive_share, balance)
-        self.first_temperature = 10.0 if self._can_start_hot else 0.1
+        # Hot beliefs all equal the share. At a half or less, every instance looks negative.
+        self.first_temperature = 10.0 if self.positive_share > 0.5 else 0.1
 
     def first_beliefs(self) -> Array:
         """Return the expected share where it is over a half, and otherwise the copied labels."""
-        share = self.positive_share if self._can_start_hot else 1.0
-        return np.repeat(np.maximum(share, 1 / self._sizes), self._sizes)
-
-    @property
-    def _can_start_hot(self) -> bool:
-        """Hot beliefs all equal the share. At a half or less, every instance looks negative."""
-        return self.positive_share > 0.5
+        share = self.positive_share if self.positive_share > 0.5 else 1.0
+        return np.repeat(np.maximum(share, 1 / self._believed.sizes), self._believed.sizes)
 
 
 def check_balance(positive_share: float, balance: float) -> tuple[float, float]:
     """Return ALP-SVM's two settings as numbers."""
-    if isinstance(positive_share, bool) or not (
-        isinstance(positive_share, Real) and 0 < float(positive_share) <= 1
-    ):
+    if check_number("positive_share", positive_share) > 1:
         raise InputError(
             "`positive_share` is the share of a positive bag's instances that are positive, so it "
-            f"must be above 0 and at most 1, not {positive_share!r}. For one in eight, pass 0.125."
+            f"must be at most 1, not {positive_share!r}. For one in eight, pass 0.125."
         )
     return float(positive_share), check_number("balance", balance, allow_zero=True)

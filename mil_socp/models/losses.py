@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,7 +68,7 @@ class Loss(Part):
         """Whether ρ is exactly max(0, m), as for the hinge and the ε-insensitive loss."""
         return self.kind in ("hinge", "epsilon")
 
-    def datafit(self, y: ArrayLike, weights: Array, noun: str = "bag") -> Datafit:
+    def datafit(self, y: ArrayLike, weights: Array, noun: str = "bag") -> Entrywise:
         """Bind the loss to a checked copy of `y`. Messages call each target's owner `noun`."""
         return Entrywise(self, check_targets(self, y, weights, noun), weights)
 
@@ -197,8 +197,7 @@ def as_loss(loss: LossLike, *, regression: bool | None = False, epsilon: float =
         return {"hinge": Hinge(), "logistic": Logistic(), "squared": Squared()}[loss]
     if isinstance(loss, type) or not all(hasattr(loss, name) for name in _MEMBERS):
         raise InputError(
-            f"`loss` must be one of {names}, or an object with level, regression, steepest, value, "
-            f"smoothed, conjugate and expression, not {loss!r}."
+            f"`loss` must be one of {names}, or an object with {_MEMBERS}, not {loss!r}."
         )
     if regression not in (None, loss.regression):
         kind = "numeric targets" if loss.regression else "class labels"
@@ -228,56 +227,12 @@ def terms_of(loss: Loss, y: Array) -> Terms:
 
 
 @dataclass(frozen=True, eq=False)
-class Datafit(ABC):
-    """A loss as a function of all the scores. Its constructor checks nothing.
-
-    Attributes
-    ----------
-    loss : Loss
-    y : ndarray with one row for each target
-    weights : ndarray of shape (n_targets,)
-    is_entrywise : bool
-        Whether it is a sum with one part for each score.
-    has_intercept : bool
-        False where adding one number to every score changes nothing.
-    """
+class Entrywise:
+    """The datafit Σ ω_i loss(f_i, y_i): a function of all the scores. It checks nothing."""
 
     loss: Loss
     y: Array
     weights: Array
-    is_entrywise: ClassVar[bool] = False
-    has_intercept: ClassVar[bool] = True
-
-    @property
-    def unit(self) -> float:
-        """The size of a typical score."""
-        return 1.0
-
-    @property
-    @abstractmethod
-    def residuals(self) -> Array:
-        """By how much each target lies above a constant prediction."""
-
-    @abstractmethod
-    def value(self, scores: Array) -> float:
-        """Return the weighted loss."""
-
-    @abstractmethod
-    def smoothed(self, scores: Array, delta: float, run: slice = ALL) -> tuple[Array, Array]:
-        """Return it with corners rounded over a width `delta`, and its slope by each score.
-
-        An entrywise one may be given the scores of only a `run` of the targets.
-        """
-
-    @abstractmethod
-    def best_bias(self, scores: Array) -> float:
-        """Return the b with the least loss for scores + b; of a whole interval, the middle."""
-
-
-class Entrywise(Datafit):
-    """Σ ω_i loss(f_i, y_i). `smoothed` also takes one row of scores and weights for each model."""
-
-    is_entrywise = True
 
     @cached_property
     def terms(self) -> Terms:
@@ -299,7 +254,11 @@ class Entrywise(Datafit):
         return float(self.weights[self.terms.owners] @ self.loss.value(self.terms.excess(scores)))
 
     def smoothed(self, scores: Array, delta: float, run: slice = ALL) -> tuple[Array, Array]:
-        """Return it with corners rounded over a width `delta`, and its slope by each score."""
+        """Return it with corners rounded over a width `delta`, and its slope by each score.
+
+        The scores may be those of only a `run` of the targets. They and the weights may have one
+        row for each of several models.
+        """
         loss, y, weights = self.loss, self.y[run], self.weights[..., run]
         if loss.regression:
             excess = loss.level + np.concatenate([scores - y, y - scores], axis=-1)
@@ -313,31 +272,21 @@ class Entrywise(Datafit):
         """Return the b with the least loss for scores + b; of a whole interval, the middle."""
         signs, weights = self.terms.signs, self.weights[self.terms.owners]
         corners = -signs * self.terms.excess(scores)
+        middle = float(np.average(corners, weights=weights))
+        if self.loss.kind == "squared":
+            return middle
         if not self.loss.has_corner:
-            return self._level_point(scores, float(np.average(corners, weights=weights)))
+            from scipy.optimize import minimize_scalar
+
+            found = minimize_scalar(lambda b: self.value(scores + b), (middle, middle + self.unit))
+            # Where the loss falls for ever, or the scores have overflowed, no b is best.
+            return float(found.x) if abs(found.x) < np.inf and found.fun < np.inf else middle
         order = np.argsort(corners)
         # The slope starts at minus the falling terms' total, and every corner adds its own weight.
         slopes = np.cumsum(weights[order]) - weights[signs < 0].sum()
         flat = 1e-12 * weights.sum()
         ends = np.minimum(np.searchsorted(slopes, [-flat, flat]), len(order) - 1)
         return float(corners[order[ends]].mean())
-
-    def _level_point(self, scores: Array, middle: float) -> float:
-        """Return the b at which the slope is zero, searching outwards from `middle`."""
-        if self.loss.kind == "squared":
-            return middle
-        from scipy.optimize import brentq
-
-        def slope(b: float) -> float:
-            return float(self.smoothed(scores + b, 1e-9 * self.unit)[1].sum())
-
-        width = self.unit
-        while slope(middle - width) > 0 or slope(middle + width) < 0:
-            width *= 8
-            if width > 1e6 * (self.unit + np.ptp(scores)):
-                # The loss falls for ever, or the scores have overflowed: no b is best.
-                return middle
-        return float(brentq(slope, middle - width, middle + width, maxiter=500, disp=False))
 
 
 def check_targets(loss: Loss, y: ArrayLike, weights: Array, noun: str) -> Array:
@@ -354,13 +303,3 @@ def check_targets(loss: Loss, y: ArrayLike, weights: Array, noun: str) -> Array:
     if not weights.any():
         raise InputError(f"Every {noun} has a weight of zero.")
     return values.astype(float)
-
-
-def has_corner(loss: Loss) -> bool:
-    """Return `loss.has_corner`."""
-    return loss.has_corner
-
-
-def is_built_in(loss: Loss) -> bool:
-    """Tell whether the native solvers know this loss."""
-    return loss.kind != "own"

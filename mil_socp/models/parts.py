@@ -44,17 +44,10 @@ class Part:
     _given: object = None
 
     def __init_subclass__(cls) -> None:
-        named, general = (
-            next(base for base in cls.__mro__ if name in vars(base) or base is Part)
-            for name in ("kind", "role")
-        )
-        later = cls.__mro__[: cls.__mro__.index(named)]
-        if any(vars(base).keys() & _MATHEMATICS for base in later):
-            cls.kind, cls.cone, cls.line = (
-                Part.kind,
-                Part.cone,
-                vars(general).get("line", Part.line),
-            )
+        named = next(base for base in cls.__mro__ if "kind" in vars(base))
+        if any(getattr(cls, name, None) is not getattr(named, name, None) for name in _MATHEMATICS):
+            general = next(base for base in cls.__mro__ if "role" in vars(base))
+            cls.kind, cls.cone, cls.line = Part.kind, Part.cone, general.line
 
     def __repr__(self) -> str:
         given = self._given or self

@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from mil_socp.exceptions import InputError, MilSocpError
 from mil_socp.models.parts import Line, Part
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -47,14 +47,10 @@ class Penalty(Part):
         """Return the value and the gradient of the part that a descent can follow."""
         return 0.0, 0.0
 
-    def breach(self, w: Array, b: float) -> float:
-        """Return the largest violation of a constraint, or zero if all hold to a solver's error."""
-        return 0.0
-
 
 @dataclass(frozen=True)
 class Ridge(Penalty):
-    """(λ/2)‖w / scales‖²."""
+    """(λ/2)‖w‖². In cvxpy it is taken of w / `scales`, for columns that were divided by those."""
 
     lam: float
     scales: Array | None = None
@@ -62,8 +58,7 @@ class Ridge(Penalty):
 
     def value(self, w: Array, b: float) -> float:
         """Return it."""
-        scaled = w if self.scales is None else w / self.scales
-        return 0.5 * self.lam * float(scaled @ scaled)
+        return 0.5 * self.lam * float(w @ w)
 
     def smoothed(self, w: Array) -> tuple[float, Array]:
         """Return it, and its gradient."""
@@ -86,16 +81,10 @@ class Ridge(Penalty):
 
 @dataclass(frozen=True)
 class L1(Penalty):
-    """strength · ‖w‖₁. Formulations call the strength `symbol`."""
+    """λ‖w‖₁."""
 
     strength: float
-    symbol: Line = field(default=Line("λ", r"\lambda"), repr=False)
-    kind, cone = "l1", "linear"
-
-    @property
-    def line(self) -> Line:  # type: ignore[override]
-        """Its formula."""
-        return Line(f"{self.symbol.text}‖w‖₁", rf"{self.symbol.latex} \|w\|_1")
+    kind, cone, line = "l1", "linear", Line("λ‖w‖₁", r"\lambda \|w\|_1")
 
     def value(self, w: Array, b: float) -> float:
         """Return it."""
@@ -170,27 +159,6 @@ class OwnTerms(Penalty):
             value = float(self.expression(*_variables(w, b)).value)
         return math.inf if math.isnan(value) else value
 
-    def admits(self, w: Array, b: float) -> bool:
-        """Tell whether the point meets the constraints, and has a finite penalty."""
-        return not self.breach(w, b) and math.isfinite(self.value(w, b))
-
-    def is_feasible(self, width: int) -> bool:
-        """Tell whether a point can be found that `admits`, with no data to upset the solver."""
-        import cvxpy as cp
-
-        w, b = _variables(np.zeros(width), 0.0)
-        problem = cp.Problem(cp.Minimize(0), self.conditions(w, b) + self.expression(w, b).domain)
-        with suppress(cp.SolverError):
-            problem.solve("CLARABEL")
-        return problem.status == cp.OPTIMAL
-
-    def breach(self, w: Array, b: float) -> float:
-        """Return the largest violation of a constraint, or zero if all hold to a solver's error."""
-        with np.errstate(all="ignore"):
-            sizes = [np.max(entry.violation()) for entry in self.conditions(*_variables(w, b))]
-        worst = float(np.nan_to_num(np.max(sizes, initial=0), nan=math.inf))
-        return worst if worst > _BREACH * max(np.abs(w).max(), abs(b), 1) else 0.0
-
 
 @dataclass(frozen=True, eq=False)
 class Penalties:
@@ -199,12 +167,9 @@ class Penalties:
     Attributes
     ----------
     members : tuple of Penalty
-    free : ndarray of int
-        The columns that only the user's own terms reach.
     """
 
     members: tuple[Penalty, ...] = ()
-    free: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
 
     @classmethod
     def of(
@@ -224,23 +189,23 @@ class Penalties:
     def __len__(self) -> int:
         return len(self.members)
 
-    def _of_kind(self, kind: str) -> list[Any]:
-        return [member for member in self if member.kind == kind]
+    def _of_kind(self, kind: str) -> Any:
+        return next((member for member in self if member.kind == kind), None)
 
     @property
     def ridge(self) -> float:
         """The ridge's λ, or zero."""
-        return float(sum(member.lam for member in self._of_kind("ridge")))
+        return float(getattr(self._of_kind("ridge"), "lam", 0))
 
     @property
     def l1(self) -> float:
         """The strength of the 1-norm, or zero."""
-        return float(sum(member.strength for member in self._of_kind("l1")))
+        return float(getattr(self._of_kind("l1"), "strength", 0))
 
     @property
     def own(self) -> OwnTerms | None:
         """The user's functions, if there are any."""
-        return next(iter(self._of_kind("own")), None)
+        return self._of_kind("own")
 
     @property
     def has_own(self) -> bool:
@@ -281,7 +246,12 @@ class Penalties:
 
     def breach(self, w: Array, b: float) -> float:
         """Return the largest violation of a constraint, or zero if all hold to a solver's error."""
-        return max((member.breach(w, b) for member in self), default=0.0)
+        if self.own is None:
+            return 0.0
+        with np.errstate(all="ignore"):
+            sizes = [np.max(entry.violation()) for entry in self.conditions(*_variables(w, b))]
+        worst = float(np.nan_to_num(np.max(sizes, initial=0), nan=math.inf))
+        return worst if worst > _BREACH * max(np.abs(w).max(), abs(b), 1) else 0.0
 
     def admits(self, w: Array, b: float) -> bool:
         """Tell whether the point meets the constraints, and has a finite penalty."""
@@ -289,7 +259,14 @@ class Penalties:
 
     def is_feasible(self, width: int) -> bool:
         """Tell whether a point can be found that `admits`, with no data to upset the solver."""
-        return self.own is None or self.own.is_feasible(width)
+        import cvxpy as cp
+
+        w, b = _variables(np.zeros(width), 0.0)
+        domain = self.own.expression(w, b).domain if self.own else []
+        problem = cp.Problem(cp.Minimize(0), self.conditions(w, b) + domain)
+        with suppress(cp.SolverError):
+            problem.solve("CLARABEL")
+        return problem.status == cp.OPTIMAL
 
     def least_with(self, slope: Array, lam: float) -> float:
         """Return the least of slope·w + (lam/2)‖w‖² + l1‖w‖₁, which is the dual's part of them."""

@@ -6,18 +6,15 @@ from functools import cached_property
 from typing import cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mil_socp.data.bags import Bags, BagsLike, as_bags
 from mil_socp.data.blocks import BlockRows
-from mil_socp.data.segments import column_squares, scale_rows, summing_matrix
-from mil_socp.models.ellipsoids import Ellipsoids, Kappa
-from mil_socp.models.hyperplane import check_normal
+from mil_socp.data.segments import column_squares, dense, means_by_segment
+from mil_socp.models.ellipsoids import Ellipsoids, Kappa, kappa_of_each
 from mil_socp.models.poolings import Pooling, PoolingLike, Spread, as_pooling
 from mil_socp.models.scores import Score, images_of
-from mil_socp.support.checks import check_weights
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.types import Array
 
 _ENTRIES_AT_ONCE = 2**18
 # From this many numbers on, a pass over the instances outweighs all else that a descent does.
@@ -45,25 +42,11 @@ class PooledBags(Score):
 
     def __init__(self, bags: BagsLike, pooling: PoolingLike) -> None:
         self.bags, self.pooling = as_bags(bags), as_pooling(pooling)
-        instances, sizes = self.bags.instances, self.bags.sizes
-        shares = np.repeat(1 / sizes, sizes).astype(instances.dtype)
-        self.centres = (summing_matrix(self.bags.offsets, shares) @ instances).astype(float)
+        self.centres = means_by_segment(self.bags.rows, self.bags.offsets).astype(float)
+        self.is_linear = self.pooling.kind == "mean"
+        self.linear = self.centres * float(self.is_linear)
         self.factors = Bags.empty(self.centres) if self.is_linear else self.bags
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether the score is the centre's, so that no instance need be read."""
-        return self.pooling.kind == "mean"
-
-    @property
-    def is_large(self) -> bool:
-        """Whether the cost of a fit is that of its passes over the instances."""
-        return bool(self.factors.rows.size >= _LARGE)
-
-    @cached_property
-    def linear(self) -> Matrix:
-        """The centres for the mean, and otherwise zeros."""
-        return self.centres * float(self.is_linear)
+        self.is_large = bool(self.factors.rows.size >= _LARGE)
 
     @cached_property
     def for_steps(self) -> Score:
@@ -76,11 +59,6 @@ class PooledBags(Score):
         precise.factors = Bags(self.factors.rows.astype(float), self.factors.offsets)
         return precise
 
-    def shares(self, w: ArrayLike) -> list[Array]:
-        """Return each instance's share of its bag's score: one array of shape (n_i,) a bag."""
-        z = images_of(self.bags.instances, check_normal(w, self.n_features))
-        return self.bags.split(self.pooling(z, self.bags.offsets)[1])
-
     def repooled(self, pooling: Pooling) -> "PooledBags":
         """Return the same instances, uncopied, under another pooling that is not the mean."""
         other = copy.copy(self)
@@ -92,19 +70,15 @@ class PooledBags(Score):
         """Return each column's variance within a bag, summed over the bags."""
         rows = self.factors.rows
         if sparse.issparse(rows):
-            squares = column_squares(
-                scale_rows(rows, 1 / np.sqrt(self.bags.sizes[self.factors.owners]))
-            )
+            squares = (1 / self.bags.sizes)[self.factors.owners] @ rows.power(2)
             return np.maximum(squares - column_squares(self.centres), 0)
         parts = self._deviations(np.ones(len(self)))
         return sum((column_squares(part) for part in parts), np.zeros(self.n_features))
 
     def scatter(self, weights: Array) -> Array:
         """Return Σ weights_i Cov_i, of shape (n_features, n_features). No weight is negative."""
-        total = np.zeros((self.n_features, self.n_features))
-        for part in self._deviations(weights):
-            total += part.T @ part
-        return total
+        parts = self._deviations(weights)
+        return sum((part.T @ part for part in parts), np.zeros((self.n_features, self.n_features)))
 
     def _deviations(self, weights: Array) -> Iterator[Array]:
         """Yield runs of instances less their bag's mean, scaled to give weights_i Cov_i."""
@@ -116,7 +90,7 @@ class PooledBags(Score):
             run = chosen[start : start + height]
             part = rows.take(run, rows.dtype) if isinstance(rows, BlockRows) else rows[run]
             part -= centres[owners[run]]
-            part = part.toarray() if sparse.issparse(part) else part
+            part = dense(part)
             part *= scales[owners[run], None]
             yield part
 
@@ -124,7 +98,8 @@ class PooledBags(Score):
         """Return Σ weights_i Cov_i times `vector`."""
         factors = self.factors
         deviations = images_of(factors.rows, vector) - (self.centres @ vector)[factors.owners]
-        return images_of(factors.rows.T, (weights / self.bags.sizes)[factors.owners] * deviations)
+        pulls = (weights / self.bags.sizes)[factors.owners] * deviations
+        return pulls.astype(factors.rows.dtype) @ factors.rows
 
 
 def bag_score(
@@ -137,9 +112,8 @@ def bag_score(
     if not (isinstance(pooling, str) and pooling == "ellipsoid"):
         return PooledBags(bags, as_pooling(pooling, cast("float", kappa)))
     bags = as_bags(bags)
-    rows, factor_bytes = bags.instances, 8 * np.minimum(bags.sizes - 1, bags.n_features).sum()
+    rows, factor_bytes = bags.rows, 8 * np.minimum(bags.sizes - 1, bags.n_features).sum()
     shrinks = not sparse.issparse(rows) and 4 * factor_bytes < rows.dtype.itemsize * rows.shape[0]
     if steps or rows.size < _LARGE or shrinks:
         return Ellipsoids.from_bags(bags, kappa=kappa)
-    kappas = [kappa(bag) for bag in bags] if callable(kappa) else kappa
-    return PooledBags(bags, Spread(check_weights(kappas, len(bags), "bag", name="kappa")))
+    return PooledBags(bags, Spread(kappa_of_each(kappa, bags)))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from numbers import Real
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from mil_socp.data.segments import argmax_by_segment, owners_of
 from mil_socp.exceptions import InputError
 from mil_socp.models.parts import Part
-from mil_socp.support.checks import check_choice
+from mil_socp.support.checks import check_choice, check_number
 from mil_socp.support.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -40,9 +39,9 @@ class Pooling(Part):
             The slope of each bag's value by each of its scores.
         """
 
-    @abstractmethod
     def expression(self, z: cp.Expression) -> cp.Expression:
         """Pool each row of `z`, of shape (n_bags, size), in cvxpy."""
+        raise NotImplementedError
 
     @property
     def follows_shifts(self) -> bool:
@@ -72,10 +71,6 @@ class Mean(Pooling):
         sizes = np.diff(offsets)
         return _sums(z, offsets) / sizes, np.repeat(1 / sizes, sizes)
 
-    def expression(self, z: cp.Expression) -> cp.Expression:
-        """Pool each row in cvxpy."""
-        return z @ np.full(z.shape[1], 1 / z.shape[1])
-
 
 @dataclass(frozen=True, eq=False)
 class Spread(Pooling):
@@ -102,14 +97,6 @@ class Spread(Pooling):
         deviations += np.repeat(1 / counts, sizes)
         return firsts + means + self.kappa * spreads, deviations
 
-    def expression(self, z: cp.Expression) -> cp.Expression:
-        """Pool each row in cvxpy."""
-        import cvxpy as cp
-
-        size = z.shape[1]
-        spreads = cp.norm(z @ (np.eye(size) - 1 / size), axis=1) / math.sqrt(max(size - 1, 1))
-        return Mean().expression(z) + cp.multiply(self.kappa, spreads)
-
 
 @dataclass(frozen=True)
 class TopK(Pooling):
@@ -126,11 +113,10 @@ class TopK(Pooling):
     kind, cone = "top-k", "linear"
 
     def __post_init__(self) -> None:
-        if isinstance(self.k, bool) or not (isinstance(self.k, Real) and 1 <= self.k < math.inf):
+        if check_number("TopK's k", self.k) < 1:
             raise InputError(
-                f"TopK's k counts instances, so it must be a number of 1 or more, not {self.k!r}. "
-                "TopK(1) is the maximum.",
-                setting="pooling",
+                f"TopK's k counts instances, so it must be 1 or more, not {self.k!r}. "
+                "For the maximum use `pooling='max'`."
             )
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
@@ -153,7 +139,7 @@ class TopK(Pooling):
         import cvxpy as cp
 
         if self.k >= z.shape[1]:
-            return Mean().expression(z)
+            return cp.mean(z, axis=1)
         if self.k == 1:
             return cp.max(z, axis=1)
         cut = cp.Variable((z.shape[0], 1), name="t")
@@ -189,13 +175,7 @@ class SoftMax(Pooling):
     kind, cone = "soft-max", "exponential"
 
     def __post_init__(self) -> None:
-        if isinstance(self.tau, bool) or not (
-            isinstance(self.tau, Real) and 0 < self.tau < math.inf
-        ):
-            raise InputError(
-                f"SoftMax's tau must be a finite number above zero, not {self.tau!r}. "
-                "For the limit at zero use `pooling='max'`.",
-            )
+        check_number("SoftMax's tau", self.tau)
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
         """Return each bag's value, and each instance's share."""
@@ -227,12 +207,10 @@ class _Adopted(Pooling):
 
     def __init__(self, given: Pooling) -> None:
         self._given: Pooling = given
+        vars(self)["expression"] = given.expression
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
         return self._given(z, offsets)
-
-    def expression(self, z: cp.Expression) -> cp.Expression:
-        return self._given.expression(z)
 
 
 def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:

@@ -1,6 +1,5 @@
 """A bag's score: f_i = g_i·w + pool(A_i w) + b, which is convex in w."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,7 +10,7 @@ from scipy import sparse
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares
 from mil_socp.models.hyperplane import ColumnMoments, Slope, check_normal
-from mil_socp.models.losses import Datafit
+from mil_socp.models.losses import Entrywise
 from mil_socp.models.poolings import Pooling
 from mil_socp.support.types import Array, Mask, Matrix
 
@@ -35,7 +34,7 @@ def pool_images(pooling: Pooling | None, images: Array, factors: Bags) -> tuple[
     """Return what `pooled` does, given the stacked A_i w."""
     if pooling is None:
         norms = factors.norms(images)
-        return norms, factors.directions(images, norms)
+        return norms, images / np.where(norms > 0, norms, 1.0).repeat(factors.sizes)
     values, filled = np.zeros(len(factors)), np.flatnonzero(factors.sizes)
     if filled.size:
         values[filled], images = pooling(images, np.append(factors.offsets[filled], len(images)))
@@ -45,7 +44,7 @@ def pool_images(pooling: Pooling | None, images: Array, factors: Bags) -> tuple[
 def smoothed_loss(
     runs: Sequence[Bags],
     pool: Callable[[Array, Bags], tuple[Array, Array]],
-    datafit: Datafit,
+    datafit: Entrywise,
     w: Array,
     shifts: Array,
     delta: float,
@@ -61,7 +60,7 @@ def smoothed_loss(
         A datafit that is not entrywise takes one run.
     pool : callable
         Takes a run's images, of shape (..., n_rows), and the run. Returns values and shares.
-    datafit : Datafit
+    datafit : Entrywise
     w : ndarray of shape (n_features,) or (n_models, n_features)
     shifts : ndarray that broadcasts to (..., n_bags)
         The part of each score that is not pooled.
@@ -88,53 +87,46 @@ def _weighted_rows(run: Bags, shares: Array, slopes: Array) -> Array:
     total = np.zeros(rows.shape[1])
     for bag in np.flatnonzero(slopes):
         part = slice(ends[bag], ends[bag + 1])
-        total += slopes[bag] * images_of(rows[part].T, shares[part])
+        total += slopes[bag] * (shares[part].astype(rows.dtype) @ rows[part]).astype(float)
     return total
 
 
-class Score(ABC):
+class Score:
     """The scores of many bags. A subclass gives the arrays.
 
     Attributes
     ----------
     centres : ndarray or csr_array of shape (n_bags, n_features)
+    linear : ndarray or csr_array of shape (n_bags, n_features)
+        g.
     factors : Bags
         A. One of no rows adds nothing to the score.
     pooling : Pooling or None
         None is the Euclidean norm.
+    is_linear : bool
+        Whether the pooling makes the score linear in w, so that no instance need be read.
+    is_large : bool
+        Whether the cost of a fit is that of its passes over the instances.
     """
 
     centres: Matrix
+    linear: Matrix
     factors: Bags
     pooling: Pooling | None = None
-
-    @property
-    @abstractmethod
-    def linear(self) -> Matrix:
-        """The rows g, of shape (n_bags, n_features)."""
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether the pooling makes the score linear in w."""
-        return False
-
-    @property
-    def is_large(self) -> bool:
-        """Whether the cost of a fit is that of its passes over the instances."""
-        return False
+    is_linear = is_large = False
 
     @property
     def for_steps(self) -> "Score":
         """The same scores in the form that a convex step takes."""
         return self
 
-    @abstractmethod
     def variances_within(self) -> Array:
         """Return each column's variance within a bag, summed over the bags."""
+        return column_squares(self.factors.rows)
 
-    @abstractmethod
     def scatter_times(self, weights: Array, vector: Array) -> Array:
         """Return Σ weights_i Cov_i times `vector`."""
+        return (weights[self.factors.owners] * (self.factors.rows @ vector)) @ self.factors.rows
 
     @property
     def n_features(self) -> int:
@@ -152,7 +144,7 @@ class Score(ABC):
         w = check_normal(w, self.n_features)
         return pooled(self.pooling, self.factors, w)[0] + self.linear @ w + b
 
-    def smoothed(self, datafit: Datafit, w: Array, b: float, delta: float) -> Slope:
+    def smoothed(self, datafit: Entrywise, w: Array, b: float, delta: float) -> Slope:
         """Return the datafit of these scores with its corners rounded, and its gradient."""
         pool, shifts = partial(pool_images, self.pooling), self.linear @ w + b
         value, gradient, slopes = smoothed_loss([self.factors], pool, datafit, w, shifts, delta)
@@ -190,6 +182,4 @@ def column_moments(score: Score) -> ColumnMoments:
     else:
         between = column_squares(centres - means)
     variances = (between + score.variances_within()) / count
-    return ColumnMoments(
-        means, np.where(variances > (_CENTRING_ERROR * means) ** 2, variances, 0.0)
-    )
+    return ColumnMoments(means, variances * (variances > (_CENTRING_ERROR * means) ** 2))

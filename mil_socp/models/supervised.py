@@ -25,8 +25,6 @@ class SupervisedBags(ABC):
         The length of w.
     extra : Penalties
         The penalties and constraints other than the `regulariser`.
-    free : ndarray of int
-        The columns that have no penalty.
     """
 
     def __init__(
@@ -42,7 +40,7 @@ class SupervisedBags(ABC):
         self.lam = check_number("lam", lam, allow_zero=bool(extra.lines))
         self.weights = check_weights(weights, count, "bag")
         self.datafit = loss.datafit(y, self.weights)
-        self.loss, self.y, self.extra, self.free = loss, self.datafit.y, extra, extra.free
+        self.loss, self.y, self.extra = loss, self.datafit.y, extra
 
     @property
     def regulariser(self) -> Penalty:
@@ -100,12 +98,9 @@ class SupervisedBags(ABC):
         positive, zeros = self.y > 0, np.zeros(self.n_features)
         missed, mistaken = self.total_loss(zeros, -1.0), self.total_loss(zeros, 1.0)
         shares = [self.weights[positive].sum() / self.weights.sum()]
-        if self.loss.has_corner and not np.isclose(
-            by_loss := missed / (missed + mistaken), shares[0]
-        ):
-            shares.append(by_loss)
+        shares += [missed / (missed + mistaken)] if self.loss.has_corner else []
         return [
             self.changed(weights=self.weights / np.where(positive, 2 * share, 2 - 2 * share))
-            for share in shares
-            if not np.isclose(share, 0.5)
+            for share in dict.fromkeys(np.round(shares, 9))
+            if share != 0.5
         ]

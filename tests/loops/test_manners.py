@@ -133,7 +133,7 @@ def test_compare_starts_every_loop_at_one_point(model):
         (lambda m: ms.LBFGS(deltas=[1, 0]), "deltas"),
         (lambda m: ms.CCCP().run(m, start=(np.ones(3), 0)), r"shape \(10,\)"),
         (lambda m: ms.CCCP().run(m, start="here"), "start must be"),
-        (lambda m: ms.CCCP().run(m.ellipsoids), "model of bags"),
+        (lambda m: ms.CCCP().run(m.score), "model of bags"),
         (lambda m: ms.LBFGS().run(m).subproblem(m, 1), "solved no subproblem"),
         (lambda m: ms.CCCP().run(m).subproblem(m, 999), "no round 999"),
         (lambda m: ms.compare(m, {"a": "cccp"}), "'a' must be a loop"),

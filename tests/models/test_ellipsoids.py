@@ -9,6 +9,10 @@ from mil_socp.exceptions import InputError
 from tests.support import brute_force_scores, random_bags
 
 
+def radii(shapes, w):
+    return [np.linalg.norm(factor @ w) for factor in shapes.factors]
+
+
 @given(
     seed=st.integers(0, 999),
     width=st.sampled_from([1, 3, 70]),
@@ -37,7 +41,7 @@ def test_a_far_origin_costs_no_accuracy():
     bags, _ = random_bags()
     far = ms.Ellipsoids.from_bags([bag + 1e9 for bag in bags])
     w = np.arange(4.0)
-    np.testing.assert_allclose(far.radii(w), ms.Ellipsoids.from_bags(bags).radii(w), atol=1e-5)
+    np.testing.assert_allclose(radii(far, w), radii(ms.Ellipsoids.from_bags(bags), w), atol=1e-5)
 
 
 def test_moments_give_the_same_scores_as_bags():
@@ -51,7 +55,7 @@ def test_moments_give_the_same_scores_as_bags():
     ):
         np.testing.assert_allclose(ellipsoids.scores(w, 1), brute_force_scores(bags, w, 1, 2))
     diagonal = ms.Ellipsoids.from_moments([[0, 0]], [[9, 16]])
-    assert diagonal.radii([1, 1]) == pytest.approx([5])
+    assert radii(diagonal, [1, 1]) == pytest.approx([5])
 
 
 @pytest.mark.parametrize(

@@ -33,14 +33,14 @@ def test_a_witness_is_the_farthest_point_of_its_ellipsoid():
     angles = np.linspace(0, 2 * np.pi, 20_000)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])
     for i, witness in enumerate(model.witnesses(w)):
-        outline = model.ellipsoids.centres[i] + circle @ model.ellipsoids.factors[i]
+        outline = model.score.centres[i] + circle @ model.score.factors[i]
         np.testing.assert_allclose(witness, outline[np.argmax(outline @ w)], atol=2e-3)
     np.testing.assert_allclose(model.signed_distances(w, 1), (model.witnesses(w) @ w + 1) / 5)
 
 
 def test_at_zero_the_witnesses_are_the_centres():
     model = random_model()
-    np.testing.assert_array_equal(model.witnesses(np.zeros(4)), model.ellipsoids.centres)
+    np.testing.assert_array_equal(model.witnesses(np.zeros(4)), model.score.centres)
 
 
 @pytest.mark.parametrize(
