@@ -120,6 +120,3 @@ def factor_covariance(covariance: Matrix, bag: int, width: int) -> Matrix:
         raise InputError(f"{what} is not positive semidefinite: an eigenvalue is {values[0]:.3g}.")
     kept = values > width * np.finfo(float).eps * values[-1]
     return (vectors[:, kept] * np.sqrt(values[kept])).T
-
-
-_triangles = triangles  # SHIM

@@ -6,7 +6,6 @@ from typing import cast
 
 from mil_socp.backends.registry import resolve_backend
 from mil_socp.builders.steps import Steps, annealed_svm, register_model, relabelled_svm
-from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError
 from mil_socp.loops.cccp import CCCP
 from mil_socp.loops.loop import Trace
@@ -94,12 +93,8 @@ class Annealing(CCCP):
             temperature /= self.cooling
 
 
-def _first(model: Annealed) -> Subproblem:
-    return annealed_svm(model, model.first_beliefs(), 0.0)
-
-
-def _frozen(model: Annealed, point: Hyperplane, *, step: str, form: str) -> Subproblem:
-    return relabelled_svm(model, point.w, point.b, form=form)
-
-
-register_model(Annealed, Steps(first=_first, bound=_frozen))
+_STEPS = Steps(
+    first=lambda model: annealed_svm(model, model.first_beliefs(), 0.0),
+    bound=lambda model, point, step, form: relabelled_svm(model, point.w, point.b, form=form),
+)
+register_model(Annealed, _STEPS)

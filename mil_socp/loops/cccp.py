@@ -11,10 +11,9 @@ from mil_socp.backends.registry import check_backend, resolve_backend
 from mil_socp.builders.hinge_problem import FORMS
 from mil_socp.builders.steps import STEPS, check_step, steps_for
 from mil_socp.builders.subproblem import Subproblem
-from mil_socp.loops.local_search import LocalSearch, evaluated, is_convex
+from mil_socp.loops.local_search import LocalSearch, evaluated, is_convex, leave_origin
 from mil_socp.loops.loop import Loop, Trace, final_status
 from mil_socp.loops.result import Status
-from mil_socp.loops.starts import leave_origin
 from mil_socp.loops.weight_search import WeightSearch
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.emil import EMIL
@@ -162,9 +161,6 @@ class OneSolve(Loop[BagModel]):
 
     build: Callable[[Any], Subproblem]
     solver: str | Backend = "auto"
-
-    def initial(self, model: BagModel) -> None:
-        """Return None: no start is needed."""
 
     def iterate(self, model: BagModel, start: Any, trace: Trace) -> Status:
         """Record the solution as round 0."""

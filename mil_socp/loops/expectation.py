@@ -37,10 +37,6 @@ class ExpectationMaximisation(Loop[DiverseDensity]):
         check_count("n_starts", self.n_starts)
         check_seed(self.random_state)
 
-    def initial(self, model: DiverseDensity) -> Concept:
-        """Return the first of the starts."""
-        return self._starts(model)[0]
-
     def iterate(self, model: DiverseDensity, start: Any, trace: Trace) -> Status:
         """Descend from `start`, or else from each drawn one. The status is that of the best."""
         statuses = []

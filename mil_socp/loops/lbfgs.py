@@ -5,24 +5,19 @@ from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
-from scipy import sparse
 
-from mil_socp.exceptions import InputError, Message
+from mil_socp.data.outliers import far_value
+from mil_socp.exceptions import InputError
 from mil_socp.loops.descent import Descent
-from mil_socp.loops.local_search import LocalSearch, evaluated
+from mil_socp.loops.local_search import LocalSearch, evaluated, leave_origin
 from mil_socp.loops.loop import DESCENT_NEEDS, Trace
 from mil_socp.loops.result import Status
-from mil_socp.loops.starts import leave_origin
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import BagModel, Hyperplane, SmoothModel
 from mil_socp.support.checks import check_number
-from mil_socp.support.types import Matrix
 
 # Keeping every iterate of a wide problem would take more memory than its data.
 _ITERATIONS_A_ROUND = 25
-# One value this many times its column's usual spread makes the variance a useless unit.
-_HUGE = 1e3
-_MOST_SUSPECTS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,38 +95,10 @@ class LBFGS(LocalSearch):
             record(point)
             if descent.iterations >= self.max_iter:
                 return Status.ITERATION_LIMIT
-        return Status.TIME_LIMIT if trace.out_of_time else _end(model, trace)
-
-
-def _end(model: BagModel, trace: Trace) -> Status:
-    """Say "converged", unless one huge value has flattened the column that it lies in."""
-    if isinstance(model, EMIL):
-        found = _huge_value(model.score.centres, 0.1 * np.sqrt(model.lam / model.weights.sum()))
-        if found:
-            trace.message = Message(
-                f"Bag {found[0]} is far out of scale in column {found[1]}, which may have stopped "
-                "the descent early. Correct or clip that value, or use `method='cccp'`."
-            )
+        if trace.out_of_time:
+            return Status.TIME_LIMIT
+        # One huge value makes its column's variance a useless unit, and the descent stops early.
+        if isinstance(model, EMIL) and (found := far_value(model.score.centres)):
+            trace.message = found.describe(f"The mean of bag {found.row}", None)
             return Status.STALLED
-    return Status.CONVERGED
-
-
-def _huge_value(centres: Matrix, floor: float) -> tuple[int, int] | None:
-    """Return the bag and the column of a mean that dwarfs the column's others, if there is one.
-
-    A column whose usual spread is below `floor` could not matter, and is passed over.
-    """
-    columns = np.arange(centres.shape[1])
-    if sparse.issparse(centres):
-        largest = np.argsort(np.abs(centres.data))[-_MOST_SUSPECTS:]
-        columns = np.unique(centres.indices[largest])
-        centres = centres[:, columns].toarray()
-    if not columns.size:
-        return None
-    deviations = np.abs(centres - np.median(centres, axis=0))
-    usual = np.quantile(deviations, 0.9, axis=0, method="lower")
-    # A standardised column with one rare value has a small spread too, but is not out of scale.
-    typical = np.clip(np.quantile(usual, 0.9), usual, 100 * usual)
-    for column in np.flatnonzero((usual > floor) & (deviations.max(axis=0) > _HUGE * typical)):
-        return int(deviations[:, column].argmax()), int(columns[column])
-    return None
+        return Status.CONVERGED

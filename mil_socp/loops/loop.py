@@ -143,7 +143,7 @@ def final_status(trace: Trace, report: Report, before: float, after: float, tol:
 
 @dataclass(frozen=True, kw_only=True)
 class Loop(ABC, Generic[ModelT]):
-    """An outer loop. A subclass writes `initial` and `iterate`.
+    """An outer loop. A subclass writes `iterate`.
 
     Parameters
     ----------
@@ -181,9 +181,9 @@ class Loop(ABC, Generic[ModelT]):
         """Refuse a model that this loop cannot run, before any work is done."""
         self.needs.check(getattr(model, "parts", ()), type(self).__name__)
 
-    @abstractmethod
     def initial(self, model: ModelT) -> Any:
-        """Return the start that `run` would choose. `compare` gives it to every loop."""
+        """Return the start that `run` would choose, if any. `compare` gives it to every loop."""
+        return None
 
     @abstractmethod
     def iterate(self, model: ModelT, start: Any, trace: Trace) -> Status:

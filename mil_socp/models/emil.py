@@ -1,6 +1,6 @@
 """The eMIL objective."""
 
-from collections.abc import Iterable
+import copy
 from functools import cached_property
 
 import numpy as np
@@ -11,14 +11,18 @@ from scipy.special import expit
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import dense, offsets_of, scale_rows
 from mil_socp.exceptions import InputError
-from mil_socp.models.hyperplane import ColumnMoments, Hyperplane, Slope, check_normal
-from mil_socp.models.losses import LossLike, as_loss
+from mil_socp.models.hyperplane import (
+    ColumnMoments,
+    Hyperplane,
+    Slope,
+    SupervisedBags,
+    check_normal,
+)
 from mil_socp.models.parts import Part, require
-from mil_socp.models.penalties import ConstraintFunction, Penalties, PenaltyFunction
+from mil_socp.models.penalties import Penalties
 from mil_socp.models.pooled_bags import PooledBags
 from mil_socp.models.poolings import Pooling
 from mil_socp.models.scores import Score, column_moments
-from mil_socp.models.supervised import SupervisedBags
 from mil_socp.support.checks import check_number
 from mil_socp.support.memory import fits_in_memory, require_memory
 from mil_socp.support.types import Array, Matrix
@@ -33,7 +37,7 @@ class EMIL(SupervisedBags):
 
     Parameters
     ----------
-    ellipsoids : Ellipsoids or PooledBags
+    bags : Ellipsoids or PooledBags
         The bags, and how they are scored.
     y : array of shape (n_bags,)
         +1 or −1; or any numbers, under a loss for regression.
@@ -52,25 +56,10 @@ class EMIL(SupervisedBags):
     score : Ellipsoids or PooledBags
     """
 
-    def __init__(
-        self,
-        ellipsoids: Score,
-        y: ArrayLike,
-        *,
-        lam: float = 1.0,
-        weights: ArrayLike | None = None,
-        loss: LossLike = "hinge",
-        constraints: ConstraintFunction | None = None,
-        penalty: PenaltyFunction | None = None,
-    ) -> None:
-        if not isinstance(ellipsoids, Score):
-            raise InputError(
-                "EMIL takes Ellipsoids: pass Ellipsoids.from_bags(bags), or "
-                "PooledBags(bags, pooling)."
-            )
-        shape, loss = (len(ellipsoids), ellipsoids.n_features), as_loss(loss, regression=None)
-        super().__init__(shape, y, lam, weights, loss, Penalties.of(shape[1], penalty, constraints))
-        self.score = ellipsoids
+    def _keep(self, bags: Score) -> tuple[int, int]:
+        needs = "Ellipsoids: pass Ellipsoids.from_bags(bags), or PooledBags(bags, pooling)"
+        self.score = require(bags, Score, "EMIL", needs)
+        return len(bags), bags.n_features
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -81,11 +70,12 @@ class EMIL(SupervisedBags):
         """Return the nearest model under the ridge alone, on which starts are compared."""
         return self.changed(extra=Penalties())
 
-    def repooled(self, poolings: Iterable[Pooling]) -> list["EMIL"]:
-        """Return `as_ridge` under each pooling, on the same instances and their moments."""
-        score, ridge = require(self.score, PooledBags, "Another pooling", "bags"), self.as_ridge()
-        shared = {"columns": self.columns, "scatters": self.scatters}
-        return [ridge.changed(score=score.repooled(pooling), **shared) for pooling in poolings]
+    def repooled(self, pooling: Pooling) -> "EMIL":
+        """Return `as_ridge` on the same instances, uncopied, under any pooling but the mean."""
+        score = copy.copy(self.score)
+        vars(score).pop("for_steps", None)
+        score.pooling = pooling
+        return self.as_ridge().changed(score=score, columns=self.columns, scatters=self.scatters)
 
     ellipsoids = property(lambda self: self.score)  # SHIM
 

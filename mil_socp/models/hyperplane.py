@@ -1,12 +1,20 @@
-"""The solution of every linear model of bags, and what loops need of such a model."""
+"""What every linear model of bags shares: its solution, its targets, its loss and its penalty."""
 
+import copy
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, runtime_checkable
+from functools import cached_property
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mil_socp.data.bags import BagsLike
 from mil_socp.exceptions import InputError
+from mil_socp.models.losses import LossLike, as_loss
+from mil_socp.models.parts import Part
+from mil_socp.models.penalties import ConstraintFunction, Penalties, Penalty, PenaltyFunction, Ridge
+from mil_socp.support.checks import check_number, check_weights
 from mil_socp.support.types import Array
 
 
@@ -98,3 +106,99 @@ def as_hyperplane(start: Any, n_features: int) -> Hyperplane:
     if not (is_pair and np.isfinite(b := float(np.ravel(pair[1])[0]))):
         raise InputError("start must be a solution, or a pair (w, b) with one finite b.")
     return replace(given, w=check_normal(pair[0], n_features).copy(), b=b)
+
+
+class SupervisedBags(ABC):
+    """A weighted loss plus a penalty. A subclass says what the loss is taken of.
+
+    Attributes
+    ----------
+    n_features : int
+        The length of w.
+    extra : Penalties
+        The penalties and constraints other than the `regulariser`.
+    """
+
+    def __init__(
+        self,
+        bags: BagsLike,
+        y: ArrayLike,
+        *,
+        lam: float = 1.0,
+        weights: ArrayLike | None = None,
+        loss: LossLike = "hinge",
+        constraints: ConstraintFunction | None = None,
+        penalty: PenaltyFunction | None = None,
+    ) -> None:
+        (count, self.n_features), self.loss = self._keep(bags), as_loss(loss, regression=None)
+        self.weights = check_weights(weights, count, "bag")
+        self.datafit = self.loss.datafit(y, self.weights)
+        self.y, self.extra = self.datafit.y, Penalties.of(self.n_features, penalty, constraints)
+        self.lam = check_number("lam", lam, allow_zero=bool(self.extra.lines))
+
+    @abstractmethod
+    def _keep(self, bags: BagsLike) -> tuple[int, int]:
+        """Keep the bags, and return their number and their width."""
+
+    @property
+    def regulariser(self) -> Penalty:
+        """The penalty whose strength is λ."""
+        return Ridge(self.lam)
+
+    @cached_property
+    def penalty(self) -> Penalties:
+        """All the penalties and constraints."""
+        return replace(self.extra, members=(self.regulariser, *self.extra))
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """What loops and backends check their needs against."""
+        return (self.loss, *self.penalty)
+
+    @abstractmethod
+    def total_loss(self, w: ArrayLike, b: float) -> float:
+        """Return the objective without its penalty."""
+
+    def objective(self, w: ArrayLike, b: float) -> float:
+        """Return the objective at (w, b): for eMIL, F (Eq. 6)."""
+        w = check_normal(w, self.n_features)
+        return self.total_loss(w, b) + self.penalty.value(w, b)
+
+    def evaluate(self, point: Hyperplane) -> tuple[Hyperplane, float]:
+        """Return the solution that a loop should record for `point`, and its objective."""
+        return Hyperplane(point.w, point.b), self.objective(point.w, point.b)
+
+    @cached_property
+    def constant_objective(self) -> float:
+        """The least objective at w = 0, which a fit that has learnt anything is below."""
+        return self.objective(np.zeros(self.n_features), self.constant_bias())
+
+    def constant_bias(self) -> float:
+        """Return the b with the least loss at w = 0."""
+        return self.datafit.best_bias(np.zeros(len(self.y)))
+
+    def changed(self, **attributes: object) -> Self:
+        """Return the same model with other values of these attributes, which are not checked."""
+        other = copy.copy(self)
+        for cached in ("constant_objective", "penalty"):
+            vars(other).pop(cached, None)
+        vars(other).update(attributes)
+        other.datafit = replace(self.datafit, weights=other.weights)
+        return other
+
+    def balanced(self) -> list[Self]:
+        """Return the model with equal weight on both classes' bags, and on their losses.
+
+        The two differ where a bag may have several losses. One that changes nothing is left out.
+        """
+        if self.loss.regression:
+            return []
+        positive, zeros = self.y > 0, np.zeros(self.n_features)
+        missed, mistaken = self.total_loss(zeros, -1.0), self.total_loss(zeros, 1.0)
+        shares = [self.weights[positive].sum() / self.weights.sum()]
+        shares += [missed / (missed + mistaken)] if self.loss.has_corner else []
+        return [
+            self.changed(weights=self.weights / np.where(positive, 2 * share, 2 - 2 * share))
+            for share in dict.fromkeys(np.round(shares, 9))
+            if share != 0.5
+        ]

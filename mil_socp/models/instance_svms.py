@@ -16,11 +16,9 @@ from scipy.special import expit, xlogy
 from mil_socp.data.bags import Bags, BagsLike, as_bags
 from mil_socp.data.segments import argmax_by_segment, offsets_of
 from mil_socp.exceptions import InputError
-from mil_socp.models.hyperplane import check_normal
-from mil_socp.models.losses import Hinge
-from mil_socp.models.penalties import L1, ConstraintFunction, Penalties, Penalty, PenaltyFunction
+from mil_socp.models.hyperplane import SupervisedBags, check_normal
+from mil_socp.models.penalties import L1, Penalty
 from mil_socp.models.poolings import SoftMax, TopK
-from mil_socp.models.supervised import SupervisedBags
 from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array, Indices
 
@@ -59,24 +57,10 @@ class InstanceModel(SupervisedBags):
         As for `EMIL`.
     """
 
-    def __init__(
-        self,
-        bags: BagsLike,
-        y: ArrayLike,
-        *,
-        lam: float = 1.0,
-        weights: ArrayLike | None = None,
-        constraints: ConstraintFunction | None = None,
-        penalty: PenaltyFunction | None = None,
-    ) -> None:
+    def _keep(self, bags: BagsLike) -> tuple[int, int]:
         self.bags = as_bags(bags)
-        self.owners, shape = self.bags.owners, (len(self.bags), self.bags.n_features)
-        extra = Penalties.of(shape[1], penalty, constraints)
-        super().__init__(shape, y, lam, weights, Hinge(), extra)
-
-    @abstractmethod
-    def _labelling(self, scores: Array) -> Labelling:
-        """Choose the hinges, given each instance's score."""
+        self.owners = self.bags.owners
+        return len(self.bags), self.bags.n_features
 
     def copied_labels(self) -> Labelling:
         """Return every instance, with its bag's label."""
@@ -84,12 +68,11 @@ class InstanceModel(SupervisedBags):
 
     def labelling(self, w: ArrayLike, b: float) -> Labelling:
         """Return the hinges that the model allows, and that cost least at (w, b)."""
-        return self._labelling(self._scores(w, b))
+        return self.copied_labels()
 
     def total_loss(self, w: ArrayLike, b: float) -> float:
         """Return the objective without its penalty."""
-        scores = self._scores(w, b)
-        chosen = self._labelling(scores)
+        scores, chosen = self._scores(w, b), self.labelling(w, b)
         losses = self.loss.value(self.loss.level - chosen.labels * scores[chosen.rows])
         return float(self.weights_of(chosen) @ losses) + chosen.price
 
@@ -111,16 +94,14 @@ class InstanceModel(SupervisedBags):
 class InstanceSVM(InstanceModel):
     """The plain SVM, with each bag's label copied to its instances."""
 
-    def _labelling(self, scores: Array) -> Labelling:
-        return self.copied_labels()
-
 
 class MISVM(InstanceModel):
     """MI-SVM: a hinge for each negative instance, and for each positive bag's highest one."""
 
-    def _labelling(self, scores: Array) -> Labelling:
+    def labelling(self, w: ArrayLike, b: float) -> Labelling:
+        """Return the negative instances and the witnesses at (w, b)."""
         labels = self.y[self.owners]
-        rows = np.concatenate([np.flatnonzero(labels < 0), self._witnesses(scores)])
+        rows = np.concatenate([np.flatnonzero(labels < 0), self._witnesses(self._scores(w, b))])
         return Labelling(rows, labels[rows])
 
 
@@ -139,8 +120,9 @@ class MICA(MISVM):
 class miSVM(InstanceModel):
     """mi-SVM: a hinge for each instance, whose label in a positive bag is free if one is +1."""
 
-    def _labelling(self, scores: Array) -> Labelling:
-        labels = np.where(scores > 0, self.y[self.owners], -1.0)
+    def labelling(self, w: ArrayLike, b: float) -> Labelling:
+        """Return every instance, with the label that costs least at (w, b)."""
+        labels = np.where((scores := self._scores(w, b)) > 0, self.y[self.owners], -1.0)
         labels[self._witnesses(scores)] = 1
         return Labelling(np.arange(len(labels)), labels)
 
@@ -190,8 +172,9 @@ class Annealed(InstanceModel):
             float(self.weights[self.y > 0] @ self._prices(beliefs, temperature)),
         )
 
-    def _labelling(self, scores: Array) -> Labelling:
-        return self.believed(self._beliefs(scores[self._believed.rows], 0.0), 0.0)
+    def labelling(self, w: ArrayLike, b: float) -> Labelling:
+        """Return the hinges that the best beliefs at T = 0 expect."""
+        return self.believed(self.beliefs(w, b, 0.0), 0.0)
 
     @cached_property
     def _believed(self) -> Bags:

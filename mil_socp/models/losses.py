@@ -13,12 +13,7 @@ from scipy.special import entr, expit
 
 from mil_socp.exceptions import InputError
 from mil_socp.models.parts import Line, Part
-from mil_socp.support.checks import (
-    check_both_classes_weigh,
-    check_choice,
-    check_number,
-    check_signs,
-)
+from mil_socp.support import checks
 from mil_socp.support.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -47,9 +42,9 @@ class Loss(Part):
     role, line = "loss", Line("ρ(ξ_i)", r"\rho(\xi_i)")
     level, regression, steepest = 0.0, False, np.inf
 
-    @abstractmethod
     def value(self, excess: Array) -> Array:
-        """Return ρ."""
+        """Return ρ. One that has a corner overrides this."""
+        return self.smoothed(excess, 1.0)[0]
 
     @abstractmethod
     def smoothed(self, excess: Array, delta: float) -> tuple[Array, Array]:
@@ -70,7 +65,18 @@ class Loss(Part):
 
     def datafit(self, y: ArrayLike, weights: Array, noun: str = "bag") -> Entrywise:
         """Bind the loss to a checked copy of `y`. Messages call each target's owner `noun`."""
-        return Entrywise(self, check_targets(self, y, weights, noun), weights)
+        if not self.regression:
+            signs = checks.check_signs(y, len(weights), noun)
+            checks.check_both_classes_weigh(signs, weights, noun)
+            return Entrywise(self, signs, weights)
+        values = np.asarray(y)
+        if values.shape != weights.shape or values.dtype.kind not in "biuf":
+            raise InputError(f"y must hold one number for each of the {len(weights)} {noun}s.")
+        if not np.isfinite(values).all():
+            raise InputError(f"y is NaN or infinite for {noun} {np.isfinite(values).argmin()}.")
+        if not weights.any():
+            raise InputError(f"Every {noun} has a weight of zero.")
+        return Entrywise(self, values.astype(float), weights)
 
 
 class _Ramp(Loss):
@@ -116,7 +122,7 @@ class Epsilon(_Ramp):
     regression = True
 
     def __post_init__(self) -> None:
-        check_number("epsilon", self.epsilon, allow_zero=True)
+        checks.check_number("epsilon", self.epsilon, allow_zero=True)
 
     @property
     def level(self) -> float:  # type: ignore[override]
@@ -132,13 +138,9 @@ class Logistic(Loss):
     line = Line("log(1 + exp(ξ_i))", r"\log(1 + e^{\xi_i})")
     steepest = 1.0
 
-    def value(self, excess: Array) -> Array:
-        """Return log(1 + exp(m))."""
-        return np.logaddexp(0, excess)
-
     def smoothed(self, excess: Array, delta: float) -> tuple[Array, Array]:
-        """Return the value, which has no corner, and its slope."""
-        return self.value(excess), expit(excess)
+        """Return log(1 + exp(m)), which has no corner, and its slope."""
+        return np.logaddexp(0, excess), expit(excess)
 
     def conjugate(self, slopes: Array) -> Array:
         """Return minus the binary entropy."""
@@ -158,13 +160,10 @@ class Squared(Loss):
     kind, cone, line = "squared", "quadratic", Line("ξ_i²/2", r"\xi_i^2 / 2")
     regression = True
 
-    def value(self, excess: Array) -> Array:
-        """Return max(0, m)²/2."""
-        return 0.5 * np.square(np.maximum(excess, 0))
-
     def smoothed(self, excess: Array, delta: float) -> tuple[Array, Array]:
-        """Return the value, which has no corner, and its slope."""
-        return self.value(excess), np.maximum(excess, 0)
+        """Return max(0, m)²/2, which has no corner, and its slope."""
+        slopes = np.maximum(excess, 0)
+        return 0.5 * slopes * slopes, slopes
 
     def conjugate(self, slopes: Array) -> Array:
         """Return a²/2."""
@@ -192,7 +191,7 @@ def as_loss(loss: LossLike, *, regression: bool | None = False, epsilon: float =
     """Return the loss that a name or an object means. `regression=None` takes either kind."""
     names = {False: LOSSES, True: REGRESSION_LOSSES, None: LOSSES + REGRESSION_LOSSES}[regression]
     if isinstance(loss, str):
-        if check_choice("loss", loss, names) == "epsilon":
+        if checks.check_choice("loss", loss, names) == "epsilon":
             return Epsilon(epsilon)
         return {"hinge": Hinge(), "logistic": Logistic(), "squared": Squared()}[loss]
     if isinstance(loss, type) or not all(hasattr(loss, name) for name in _MEMBERS):
@@ -287,19 +286,3 @@ class Entrywise:
         flat = 1e-12 * weights.sum()
         ends = np.minimum(np.searchsorted(slopes, [-flat, flat]), len(order) - 1)
         return float(corners[order[ends]].mean())
-
-
-def check_targets(loss: Loss, y: ArrayLike, weights: Array, noun: str) -> Array:
-    """Return a copy of `y`: finite numbers for regression, or ±1 with weight on both."""
-    if not loss.regression:
-        signs = check_signs(y, len(weights), noun)
-        check_both_classes_weigh(signs, weights, noun)
-        return signs
-    values = np.asarray(y)
-    if values.shape != weights.shape or values.dtype.kind not in "biuf":
-        raise InputError(f"y must hold one number for each of the {len(weights)} {noun}s.")
-    if not np.isfinite(values).all():
-        raise InputError(f"y is NaN or infinite for {noun} {np.isfinite(values).argmin()}.")
-    if not weights.any():
-        raise InputError(f"Every {noun} has a weight of zero.")
-    return values.astype(float)

@@ -5,6 +5,7 @@ objective = datafit(scores) + penalty(w, b),    scores = pool(X w) + b
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from inspect import getattr_static as lookup
 from typing import ClassVar, Protocol, TypeVar
 
 from mil_socp.exceptions import InputError
@@ -45,7 +46,7 @@ class Part:
 
     def __init_subclass__(cls) -> None:
         named = next(base for base in cls.__mro__ if "kind" in vars(base))
-        if any(getattr(cls, name, None) is not getattr(named, name, None) for name in _MATHEMATICS):
+        if any(lookup(cls, name, None) is not lookup(named, name, None) for name in _MATHEMATICS):
             general = next(base for base in cls.__mro__ if "role" in vars(base))
             cls.kind, cls.cone, cls.line = Part.kind, Part.cone, general.line
 

@@ -59,13 +59,6 @@ class PooledBags(Score):
         precise.factors = Bags(self.factors.rows.astype(float), self.factors.offsets)
         return precise
 
-    def repooled(self, pooling: Pooling) -> "PooledBags":
-        """Return the same instances, uncopied, under another pooling that is not the mean."""
-        other = copy.copy(self)
-        vars(other).pop("for_steps", None)
-        other.pooling = pooling
-        return other
-
     def variances_within(self) -> Array:
         """Return each column's variance within a bag, summed over the bags."""
         rows = self.factors.rows

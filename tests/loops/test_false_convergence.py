@@ -71,7 +71,7 @@ def test_lbfgs_names_the_huge_value_in_sparse_bags():
     huge = X.copy()
     huge[3, 1, 2] = 1e9
     model = ms.EMIL(ms.PooledBags([sparse.csr_array(bag) for bag in huge], "max"), Y)
-    with pytest.warns(ConvergenceWarning, match="Bag 3 is far out of scale in column 2"):
+    with pytest.warns(ConvergenceWarning, match="bag 3 .* in column 2, far out of scale"):
         assert ms.LBFGS().run(model).status == "stalled"
 
 

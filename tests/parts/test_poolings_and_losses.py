@@ -125,7 +125,8 @@ def test_top_k_by_passes_and_by_sorting(k):
     bags = [rng.integers(0, 9, size=(size, 1)).astype(float) for size in (1, 2, 13, 14, 40)]
     pooled = ms.PooledBags(bags, ms.TopK(k))
     np.testing.assert_allclose(pooled.scores([1.0], 0), [top(bag[:, 0], k) for bag in bags])
-    for bag, shares in zip(bags, pooled.shares([1.0]), strict=True):
+    stacked = pooled.pooling(pooled.bags.rows[:, 0], pooled.bags.offsets)[1]
+    for bag, shares in zip(bags, pooled.bags.split(stacked), strict=True):
         assert shares.sum() == pytest.approx(1)
         assert shares @ bag[:, 0] == pytest.approx(top(bag[:, 0], k))
 
