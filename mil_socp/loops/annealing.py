@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import cast
 
 from mil_socp.backends.registry import resolve_backend
@@ -46,10 +47,10 @@ class Annealing(CCCP):
         super().__post_init__()
         if self.temperature is not None:
             check_number("temperature", self.temperature)
-        if check_number("cooling", self.cooling) <= 1:
+        if not (isinstance(self.cooling, Real) and 1 < self.cooling < float("inf")):
             raise InputError(
                 f"This schedule cannot cool: `cooling` divides the temperature at each stage, so "
-                f"it must be above 1, such as 1.5, not {self.cooling!r}."
+                f"it must be a finite number above 1, such as 1.5, not {self.cooling!r}."
             )
 
     def check_model(self, model: BagModel) -> None:

@@ -7,6 +7,7 @@ Mangasarian and Wild (2008), and the annealed SVMs are those of Gehler and Chape
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -288,9 +289,9 @@ class ALPSVM(ALSVM):
 
 def check_balance(positive_share: float, balance: float) -> tuple[float, float]:
     """Return ALP-SVM's two settings as numbers."""
-    if check_number("positive_share", positive_share) > 1:
+    if positive_share is True or not (isinstance(positive_share, Real) and 0 < positive_share <= 1):
         raise InputError(
             "`positive_share` is the share of a positive bag's instances that are positive, so it "
-            f"must be at most 1, not {positive_share!r}. For one in eight, pass 0.125."
+            f"must be above 0 and at most 1, not {positive_share!r}. For one in eight, pass 0.125."
         )
     return float(positive_share), check_number("balance", balance, allow_zero=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from mil_socp.data.segments import argmax_by_segment, owners_of
 from mil_socp.exceptions import InputError
 from mil_socp.models.parts import Part
-from mil_socp.support.checks import check_choice, check_number
+from mil_socp.support.checks import check_choice
 from mil_socp.support.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class TopK(Pooling):
     kind, cone = "top-k", "linear"
 
     def __post_init__(self) -> None:
-        if check_number("TopK's k", self.k) < 1:
+        if isinstance(self.k, bool) or not (isinstance(self.k, Real) and 1 <= self.k < math.inf):
             raise InputError(
                 f"TopK's k counts instances, so it must be 1 or more, not {self.k!r}. "
                 "For the maximum use `pooling='max'`."
@@ -175,7 +176,11 @@ class SoftMax(Pooling):
     kind, cone = "soft-max", "exponential"
 
     def __post_init__(self) -> None:
-        check_number("SoftMax's tau", self.tau)
+        if isinstance(tau := self.tau, bool) or not (isinstance(tau, Real) and 0 < tau < math.inf):
+            raise InputError(
+                f"SoftMax's tau must be a finite number above zero, not {tau!r}. "
+                "For the limit at zero use `pooling='max'`."
+            )
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
         """Return each bag's value, and each instance's share."""
