@@ -60,7 +60,8 @@ class Choice:
     @property
     def series(self) -> bool:
         """Whether the columns are the steps or the channels of time series."""
-        return "gak" in self.checked()._kernel_names()
+        kernels = self.settings.get(self._keyword("kernel"), ())
+        return "gak" in ([kernels] if isinstance(kernels, str) else kernels)
 
     @property
     def regresses(self) -> bool:

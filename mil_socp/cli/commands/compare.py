@@ -54,7 +54,8 @@ def _loops(args: Namespace, choice: Choice) -> dict[str, Loop]:
     loops = each("method", loop_names("bags" if choice.model.unit == "bag" else "kernels"))
     if not args.solver:
         return loops
-    own = {method: loop for method, loop in loops.items() if not hasattr(loop, "solver")}
+    # L-BFGS has no steps for a solver to take.
+    own = {method: loop for method, loop in loops.items() if isinstance(loop, ms.LBFGS)}
     if own == loops:
         raise UsageError(f"--solver is not used by {', '.join(loops)}.")
     pairs = product([method for method in loops if method not in own], args.solver)
