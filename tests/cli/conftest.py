@@ -48,5 +48,5 @@ def files(tmp_path, monkeypatch):
     X = np.array([bag[0] for bag in bags])
     table = pd.DataFrame(X, columns=list("abcd")).assign(id=data.bag_ids, label=y)
     table.to_csv("table.csv", index=False)
-    long = pd.read_csv("bags.csv", dtype={"bag": str})
+    long = pd.read_csv("bags.csv", dtype={"bag": str}, float_precision="round_trip")
     return SimpleNamespace(data=data, bags=bags, y=y, X=X, table=table, long=long, folder=tmp_path)

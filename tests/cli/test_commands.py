@@ -48,7 +48,8 @@ def test_compare_runs_the_estimator_s_own_problem(cli):
     [
         ("bags.csv --method cccp --solver native,scs", ["cccp on native", "cccp on scs"]),
         ("bags.csv --model robust-svm --solver native,clarabel", ["native", "clarabel"]),
-        ("bags.csv --model composite --solver native", ["cccp on native", "lbfgs"]),
+        ("bags.csv --model composite --solver native", ["cccp on native"]),
+        ("bags.csv --model composite --p 0.25 --q 0.25", ["cccp", "lbfgs"]),
         ("table.csv --model mkl", ["wrapper", "newton"]),
         ("table.csv --model ckl --solver clarabel", ["wrapper on clarabel", "newton on clarabel"]),
         ("table.csv --model ckl --q 2", ["wrapper"]),

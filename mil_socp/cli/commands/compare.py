@@ -28,7 +28,8 @@ def run(args: Namespace) -> Answer:
             results[name] = loop.run(model, start)
         except InputError as error:
             # A loop or a solver that nobody asked for may simply not suit the model.
-            if args.method or args.solver or len(refusals) + 1 == len(loops):
+            is_asked_for = args.method or (args.solver and not isinstance(loop, ms.LBFGS))
+            if is_asked_for or len(refusals) + 1 == len(loops):
                 raise
             refusals[name] = error
     table = Comparison(results)
