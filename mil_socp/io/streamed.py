@@ -14,9 +14,9 @@ from mil_socp.exceptions import InputError
 from mil_socp.io.formats.readers import alike, memory_chunks, read_table_chunks
 from mil_socp.io.tables.rows import BagIndex, Rows
 from mil_socp.io.tables.source import Column
-from mil_socp.models.ellipsoids import ChebyshevKappa, Ellipsoids, GaussianKappa
+from mil_socp.models.ellipsoids import ChebyshevKappa, Ellipsoids, GaussianKappa, Kappa
 from mil_socp.streaming.parts import factor_chunks
-from mil_socp.streaming.store import Directory, FactorStore, reading_store, store_path
+from mil_socp.streaming.store import Directory, Runs, Store, build_store, reading_store, store_path
 from mil_socp.support.types import Indices, Matrix
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class StreamedBags:
     y: NDArray[Any] | None
     bag_ids: NDArray[Any]
     feature_names: list[str] | None
-    kappa: Any
+    kappa: Kappa | None
 
     @classmethod
     def open(cls, directory: Directory) -> "StreamedBags":
@@ -79,29 +79,19 @@ class StreamedBags:
             Those of `EMILClassifier`, such as `lam`, `method` and `pos_label`. The ellipsoids
             have their κ already, so `kappa` is only for saying what it was, where that is not kept.
         """
-        from mil_socp.estimators.bags import check_estimator_kappa
-        from mil_socp.estimators.emil import EMILClassifier, fit_ellipsoids
+        from mil_socp.estimators.bags import Summarised, check_estimator_kappa
+        from mil_socp.estimators.emil import EMILClassifier
 
-        kappa = check_estimator_kappa(self._kappa_for_new_bags(settings.pop("kappa", None)))
-        classifier = EMILClassifier(kappa=kappa, **settings)
+        kappa = settings.setdefault("kappa", self.kappa)
+        if kappa is None:
+            raise InputError("Pass kappa=, for new bags: that of these ellipsoids was not kept.")
+        if self.kappa is not None and np.any(kappa != self.kappa):
+            raise InputError(f"These ellipsoids were built with kappa={self.kappa!r}, and keep it.")
+        classifier = EMILClassifier(**settings | {"kappa": check_estimator_kappa(kappa)})
         if self.y is None:
             raise InputError("These bags have no labels. Give stream_bags the column as `label=`.")
-        return fit_ellipsoids(
-            classifier, self.ellipsoids, self.y, sample_weight, self.feature_names
-        )
-
-    def _kappa_for_new_bags(self, given: Any) -> Any:
-        if given is None and self.kappa is None:
-            raise InputError(
-                "The kappa of these ellipsoids is not known as a number or a rule. Pass kappa= to "
-                "say how new bags are to be scored."
-            )
-        if self.kappa is not None and given is not None and np.any(given != self.kappa):
-            raise InputError(
-                f"These ellipsoids were built with kappa={self.kappa!r}. For another, give it to "
-                "stream_bags."
-            )
-        return given if self.kappa is None else self.kappa
+        bags = Summarised(self.ellipsoids, self.feature_names)
+        return classifier.fit(bags, self.y, sample_weight)
 
     def __repr__(self) -> str:
         return f"StreamedBags({len(self.ellipsoids)} bags, {self.ellipsoids.n_features} features)"
@@ -112,7 +102,7 @@ def stream_bags(
     *,
     label: Column | None = None,
     bag: Column | None = None,
-    kappa: Any = 1.0,
+    kappa: Kappa = 1.0,
     directory: Directory | None = None,
     features: Sequence[Column] | None = None,
     ignore: Column | Sequence[Column] | None = None,
@@ -163,28 +153,26 @@ def stream_bags(
 
 def gather_stream(
     chunks: Generator[Rows, None, None],
-    kappa: Any,
+    kappa: Kappa,
     directory: Directory | None,
     instance_labels: bool,
 ) -> StreamedBags:
     """Do the work of `stream_bags`, given checked chunks."""
     index = BagIndex(instance_labels)
-    kept: dict[str, Any] = {
-        "kappa": kappa if callable(kappa) else float(kappa) if np.ndim(kappa) == 0 else None
-    }
+    kept: dict[str, Any] = {"kappa": None if np.ndim(kappa) else kappa}
 
     def numbered() -> Iterator[tuple[Matrix, Indices]]:
         for rows in chunks:
             yield rows.X, index.number(rows)
         kept.update(feature_names=rows.feature_names, bag_ids=index.ids, y=index.labels)
 
-    def record(store: FactorStore) -> None:
+    def runs(store: Store) -> Runs:
+        yield from factor_chunks(numbered(), kappa, store.folder)
         if store.folder:
-            store.note(_RECORD, json.dumps(kept, default=_plain))
+            store.write(_RECORD, json.dumps(kept, default=_plain).encode())
 
     with closing(chunks):
-        shapes = Ellipsoids(*factor_chunks(numbered(), kappa, directory, record))
-    return StreamedBags(shapes, **kept)
+        return StreamedBags(Ellipsoids(*build_store(directory, runs)), **kept)
 
 
 def _plain(value: Any) -> Any:

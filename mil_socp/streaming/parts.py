@@ -1,89 +1,106 @@
 """Build ellipsoids from chunks of rows, which may come in any order.
 
-Each chunk leaves a *part* for every bag in it: a count, a mean, and a factor R of the scatter about
-that mean. A bag's parts merge by one QR of their stacked factors and of rows that contrast their
-means, so no covariance is formed. Parts are only ever appended, and are merged whenever that would
-halve them, which bounds the storage whatever the order of the rows.
+A bag's count, mean and scatter all follow from MᵀM, where M = [1, X] is its instances beside a
+column of ones. Any rows of M may therefore be replaced by the R of their QR, which has d + 1 rows,
+and no covariance is formed. Rows are only ever appended, and are reduced so whenever that would
+halve them, which bounds the storage whatever their order. Sparse rows are smaller than any factor
+of them, and stay as they are.
 """
 
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mil_socp.data.bags import Bags, as_bags, is_flat
-from mil_socp.data.factors import covariance_factors
+from mil_socp.data.bags import Bags, BagsLike, as_bags
+from mil_socp.data.factors import covariance_factors, triangles
 from mil_socp.data.segments import (
+    dense,
     means_by_segment,
     offsets_of,
-    owners_of,
+    ranges,
+    runs_of,
     stack_rows,
     summing_matrix,
 )
 from mil_socp.exceptions import InputError
-from mil_socp.streaming.store import Directory, FactorStore, batch_bytes, build_store, open_store
-from mil_socp.support.checks import check_number, check_weights
-from mil_socp.support.threads import blas_threads_for
+from mil_socp.streaming.store import Directory, Run, Runs, Store, batch_bytes, build_store
+from mil_socp.support.checks import check_weights
 from mil_socp.support.types import Array, Indices, Matrix
 
+Kappa = ArrayLike | Callable[[Matrix], float]
 # Python and SciPy spend about this many bytes on holding a bag, however small it is.
 _BAG_OVERHEAD = 1000
 
 
 def factor_chunks(
-    chunks: Iterable[tuple[Matrix, Indices]],
-    kappa: Any,
-    directory: Directory | None,
-    record: Callable[[FactorStore], None] = lambda store: None,
-) -> tuple[Matrix, Bags]:
-    """Return the bags' centres and factors. Every stream takes this route.
+    chunks: Iterable[tuple[Matrix, Indices]], kappa: Kappa, folder: Path | None
+) -> Runs:
+    """Yield the centres and factors of runs of bags, with any scratch files in the `folder`.
 
-    A chunk is finite rows and the number of each one's bag; new bags take the next numbers.
-    `record` may add to the store once all are read.
+    A chunk is finite rows and the number of each one's bag; new bags take the next numbers. The
+    first decides whether the factors are dense or sparse.
     """
-    if not callable(kappa) and np.ndim(kappa) == 0:
-        check_number("kappa", kappa, allow_zero=True)
-    with build_store(directory) as store:
-        parts = _BagParts(kappa, store.folder and store.folder / "parts")
-        try:
-            for rows, owners in chunks:
-                parts.add(rows, owners)
-            parts.finish(store)
-        finally:
-            parts.close()
-        record(store)
-        if directory is None:
-            return store.read()
-    return open_store(directory, verify=False)
+    sizes = np.zeros(0, dtype=np.intp)
+    with ExitStack() as scratch:
+        held = scratch.enter_context(closing(Store(folder, is_scratch=True)))
+        for rows, owners in chunks:
+            if not len(sizes):
+                width, is_sparse = rows.shape[1], sparse.issparse(rows)
+                # A κ that cannot work should say so before the whole table is read.
+                _kappas(1 if np.ndim(kappa) else kappa, np.bincount(owners)[:1], width)
+            before, sizes = sizes, np.bincount(owners, minlength=len(sizes))
+            sizes[: len(before)] += before
+            if is_sparse:
+                held.append(rows=sparse.csr_array(rows, copy=True), owners=owners)
+                continue
+            _append_reduced(held, np.column_stack([np.ones(len(owners)), dense(rows)]), owners)
+            if held.size > 16 * (width + 2) * sizes.clip(max=width + 1).sum() + batch_bytes():
+                old, held = held, scratch.enter_context(closing(Store(folder, is_scratch=True)))
+                for own, bags in _by_bag(old):
+                    _append_reduced(held, bags.rows, own.start + bags.owners)
+                old.close()
+        kappas = _kappas(kappa, sizes, width)
+        for own, bags in _by_bag(held):
+            yield (
+                _whole(bags, kappas[own]) if is_sparse else _moments(bags, sizes[own], kappas[own])
+            )
 
 
-def factor_stream(stream: Any, kappa: Any, directory: Directory | None) -> tuple[Matrix, Bags]:
+def factor_stream(stream: BagsLike, kappa: Kappa, directory: Directory | None) -> Run:
     """Return the centres and factors of whole bags, which are taken a few megabytes at a time."""
-    # A rule sees each bag whole as it passes, and the list is read only after the last.
-    by_rule: list[float] = []
 
-    def chunks() -> Iterator[tuple[Matrix, Indices]]:
-        batch, owners, held, limit = [], [], 0, batch_bytes()
-        for index, bag in enumerate(checked_bags(stream)):
-            if callable(kappa):
-                by_rule.append(_kappa_of(kappa, index, bag.rows))
-            batch.append(rows := bag.rows)
-            owners.append(np.full(rows.shape[0], index))
-            held += (16 if sparse.issparse(rows) else 8) * rows.size + _BAG_OVERHEAD
-            if held >= limit:
-                yield stack_rows(batch), np.concatenate(owners)
-                batch, owners, held = [], [], 0
-        if batch:
-            yield stack_rows(batch), np.concatenate(owners)
+    def runs(_: Store) -> Runs:
+        count, form = 0, None
+        for batch in _batches(checked_bags(stream)):
+            form = form or (sparse.csr_array if sparse.issparse(batch[0]) else dense)
+            bags = Bags(form(stack_rows(batch)), offsets_of([bag.shape[0] for bag in batch]))
+            at = np.arange(count, count + len(bags))
+            own = list(map(kappa, batch)) if callable(kappa) else np.take(kappa, at, mode="wrap")
+            yield _whole(bags, check_weights(own, len(at), "bag", name=f"From bag {count}, kappa"))
+            count += len(at)
+        check_weights(None if callable(kappa) else kappa, count, "bag", name="kappa")
 
-    return factor_chunks(chunks(), by_rule if callable(kappa) else kappa, directory)
+    return build_store(directory, runs)
 
 
-def checked_bags(stream: Any) -> Iterator[Bags]:
+def _batches(bags: Iterator[Bags]) -> Iterator[list[Matrix]]:
+    batch, held, limit = [], 0, batch_bytes()
+    for bag in bags:
+        batch.append(bag.rows)
+        held += (16 if sparse.issparse(bag.rows) else 8) * bag.rows.size + _BAG_OVERHEAD
+        if held >= limit:
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
+
+
+def checked_bags(stream: BagsLike) -> Iterator[Bags]:
     """Yield a checked copy of each bag, with its columns in the order of the first."""
     stream = getattr(stream, "bags", stream)
     if isinstance(stream, str | os.PathLike | Mapping) or not isinstance(stream, Iterable):
@@ -93,7 +110,7 @@ def checked_bags(stream: Any) -> Iterator[Bags]:
         )
     width, names = 0, None
     for index, item in enumerate(stream):
-        if is_flat([item]):
+        if getattr(item, "ndim", 2) < 2:
             raise InputError(
                 f"Bag {index} is not a table of shape (instances, features). Write a bag of one "
                 "instance as [x]; for the rows of a long table use stream_bags."
@@ -112,154 +129,64 @@ def checked_bags(stream: Any) -> Iterator[Bags]:
         raise InputError("There are no bags. A generator that was read before is empty.")
 
 
-def _kappa_of(rule: Callable[[Any], float], index: int, bag: object) -> float:
-    return check_number(f"The kappa of bag {index}", rule(bag), allow_zero=True)
+def _kappas(kappa: Kappa, sizes: Indices, width: int) -> Array:
+    """Return each bag's κ. A rule is shown a bag of NaN, with the true shape."""
+    if callable(kappa):
+        kappa = [kappa(np.broadcast_to(np.nan, (size, width))) for size in sizes]
+        if np.isnan(kappa).any():
+            raise InputError(
+                "A bag that is streamed from a table is never whole in memory, so a kappa rule may "
+                "use only its shape. Give kappa as numbers, or use Ellipsoids.from_stream."
+            )
+    return check_weights(kappa, len(sizes), "bag", name="kappa")
 
 
-class _BagParts:
-    """The parts so far: in a `scratch` folder, which is made and removed, or else in memory."""
-
-    def __init__(self, kappa: Any, scratch: Path | None) -> None:
-        self._kappa, self._scratch = kappa, scratch
-        self._generation = 0
-        self._store = self._new_store()
-        self._owners: list[Indices] = []
-        self._counts: list[Indices] = []
-        self._sizes = np.zeros(0, dtype=np.intp)
-        self._width, self._sparse = 0, False
-
-    def close(self) -> None:
-        self._store.close()
-        if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
-
-    def add(self, rows: Matrix, owners: Indices) -> None:
-        """Take one chunk. The first decides whether the factors are dense or sparse."""
-        if not self._width:
-            self._width, self._sparse = rows.shape[1], sparse.issparse(rows)
-            # A rule that cannot work should say so before the whole table is read.
-            if callable(self._kappa):
-                _kappa_of(self._kappa, 0, _BagShape(int(np.sum(owners == 0)), self._width))
-        sizes = np.bincount(owners, minlength=len(self._sizes))
-        sizes[: len(self._sizes)] += self._sizes
-        self._sizes = sizes
-        if self._sparse:
-            # Sparse rows are smaller than any factor of them, so each is its own part.
-            rows = sparse.csr_array(rows, copy=True)
-            self._append(owners, np.ones_like(owners), rows, Bags.empty(rows))
-            return
-        present, counts = np.unique(owners, return_counts=True)
-        rows = rows.toarray() if sparse.issparse(rows) else rows
-        if (np.diff(owners) < 0).any():
-            rows = rows[np.argsort(owners, kind="stable")]
-        bags = Bags(rows, offsets_of(counts))
-        centres = means_by_segment(bags.rows, bags.offsets)
-        self._append(present, counts, centres, covariance_factors(bags, np.sqrt(counts - 1)))
-        merged_size = 8 * self._width * np.minimum(sizes, self._width + 1).sum() + 8 * len(sizes)
-        if self._store.size > 2 * merged_size + batch_bytes():
-            self._compact()
-
-    def finish(self, store: FactorStore) -> None:
-        """Put each bag's centre and factor, with κ applied, in `store`."""
-        sizes, kappa = self._sizes, self._kappa
-        if callable(kappa):
-            shapes = (_BagShape(size, self._width) for size in sizes.tolist())
-            kappa = [_kappa_of(kappa, index, shape) for index, shape in enumerate(shapes)]
-        kappa = check_weights(kappa, len(sizes), "bag", name="kappa")
-        scales = kappa / np.sqrt(np.maximum(sizes - 1, 1))
-        for which, centres, factors in self._merged():
-            if not (kept := scales[which] > 0).all():
-                factors = Bags(factors.rows[kept[factors.owners]], offsets_of(factors.sizes * kept))
-            store.append(centres, factors.scaled(scales[which]))
-
-    def _new_store(self) -> FactorStore:
-        self._generation += 1
-        return FactorStore(self._scratch and self._scratch / str(self._generation))
-
-    def _append(self, owners: Indices, counts: Indices, centres: Matrix, factors: Bags) -> None:
-        self._store.append(centres, factors)
-        self._owners.append(owners)
-        self._counts.append(counts)
-
-    def _compact(self) -> None:
-        store = self._new_store()
-        try:
-            for _, centres, factors in self._merged():
-                store.append(centres, factors)
-        finally:
-            self._store.close()
-            self._store = store
-        self._owners, self._counts = [np.arange(len(self._sizes))], [self._sizes]
-        if self._scratch:
-            shutil.rmtree(self._scratch / str(self._generation - 1), ignore_errors=True)
-
-    def _merged(self) -> Iterator[tuple[slice, Matrix, Bags]]:
-        """Yield runs of bags, in order, with their means and the factors of their scatter."""
-        centres, factors = self._store.read()
-        owners, counts = np.concatenate(self._owners), np.concatenate(self._counts)
-        order, starts = np.argsort(owners, kind="stable"), offsets_of(np.bincount(owners))
-        rows = np.cumsum(np.bincount(owners, factors.sizes + 1))
-        batch = rows * (self._store.size / rows[-1]) // batch_bytes()
-        ends = [*(np.flatnonzero(np.diff(batch)) + 1), len(batch)]
-        for first, end in zip([0, *ends], ends, strict=False):
-            parts = order[starts[first] : starts[end]]
-            means = Bags(centres[parts], starts[first : end + 1] - starts[first])
-            if self._sparse:
-                merged = covariance_factors(means, np.sqrt(means.sizes - 1))
-                yield slice(first, end), means_by_segment(means.rows, means.offsets), merged
-            elif len(parts) == end - first:
-                yield slice(first, end), means.rows, factors.take(parts)
-            else:
-                yield slice(first, end), *_merge(means, counts[parts], factors.take(parts))
+def _whole(bags: Bags, kappas: Array) -> Run:
+    return means_by_segment(bags.rows, bags.offsets), covariance_factors(bags, kappas)
 
 
-def _merge(means: Bags, counts: Indices, factors: Bags) -> tuple[Array, Bags]:
-    """Merge dense parts. `means` holds their means, with one "bag" of them for each bag."""
-    firsts, owners = means.offsets[:-1], owners_of(means.offsets)
-    totals = np.add.reduceat(counts, firsts).astype(float)
-    shifts = means.rows - means.rows[firsts][owners]
-    sums = summing_matrix(means.offsets, counts.astype(float)) @ shifts
-    # A reflection puts the bag's mean in the first part's row. The other rows hold the scatter
-    # between the parts.
-    pivots = sums / (totals + np.sqrt(totals * counts[firsts]))[:, None]
-    between = np.delete(np.sqrt(counts)[:, None] * (shifts - pivots[owners]), firsts, axis=0)
-    row_owners = np.concatenate([owners[factors.owners], np.delete(owners, firsts)])
-    rows = np.concatenate([factors.rows, between])[np.argsort(row_owners, kind="stable")]
-    stacked = Bags(rows, offsets_of(np.bincount(row_owners, minlength=len(means))))
-    return means.rows[firsts] + sums / totals[:, None], _no_taller_than_wide(stacked)
+def _append_reduced(store: Store, rows: Array, owners: Indices) -> None:
+    present, counts = np.unique(owners, return_counts=True)
+    if (np.diff(owners) < 0).any():
+        rows = rows[np.argsort(owners, kind="stable")]
+    bags = _reduced(Bags(rows, offsets_of(counts)))
+    store.append(rows=bags.rows, owners=present[bags.owners])
 
 
-def _no_taller_than_wide(factors: Bags) -> Bags:
-    """Replace each tall factor by the R of its QR."""
-    width, heights = factors.rows.shape[1], factors.sizes
-    short = Bags(
-        np.empty((np.minimum(heights, width).sum(), width)), offsets_of(np.minimum(heights, width))
-    )
-    for height in np.unique(heights[heights > 0]):
+def _by_bag(store: Store) -> Iterator[tuple[slice, Bags]]:
+    """Yield runs of a few megabytes of whole bags, in order, each with its place among all."""
+    rows, owners = store.read("rows"), store.read("owners")
+    order = Bags(np.argsort(owners, kind="stable"), offsets_of(np.bincount(owners)))
+    for own in runs_of(order.sizes.tolist(), batch_bytes() * len(owners) / store.size):
+        run = order.take(np.arange(own.start, own.stop))
+        yield own, Bags(rows[run.rows], run.offsets)
+
+
+def _reduced(bags: Bags) -> Bags:
+    """Replace each matrix that is taller than wide by the R of its QR."""
+    width, heights = bags.n_features, bags.sizes
+    if heights.max() <= width:
+        return bags
+    offsets = offsets_of(heights.clip(max=width))
+    short = Bags(np.empty((offsets[-1], width)), offsets)
+    for height in np.unique(heights):
         which = np.flatnonzero(heights == height)
-        blocks = factors.take(which).rows.reshape(len(which), height, width)
-        if height > width:
-            with blas_threads_for(height * width**2):
-                blocks = np.linalg.qr(blocks, mode="r")
+        blocks = bags.take(which).rows.reshape(len(which), height, width)
+        blocks = triangles(blocks) if height > width else blocks
         short.rows[short.row_indices(which)] = blocks.reshape(-1, width)
     return short
 
 
-class _BagShape:
-    """What a κ rule can know of a bag that is never whole in memory: its shape."""
-
-    ndim = 2
-
-    def __init__(self, size: int, width: int) -> None:
-        self.shape = (size, width)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise InputError(
-            "A bag that is streamed from a table is never whole in memory, so a kappa rule may "
-            "use only its shape. Give kappa as numbers, or use Ellipsoids.from_stream."
-        )
-
-    __array__ = __getattr__ = __getitem__ = _refuse
+def _moments(bags: Bags, counts: Indices, kappas: Array) -> Run:
+    """Return the means and the covariances' factors, given each bag's M or a reduction of it."""
+    bags = _reduced(bags)
+    firsts, roots = bags.offsets[:-1], np.sqrt(counts)[:, None]
+    sums = summing_matrix(bags.offsets, bags.rows[:, 0]) @ bags.rows
+    # A reflection puts all of the first column in the first row, and the others hold the scatter.
+    # In an R, that has been done.
+    pivots = (sums / roots + bags.rows[firsts]) / (roots + 1) * (counts == bags.sizes)[:, None]
+    heights = (bags.sizes - 1) * (kappas > 0)
+    rows = bags.rows[ranges(firsts + 1, heights), 1:]
+    rows -= pivots[:, 1:].repeat(heights, axis=0)
+    rows *= (kappas / np.sqrt(np.maximum(counts - 1, 1))).repeat(heights)[:, None]
+    return sums[:, 1:] / counts[:, None], Bags(rows, offsets_of(heights))

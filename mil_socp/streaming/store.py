@@ -8,9 +8,10 @@ import io
 import json
 import os
 import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -26,9 +27,13 @@ from mil_socp.support.types import Matrix
 
 FORMAT_VERSION = 1
 Directory = str | os.PathLike[str]
+# The centres and the factors of some bags.
+Run = tuple[Matrix, Bags]
+Runs = Generator[Run, None, None]
 
 _FOLDER = "ellipsoids"
 _MANIFEST = "manifest.json"
+_SPARSE = ("-values.float", "-columns.int", "-lengths.int")
 _BATCH_BYTES = 2**22
 
 
@@ -42,125 +47,96 @@ def store_path(directory: Directory) -> Path:
     return Path(directory).expanduser() / _FOLDER
 
 
-@contextmanager
-def build_store(directory: Directory | None) -> Iterator["FactorStore"]:
-    """Give a new store to fill. In a `directory`, it appears only if the block succeeds."""
-    if directory is None:
-        yield FactorStore(None)
-        return
+def build_store(directory: Directory | None, runs: Callable[["Store"], Runs]) -> Run:
+    """Gather runs of ellipsoids. In a `directory`, the store appears only if all of them come."""
     way_out = "Open it with Ellipsoids.open or StreamedBags.open, delete it, or choose another."
-    with (
-        staging_folder(directory, _FOLDER, way_out) as new,
-        closing(FactorStore(new / _FOLDER)) as store,
-    ):
-        yield store
+    place = nullcontext() if directory is None else staging_folder(directory, _FOLDER, way_out)
+    with place as new, closing(Store(new and new / _FOLDER)) as store, closing(runs(store)) as made:
+        for centres, factors in made:
+            store.append(heights=factors.sizes, centres=centres, factors=factors.rows)
+        if directory is None:
+            return _ellipsoids(store.read)
         store.commit()
+    return open_store(directory, verify=False)
 
 
-class FactorStore:
-    """Takes batches of ellipsoids. They are all dense, or all sparse.
+class Store:
+    """Named arrays that grow by rows: vectors of integers, and matrices of one width.
 
-    Parameters
-    ----------
-    folder : Path or None
-        A folder to make, or None to stay in memory.
-
-    Attributes
-    ----------
-    count : int
-        The ellipsoids so far.
-    size : int
-        Their bytes.
+    They lie in the `folder`, or else in memory. A scratch store's files vanish when it is closed.
     """
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path | None, *, is_scratch: bool = False) -> None:
+        self.folder, self._scratch = folder, is_scratch
         self._sinks: dict[str, BinaryIO] = {}
         self._checksums: dict[str, int] = {}
-        self._width = self.count = self.size = 0
-        if folder:
-            with writing(folder):
-                folder.mkdir(parents=True)
+        self._width = self.size = 0
 
-    def append(self, centres: Matrix, factors: Bags) -> None:
-        """Add a batch, or refuse it if memory would run out."""
-        self._width = centres.shape[1]
-        parts = {"heights.int": factors.sizes}
-        parts |= self._parts("centres", centres) | self._parts("factors", factors.rows)
-        self.count += len(factors)
+    def append(self, **arrays: Matrix) -> None:
+        """Add to the arrays of these names, or refuse if memory would run out."""
+        parts = {}
+        for name, array in arrays.items():
+            self._width = array.shape[1] if array.ndim == 2 else self._width
+            if not sparse.issparse(array):
+                parts[f"{name}.{'float' if array.ndim == 2 else 'int'}"] = array.ravel()
+                continue
+            # SciPy would otherwise sort the indices in place later, which a mapped file forbids.
+            array.sum_duplicates()
+            values = (array.data, array.indices, np.diff(array.indptr))
+            parts |= {name + end: part for end, part in zip(_SPARSE, values, strict=True)}
         self.size += 8 * sum(part.size for part in parts.values())
         if self.folder is None:
             # What is held counts against what is free, which leaves a fit as much again.
-            require_memory(
-                self.size,
-                f"The factors of the stream so far ({self.count:,} bags or parts of bags)",
-                "Pass `directory=` to keep them on disk.",
-            )
+            advice = "Pass `directory=` to keep them on disk."
+            require_memory(self.size, "The factors of the stream so far", advice)
         for name, part in parts.items():
-            self._write(name, np.ascontiguousarray(part, _dtype(name)).data)
+            self.write(name, np.ascontiguousarray(part, _dtype(name)).data)
 
-    def read(self) -> tuple[Matrix, Bags]:
-        """Return the centres and factors, without a copy. Nothing may be appended afterwards."""
-        arrays = {}
-        for name, sink in self._sinks.items():
-            if isinstance(sink, io.BytesIO):
-                arrays[name] = np.frombuffer(sink.getbuffer(), _dtype(name))
-            else:
-                with writing(self.folder):
-                    sink.flush()
-                arrays[name] = _mapped(Path(sink.name))
-        return _assemble(arrays, self._width)
+    def write(self, name: str, data: bytes | memoryview) -> None:
+        """Add to the file of this name."""
+        with writing(self.folder):
+            if name not in self._sinks:
+                self._sinks[name] = self._open(name)
+            self._sinks[name].write(data)
+            self._sinks[name].flush()
+        if self.folder and not self._scratch:
+            self._checksums[name] = zlib.crc32(data, self._checksums.get(name, 0))
 
-    def note(self, name: str, text: str) -> None:
-        """Keep a file of text beside the arrays."""
-        self._write(name, text.encode())
+    def read(self, name: str) -> Matrix:
+        """Return an array, without a copy. Nothing may be appended afterwards."""
+        files = {key: _mapped(key, sink) for key, sink in self._sinks.items() if name in key}
+        return _assemble(files, name, self._width)
 
     def commit(self) -> None:
         """Make the files durable, and describe them so that `open_store` can map them."""
         sizes = {name: sink.tell() for name, sink in self._sinks.items() if ".json" not in name}
-        manifest: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "n_features": self._width,
-            "bytes": sizes,
-        }
+        manifest = {"format_version": FORMAT_VERSION, "n_features": self._width, "bytes": sizes}
         manifest["crc32"] = self._checksums | {_MANIFEST: _checksum_of_sizes(manifest)}
-        self.note(_MANIFEST, json.dumps(manifest, indent=1))
+        self.write(_MANIFEST, json.dumps(manifest, indent=1).encode())
         with writing(self.folder):
             for sink in self._sinks.values():
-                sink.flush()
                 os.fsync(sink.fileno())
 
     def close(self) -> None:
         """Close the files. Arrays that `read` gave stay valid."""
-        for sink in self._sinks.values():
-            if not isinstance(sink, io.BytesIO):
-                # Only an abandoned store has bytes left to write, and its error is on its way.
-                with suppress(OSError):
-                    sink.close()
-        self._sinks = {}
+        while self._sinks:
+            # A buffer that is in use stays open, and a full disk has been reported already.
+            with suppress(BufferError, OSError):
+                self._sinks.popitem()[1].close()
 
-    def _write(self, name: str, data: bytes | memoryview) -> None:
-        with writing(self.folder):
-            if name not in self._sinks:
-                # BytesIO grows in place, where joining a list of batches would double the memory.
-                self._sinks[name] = (self.folder / name).open("wb") if self.folder else io.BytesIO()
-            self._sinks[name].write(data)
-        if self.folder:
-            self._checksums[name] = zlib.crc32(data, self._checksums.get(name, 0))
-
-    def _parts(self, name: str, matrix: Matrix) -> dict[str, NDArray[Any]]:
-        if not sparse.issparse(matrix):
-            return {f"{name}.float": matrix.ravel()}
-        # SciPy would otherwise sort the indices in place later, which a mapped file forbids.
-        matrix.sum_duplicates()
-        return {
-            f"{name}-values.float": matrix.data,
-            f"{name}-columns.int": matrix.indices,
-            f"{name}-lengths.int": np.diff(matrix.indptr),
-        }
+    def _open(self, name: str) -> BinaryIO:
+        if self.folder is None:
+            # BytesIO grows in place, where joining a list of batches would double the memory.
+            return io.BytesIO()
+        self.folder.mkdir(exist_ok=True)
+        return TemporaryFile(dir=self.folder) if self._scratch else (self.folder / name).open("wb")
 
 
-def open_store(directory: Directory, *, verify: bool = True) -> tuple[Matrix, Bags]:
+def _ellipsoids(read: Callable[[str], Matrix]) -> Run:
+    return read("centres"), Bags(read("factors"), offsets_of(read("heights")))
+
+
+def open_store(directory: Directory, *, verify: bool = True) -> Run:
     """Map the centres and factors of a finished store, read-only. To `verify` reads it through."""
     folder = store_path(directory)
     if not (folder / _MANIFEST).is_file():
@@ -179,13 +155,13 @@ def open_store(directory: Directory, *, verify: bool = True) -> tuple[Matrix, Ba
         for name, size in dict(manifest["bytes"]).items():
             if (found := (folder / name).stat().st_size) != size:
                 raise ValueError(f"{name} has {found} bytes, not {size}")
-            arrays[name] = _mapped(folder / name)
+            arrays[name] = _mapped(name, folder / name)
         # The first stores had no checksums.
         for name, checksum in manifest.get("crc32", {}).items() if verify else ():
-            found = zlib.crc32(_mapped(folder / name).data)
+            found = zlib.crc32(_mapped(name, folder / name).data)
             if checksum != (_checksum_of_sizes(manifest) if name == _MANIFEST else found):
                 raise ValueError(f"the checksum of {name} fails")
-        return _assemble(arrays, manifest["n_features"])
+        return _ellipsoids(lambda name: _assemble(arrays, name, manifest["n_features"]))
 
 
 @contextmanager
@@ -209,22 +185,20 @@ def _dtype(name: str) -> str:
     return {"float": "<f8", "int": "<i8", "json": "u1"}[name.rpartition(".")[2]]
 
 
-def _mapped(path: Path) -> NDArray[Any]:
-    if not path.stat().st_size:
-        return np.empty(0, _dtype(path.name))
-    return np.asarray(np.memmap(path, _dtype(path.name), mode="r"))
+def _mapped(name: str, file: Path | BinaryIO) -> NDArray[Any]:
+    if isinstance(file, io.BytesIO):
+        return np.frombuffer(file.getbuffer(), _dtype(name))
+    is_empty = not (file.stat().st_size if isinstance(file, Path) else file.tell())
+    return np.asarray([] if is_empty else np.memmap(file, _dtype(name), "r"), _dtype(name))
 
 
-def _assemble(arrays: dict[str, NDArray[Any]], width: int) -> tuple[Matrix, Bags]:
-    def matrix(name: str, height: int) -> Matrix:
-        if f"{name}.float" in arrays:
-            return arrays[f"{name}.float"].reshape(height, width)
-        starts = offsets_of(arrays[f"{name}-lengths.int"])
-        parts = (arrays[f"{name}-values.float"], arrays[f"{name}-columns.int"], starts)
-        rows = sparse.csr_array(parts, shape=(height, width))
-        # SciPy's products trust the indices, so a damaged one would crash the process.
-        rows.check_format(full_check=True)
-        return rows
-
-    offsets = offsets_of(arrays["heights.int"])
-    return matrix("centres", len(offsets) - 1), Bags(matrix("factors", offsets[-1]), offsets)
+def _assemble(files: dict[str, NDArray[Any]], name: str, width: int) -> Matrix:
+    if f"{name}.int" in files:
+        return files[f"{name}.int"]
+    if f"{name}.float" in files:
+        return files[f"{name}.float"].reshape(-1, width)
+    values, columns, lengths = (files[name + end] for end in _SPARSE)
+    rows = sparse.csr_array((values, columns, offsets_of(lengths)), shape=(len(lengths), width))
+    # SciPy's products trust the indices, so a damaged one would crash the process.
+    rows.check_format(full_check=True)
+    return rows

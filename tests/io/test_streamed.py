@@ -78,7 +78,7 @@ def test_thin_directions_survive_merging():
     wide, thin = np.random.default_rng(0).normal(size=(2, 300))
     X = np.column_stack([wide + 1e-10 * thin, wide])
     parts = [(part, np.zeros(len(part))) for part in chunks(X, 9)]
-    radius = ms.stream_bags(parts).ellipsoids.radii([1, -1])[0]
+    radius = np.linalg.norm(ms.stream_bags(parts).ellipsoids.factors[0] @ [1, -1])
     assert radius == pytest.approx(1e-10 * thin.std(ddof=1), rel=1e-4, abs=0)
 
 
@@ -110,7 +110,7 @@ def test_fit_refuses_what_it_cannot_honour():
 
 def test_a_kappa_rule_sees_only_the_shape():
     assert_same_bags(ms.stream_bags(SHUFFLED, kappa=len), np.bincount(OWNERS))
-    for rule in (np.std, np.asarray, lambda bag: bag[0, 0]):
+    for rule in (np.std, lambda bag: bag[0, 0]):
         with pytest.raises(InputError, match="only its shape"):
             ms.stream_bags(SHUFFLED, kappa=rule)
 

@@ -113,10 +113,10 @@ def test_a_bad_bag_is_named_and_nothing_is_left(tmp_path, directory, bad, messag
     [
         ([], 1, "no bags"),
         ("bags.csv", 1, "stream_bags"),
-        (BAGS, -1, "kappa must be"),
+        (BAGS, -1, "kappa.? must be"),
         (BAGS, np.ones(39), "each of the 40 bags"),
         (BAGS, np.ones(41), "each of the 40 bags"),
-        (BAGS, lambda bag: np.nan, "kappa of bag 0"),
+        (BAGS, lambda bag: np.nan, "bag 0 has nan"),
     ],
 )
 def test_bad_arguments(bags, kappa, message):
