@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from distributed.deploy import Cluster
 
 ClusterLike: TypeAlias = "Client | Cluster | str | None"
-TIMEOUT = 5.0
 _LOOPBACK = "127.0.0.1"
 
 
@@ -29,7 +28,7 @@ class ClusterError(MilSocpError, ConnectionError):
 
 @contextmanager
 def connect(
-    cluster: ClusterLike = None, *, n_workers: int | None = None, timeout: float = TIMEOUT
+    cluster: ClusterLike = None, *, n_workers: int | None = None, timeout: float = 5.0
 ) -> Iterator[Client]:
     """Give a `distributed.Client` for a ``with`` block, and then close whatever was opened for it.
 
@@ -58,7 +57,7 @@ def connect(
 
 @contextmanager
 def parallel(
-    cluster: ClusterLike = None, *, n_workers: int | None = None, timeout: float = TIMEOUT
+    cluster: ClusterLike = None, *, n_workers: int | None = None, timeout: float = 5.0
 ) -> Iterator[Client]:
     """Run the searches and restarts of a ``with`` block on a cluster, by joblib's Dask backend.
 
@@ -97,7 +96,7 @@ def open_client(
                 # A thread of its own has no running event loop, even in a notebook.
                 with ThreadPoolExecutor(1) as thread:
                     thread.submit(asyncio.run, asyncio.wait_for(_ping(client), timeout)).result()
-            client = distributed.Client(client, timeout=max(timeout, TIMEOUT), set_as_default=False)
+            client = distributed.Client(client, timeout=max(timeout, 5), set_as_default=False)
         except (OSError, MemoryError) as error:
             # Dask reads another service's first bytes as the length of a message.
             raise ClusterError(
@@ -105,10 +104,8 @@ def open_client(
                 "address, and that `dask scheduler` is running there."
             ) from error
         except (TypeError, ValueError) as error:
-            raise InputError(
-                "cluster must be a Client, a Dask cluster or a scheduler's address, such as "
-                f"'tcp://127.0.0.1:8786', not {cluster!r}: {error}"
-            ) from None
+            kinds = "a Client, a Dask cluster or a scheduler's address with its port"
+            raise InputError(f"cluster must be {kinds}, not {cluster!r}: {error}") from None
         stack.callback(client.close)
     require_workers(client, timeout)
     return client

@@ -2,11 +2,11 @@
 
 import os
 import secrets
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import astuple
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -15,30 +15,25 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mil_socp.cluster.connection import (
-    TIMEOUT,
-    ClusterError,
-    ClusterLike,
-    open_client,
-    require_workers,
-)
+from mil_socp.cluster.connection import ClusterError, ClusterLike, open_client, require_workers
 from mil_socp.cluster.shards import Coding, Shard, ShardSummary
 from mil_socp.data.segments import stack_rows
 from mil_socp.data.targets import encode_targets, positive_class
 from mil_socp.estimators.bags import check_estimator_kappa
 from mil_socp.estimators.emil import EMILClassifier, fill_classifier
-from mil_socp.exceptions import FileFormatError, FitWarning, InputError, Message, MilSocpError
+from mil_socp.exceptions import FileFormatError, FitWarning, InputError, MilSocpError, warn_caller
 from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.io.tables.source import FilePath
 from mil_socp.loops.lbfgs import LBFGS
 from mil_socp.loops.result import Result
-from mil_socp.models.ellipsoids import Ellipsoids
+from mil_socp.models.ellipsoids import Ellipsoids, Kappa
 from mil_socp.models.emil import EMIL
-from mil_socp.models.hyperplane import ColumnMoments, Hyperplane, Slope, check_normal
+from mil_socp.models.hyperplane import ColumnMoments, Hyperplane, Slope, as_hyperplane, check_normal
 from mil_socp.support.checks import check_number
 from mil_socp.support.threads import blas_threads_for
 
 _Answer = TypeVar("_Answer")
+_Group = list[Shard] | MilSocpError
 # The shards' means of a constant column differ by rounding of about this relative size.
 _CONSTANT_TOL = 1e-12
 # What is left of w = 0 by a descent on the rounded hinge, in units of the margin.
@@ -89,16 +84,16 @@ class ShardedEMIL:
         shards: FilePath | Iterable[FilePath],
         *,
         lam: float = 1.0,
-        kappa: Any = 1.0,
+        kappa: Kappa = 1.0,
         class_weight: Any = None,
         pos_label: Any = None,
         cluster: ClusterLike = None,
-        timeout: float = TIMEOUT,
+        timeout: float = 5.0,
         **settings: Any,
     ) -> None:
         self.lam = check_number("lam", lam)
         self.kappa, self.class_weight = check_estimator_kappa(kappa), class_weight
-        self.paths = _shard_paths(shards)
+        self.paths, self._named_positive = _shard_paths(shards), pos_label
         self._modified: dict[str, int] = {}
         self._settings, self._timeout, self._key = settings, timeout, secrets.token_hex(8)
         self._groups: list[Any] = []
@@ -108,9 +103,7 @@ class ShardedEMIL:
             self._n_groups = min(sum(self._client.nthreads().values()), len(self.paths))
             summaries = self._map(attrgetter("summary"))
             self._modified = {summary.path: summary.modified for summary in summaries}
-            self._bytes = sum(summary.bytes for summary in summaries)
-            self.feature_names = _shared_names(summaries)
-            self.columns = _pooled_columns(summaries)
+            self.feature_names, self.columns = _pooled_columns(summaries)
             self.n_features = len(self.columns.means)
             self._coding = self._code_labels(summaries, pos_label)
             self._opened = stack.pop_all()
@@ -126,10 +119,7 @@ class ShardedEMIL:
         return vars(self) | {"_opened": ExitStack(), "_client": None, "_groups": []}
 
     def __repr__(self) -> str:
-        return (
-            f"ShardedEMIL({self.n_bags} bags in {len(self.paths)} shards, "
-            f"{self.n_features} features, lam={self.lam:g})"
-        )
+        return f"ShardedEMIL({self.n_bags} bags in {len(self.paths)} shards, lam={self.lam:g})"
 
     def close(self) -> None:
         """Free the shards, and close any client or cluster that was opened for this model."""
@@ -138,30 +128,27 @@ class ShardedEMIL:
 
     def objective(self, w: ArrayLike, b: float) -> float:
         """Return F (Eq. 6)."""
-        w = check_normal(w, self.n_features)
-        losses = self._map(partial(Shard.loss, coding=self._coding, w=w, b=b))
+        w, coding = check_normal(w, self.n_features), self._coding
+        losses = self._map(lambda shard: shard.datafit(coding).value(shard.ellipsoids.scores(w, b)))
         return float(sum(losses) + 0.5 * self.lam * w @ w)
 
     def smoothed(self, w: ArrayLike, b: float, delta: float) -> Slope:
         """Return F with the hinge's corner rounded over a width `delta`, and its gradient."""
-        w, delta = check_normal(w, self.n_features), check_number("delta", delta)
-        parts = self._map(partial(Shard.slope, coding=self._coding, w=w, b=b, delta=delta))
+        w, coding = check_normal(w, self.n_features), self._coding
+        parts = self._map(lambda own: own.ellipsoids.smoothed(own.datafit(coding), w, b, delta))
         value, bias = sum(part.value for part in parts), sum(part.b for part in parts)
         return Slope(value, np.sum([part.w for part in parts], 0), bias).with_ridge(self.lam, w)
 
     def initial_hyperplane(self) -> Hyperplane:
         """Return the fit to a sample of each class, which is made on the client."""
-        most = _SAMPLE_BYTES * self.n_bags / self._bytes
-        shares = {label: most / count for label, count in self._counts.items()}
-        parts = self._map(partial(Shard.sample, coding=self._coding, shares=shares))
-        shapes, y, weights = zip(*parts, strict=True)
-        sample = Ellipsoids.from_moments(
-            stack_rows([part.centres for part in shapes]),
-            factors=[part.factors[k] for part in shapes for k in range(len(part))],
+        draw = partial(
+            Shard.sample, coding=self._coding, most_bytes=_SAMPLE_BYTES / len(self.paths)
         )
+        shapes, y, weights = zip(*self._map(draw), strict=True)
+        factors = [factor for part in shapes for factor in part.factors]
+        sample = Ellipsoids.from_moments(stack_rows([s.centres for s in shapes]), factors=factors)
         model = EMIL(sample, np.concatenate(y), lam=self.lam, weights=np.concatenate(weights))
-        solution: Hyperplane = LBFGS(tol=1e-3, warn=False).run(model).solution
-        return solution
+        return as_hyperplane(LBFGS(tol=1e-3, warn=False).run(model), self.n_features)
 
     def classifier(self, result: Result) -> EMILClassifier:
         """Turn a run on this model into an `EMILClassifier`, which needs no cluster.
@@ -178,11 +165,8 @@ class ShardedEMIL:
         fitted = fill_classifier(unfitted, [result], self.classes, self.n_features, names)
         fitted.pos_label, fitted.pos_label_ = self._named_positive, self.pos_label
         if np.sqrt(result.solution.w**2 @ self.columns.variances) <= _NO_SPREAD:
-            text = (
-                "The fit ended at w = 0: all the bags have the same score. Try a smaller `lam`, "
-                "`class_weight='balanced'`, or standardised columns."
-            )
-            warnings.warn(Message(text), FitWarning, stacklevel=2)
+            advice = "Try a smaller `lam`, `class_weight='balanced'`, or standardised columns."
+            warn_caller(f"The fit ended at w = 0: all bags score the same. {advice}", FitWarning)
         return fitted
 
     def _map(self, function: Callable[[Shard], _Answer]) -> list[_Answer]:
@@ -198,10 +182,8 @@ class ShardedEMIL:
             try:
                 by_group = self._gather(partial(_on_group, function, self._modified))
             except distributed.KilledWorker as error:
-                raise ClusterError(
-                    "Workers keep dying on a group of shards, most likely for want of memory. "
-                    "Add workers, or write smaller shards."
-                ) from error
+                cause = "Workers keep dying on a group of shards, most likely for want of memory."
+                raise ClusterError(f"{cause} Add workers, or write smaller shards.") from error
         for answer in by_group:
             if isinstance(answer, MilSocpError):
                 raise answer
@@ -231,28 +213,22 @@ class ShardedEMIL:
         for summary in summaries:
             counts.update(summary.counts)
             if len(counts) > 2:
-                raise InputError(
-                    f"ShardedEMIL takes two classes, but with {summary.path} the labels include "
-                    f"{list(counts)[:5]}."
-                )
+                found = f"with {summary.path} the labels include {list(counts)[:5]}"
+                raise InputError(f"ShardedEMIL takes two classes, but {found}.")
         # A file of one class may read as numbers where another reads as text.
-        has_text = any(isinstance(label, str) for label in counts)
-        labels = sorted(counts, key=str) if has_text else sorted(counts)
+        labels = [list(counts)[at] for at in np.argsort(list(counts))]
         sizes = np.array([counts[label] for label in labels])
         targets = encode_targets(
             labels, len(labels), "bag", class_weight=self.class_weight, sample_weight=sizes
         )
         self.classes, self.weights, self.n_bags = targets.classes, targets.weights, int(sizes.sum())
         self.pos_label = positive_class(np.asarray(self.classes), pos_label)
-        self._named_positive, self._counts = pos_label, counts
         signs = np.where(self.classes == self.pos_label, 1.0, -1.0)
         return dict(zip(labels, zip(signs, targets.weights / sizes, strict=True), strict=True))
 
 
 # Bad input is returned rather than raised, since Dask would log it as a crash of the task.
-def _read_group(
-    kappa: Any, settings: dict[str, Any], paths: list[str]
-) -> list[Shard] | MilSocpError:
+def _read_group(kappa: Kappa, settings: dict[str, Any], paths: list[str]) -> _Group:
     try:
         with blas_threads_for(0):
             return [Shard.read(path, kappa, settings) for path in paths]
@@ -260,19 +236,12 @@ def _read_group(
         return error.with_traceback(None)
 
 
-def _on_group(
-    function: Callable[[Shard], _Answer],
-    modified: dict[str, int],
-    group: list[Shard] | MilSocpError,
-) -> list[_Answer] | MilSocpError:
+def _on_group(function: Callable[[Shard], object], modified: dict[str, int], group: _Group) -> Any:
     if isinstance(group, MilSocpError):
         return group
     for read in (shard.summary for shard in group):
         if modified.get(read.path, read.modified) != read.modified:
-            return FileFormatError(
-                f"{read.path} has changed since the model was made, so its lost shard cannot be "
-                "rebuilt. Make the model again."
-            )
+            return FileFormatError(f"{read.path} has changed since it was read. Make a new model.")
     with blas_threads_for(0):
         return list(map(function, group))
 
@@ -281,11 +250,9 @@ def _shard_paths(shards: Any) -> list[str]:
     if isinstance(shards, str | os.PathLike):
         folder = Path(shards).expanduser()
         shards = sorted(folder.glob(SHARD_PATTERN)) if folder.is_dir() else [folder]
-    given = list(shards) if np.iterable(shards) else [shards]
-    if not given:
-        raise InputError(f"There are no shards. Give files, or a folder of {SHARD_PATTERN} files.")
-    if not all(isinstance(path, str | os.PathLike) for path in given):
-        raise InputError("shards must be paths of files. write_shards makes them from bags.")
+    given = list(shards) if np.iterable(shards) else []
+    if not given or not all(isinstance(path, str | os.PathLike) for path in given):
+        raise InputError(f"There are no shards. Give paths, or a folder of {SHARD_PATTERN} files.")
     # A worker has a working folder of its own.
     paths = [os.path.abspath(os.path.expanduser(path)) for path in given]
     path, uses = Counter(paths).most_common(1)[0]
@@ -294,29 +261,19 @@ def _shard_paths(shards: Any) -> list[str]:
     return paths
 
 
-def _shared_names(summaries: list[ShardSummary]) -> list[str] | None:
-    """Return the features' names, and refuse shards whose columns differ."""
+def _pooled_columns(summaries: list[ShardSummary]) -> tuple[list[str] | None, ColumnMoments]:
+    """Return the features' names and moments, and refuse shards whose columns differ."""
     first = next((summary for summary in summaries if summary.feature_names), summaries[0])
-    for summary in summaries:
-        width, own = len(first.columns.means), len(summary.columns.means)
-        if own != width:
+    for path, _, names, columns, _ in summaries:
+        width = len(columns.means)
+        if width != len(first.columns.means) or names not in (None, first.feature_names):
             raise InputError(
-                f"{summary.path} has {own} features, but {first.path} has {width}. "
-                "For sparse text, give the width as `n_features=`."
+                f"{path} has {width} features, which differ in number, names or order from those "
+                f"of {first.path}. List them with `features=`, or for sparse text `n_features=`."
             )
-        if summary.feature_names and summary.feature_names != first.feature_names:
-            raise InputError(
-                f"{summary.path} and {first.path} differ in their columns' names or order. "
-                "List the columns with `features=`."
-            )
-    return first.feature_names
-
-
-def _pooled_columns(summaries: list[ShardSummary]) -> ColumnMoments:
-    sizes = np.array([sum(summary.counts.values()) for summary in summaries])
-    shares = sizes / sizes.sum()
-    own_means = np.array([summary.columns.means for summary in summaries])
-    within = np.array([summary.columns.variances for summary in summaries])
-    means = shares @ own_means
-    variances = shares @ (within + (own_means - means) ** 2)
-    return ColumnMoments(means, np.where(variances > (_CONSTANT_TOL * means) ** 2, variances, 0.0))
+    sizes = [sum(summary.counts.values()) for summary in summaries]
+    own, within = np.swapaxes([astuple(summary.columns) for summary in summaries], 0, 1)
+    means = np.average(own, 0, sizes)
+    variances = np.average(within + (own - means) ** 2, 0, sizes)
+    variances[variances <= (_CONSTANT_TOL * means) ** 2] = 0
+    return first.feature_names, ColumnMoments(means, variances)

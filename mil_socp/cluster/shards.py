@@ -1,21 +1,21 @@
 """Files of labelled bags for a cluster: how they are written, and what a worker keeps of one."""
 
 import os
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.bag_files import read_bags, write_bags
 from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.io.tables.source import FilePath
-from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.hyperplane import ColumnMoments, Slope
+from mil_socp.models.ellipsoids import Ellipsoids, Kappa
+from mil_socp.models.hyperplane import ColumnMoments
 from mil_socp.models.losses import Entrywise, Hinge
 from mil_socp.models.scores import column_moments
 from mil_socp.streaming.parts import checked_bags
@@ -24,7 +24,7 @@ from mil_socp.support.checks import check_count
 from mil_socp.support.types import Array, Indices
 
 # For each label: its sign, and the weight of a bag that has it.
-Coding = dict[Any, tuple[float, float]]
+Coding = dict[Hashable, tuple[float, float]]
 
 
 def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int = 8) -> list[Path]:
@@ -67,16 +67,14 @@ def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int
     return [folder.parent / file for file in files]
 
 
-@dataclass(frozen=True, eq=False)
-class ShardSummary:
-    """What the client needs to know of a shard. `counts` gives each label's number of bags."""
+class ShardSummary(NamedTuple):
+    """What the client needs to know of a shard."""
 
     path: str
-    counts: dict[Any, int]
-    columns: ColumnMoments
-    feature_names: list[str] | None
     modified: int
-    bytes: int
+    feature_names: list[str] | None
+    columns: ColumnMoments
+    counts: dict[Hashable, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,44 +86,33 @@ class Shard:
     codes: Indices
 
     @classmethod
-    def read(cls, path: str, kappa: Any, settings: dict[str, Any]) -> "Shard":
+    def read(cls, path: str, kappa: Kappa, settings: dict[str, Any]) -> "Shard":
         """Read the file, and keep no instances."""
         data = read_bags(path, **settings)
         if data.y is None:
             raise FileFormatError(f"{path}: the bags have no labels. Name them with `label=`.")
         shapes = Ellipsoids.from_stream(data.bags, kappa=kappa)
-        matrices, modified = (shapes.centres, shapes.factors.rows), os.stat(path).st_mtime_ns
-        size = sum((16 if sparse.issparse(matrix) else 8) * matrix.size for matrix in matrices)
         labels, codes = np.unique(data.y, return_inverse=True)
         counts = dict(zip(labels.tolist(), np.bincount(codes).tolist(), strict=True))
-        columns, names = column_moments(shapes), data.feature_names
-        return cls(ShardSummary(path, counts, columns, names, modified, size), shapes, codes)
+        about = path, os.stat(path).st_mtime_ns, data.feature_names, column_moments(shapes), counts
+        return cls(ShardSummary(*about), shapes, codes)
 
     def __sizeof__(self) -> int:
         """Tell Dask the true size, so that it brings tasks to the shard and not the reverse."""
-        return self.summary.bytes
+        return 8 * int(self.ellipsoids.centres.size + self.ellipsoids.factors.rows.size)
 
-    def loss(self, coding: Coding, w: Array, b: float) -> float:
-        """Return this shard's part of the hinge loss."""
-        y, weights = self._targets(coding)
-        return float(weights @ np.maximum(1 - y * self.ellipsoids.scores(w, b), 0))
-
-    def slope(self, coding: Coding, w: Array, b: float, delta: float) -> Slope:
-        """Return its part of the smoothed loss, with the gradient."""
-        return self.ellipsoids.smoothed(Entrywise(Hinge(), *self._targets(coding)), w, b, delta)
-
-    def sample(self, coding: Coding, shares: dict[Any, float]) -> tuple[Ellipsoids, Array, Array]:
-        """Return a share of each label's bags, their signs, and weights with the same totals."""
-        y, weights = self._targets(coding)
-        chosen = []
-        for code, (label, count) in enumerate(self.summary.counts.items()):
-            size = min(count, int(np.ceil(shares[label] * count)))
-            members = np.flatnonzero(self.codes == code)
-            chosen.append(np.random.default_rng(0).choice(members, size, replace=False))
-            weights[members] *= count / size
-        which = np.sort(np.concatenate(chosen))
-        return self.ellipsoids.take(which), y[which], weights[which]
-
-    def _targets(self, coding: Coding) -> tuple[Array, Array]:
+    def datafit(self, coding: Coding) -> Entrywise:
+        """Return the hinge loss of these bags."""
         y, weights = np.array([coding[label] for label in self.summary.counts]).T
-        return y[self.codes], weights[self.codes]
+        return Entrywise(Hinge(), y[self.codes], weights[self.codes])
+
+    def sample(self, coding: Coding, most_bytes: float) -> tuple[Ellipsoids, Array, Array]:
+        """Return some bags of each label, their signs, and weights with the same totals."""
+        most, datafit = (
+            int(most_bytes * len(self.codes) / self.__sizeof__()) + 1,
+            self.datafit(coding),
+        )
+        order = np.random.default_rng(0).permutation(len(self.codes))
+        which = np.sort(np.concatenate([order[self.codes[order] == k][:most] for k in (0, 1)]))
+        stands_for = np.maximum(np.bincount(self.codes) / most, 1)[self.codes]
+        return self.ellipsoids.take(which), datafit.y[which], (stands_for * datafit.weights)[which]
