@@ -3,19 +3,19 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
 from sklearn.pipeline import Pipeline
 
-from mil_socp.data.bags import Bags, as_bags
-from mil_socp.data.factors import Factors
+from mil_socp.data.bags import Bags, BagsLike, as_bags
+from mil_socp.data.targets import encode_targets
 from mil_socp.estimators.baselines import RobustSVMClassifier
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.pipelines import last_step, transformed
 from mil_socp.exceptions import InputError
-from mil_socp.models.ellipsoids import Ellipsoids
+from mil_socp.models.ellipsoids import Ellipsoids, Kappa
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
-from mil_socp.models.poolings import PoolingLike, as_pooling
-from mil_socp.models.scores import Pooling
+from mil_socp.models.poolings import Pooling, PoolingLike, as_pooling
 from mil_socp.plot import canvas
 from mil_socp.plot.canvas import BLUE, INK, VERMILION, Axes, load, one_axes, plain
 from mil_socp.support.checks import check_count
@@ -28,11 +28,11 @@ _CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
 
 
 def ellipsoids(
-    bags: Any,
-    y: Any,
+    bags: BagsLike,
+    y: ArrayLike,
     solution: Any = None,
     *,
-    kappa: Any = None,
+    kappa: Kappa | None = None,
     robust: bool | None = None,
     instances: bool = True,
     legend: bool = True,
@@ -71,7 +71,13 @@ def ellipsoids(
     if isinstance(solution, Pipeline) or hasattr(solution, "best_estimator_"):
         bags, solution = transformed(solution, bags), last_step(solution)
     pooling = getattr(solution, "pooling", "ellipsoid") if pooling is None else pooling
-    stacked, shapes = _shapes(bags, getattr(solution, "kappa", 1.0), kappa, pooling)
+    if not isinstance(bags, Ellipsoids):
+        stacked, kappa = as_bags(bags), getattr(solution, "kappa", 1) if kappa is None else kappa
+        shapes = Ellipsoids.from_bags(stacked, kappa=kappa)
+    elif pooling == "ellipsoid":
+        stacked, shapes = None, bags if kappa is None else bags.inflated(kappa)
+    else:
+        raise InputError(f"The pooling {pooling!r} needs the bags, and not their ellipsoids.")
     classes, positive = _two_classes(y, len(shapes), solution)
     found = None if solution is None else _hyperplane(solution, shapes.n_features)
     most = (len(shapes) if len(shapes) <= _FEW else _SOME) if most is None else most
@@ -85,8 +91,10 @@ def ellipsoids(
     for label, members, tint, marker in zip(
         classes[::-1], (positive, ~positive), (VERMILION, BLUE), "^o", strict=True
     ):
-        at = np.flatnonzero(members)
-        drawn = at if is_whole else _spread_over(at, marks[at] @ flat.normal, most // 2)
+        at = drawn = np.flatnonzero(members)
+        if not is_whole:
+            ranks = (np.arange(most // 2) + 0.5) * len(at) // max(most // 2, 1)
+            drawn = np.unique(at[np.argsort(marks[at] @ flat.normal)[ranks.astype(int)]])
         _draw_outlines(ax, flat, drawn, tint, marker if instances else None)
         name = plain(label) if isinstance(label, str) else f"class {label}"
         across, up = (flat.shapes.centres if is_whole else marks)[at].T
@@ -100,7 +108,7 @@ def ellipsoids(
     if not is_whole:
         outlined = sum(min(most // 2, count) for count in np.bincount(positive))
         note = f"each bag's {mark}; {outlined} of {len(shapes)} are outlined"
-        if shapes.n_features > 2 and (lost := _leave_out_strays(ax, marks, keep_x=flat.has_line)):
+        if shapes.n_features > 2 and (lost := _leave_out_strays(ax, marks[:, 1])):
             note += f"; {lost} far out, and not shown"
         ax.set_xlabel(f"{ax.get_xlabel()}\n({note})")
     # In a projection the spread across w may dwarf that along it, which is the one that matters.
@@ -112,7 +120,7 @@ def ellipsoids(
 
 
 def emil_and_robust_svm(
-    bags: Any, y: Any, *, lam: float = 1.0, kappa: Any = 1.0, ax: Any = None
+    bags: BagsLike, y: ArrayLike, *, lam: float = 1.0, kappa: Kappa = 1.0, ax: Any = None
 ) -> Any:
     """Fit eMIL and the robust SVM to the same bags, and draw the two side by side.
 
@@ -132,10 +140,8 @@ def emil_and_robust_svm(
     ndarray of two Axes
     """
     _two_classes(y, len(as_bags(bags)))
-    fits = {
-        "eMIL": EMILClassifier(lam=lam, kappa=kappa).fit(bags, y),
-        "Robust SVM": RobustSVMClassifier(lam=lam, kappa=kappa).fit(bags, y),
-    }
+    kinds = {"eMIL": EMILClassifier, "Robust SVM": RobustSVMClassifier}
+    fits = {title: kind(lam=lam, kappa=kappa).fit(bags, y) for title, kind in kinds.items()}
     panels = canvas.many_axes(ax, 2, (4.8, 4.4))
     for panel, (title, fit) in zip(panels.flat, fits.items(), strict=True):
         ellipsoids(bags, y, fit, ax=panel)
@@ -143,60 +149,32 @@ def emil_and_robust_svm(
     return panels
 
 
-def _shapes(
-    bags: Any, own_kappa: Any, kappa: Any, pooling: PoolingLike
-) -> tuple[Bags | None, Ellipsoids]:
-    """Return the instances, where there are any, and their ellipsoids."""
-    if not isinstance(bags, Ellipsoids):
-        stacked = as_bags(bags)
-        return stacked, Ellipsoids.from_bags(stacked, kappa=own_kappa if kappa is None else kappa)
-    if pooling != "ellipsoid":
-        raise InputError(f"The pooling {pooling!r} needs the bags, and not their ellipsoids.")
-    return None, bags if kappa is None else bags.inflated(kappa)
-
-
-def _two_classes(y: Any, count: int, solution: Any = None) -> tuple[Any, Mask]:
-    labels = np.asarray(y)
-    if labels.shape != (count,):
-        raise InputError(f"There are {count} bags, but y has shape {labels.shape}.")
-    classes = getattr(solution, "classes_", np.unique(labels))
+def _two_classes(y: ArrayLike, count: int, solution: object = None) -> tuple[Any, Mask]:
+    """Return the classes, with the positive one last, and which bags have it."""
+    classes = np.asarray(encode_targets(y, count, "bag").classes)
     if len(classes) != 2:
         raise InputError(f"One hyperplane parts two classes, but there are {len(classes)}.")
-    unknown = labels[~np.isin(labels, classes)].tolist()
-    if unknown:
-        raise InputError(f"y holds {unknown[0]!r}, but the classes are {classes.tolist()}.")
-    if getattr(solution, "pos_label_", None) == classes[0]:
-        classes = classes[::-1]
-    return classes, labels == classes[1]
+    if unknown := set(classes.tolist()) - set(getattr(solution, "classes_", classes)):
+        raise InputError(f"y holds {max(unknown)!r}, which is not a class of this estimator.")
+    classes = classes[::-1] if getattr(solution, "pos_label_", None) == classes[0] else classes
+    return classes, np.ravel(y) == classes[1]
 
 
 def _hyperplane(solution: Any, n_features: int) -> Hyperplane:
     if hasattr(solution, "fit"):
         if getattr(solution, "kernel_map_", None) is not None or not hasattr(solution, "coef_"):
-            raise InputError(
-                f"This {type(solution).__name__} has no hyperplane on the bags' columns: give a "
-                "fitted linear classifier."
-            )
+            raise InputError("That is no fitted linear classifier, so it has no hyperplane.")
         solution = (np.ravel(solution.coef_), solution.intercept_)
     return as_hyperplane(solution, n_features)
 
 
-def _spread_over(members: Indices, scores: Array, count: int) -> Indices:
-    """Return the members in the middle of each of `count` equal parts of their ranking."""
-    ranks = (np.arange(count) + 0.5) * len(members) / max(count, 1)
-    return np.unique(members[np.argsort(scores)[ranks.astype(int)]]) if len(members) else members
-
-
-def _leave_out_strays(ax: Axes, marks: Array, *, keep_x: bool) -> int:
+def _leave_out_strays(ax: Axes, heights: Array) -> int:
     """Narrow the view where a few far points would squeeze all the others. Return how many."""
-    low, high = np.quantile(marks, (0.05, 0.95), axis=0)
-    is_far = np.abs(marks - (low + high) / 2) > 2 * (high - low)
-    is_far &= (high > low) & [not keep_x, True]
-    near = marks[~is_far.any(axis=1)]
-    for axis in np.flatnonzero(is_far.any(axis=0)):
-        room = 0.1 * np.ptp(near[:, axis])
-        (ax.set_xlim, ax.set_ylim)[axis](near[:, axis].min() - room, near[:, axis].max() + room)
-    return len(marks) - len(near)
+    low, high = np.quantile(heights, (0.05, 0.95))
+    near = heights[(np.abs(heights - (low + high) / 2) <= 2 * (high - low)) | (high == low)]
+    if len(near) < len(heights):
+        ax.set_ylim(near.min() - 0.1 * np.ptp(near), near.max() + 0.1 * np.ptp(near))
+    return len(heights) - len(near)
 
 
 def _draw_outlines(ax: Axes, flat: "_FlatBags", drawn: Indices, tint: str, marker: Any) -> None:
@@ -236,7 +214,7 @@ class _FlatBags:
         self, shapes: Ellipsoids, bags: Bags | None, w: Array | None, pooling: Pooling | None
     ) -> None:
         basis, self.titles = _choose_plane(shapes, w, None if bags is None else bags.feature_names)
-        factors = Factors(shapes.factors.rows @ basis, shapes.factors.offsets)
+        factors = Bags(shapes.factors.rows @ basis, shapes.factors.offsets)
         self.shapes, self.pooling = Ellipsoids(shapes.centres @ basis, factors), pooling
         self.points = [] if bags is None else bags.split(bags.rows @ basis)
         self.normal = np.zeros(2) if w is None else w @ basis

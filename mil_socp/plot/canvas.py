@@ -16,6 +16,7 @@ else:
     # Annotations name it, and matplotlib is imported only to draw.
     Axes = Any
 
+Size = tuple[float, float]
 # Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
 BLUE, VERMILION = "#0072B2", "#D55E00"
 PALETTE = (BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -37,7 +38,7 @@ def shades(name: str, start: float) -> Any:
     return load("colors").ListedColormap(load("pyplot").get_cmap(name)(np.linspace(start, 1, 256)))
 
 
-def one_axes(ax: Any, size: tuple[float, float], *, boxed: bool = False) -> Axes:
+def one_axes(ax: Any, size: Size, *, boxed: bool = False) -> Axes:
     """Return `ax`, or the axes of a new figure of this size in inches."""
     axes = many_axes(ax, 1, size).item()
     if not boxed:
@@ -45,7 +46,7 @@ def one_axes(ax: Any, size: tuple[float, float], *, boxed: bool = False) -> Axes
     return axes
 
 
-def many_axes(ax: Any, count: int, size: tuple[float, float], across: int = 7) -> Any:
+def many_axes(ax: Any, count: int, size: Size, across: int = 7) -> Any:
     """Return an array of `count` axes: those given, or a new grid with panels of this size."""
     if ax is None:
         rows = math.ceil(count / across)
@@ -55,9 +56,7 @@ def many_axes(ax: Any, count: int, size: tuple[float, float], across: int = 7) -
         return np.array([figure.add_subplot(rows, columns, k + 1) for k in range(count)])
     given = np.asarray(ax, dtype=object)
     if given.size != count or not all(isinstance(each, load("axes").Axes) for each in given.flat):
-        wanted = "one matplotlib Axes" if count == 1 else f"{count} matplotlib Axes"
-        found = f"{given.size} of them" if given.ndim else f"a {type(ax).__name__}"
-        raise InputError(f"ax must be {wanted}, not {found}.")
+        raise InputError(f"ax must be {count} matplotlib Axes, not {ax!r:.80}.")
     return given
 
 

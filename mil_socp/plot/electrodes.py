@@ -8,9 +8,13 @@ from scipy.spatial.distance import pdist
 
 from mil_socp.exceptions import InputError
 from mil_socp.plot import canvas
-from mil_socp.plot.canvas import GREY, INK, Axes, load, one_axes, plain
+from mil_socp.plot.canvas import GREY, INK, Axes, Size, load, plain
 from mil_socp.support.tables import check_names
 from mil_socp.support.types import Array
+
+_TURN, _ARC = np.linspace(0, 2 * np.pi, 121), np.linspace(-1.65, 1.65, 30)
+_SKULL, _NOSE = (np.cos(_TURN), np.sin(_TURN)), ([-0.12, 0, 0.12], [0.993, 1.12, 0.993])
+_EAR = 0.993 + 0.08 * np.cos(_ARC), 0.17 * np.sin(_ARC)
 
 
 def scalp(
@@ -35,12 +39,8 @@ def scalp(
     ax : matplotlib Axes, optional
     """
     values = canvas.as_finite("relevance", relevance, ("n_channels",), ("n_draws", "n_channels"))
-    heads = _Heads(values[..., None], positions)
-    labels = None if names is None else check_names(names, len(heads.places), "channel")
-    ax = one_axes(ax, (6.4, 5.6))
-    heads.draw([ax], edge=0.8, colorbar={"shrink": 0.6} if colorbar else None)
-    if labels is not None:
-        heads.write(ax, labels)
+    labels = None if names is None else check_names(names, values.shape[-1], "channel")
+    (ax,) = _draw_heads(values[..., None], positions, ax, (6.4, 5.6), colorbar, labels).flat
     return ax
 
 
@@ -70,66 +70,51 @@ def scalp_frames(
     ndarray of Axes
     """
     one = ("n_channels", "n_frames")
-    heads = _Heads(canvas.as_finite("relevance", relevance, one, ("n_draws", *one)), positions)
-    count = heads.values.shape[1]
-    titles = [f"frame {k}" for k in range(count)]
-    if times is not None:
-        titles = check_names(times, count, "frame")
-        if np.asarray(times).dtype.kind in "iuf":
-            titles = [f"{time:g} ms" for time in times]
-    panels = canvas.many_axes(ax, count, (1.6, 1.7))
-    heads.draw(list(panels.flat), edge=0.5, colorbar={"pad": 0.02} if colorbar else None)
+    values = canvas.as_finite("relevance", relevance, one, ("n_draws", *one))
+    titles = check_names(times, values.shape[-1], "frame")
+    form = "frame {}" if times is None else "{}"
+    if np.asarray(times).dtype.kind in "iuf":
+        form, titles = "{:g} ms", times
+    panels = _draw_heads(values, positions, ax, (1.6, 1.7), colorbar)
     for panel, title in zip(panels.flat, titles, strict=True):
-        panel.set_title(plain(title), fontsize="medium")
+        panel.set_title(plain(form.format(title)), fontsize="medium")
     return panels
 
 
-class _Heads:
-    """Electrodes inside the unit circle, as discs that do not overlap, coloured on one scale."""
-
-    def __init__(self, relevance: Array, positions: ArrayLike) -> None:
-        draws = relevance.reshape(-1, *relevance.shape[-2:])
-        self.values, count = np.median(draws, axis=0), draws.shape[1]
-        self.caption = "relevance" if len(draws) == 1 else f"median relevance of {len(draws)} draws"
-        if draws.min() < 0:
-            raise InputError(f"relevance must not be negative, but holds {draws.min():g}.")
-        places = canvas.as_finite("positions", positions, (count, 2))
-        low, high = places.min(axis=0), places.max(axis=0)
-        # Layouts put the vertex at the origin, unless they run from a corner.
-        if (low >= 0).all() and count > 2:
-            places -= (low + high) / 2
-        places *= 0.9 / (np.linalg.norm(places, axis=1).max() or 1)
-        gaps = pdist(places)
-        self.places = places
-        self.radius = float(np.clip(0.48 * gaps[gaps > 0].min(initial=1), 0.02, 0.09))
-        # It starts well away from white, so that the faintest electrode kept never looks hollow.
-        self.scale = load("cm").ScalarMappable(cmap=canvas.shades("YlOrBr", 0.25))
-        self.scale.set_clim(0, self.values.max() or 1)
-
-    def draw(self, panels: list[Axes], edge: float, colorbar: dict[str, Any] | None) -> None:
-        for ax, frame in zip(panels, self.values.T, strict=True):
-            self._draw_one(ax, frame, edge)
-        if colorbar:
-            label = f"{self.caption}\n(hollow: zero)"
-            panels[0].figure.colorbar(self.scale, ax=panels, label=label, **colorbar)
-
-    def _draw_one(self, ax: Axes, values: Array, edge: float) -> None:
-        turn, half = np.linspace(0, 2 * np.pi, 121), np.linspace(-1.65, 1.65, 30)
-        style: dict[str, Any] = {"color": INK, "linewidth": 1.4 * edge}
-        ax.plot(np.cos(turn), np.sin(turn), **style)
-        ax.plot([-0.12, 0, 0.12], [0.993, 1.12, 0.993], **style)
-        for side in (-1, 1):
-            ax.plot(side * (0.993 + 0.08 * np.cos(half)), 0.17 * np.sin(half), **style)
-        for place, value in zip(self.places, values, strict=True):
-            face, rim = (self.scale.to_rgba(value), INK) if value else ("none", GREY)
-            disc = load("patches").Circle(place, self.radius, fc=face, ec=rim, lw=edge)
-            ax.add_patch(disc)
+def _draw_heads(
+    relevance: Array, positions: ArrayLike, given: Any, size: Size, bar: bool, names: Any = None
+) -> Any:
+    """Draw a head for each frame, with electrodes that do not overlap, coloured on one scale."""
+    draws = relevance.reshape(-1, *relevance.shape[-2:])
+    if draws.min() < 0:
+        raise InputError(f"relevance must not be negative, but holds {draws.min():g}.")
+    values, places = np.median(draws, axis=0), _on_head(positions, draws.shape[1])
+    gaps, edge = pdist(places), 0.8 if size[0] > 2 else 0.5
+    radius = float(np.clip(0.48 * gaps[gaps > 0].min(initial=1), 0.02, 0.09))
+    # It starts well away from white, so that the faintest electrode kept never looks hollow.
+    scale = load("cm").ScalarMappable(cmap=canvas.shades("YlOrBr", 0.25))
+    scale.set_clim(0, values.max() or 1)
+    panels = canvas.many_axes(given, values.shape[1], size)
+    for ax, frame in zip(panels.flat, values.T, strict=True):
+        ax.plot(*_SKULL, *_NOSE, *_EAR, -_EAR[0], _EAR[1], color=INK, linewidth=1.4 * edge)
+        for place, value in zip(places, frame, strict=True):
+            face, rim = (scale.to_rgba(value), INK) if value else ("none", GREY)
+            ax.add_patch(load("patches").Circle(place, radius, fc=face, ec=rim, lw=edge))
         ax.set(xlim=(-1.1, 1.1), ylim=(-1.04, 1.15), aspect="equal")
         ax.set_axis_off()
+    if bar:
+        label = "relevance" if len(draws) == 1 else f"median relevance of {len(draws)} draws"
+        ax.figure.colorbar(scale, ax=panels, label=f"{label}\n(hollow: zero)", shrink=0.7, pad=0.02)
+    for place, name, value in zip(places, names or (), frame, strict=False):
+        font = min(9, 1.27 * radius * canvas.size_in_points(ax).min() / max(3, *map(len, names)))
+        ink = "white" if scale.norm(value) > 0.45 else INK if value else "dimgrey"
+        ax.text(*place, plain(name), color=ink, size=font, ha="center", va="center_baseline")
+    return panels
 
-    def write(self, ax: Axes, names: list[str]) -> None:
-        points_per_unit = canvas.size_in_points(ax).min() / 2.2
-        size = min(9, 2.8 * self.radius * points_per_unit / max(3, *map(len, names)))
-        for (x, y), name, value in zip(self.places, names, self.values[:, 0], strict=True):
-            ink = "white" if self.scale.norm(value) > 0.45 else INK if value else "dimgrey"
-            ax.text(x, y, plain(name), color=ink, fontsize=size, ha="center", va="center_baseline")
+
+def _on_head(positions: ArrayLike, count: int) -> Array:
+    places = canvas.as_finite("positions", positions, (count, 2))
+    # Layouts put the vertex at the origin, unless they run from a corner.
+    if places.min() >= 0 and count > 2:
+        places -= (places.min(axis=0) + places.max(axis=0)) / 2
+    return places * 0.9 / (np.linalg.norm(places, axis=1).max() or 1)

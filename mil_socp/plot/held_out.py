@@ -7,12 +7,11 @@ from scipy.stats import binomtest
 
 from mil_socp.exceptions import InputError
 from mil_socp.plot import canvas
-from mil_socp.plot.canvas import BLUE, GREY, Axes, load, one_axes, plain
+from mil_socp.plot.canvas import BLUE, GREY, Axes, one_axes, plain
 from mil_socp.support.checks import check_count
 from mil_socp.support.types import Array, Mask
 
 _ROWS_A_BIN = 15
-_CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) - 0.5
 # With more tiles than this across a slide, one of them could be overlooked.
 _MOST_ACROSS = 100
 
@@ -64,15 +63,10 @@ def calibration(
     positive = classes[1] if pos_label is None and len(classes) == 2 else pos_label
     if positive not in classes:
         raise InputError(f"`pos_label` must be one of {classes[:10]}, not {pos_label!r}.")
-    chances = canvas.as_finite(
-        "probability", probability, labels.shape, (len(labels), len(classes))
-    )
+    chances = canvas.as_finite("probability", probability, (n := len(labels),), (n, len(classes)))
     chances = chances[:, classes.index(positive)] if chances.ndim == 2 else chances
     if chances.min() < 0 or chances.max() > 1:
-        raise InputError(
-            "Probabilities lie from 0 to 1, and these look like scores. Fit with "
-            "`probability=True`, and give predict_proba."
-        )
+        raise InputError("These look like scores. Fit with `probability=True`; give predict_proba.")
     count = None if bins is None else check_count("bins", bins)
     ax = one_axes(ax, (4.6, 4.6))
     draw_rates(ax, labels == positive, chances, count, are_probabilities=True)
@@ -82,22 +76,22 @@ def calibration(
 
 def draw_rates(
     ax: Axes, hit: Mask, values: Array, bins: int | None, *, are_probabilities: bool, times: int = 1
-) -> None:
+) -> Axes:
     """Draw the share of hits in each bin of `values`, where each case stands `times` times."""
     bins = bins or int(np.clip(len(hit) // times // _ROWS_A_BIN, 2, 10))
     owners = np.searchsorted(np.quantile(values, np.arange(1, bins) / bins), values)
-    members = [owners == owner for owner in np.unique(owners)]
-    places, rates = (np.array([part[at].mean() for at in members]) for part in (values, hit))
-    sizes = [max(1, round(at.sum() / times)) for at in members]
-    tests = [binomtest(round(rate * size), size) for rate, size in zip(rates, sizes, strict=True)]
+    _, owners, sizes = np.unique(owners, return_inverse=True, return_counts=True)
+    places, rates = (np.bincount(owners, part) / sizes for part in (values, hit))
     ax.plot(places, rates, color=BLUE, marker="o", markersize=5)
-    low, high = np.transpose([test.proportion_ci(method="wilson") for test in tests])
-    ax.vlines(places, low, high, color=BLUE, alpha=0.4)
+    for place, rate, size in zip(places, rates, np.maximum(sizes // times, 1), strict=True):
+        ends = binomtest(round(rate * size), size).proportion_ci(method="wilson")
+        ax.vlines(place, *ends, color=BLUE, alpha=0.4)
     ax.set(ylim=(-0.03, 1.03), xlabel="score", ylabel="observed share")
     ax.locator_params(axis="x", nbins=6)
     if are_probabilities:
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=1, zorder=0)
         ax.set(xlim=(-0.03, 1.03), xlabel="predicted probability", aspect="equal")
+    return ax
 
 
 def heatmap(
@@ -110,8 +104,8 @@ def heatmap(
 ) -> Axes:
     """Draw each instance of one bag as a tile at its place, darker for a higher score.
 
-    As in an image, y runs downwards. Where tiles overlap, the higher score is on top. Past 100
-    tiles across, they are merged into squares, each with its highest score.
+    As in an image, y runs downwards. The tiles form a grid, at the usual distance between
+    neighbours, and past 100 across they are merged into squares. Each shows its highest score.
 
     Parameters
     ----------
@@ -126,35 +120,19 @@ def heatmap(
     """
     values = canvas.as_finite("scores, of one bag and one class,", scores, ("n_instances",))
     places = canvas.as_finite("coordinates", coordinates, (len(values), 2))
-    order, size, label = np.argsort(values), _tile_size(places), "instance score"
-    values, places, corner = values[order], places[order], places.min(axis=0)
-    if (side := int(np.ptp(places, axis=0).max() / size / _MOST_ACROSS) + 1) > 1:
-        # Whole numbers of tiles to a square, or the squares' maxima would form a pattern.
-        squares = np.rint((places - corner) / size) // side
-        highest = np.sort(len(values) - 1 - np.unique(squares[::-1], axis=0, return_index=True)[1])
-        values, places = values[highest], corner + size * (side * squares[highest] + (side - 1) / 2)
-        size, label = size * side, f"highest score of {side} × {side} tiles"
-    tiles = load("collections").PolyCollection(
-        places[:, None] + size * _CORNERS,
-        array=values,
-        cmap=canvas.shades("magma_r", 0.03),
-        clim=limits,
-        linewidths=0,
-        antialiased=False,
-    )
-    ax = one_axes(ax, (6, 5))
-    ax.add_collection(tiles)
-    ax.autoscale_view()
-    ax.set(xlabel="x", ylabel="y", aspect="equal", ylim=sorted(ax.get_ylim(), reverse=True))
-    if colorbar:
-        ax.figure.colorbar(tiles, ax=ax, shrink=0.8, label=label)
-    return ax
-
-
-def _tile_size(places: Array) -> float:
-    """Return the usual distance from one instance to the next."""
-    distinct = np.unique(places, axis=0)
-    if len(distinct) < 2:
-        return 1.0
+    distinct, corner = np.unique(places, axis=0), places.min(axis=0)
     gaps = KDTree(distinct).query(distinct, k=2, p=np.inf)[0][:, 1]
-    return float(np.median(gaps))
+    size = np.median(gaps) if len(distinct) > 1 else 1.0
+    # Whole numbers of tiles to a square, or the squares' maxima would form a pattern.
+    side = int(np.ptp(places, axis=0).max() / size / _MOST_ACROSS) + 1
+    cells = ((places - corner) / size + 0.501).astype(int) // side
+    grid = np.full(cells.max(axis=0) + 1, np.nan)
+    np.fmax.at(grid, tuple(cells.T), values)
+    (left, top), (right, bottom) = corner + size * (np.outer([0, side], grid.shape) - 0.5)
+    ax, style = one_axes(ax, (6, 5)), {"cmap": canvas.shades("magma_r", 0.03), "clim": limits}
+    image = ax.imshow(grid.T, extent=(left, right, bottom, top), interpolation="nearest", **style)
+    ax.set(xlabel="x", ylabel="y")
+    if colorbar:
+        label = f"highest score of {side} × {side} tiles" if side > 1 else "instance score"
+        ax.figure.colorbar(image, ax=ax, shrink=0.8, label=label)
+    return ax

@@ -1,6 +1,8 @@
 """Which kernels, and which groups of kernels, a fit kept."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,9 +16,9 @@ from mil_socp.models.ckl import CKL
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.plot import canvas
-from mil_socp.plot.canvas import BLUE, GREY, INK, PALETTE, Axes, one_axes, plain
+from mil_socp.plot.canvas import BLUE, GREY, PALETTE, Axes, one_axes, plain
 from mil_socp.support.checks import check_count
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array
 
 # The room that a line, and a character, of a small label takes, in points.
 _LINE, _CHARACTER = 10, 5.5
@@ -26,14 +28,11 @@ _SMALLEST_LINE = 6
 _MOST_GROUPS, _MOST_NAMED = 30, 10
 _MARKERS = "os^DvP"
 Fit: TypeAlias = BaseEstimator | Result
+Model: TypeAlias = CKL | CompositeEMIL | None
 
 
 def kernel_weights(
-    fit: Fit,
-    *,
-    model: CKL | CompositeEMIL | None = None,
-    positive: Any = None,
-    ax: Axes | None = None,
+    fit: Fit, *, model: Model = None, positive: Hashable = None, ax: Axes | None = None
 ) -> Axes:
     """Draw each kernel's weight σ as a bar, group by group, and name the tallest.
 
@@ -51,9 +50,10 @@ def kernel_weights(
     """
     tree = read_tree(fit, model, positive)
     level = tree.telling(0)
-    order, names = tree.leaves_in_order(), tree.names(level)
+    nodes = [tree.hierarchy.leaf_nodes(up) for up in range(tree.hierarchy.depth)]
+    order, names = np.lexsort(nodes[::-1]), tree.names(level)
     sigma = tree.sigma[tree.hierarchy.leaf_kernels]
-    heights, groups = sigma[order], tree.hierarchy.leaf_nodes(level)[order]
+    heights, groups = sigma[order], nodes[level][order]
     totals = np.bincount(groups, heights).astype(float)
     caption = f"{_kept(tree.sigma)} kernels kept" + f", in {_kept(totals)} groups" * (level == 0)
     if len(names) > _MOST_GROUPS and totals.any() and not totals.all():
@@ -71,10 +71,9 @@ def kernel_weights(
             ax.axvspan(stop - size - 0.5, stop - 0.5, color=GREY, alpha=0.15, lw=0, zorder=0)
     ax.set(xlim=(-0.7, len(places) - 0.3), xlabel=caption, ylabel="kernel weight σ")
     middles = np.bincount(groups, places) / sizes
-    _name_groups(ax, middles, totals[drawn], [plain(names[group]) for group in drawn])
+    _name_groups(ax, middles, totals[drawn], [names[group] for group in drawn])
     if level == 0:
-        kernels = tree.names(-1)
-        _name_tallest(ax, heights, [plain(kernels[leaf]) for leaf in order])
+        _name_tallest(ax, heights, np.take(tree.names(-1), order).tolist())
     return ax
 
 
@@ -83,8 +82,8 @@ def relevance(
     *,
     level: int | None = None,
     most: int = 20,
-    model: CKL | CompositeEMIL | None = None,
-    positive: Any = None,
+    model: Model = None,
+    positive: Hashable = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each node's share of a hierarchy of any depth.
@@ -110,7 +109,7 @@ def relevance(
 
 
 def regularisation_path(
-    path: RegularisationPath, *, level: int = 0, positive: Any = None, ax: Axes | None = None
+    path: RegularisationPath, *, level: int = 0, positive: Hashable = None, ax: Axes | None = None
 ) -> Axes:
     """Draw each group's relevance against C, and along the top how many are kept.
 
@@ -141,7 +140,7 @@ def regularisation_path(
         ax.plot(Cs, shares[:, node], color=tint, marker=marker, markersize=4)[0]
         for node, tint, marker in zip(named, PALETTE, _MARKERS, strict=False)
     ]
-    labels = [plain(names[node]) for node in named] + [f"{len(rest)} more"] * bool(grey)
+    labels = [names[node] for node in named] + [f"{len(rest)} more"] * bool(grey)
     canvas.legend_beside(ax, lines + grey[:1], labels)
     ax.set(xscale="log", xlabel="C", ylabel="share of the relevance")
     canvas.log_ticks(ax.xaxis, Cs)
@@ -170,13 +169,9 @@ def _name_groups(ax: Axes, places: Array, weights: Array, names: list[str]) -> N
     """Name all the groups if a legible size lets them fit, and otherwise the heaviest."""
     gap = np.diff(np.sort(places)).min(initial=np.inf)
     room = gap * canvas.size_in_points(ax)[0] / np.ptp(ax.get_xlim())
-    size = float(np.clip(room, _SMALLEST_LINE, _LINE))
+    size, upright = np.clip(room, _SMALLEST_LINE, _LINE), room < _CHARACTER * max(map(len, names))
     chosen = _with_room(ax, places, weights, 0.99 * size)
-    upright = room < _CHARACTER * (1 + max(map(len, names)))
-    labels = [names[group] for group in chosen]
-    ax.set_xticks(places[chosen], labels, rotation=90 * upright, fontsize=0.85 * size)
-    for label, group in zip(ax.get_xticklabels(), chosen, strict=True):
-        label.set_color(INK if weights[group] else GREY)
+    ax.set_xticks(places[chosen], np.take(names, chosen), rotation=90 * upright, size=0.85 * size)
 
 
 def _name_tallest(ax: Axes, heights: Array, names: list[str]) -> None:
@@ -189,14 +184,14 @@ def _name_tallest(ax: Axes, heights: Array, names: list[str]) -> None:
     ax.set_ylim(top=(heights.max() or 1) / max(0.5, 0.95 - longest / canvas.size_in_points(ax)[1]))
 
 
-def _ranked(shares: Array, names: list[Any], most: int, ax: Axes | None) -> Axes:
+def _ranked(shares: Array, names: list[str], most: int, ax: Axes | None) -> Axes:
     shown = np.argsort(-shares, kind="stable")[:most]
     rows, values = np.arange(len(shown)), shares[shown]
     ax = one_axes(ax, (6, 1 + 0.22 * len(shown)))
     ax.barh(rows, values, color=BLUE)
     dropped = rows[values == 0]
     ax.scatter(0 * dropped, dropped, s=24, fc="white", ec=GREY, zorder=3, clip_on=False)
-    ax.set_yticks(rows, [plain(names[node]) for node in shown])
+    ax.set_yticks(rows, [names[node] for node in shown])
     cut = f"; the first {most} are shown" if np.count_nonzero(shares) > most else ""
     ax.set(ylim=(len(shown) - 0.4, -0.6), xlim=(0, None))
     ax.set_xlabel(f"share of the relevance ({_kept(shares)} kept{cut})")
@@ -210,21 +205,15 @@ def _columns(tree: "Tree", ax: Axes | None) -> Axes:
     """
     depth = tree.hierarchy.depth
     shares = [tree.shares(level) for level in range(depth)]
-    names = [
-        [plain(name[-1] if isinstance(name, tuple) else name) for name in tree.names(level)]
-        for level in range(depth)
+    names = [tree.names(level, whole=False) for level in range(depth)]
+    longest = [
+        max(map(len, compress(*pair)), default=0) for pair in zip(names, shares, strict=True)
     ]
-    widths = _CHARACTER * np.array(
-        [
-            max([12, *(2 + len(names[level][node]) for node in np.flatnonzero(shares[level]))])
-            for level in range(depth)
-        ]
-    )
+    widths = _CHARACTER * np.maximum(np.add(longest, 2), 12)
     height = np.clip(0.2 / shares[-1][shares[-1] > 0].min(initial=1), 3, 6.5)
     ax = one_axes(ax, (max(5, 1 + widths.sum() / 72), height))
     middles, (across, down) = np.cumsum(widths) - widths / 2, canvas.size_in_points(ax)
     largest = min(_LINE, _LINE * across / widths.sum())
-    titles = []
     ranks = families = np.zeros(1, dtype=np.intp)
     for level, (parents, own) in enumerate(zip(tree.hierarchy.parents, shares, strict=True)):
         order = np.lexsort((-own, ranks[parents]))
@@ -239,8 +228,8 @@ def _columns(tree: "Tree", ax: Axes | None) -> Axes:
             if (room := own[node] * down) >= _SMALLEST_LINE:
                 place, size = (middles[level], top + own[node] / 2), min(0.85 * largest, room)
                 ax.text(*place, names[level][node], ha="center", va="center_baseline", size=size)
-        titles.append(f"{'kernels' if level == depth - 1 else f'level {level}'}\n{_kept(own)}")
-    ax.set_xticks(middles, titles)
+    titles = [*(f"level {level}" for level in range(depth - 1)), "kernels"]
+    ax.set_xticks(middles, list(map("{}\n{}".format, titles, map(_kept, shares))))
     ax.set(xlim=(0, widths.sum()), ylim=(1, 0), ylabel="share of the relevance")
     ax.tick_params(axis="x", length=0, labeltop=True, labelbottom=False)
     ax.spines["bottom"].set_visible(False)
@@ -260,23 +249,19 @@ class Tree:
         """Return each node's relevance."""
         return self.hierarchy.relevance(self.norms, level)
 
-    def names(self, level: int) -> list[Any]:
-        """Return each node's name: a kernel's own, or a group's path."""
+    def names(self, level: int, *, whole: bool = True) -> list[str]:
+        """Return each node's label: a kernel's name, or a group's path or the end of that."""
+        names = self.hierarchy.names[level]
         if level in (-1, self.hierarchy.depth - 1):
-            return [self.kernel_names[kernel] for kernel in self.hierarchy.leaf_kernels]
-        return self.hierarchy.names[level]
+            names = [self.kernel_names[kernel] for kernel in self.hierarchy.leaf_kernels]
+        return [plain(n[-1] if isinstance(n, tuple) and not whole else n) for n in names]
 
     def telling(self, level: int) -> int:
         """Return the level, or that of the kernels if all of them are in its one group."""
         return level if len(self.shares(level)) > 1 else -1
 
-    def leaves_in_order(self) -> Indices:
-        """Return the leaves with those of each node together."""
-        levels = reversed(range(self.hierarchy.depth))
-        return np.lexsort([self.hierarchy.leaf_nodes(level) for level in levels])
 
-
-def read_tree(fit: Fit, model: CKL | CompositeEMIL | None, positive: Any) -> Tree:
+def read_tree(fit: Fit, model: Model, positive: Hashable) -> Tree:
     """Read a fitted estimator, or a Result or solution together with its model."""
     found: Any = getattr(fit, "solution", None) or last_step(fit)
     if isinstance(model, CKL):
@@ -295,8 +280,6 @@ def read_tree(fit: Fit, model: CKL | CompositeEMIL | None, positive: Any) -> Tre
     if positive not in classes:
         classes = getattr(found, "target_names_", None) or classes
     if positive not in (classes if count > 1 else [None, *classes]):
-        raise InputError(
-            f"Each has its own weights: positive must be one of {classes}, not {positive!r}."
-        )
+        raise InputError(f"Each has its own weights: positive must be one of {classes}.")
     k = classes.index(positive) if count > 1 else 0
     return Tree(found.hierarchy_, found.leaf_norms_[k], found.sigma_[k], list(found.kernel_names_))

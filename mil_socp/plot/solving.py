@@ -1,7 +1,7 @@
 """Inside a fit: the objective along its rounds, and where a subproblem's non-zeros lie."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _STEEP = 3
 _ROOM = np.array([-0.05, 0.15])
 # Fewer cells than the axes have pixels, so that no lone entry is lost in the drawing.
 _MOST_CELLS = 250
-_CHARACTERS_ACROSS = 50
+_SLOTS = 11
 
 
 def objective(
@@ -56,24 +56,20 @@ def objective(
             markevery=None if result.rounds < _MOST_MARKERS else [0, -1],
         )
         labels.append(f"{plain(name)}: {result.objective:.6g}, {result.status}")
-    ends = [float(np.max(line.get_xdata())) for line in lines]
+    lengths = [float(np.max(line.get_xdata())) for line in lines]
     curves = [np.asarray(line.get_ydata()) for line in lines]
     values, later = np.concatenate(curves), np.concatenate([c[len(c) > 1 :] for c in curves])
     is_cut = 0 < _STEEP * np.ptp(later) < np.ptp(values)
-    _scale_axes(ax, ends, later if is_cut else values, by_time)
+    _scale_axes(ax, lengths, later if is_cut else values, by_time)
     if is_cut:
-        _leave_out_start(ax, later, values.max())
+        scale = ax.yaxis.get_transform()
+        ends = scale.transform(np.array([later.min(), later.max()]))
+        ax.set_ylim(*scale.inverted().transform(ends + np.ptp(ends) * _ROOM))
+        note = f"↑ round 0 is at {values.max():.4g}"
+        ax.text(0.98, 0.98, note, transform=ax.transAxes, ha="right", va="top", size="small")
     ax.set(xlabel="seconds" if by_time else "round", ylabel="objective")
     canvas.legend_above(ax, lines, labels, across=2)
     return ax
-
-
-def _leave_out_start(ax: Axes, later: np.ndarray, start: float) -> None:
-    scale = ax.yaxis.get_transform()
-    low, high = scale.transform(np.array([later.min(), later.max()]))
-    ax.set_ylim(*scale.inverted().transform(np.array([low, high]) + (high - low) * _ROOM))
-    note = f"↑ round 0 is at {start:.4g}"
-    ax.annotate(note, (0.98, 0.98), xycoords="axes fraction", ha="right", va="top", size="small")
 
 
 def _scale_axes(ax: Axes, ends: list[float], values: np.ndarray, by_time: bool) -> None:
@@ -102,20 +98,22 @@ def sparsity(subproblem: Subproblem | StandardForm, *, ax: Axes | None = None) -
     """
     form = subproblem.standard_form() if hasattr(subproblem, "standard_form") else subproblem
     if not isinstance(form, StandardForm):
-        raise InputError(
-            f"sparsity takes a subproblem, such as emil_socp gives, not a {type(form).__name__}."
-        )
+        raise InputError(f"sparsity takes a subproblem, not a {type(form).__name__}.")
     ax = one_axes(ax, (6.4, 4.8), boxed=True)
     roles = list(dict.fromkeys(block.name for block in form.blocks))
     # The two roles that nearly every problem has keep their colours from one to the next.
     roles.sort(key=lambda role: (role != "margin", role != "slack"))
     tints = [canvas.colour(k) for k in range(len(roles))]
-    height, width = form.A.shape
+    (height, width), entries = form.A.shape, form.A.tocoo()
+    sizes = [block.count * block.size for block in form.blocks]
+    role_of_row = np.repeat([roles.index(block.name) for block in form.blocks], sizes)
+    cells = np.ma.masked_all(np.minimum(form.A.shape, _MOST_CELLS), int)
+    places = np.array(entries.coords, dtype=np.int64).T * cells.shape // form.A.shape
+    cells[tuple(places.T)] = role_of_row[entries.row]
     ax.imshow(
-        _cells(form, roles),
+        cells,
         cmap=load("colors").ListedColormap(tints),
-        vmin=-0.5,
-        vmax=len(roles) - 0.5,
+        norm=load("colors").NoNorm(),
         extent=(-0.5, width - 0.5, height - 0.5, -0.5),
         aspect="auto",
         interpolation="nearest",
@@ -130,35 +128,12 @@ def sparsity(subproblem: Subproblem | StandardForm, *, ax: Axes | None = None) -
     return ax
 
 
-def _cells(form: StandardForm, roles: list[str]) -> Any:
-    """Return the role in each cell, masked where it holds no non-zero."""
-    role_of_row = np.repeat(
-        [roles.index(block.name) for block in form.blocks],
-        [block.count * block.size for block in form.blocks],
-    )
-    entries, shape = form.A.tocoo(), np.minimum(form.A.shape, _MOST_CELLS)
-    places = np.array(entries.coords, dtype=np.int64).T * shape // form.A.shape
-    cells = np.full(shape, -1)
-    cells[tuple(places.T)] = role_of_row[entries.row]
-    return np.ma.masked_less(cells, 0)
-
-
 def _name_variables(ax: Axes, form: StandardForm) -> None:
-    """Put the names along the top, joining those that would run into each other."""
-    character = len(form.c) / _CHARACTERS_ACROSS
-    labels: list[tuple[float, str]] = []
+    """Put the names along the top, one above another where they share a slot."""
+    slots, width = defaultdict(list), len(form.c) / _SLOTS
     for variable in form.variables:
-        place, text = variable.start + (variable.size - 1) / 2, plain(variable.name)
-        while labels and place - labels[-1][0] < character * (_width(labels[-1][1], text) + 1):
-            before, earlier = labels.pop()
-            place, text = (before + place) / 2, f"{earlier}\n{text}"
-        labels.append((place, text))
-        if variable.start:
-            ax.axvline(variable.start - 0.5, color=GREY, linewidth=0.5, zorder=-1)
+        slots[(variable.start + variable.size / 2) // width].append(plain(variable.name))
+        ax.axvline(variable.start - 0.5, color=GREY, linewidth=0.5, zorder=-1)
     top = ax.secondary_xaxis("top")
-    top.set_xticks(*zip(*labels, strict=True))
+    top.set_xticks([(slot + 0.5) * width for slot in slots], list(map("\n".join, slots.values())))
     top.tick_params(length=0)
-
-
-def _width(*texts: str) -> float:
-    return float(np.mean([max(map(len, text.split("\n"))) for text in texts]))

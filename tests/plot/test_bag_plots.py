@@ -66,10 +66,10 @@ def test_what_has_no_picture_is_refused_before_a_figure_is_made():
     bags, y = random_bags()
     for arguments, message in [
         ((np.arange(24) % 3,), "there are 3"),
-        ((y[:5],), "24 bags, but y has shape"),
+        ((y[:5],), "24 bags, but y has 5"),
         ((y, (np.ones(3), 0)), r"shape \(4,\)"),
         ((y, ms.EMILClassifier()), "fitted linear classifier"),
-        ((y, ms.EMILClassifier(kernel="rbf").fit(bags, y)), "no hyperplane on the bags' columns"),
+        ((y, ms.EMILClassifier(kernel="rbf").fit(bags, y)), "has no hyperplane"),
         ((y + 1, ms.EMILClassifier().fit(bags, y)), "y holds 2"),
     ]:
         with pytest.raises(InputError, match=message):

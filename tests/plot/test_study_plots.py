@@ -16,11 +16,10 @@ from tests.support import random_bags
 def test_a_heatmap_puts_each_score_on_its_tile():
     places = 256 * np.array([[0, 0], [1, 0], [1, 1], [5, 2]])
     ax = ms.plot.heatmap([3, 1, 2, 0], places, limits=(0, 9))
-    (tiles,) = ax.collections
-    corners = np.array([path.vertices[:4] for path in tiles.get_paths()])
-    assert list(tiles.get_array()) == [0, 1, 2, 3]
-    assert_allclose(corners.mean(axis=1), places[[3, 1, 2, 0]])
-    assert_allclose(np.ptp(corners, axis=1), 256)
+    (tiles,) = ax.images
+    assert list(tiles.get_array()[[0, 0, 1, 2], [0, 1, 1, 5]]) == [3, 1, 2, 0]
+    assert tiles.get_array().count() == 4
+    assert_allclose(tiles.get_extent(), [-128, 1408, 640, -128])
     assert ax.yaxis_inverted() and tiles.get_clim() == (0, 9)
     ms.plot.heatmap([1], [[0, 0]]).figure.canvas.draw()
 
@@ -103,9 +102,6 @@ def test_with_no_groups_each_kernel_has_a_named_bar():
 def test_a_whole_slide_is_merged_into_equal_squares_that_keep_their_highest_score():
     scores = np.random.default_rng(0).normal(size=(400, 300))
     places = 224 * np.indices(scores.shape).reshape(2, -1).T
-    (tiles,) = ms.plot.heatmap(scores.ravel(), places).collections
-    wanted = scores.reshape(100, 4, 75, 4).max(axis=(1, 3))
-    assert_allclose(tiles.get_array(), np.sort(wanted, axis=None))
-    top = tiles.get_paths()[-1].vertices[:4]
-    assert_allclose(np.ptp(top, axis=0), 4 * 224)
-    assert abs(top.mean(axis=0) - places[scores.argmax()]).max() < 2 * 224
+    (tiles,) = ms.plot.heatmap(scores.ravel(), places).images
+    assert_allclose(tiles.get_array().T, scores.reshape(100, 4, 75, 4).max(axis=(1, 3)))
+    assert_allclose(tiles.get_extent(), 224 * (np.array([0, 400, 300, 0]) - 0.5))
