@@ -241,7 +241,7 @@ def test_an_interrupted_report_leaves_the_old_one(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     (path := tmp_path / "report.html").write_text("old")
-    monkeypatch.setattr(report, "_draw_scatter", stop)
+    monkeypatch.setattr(report, "_address", stop)
     with pytest.raises(KeyboardInterrupt):
         evaluate(Ridge(), X, TARGET, cv=2).write(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

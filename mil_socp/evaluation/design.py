@@ -69,8 +69,8 @@ class Design:
             raise InputError("`repeats` is for a number of folds. Give a splitter that repeats.")
         else:
             splits = given_splits(self.cv, self.y, self.groups)
-        if not splits:
-            raise InputError("`cv` gives no folds. A generator that was read before is empty.")
+        if not splits or not all(len(test) for _, test in splits):
+            raise InputError("`cv` gives no folds, or an empty one. A generator is read only once.")
         for train, test in splits:
             self._check(train, test)
         return splits
@@ -126,8 +126,6 @@ class Design:
         return min(_FOLDS, most) if self.cv is None else asked
 
     def _check(self, train: Indices, test: Indices) -> None:
-        if not len(test):
-            raise InputError("A fold has nothing to test on. Ask for fewer folds.")
         if (shared := test[np.isin(self.owners[test], self.owners[train])]).size:
             what, names = (self.unit, self.ids) if self.groups is None else ("group", self.groups)
             raise InputError(

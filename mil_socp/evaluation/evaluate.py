@@ -28,9 +28,11 @@ from mil_socp.evaluation.fold import run_fold
 from mil_socp.evaluation.study import Study
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.views import check_row_order, join_views, separate_tables
-from mil_socp.support.checks import check_count, first_missing
+from mil_socp.support.checks import check_choice, check_count, first_missing
 from mil_socp.support.threads import return_as
+from mil_socp.support.types import Array
 
+Models = dict[str, BaseEstimator]
 BASELINE = "ridge on bag means"
 _RIDGES = (0.01, 0.1, 1, 10, 100, 1000, 10000)
 
@@ -96,25 +98,24 @@ def evaluate(
         y, ids = X.y if y is None else y, X.bag_ids if ids is None else ids
         coordinates = X.coordinates if coordinates is None else coordinates
         feature_names = X.feature_names if feature_names is None else feature_names
-        groups, X = _column(X, groups), X.bags
+        if isinstance(groups, str):
+            known = {} if X.metadata is None else X.metadata
+            groups = np.asarray(known[check_choice("groups", groups, list(known))])
+        X = X.bags
     models = _named(estimators)
     check_row_order(X, y=y, groups=groups, ids=ids)
-    if (tables := separate_tables(X)) is not None and not _takes_grams(models):
+    takes_grams = any(get_tags(model).input_tags.pairwise for model in models.values())
+    if (tables := separate_tables(X)) is not None and not takes_grams:
         X = join_views(tables)
     ids = X.index if ids is None and isinstance(X, pd.DataFrame) else ids
     X = list(X) if isinstance(X, Iterator | pd.Series) else X
     X = X.tocsr() if sparse.issparse(X) else X
-    unit, counts = _count(X, models)
+    unit, counts = _count(X, models, takes_grams)
     if feature_names is None:
         feature_names = column_names(X[0] if unit == "bag" else X) or ()
     count = counts[f"{unit}s"]
     y, classes = _labels(y, count, unit, classify=is_classifier(next(iter(models.values()))))
-    own = [label for model in models.values() for label in _label_settings(model).values()]
-    positive = _named_positive([pos_label, *own], classes)
-    if positive is not None:
-        models = {name: _told(model, positive) for name, model in models.items()}
-    elif len(classes) == 2:
-        positive = positive_class(np.array(classes, dtype=object), None) if own else classes[1]
+    models, positive = _agree_on_positive(models, pos_label, classes)
     design = Design(
         y=y,
         ids=np.arange(count) if ids is None else _one_each("ids", ids, count, unit),
@@ -136,9 +137,8 @@ def evaluate(
         raise InputError(f"{pooled[0]!r} takes a table, and these bags have no means to make one.")
     if baseline and means is not None and BASELINE not in models:
         ridge = (RidgeClassifierCV if classes else RidgeCV)(alphas=_RIDGES)
-        models[BASELINE] = make_pipeline(
-            StandardScaler(with_mean=not sparse.issparse(means)), ridge
-        )
+        scaler = StandardScaler(with_mean=not sparse.issparse(means))
+        models[BASELINE] = make_pipeline(scaler, ridge)
         pooled.append(BASELINE)
 
     tasks = [
@@ -157,21 +157,14 @@ def evaluate(
     return Study(design, by_model, about)
 
 
-def _named(estimators: Any) -> dict[str, BaseEstimator]:
-    one = {type(estimators).__name__: estimators}
-    models = {
-        str(k): v for k, v in (estimators if isinstance(estimators, Mapping) else one).items()
-    }
-    for name, model in models.items():
-        if not isinstance(model, BaseEstimator) or not (
-            is_classifier(model) or is_regressor(model)
-        ):
-            raise InputError(
-                f"{name!r} is not a classifier or a regressor. Give one, or a dict of them by name."
-            )
+def _named(given: Mapping[str, BaseEstimator] | BaseEstimator) -> Models:
+    models = dict(given) if isinstance(given, Mapping) else {type(given).__name__: given}
+    for name, own in models.items():
+        if not isinstance(own, BaseEstimator) or not (is_classifier(own) or is_regressor(own)):
+            raise InputError(f"{name!r} is not a classifier or a regressor, or a dict of them.")
     if len(set(map(is_classifier, models.values()))) != 1:
         raise InputError("Give at least one estimator, and only classifiers or only regressors.")
-    return models
+    return {str(name): model for name, model in models.items()}
 
 
 def _takes_rows(model: BaseEstimator) -> bool:
@@ -181,13 +174,9 @@ def _takes_rows(model: BaseEstimator) -> bool:
     )
 
 
-def _takes_grams(models: dict[str, BaseEstimator]) -> bool:
-    return any(get_tags(model).input_tags.pairwise for model in models.values())
-
-
-def _count(X: Any, models: dict[str, BaseEstimator]) -> tuple[str, dict[str, int]]:
+def _count(X: Any, models: Models, takes_grams: bool) -> tuple[str, dict[str, int]]:
     """Tell bags from samples, and count them."""
-    if _takes_grams(models):
+    if takes_grams:
         grams = list(X.values()) if isinstance(X, dict) else X
         return "sample", {"samples": np.shape(grams[0])[0]}
     if is_flat(X):
@@ -197,9 +186,8 @@ def _count(X: Any, models: dict[str, BaseEstimator]) -> tuple[str, dict[str, int
         return "sample", {"samples": len(X)}
     if not isinstance(X, Sequence | np.ndarray) or not len(X):
         raise InputError(f"X must be a table, or a list of one or more bags, not {X!r:.60}.")
-    sizes = [bag.shape[0] if hasattr(bag, "shape") else len(bag) for bag in X]
     width = {"features": X[0].shape[1]} if getattr(X[0], "ndim", 0) == 2 else {}
-    return "bag", {"bags": len(X), "instances": sum(sizes)} | width
+    return "bag", {"bags": len(X), "instances": sum(map(_size, X))} | width
 
 
 def _labels(y: Any, count: int, unit: str, *, classify: bool) -> tuple[NDArray[Any], list[Any]]:
@@ -214,48 +202,39 @@ def _labels(y: Any, count: int, unit: str, *, classify: bool) -> tuple[NDArray[A
 def _one_each(name: str, given: Any, count: int, unit: str) -> NDArray[Any]:
     values = np.asarray(given)
     if values.shape != (count,):
-        raise InputError(
-            f"{name} must have one entry for each of the {count} {unit}s, not shape {values.shape}."
-        )
+        raise InputError(f"{name} has shape {values.shape}. Name each of the {count} {unit}s.")
     blank = [row for row, value in enumerate(values) if not str(value)]
     if (row := next(iter(blank), first_missing(values))) is not None:
         raise InputError(f"{name} has no entry for {unit} {row}.")
     return values
 
 
-def _column(data: BagData, groups: Any) -> Any:
-    if not isinstance(groups, str):
-        return groups
-    if groups not in (known := [] if data.metadata is None else list(data.metadata)):
-        raise InputError(f"groups={groups!r} is not a column of the metadata, which has {known}.")
-    return np.asarray(data.metadata)[:, known.index(groups)]
-
-
-def _positions(coordinates: Any, X: Any, unit: str) -> list[Any]:
-    if unit != "bag" or len(coordinates) != len(X):
-        raise InputError("coordinates must have one array for each bag.")
-    for index, (places, bag) in enumerate(zip(coordinates, X, strict=True)):
-        if np.shape(places) != (wanted := (bag.shape[0] if hasattr(bag, "shape") else len(bag), 2)):
-            raise InputError(f"Bag {index}'s coordinates are {np.shape(places)}, not {wanted}.")
+def _positions(coordinates: Sequence[Array], X: Any, unit: str) -> list[Array]:
+    if unit != "bag" or list(map(np.shape, coordinates)) != [(_size(bag), 2) for bag in X]:
+        raise InputError("coordinates must have an array of shape (instances, 2) for each bag.")
     return list(coordinates)
 
 
-def _label_settings(model: BaseEstimator) -> dict[str, Any]:
-    return {k: v for k, v in model.get_params().items() if k.rpartition("__")[2] == "pos_label"}
+def _size(bag: Any) -> int:
+    return int(bag.shape[0] if hasattr(bag, "shape") else len(bag))
 
 
-def _named_positive(labels: list[Any], classes: list[Any]) -> Any:
-    """Return the one class that the caller and the estimators name, if any of them does."""
-    named = list(dict.fromkeys(label for label in labels if label is not None))
-    if len(named) > 1:
+def _agree_on_positive(models: Models, given: Any, classes: list[Any]) -> tuple[Models, Any]:
+    """Return the positive class, and the models with any that the caller or one of them names."""
+    settings = {
+        name: {k: v for k, v in model.get_params().items() if k.rpartition("__")[2] == "pos_label"}
+        for name, model in models.items()
+    }
+    own = [label for labels in settings.values() for label in labels.values()]
+    if len(named := list({given, *own} - {None})) > 1:
         raise InputError(f"A study has one positive class, but `pos_label` names {named}.")
     if named and (len(classes) != 2 or named[0] not in classes):
         raise InputError(f"`pos_label` must be one of two classes, but y has {classes[:10]}.")
-    return classes[classes.index(named[0])] if named else None
-
-
-def _told(model: BaseEstimator, positive: Any) -> BaseEstimator:
-    return clone(model).set_params(**dict.fromkeys(_label_settings(model), positive))
+    if len(classes) != 2 or not (named or own):
+        return models, classes[1] if len(classes) == 2 else None
+    positive = positive_class(np.array(classes, dtype=object), *named or [None])
+    told = {name: dict.fromkeys(keys if named else (), positive) for name, keys in settings.items()}
+    return {name: clone(own).set_params(**told[name]) for name, own in models.items()}, positive
 
 
 def _bag_means(bags: Any) -> Any:

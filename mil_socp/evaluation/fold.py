@@ -3,7 +3,7 @@
 import threading
 import time
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,16 +14,12 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing, get_tags
 
 from mil_socp.estimators.named_weights import WeightLearner
-from mil_socp.estimators.pipelines import (
-    groups_keywords,
-    instance_scores,
-    last_step,
-    parts_of,
-    steps_of,
-)
+from mil_socp.estimators.pipelines import groups_keywords, instance_scores, last_step, steps_of
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.predictions import Predictions
 from mil_socp.support.types import Array, Indices
+
+Folds = dict[str, list["Fold"]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +42,7 @@ class Fold:
 
     predictions: Predictions
     seconds: float
-    warnings: list[Any]
+    warnings: list[Warning | str]
     relevance: dict[str, pd.DataFrame]
     weights: pd.DataFrame | None
     instance_scores: dict[int, Array]
@@ -57,25 +53,24 @@ def run_fold(model: BaseEstimator, X: Any, design: Design, split: int) -> Fold:
     train, test = design.splits[split]
     model, against = clone(model), train if get_tags(model).input_tags.pairwise else None
     groups = None if design.groups is None else design.groups[train]
-    _against_the_rest(parts_of(model))
     X_test = _take(X, test, against)
+    # Warnings are held back, to be shown once. The filters are global, so only one thread may.
+    is_main = threading.current_thread() is threading.main_thread()
+    recording = warnings.catch_warnings(record=True) if is_main else nullcontext([])
     # The groups are addressed by the steps' names, which routing would refuse.
-    with _recording() as caught, config_context(enable_metadata_routing=False):
+    with recording as caught, config_context(enable_metadata_routing=False):
         keywords = groups_keywords(model, groups, design.y[train])
         began = time.perf_counter()
         model.fit(_take(X, train, against), design.y[train], **keywords)
         seconds = time.perf_counter() - began
-        # A search may have set it back.
-        _against_the_rest(steps_of(model))
+        if hasattr(estimator := last_step(model), "decision_function_shape"):
+            # libsvm's classifiers must score each class, and not each pair. They predict the same.
+            estimator.decision_function_shape = "ovr"
         found = Predictions.of(model, X_test, design.positive)
-    estimator, by_row = last_step(model), {}
-    # A bag estimator's own scores are already high for its pos_label.
-    is_first = bool(design.classes) and design.positive == design.classes[0]
-    sign = -1 if is_first and not hasattr(estimator, "pos_label") else 1
     is_mapped = design.coordinates is not None and design.places[split, 0] == 0
-    if is_mapped and hasattr(estimator, "instance_scores"):
-        by_row = dict(zip(test.tolist(), instance_scores(model, X_test), strict=True))
-    weights = _weights(model, design.feature_names, sign, found.positives)
+    is_mapped &= hasattr(estimator, "instance_scores")
+    by_row = dict(zip(test, instance_scores(model, X_test), strict=True)) if is_mapped else {}
+    weights = _weights(model, design.feature_names, found.positives)
     said = [entry.message for entry in caught]
     return Fold(found, seconds, said, relevance_of(estimator), weights, by_row)
 
@@ -94,19 +89,6 @@ def relevance_of(estimator: BaseEstimator) -> dict[str, pd.DataFrame]:
     return {key: v for key, v in (("group", groups), ("kernel", kernels)) if v.shape[1] > 1}
 
 
-def _against_the_rest(parts: list[BaseEstimator]) -> None:
-    """Have libsvm's classifiers score each class, and not each pair. They predict the same."""
-    for part in parts:
-        if getattr(part, "decision_function_shape", None) == "ovo":
-            part.set_params(decision_function_shape="ovr")
-
-
-def _recording() -> AbstractContextManager[list[warnings.WarningMessage]]:
-    """Hold warnings back, to be shown once. The filters are global, so only one thread may."""
-    is_main = threading.current_thread() is threading.main_thread()
-    return warnings.catch_warnings(record=True) if is_main else nullcontext([])
-
-
 def _take(X: Any, rows: Indices, against: Indices | None) -> Any:
     """Return some rows. Precomputed kernels keep only the columns that they are `against`."""
     if against is None:
@@ -118,9 +100,7 @@ def _take(X: Any, rows: Indices, against: Indices | None) -> Any:
     return np.asarray(X)[np.ix_(rows, against)]
 
 
-def _weights(
-    model: BaseEstimator, names: Any, sign: int, positives: list[Any]
-) -> pd.DataFrame | None:
+def _weights(model: BaseEstimator, names: Any, positives: list[Any]) -> pd.DataFrame | None:
     *steps, estimator = steps_of(model)
     coef: Array = np.atleast_2d(getattr(estimator, "coef_", []))
     shape = (max(1, len(positives)), getattr(estimator, "n_features_in_", None))
@@ -136,4 +116,7 @@ def _weights(
         names = None
     if names is None or len(names) != coef.shape[1]:
         names = [f"x{j}" for j in range(len(coef.T))]
-    return pd.DataFrame(sign * coef, positives or [""], list(map(str, names)))
+    # A bag estimator's own weights are already towards its pos_label.
+    is_first = len(positives) == 1 and positives[0] == estimator.classes_[0]
+    coef = -coef if is_first and not hasattr(estimator, "pos_label") else coef
+    return pd.DataFrame(coef, positives or [""], list(map(str, names)))

@@ -65,14 +65,14 @@ def _of_numbers(y: Array, predicted: Array, folds: Indices, w: Array) -> dict[st
 
 
 def _covariance(a: Array, b: Array, w: Array) -> Array:
-    product = (a - _mean(a, w)[:, None]) * (b - _mean(b, w)[:, None])
-    return (w * product).sum(axis=1) / w.sum(axis=1)
+    a, b = a - a.mean(), b - b.mean()
+    return _mean(a * b, w) - _mean(a, w) * _mean(b, w)
 
 
 def _variance(values: Array, w: Array) -> Array:
     variance = _covariance(values, values, w)
     # What rounding leaves of a constant's variance must not be divided by.
-    return np.where(variance > 1e-24 * np.mean(values**2), variance, np.nan)
+    return np.where(variance > 1e-12 * values.var() + 1e-24 * np.mean(values**2), variance, np.nan)
 
 
 def _pearson(a: Array, b: Array, w: Array) -> Array:

@@ -1,11 +1,9 @@
 """A study as one HTML page. The template escapes all text, and no picture holds the user's."""
 
 import base64
-import os
 import re
-from collections.abc import Sequence
+from collections import Counter
 from datetime import date
-from importlib.resources import files
 from io import BytesIO
 from typing import Any
 
@@ -16,11 +14,12 @@ from sklearn.metrics import confusion_matrix, roc_curve
 
 from mil_socp import __version__
 from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.fold import Fold
+from mil_socp.evaluation.fold import Fold, Folds
 from mil_socp.evaluation.measures import TITLES, comparable
 from mil_socp.evaluation.predictions import Predictions
+from mil_socp.io.tables.source import FilePath
 from mil_socp.plot import canvas
-from mil_socp.plot.canvas import GREY, Axes, colour
+from mil_socp.plot.canvas import GREY, Axes
 from mil_socp.plot.held_out import draw_rates, heatmap, predictions
 from mil_socp.support.atomic import atomic_path
 from mil_socp.support.types import Array, Indices, Mask
@@ -32,35 +31,22 @@ _RATES = np.linspace(0, 1, 401)
 
 
 def write_report(
-    path: str | os.PathLike[str], design: Design, folds: dict[str, list[Fold]], **tables: Any
+    path: FilePath, design: Design, folds: Folds, found: dict[str, Predictions], **shown: object
 ) -> None:
-    """Fill the template with the study's `tables`, and with what is drawn from its folds."""
-    found = {name: Predictions.joined([f.predictions for f in own]) for name, own in folds.items()}
+    """Fill the template with what is `shown`, and with what is drawn from the folds."""
     y, positives = design.y[design.rows], next(iter(found.values())).positives
-    curves = {
-        name: _draw_roc(y == name, [own.ranking[:, k] for own in found.values()], design.folds)
+    shown["curves"] = {
+        name: _roc(y == name, [own.ranking[:, k] for own in found.values()], design.folds)
         for k, name in enumerate(positives[:_CLASSES_DRAWN])
         if 0 < np.mean(y == name) < 1
     }
-    sections = {name: _section(design, found[name], own) for name, own in folds.items()}
+    shown["sections"] = {name: _section(design, found[name], own) for name, own in folds.items()}
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
-    environment.filters |= {"number": _number, "visible": _visible}
-    template = environment.from_string(
-        files(__package__).joinpath("report.html").read_text("utf-8")
-    )
-    page = template.render(
-        design=design,
-        sizes={name: int(np.sum(design.y == name)) for name in design.classes},
-        curves=curves,
-        sections=sections,
-        titles=TITLES,
-        colour=colour,
-        version=__version__,
-        today=date.today().isoformat(),
-        **tables,
-    )
+    environment.filters |= {"number": _number, "visible": _visible, "picture": _address}
+    environment.globals |= {"titles": TITLES, "colour": canvas.colour, "version": __version__}
+    page = environment.get_template("report.html").render(shown, design=design, today=date.today())
     with atomic_path(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
@@ -68,18 +54,18 @@ def write_report(
 def _section(design: Design, found: Predictions, folds: list[Fold]) -> dict[str, Any]:
     """Gather what is shown of one model."""
     y, cases = design.y[design.rows], _cases(design, found)
-    wrong = cases[cases.wrong > 0] if design.classes else cases
     section = {
         "seconds": np.mean([fold.seconds for fold in folds]),
-        "worst": wrong.head(_WORST).to_dict("records"),
+        "warnings": Counter(text for fold in folds for text in set(map(str, fold.warnings))),
+        "worst": cases[cases.wrong > 0].head(_WORST).to_dict("records"),
         "slides": _slides(design, cases, folds),
     }
     if not design.classes:
-        return section | {"scatter": _draw_scatter(y, found.predicted)}
+        return section | {"scatter": predictions(y, found.predicted, ax=_axes())}
     has_chances = bool(found.probabilities.size)
     values, times = found.probabilities if has_chances else found.scores, len(y) // len(cases)
     rates = {
-        name: _draw_rates(y == name, own, times, are_probabilities=has_chances)
+        name: draw_rates(_axes(), y == name, own, None, are_probabilities=has_chances, times=times)
         for name, own in zip(found.positives[:_CLASSES_DRAWN], values.T, strict=False)
     }
     confusion = confusion_matrix(y, found.predicted, labels=design.classes).tolist()
@@ -110,9 +96,7 @@ def _cases(design: Design, found: Predictions) -> pd.DataFrame:
 
 def _slides(design: Design, cases: pd.DataFrame, folds: list[Fold]) -> list[dict[str, Any]]:
     """Draw the bags with the highest scores, those with the lowest, and the worst errors."""
-    scores: dict[int, Array] = {}
-    for fold in folds:
-        scores |= fold.instance_scores
+    scores = {row: own for fold in folds for row, own in fold.instance_scores.items()}
     if not scores or design.coordinates is None:
         return []
     cases = cases[cases.index.isin(scores)]
@@ -127,11 +111,13 @@ def _slides(design: Design, cases: pd.DataFrame, folds: list[Fold]) -> list[dict
     values = np.concatenate(list(shown.values()))
     # The lower half is background, and would take the colours that witnesses need.
     limits = float(np.median(values)), float(values.max())
-    return [
-        cases.loc[row].to_dict()
-        | {"kind": kind, "picture": _draw_slide(shown[row], design.coordinates[row], limits)}
-        for row, kind in kinds.items()
-    ]
+    cases = cases.loc[list(kinds)].assign(kind=list(kinds.values())).to_dict("index")
+    for row, case in cases.items():
+        case["ax"] = heatmap(
+            shown[row], design.coordinates[row], limits=limits, ax=_axes((3.6, 2.9))
+        )
+        case["ax"].set_axis_off()
+    return list(cases.values())
 
 
 def _visible(value: object) -> str:
@@ -146,41 +132,22 @@ def _number(value: float, sign: str = "") -> str:
     return format(value, f"{sign}.3f" if is_plain else f"{sign}.3g").replace("-", "−")
 
 
-def _draw_roc(hit: Mask, scores: Sequence[Array], folds: Indices) -> str:
+def _roc(hit: Mask, scores: list[Array], folds: Indices) -> Axes:
     """Draw one curve for each model's scores, over the same sets of rows as the AUC."""
-    ax = _axes(3.6, 3.6)
+    ax = _axes()
     for k, own in enumerate(scores):
         curves = [roc_curve(hit[at], own[at])[:2] for at in comparable(hit, folds)]
         mean = np.mean([np.interp(_RATES, *curve) for curve in curves], axis=0)
         ax.plot([0, *_RATES], [0, *mean], color=canvas.colour(k), zorder=len(scores) - k)
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=1, zorder=0)
     ax.set(xlabel="1 − specificity", ylabel="sensitivity", aspect="equal")
-    return _address(ax)
+    return ax
 
 
-def _draw_rates(hit: Mask, values: Array, times: int, *, are_probabilities: bool) -> str:
-    """Draw how often a class occurs, against its probability or its score."""
-    ax = _axes(3.6, 3.6)
-    draw_rates(ax, hit, values, None, are_probabilities=are_probabilities, times=times)
-    return _address(ax)
-
-
-def _draw_scatter(y: Array, predicted: Array) -> str:
-    """Draw predicted against observed."""
-    return _address(predictions(y, predicted, ax=_axes(3.6, 3.6)))
-
-
-def _draw_slide(scores: Array, coordinates: Array, limits: tuple[float, float]) -> str:
-    """Draw one bag's heatmap."""
-    ax = heatmap(scores, coordinates, limits=limits, ax=_axes(3.6, 2.9))
-    ax.set_axis_off()
-    return _address(ax)
-
-
-def _axes(width: float, height: float) -> Axes:
+def _axes(size: tuple[float, float] = (3.6, 3.6)) -> Axes:
     # A figure that pyplot does not know of opens no window, and needs no closing.
-    figure = canvas.load("figure").Figure((width, height), layout="constrained")
-    return canvas.one_axes(figure.add_subplot(), (width, height))
+    figure = canvas.load("figure").Figure(size, layout="constrained")
+    return canvas.one_axes(figure.add_subplot(), size)
 
 
 def _address(ax: Axes) -> str:

@@ -1,7 +1,6 @@
 """What a cross-validation found."""
 
 import os
-from collections import Counter
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.fold import Fold
+from mil_socp.evaluation.fold import Folds
 from mil_socp.evaluation.measures import TITLES, measure
 from mil_socp.evaluation.predictions import Predictions
 from mil_socp.evaluation.report import write_report
@@ -38,14 +37,9 @@ class Study:
         Each model's name, and what it was in words.
     """
 
-    def __init__(
-        self, design: Design, folds: dict[str, list[Fold]], models: dict[str, str]
-    ) -> None:
+    def __init__(self, design: Design, folds: Folds, models: dict[str, str]) -> None:
         self._design, self._folds, self.models = design, folds, models
-        self._found = {
-            name: Predictions.joined([fold.predictions for fold in own])
-            for name, own in folds.items()
-        }
+        self._found = {k: Predictions.joined([f.predictions for f in v]) for k, v in folds.items()}
 
     @property
     def protocol(self) -> str:
@@ -73,10 +67,8 @@ class Study:
         """Each measure in each fold, and "fit_seconds". Indexed by model, repeat and fold."""
         design, rows = self._design, {}
         for name, folds in self._folds.items():
-            for fold, (_, test), place in zip(folds, design.splits, design.places, strict=True):
-                values = measure(
-                    design.y[test], fold.predictions, 0 * test, np.ones((1, len(test)))
-                )
+            for fold, (_, at), place in zip(folds, design.splits, design.places, strict=True):
+                values = measure(design.y[at], fold.predictions, 0 * at, np.ones((1, len(at))))
                 rows[name, *place] = {key: value[0] for key, value in values.items()}
                 rows[name, *place]["fit_seconds"] = fold.seconds
         return pd.DataFrame.from_dict(rows, "index").rename_axis(["model", "repeat", "fold"])
@@ -159,14 +151,9 @@ class Study:
             What to call the data, such as the name of its file.
         """
         first, *others = self.models
-        tables: dict[str, Any] = {"kept": self.kept, "weights": self.weights}
-        tables["scores"] = {name: self.scores.loc[name] for name in self.models}
-        tables["differences"] = {name: self.difference(first, name) for name in others}
-        tables["warnings"] = {
-            name: Counter(text for fold in folds for text in set(map(str, fold.warnings)))
-            for name, folds in self._folds.items()
-        }
-        write_report(path, self._design, self._folds, models=self.models, data=data, **tables)
+        shown = {"study": self, "scores": {name: self.scores.loc[name] for name in self.models}}
+        shown["differences"] = {name: self.difference(first, name) for name in others}
+        write_report(path, self._design, self._folds, self._found, data=data, **shown)
 
     def __repr__(self) -> str:
         rows = [
