@@ -25,10 +25,7 @@ _TEXTS = f"{_IMAGES}; OHSUMED (Hersh et al.)"
 _SETS = {
     "musk1": ("musk1/clean1.data", _MUSK),
     "musk2": ("musk2/musk2.mat", _MUSK),
-    **{
-        name: (f"{name}/{name}_100x100_matlab.mat", _IMAGES)
-        for name in ("elephant", "fox", "tiger")
-    },
+    **{k: (f"{k}/{k}_100x100_matlab.mat", _IMAGES) for k in ("elephant", "fox", "tiger")},
     **{f"tst{k}": (f"tst{k}/trec_{k}_200x200_matlab.mat", _TEXTS) for k in (1, 2, 3, 4, 7, 9, 10)},
 }
 BAG_SETS = tuple(_SETS)
@@ -71,19 +68,13 @@ def obtain(name: str, *, cache_dir: FilePath | None, download: bool, progress: b
     by_hand = f"Save {address} as {target}, or as files/{name} in the folder {DATA_VARIABLE} names."
     if not download:
         raise DownloadError(f"{name} is not on this machine, and download=False. {by_hand}")
-    downloader = pooch.HTTPDownloader(progressbar=progress, timeout=_TIMEOUT_SECONDS)
-    logger = pooch.get_logger()
-    was_disabled, logger.disabled = logger.disabled, logger.disabled or not progress
+    fetch = pooch.HTTPDownloader(progressbar=progress, timeout=_TIMEOUT_SECONDS)
+    pooch.get_logger().setLevel("INFO" if progress else "WARNING")
     try:
-        return Path(
-            pooch.retrieve(
-                address, f"sha256:{expected}", target.name, target.parent, downloader=downloader
-            )
-        )
+        pooch.retrieve(address, f"sha256:{expected}", target.name, target.parent, downloader=fetch)
     except (OSError, ValueError) as error:
         raise DownloadError(f"{name} could not be downloaded: {error}\n{by_hand}") from error
-    finally:
-        logger.disabled = was_disabled
+    return target
 
 
 def fetch_bags(
@@ -114,7 +105,6 @@ def fetch_bags(
     name = check_choice("name", name.lower() if isinstance(name, str) else name, BAG_SETS)
     file, credit = _SETS[name]
     path = None if find_local(f"files/{file}") else find_local(f"bags/{name}.npz")
-    data = read_bags(
-        path or obtain(file, cache_dir=cache_dir, download=download, progress=progress)
-    )
+    path = path or obtain(file, cache_dir=cache_dir, download=download, progress=progress)
+    data = read_bags(path)
     return replace(data, y=np.where(np.asarray(data.y) > 0, 1, -1), credit=credit)

@@ -6,15 +6,13 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.exceptions import InputError
-from mil_socp.support.checks import check_choice, check_count, check_number
+from mil_socp.support.checks import check_choice, check_count, check_number, check_seed
 from mil_socp.support.memory import require_memory
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array, Indices, Seed
 
-Seed = int | np.random.Generator | np.random.RandomState | None
 Size = int | tuple[int, int]
 _DIGITS_CREDIT = "Optical Recognition of Handwritten Digits: Alpaydin and Kaynak 1998; UCI"
 # The share of defects that strike a second sensor as well.
@@ -67,7 +65,11 @@ def make_witness_bags(
     SimulatedBags
         With labels of ±1, in random order.
     """
-    columns = _shifted_columns(shifted_features, check_count("n_features", n_features))
+    check_count("n_features", n_features)
+    given = min(2, n_features) if shifted_features is None else shifted_features
+    columns = np.arange(given) if isinstance(given, Integral) else np.unique(given)
+    if not columns.size or not set(columns) <= set(range(n_features)):
+        raise InputError(f"shifted_features must be a count or positions below {n_features}.")
     draw = Draw(n_bags, positive_fraction, bag_size, random_state)
     truth = draw.witnesses(n_witnesses)
     check_number("The size of shift", abs(shift), allow_zero=True)
@@ -116,16 +118,10 @@ def make_spread_bags(
 class Draw:
     """What every generator starts from: labels of ±1 in random order, and each bag's size."""
 
-    rng: np.random.Generator
-    ids: NDArray[np.str_]
-    y: Indices
-    sizes: Indices
-
     def __init__(self, n_bags: int, share: float, size: Size, seed: Seed, least: int = 1) -> None:
         if not (isinstance(share, Real) and 0 <= share <= 1):
             raise InputError(f"positive_fraction must be from 0 to 1, not {share!r}.")
-        seed = seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed
-        self.rng = np.random.default_rng(seed)
+        self.rng = check_seed(seed)
         numbers = np.arange(check_count("n_bags", n_bags))
         # Text, like the ids that are read from a file.
         self.ids = numbers.astype(str)
@@ -151,19 +147,6 @@ class Draw:
         ends, advice = np.cumsum(self.sizes), "Simulate them a batch at a time."
         require_memory(8.0 * ends[-1] * n_features, "The simulated bags", advice)
         return np.split(self.rng.standard_normal((ends[-1], n_features)), ends[:-1])
-
-
-def _shifted_columns(features: Any, n_features: int) -> Indices:
-    if features is None:
-        features = min(2, n_features)
-    columns = np.arange(int(features)) if isinstance(features, Integral) else np.asarray(features)
-    valid = columns.dtype.kind in "iu" and columns.ndim == 1 and columns.size > 0
-    if not valid or columns.min() < 0 or columns.max() >= n_features:
-        raise InputError(
-            f"shifted_features must be a count, or positions from 0 to {n_features - 1}, "
-            f"not {features!r}."
-        )
-    return np.unique(columns)
 
 
 def make_digit_bags(

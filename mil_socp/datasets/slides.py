@@ -1,15 +1,13 @@
 """Simulated slides: large bags of embeddings, of which a few are witnesses."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from mil_socp.datasets.simulated import Draw, Seed, SimulatedBags, Size
+from mil_socp.datasets.simulated import Draw, SimulatedBags, Size
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.memory import require_memory
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array, Indices, Seed
 
 _TISSUES, _NOISE_RANK, _TILE_PIXELS = 6, 16, 256
 # Standard deviations on each feature, where the noise has 1.
@@ -61,14 +59,13 @@ def make_slide_bags(
         Bags in float32, with labels of ±1, each tile's `coordinates` in pixels, and the column
         "case" in `metadata`.
     """
-    width, shift = (
-        check_count("n_features", n_features),
-        check_number("shift", shift, allow_zero=True),
-    )
-    low, high = _fractions(witness_fraction)
-    case = np.arange(check_count("n_bags", n_bags)) // check_count(
-        "slides_per_case", slides_per_case
-    )
+    width = check_count("n_features", n_features)
+    check_number("shift", shift, allow_zero=True)
+    low, high = (check_number("witness_fraction", end) for end in np.resize(witness_fraction, 2))
+    if not low <= high <= 1:
+        raise InputError(f"witness_fraction must rise within (0, 1], but is {witness_fraction!r}.")
+    check_count("slides_per_case", slides_per_case)
+    case = np.arange(check_count("n_bags", n_bags)) // slides_per_case
     draw = Draw(int(case[-1]) + 1, positive_fraction, bag_size, random_state)
     rng, y, sizes = draw.rng, draw.y[case], draw.counts("bag_size", bag_size, n_bags, 1)
     require_memory(4.0 * sizes.sum() * width, "The simulated slides", "Simulate fewer at a time.")
@@ -102,13 +99,6 @@ def make_slide_bags(
     )
 
 
-def _fractions(given: Any) -> tuple[float, float]:
-    low, high = given if np.shape(given) == (2,) else (given, given)
-    if not check_number("witness_fraction", low) <= check_number("witness_fraction", high) <= 1:
-        raise InputError(f"witness_fraction must rise, and stay within 1, but is {given!r}.")
-    return low, high
-
-
 def _outline(size: int, rng: np.random.Generator) -> Array:
     """Return the `size` cells of a grid that lie within a wavy, rounded outline."""
     reach = int(np.sqrt(size)) + 1
@@ -122,6 +112,5 @@ def _outline(size: int, rng: np.random.Generator) -> Array:
 def _regions(places: Array, rng: np.random.Generator) -> Indices:
     """Give the tissues, in a random mix, to bands that run across the slide."""
     counts = rng.multinomial(len(places), rng.dirichlet(np.ones(_TISSUES)))
-    return np.repeat(np.arange(_TISSUES), counts)[
-        np.argsort(np.argsort(places @ rng.normal(size=2)))
-    ]
+    ranks = np.argsort(np.argsort(places @ rng.normal(size=2)))
+    return np.repeat(np.arange(_TISSUES), counts)[ranks]
