@@ -11,10 +11,9 @@ from mil_socp.estimators.bags import BagEstimator
 from mil_socp.estimators.diagnosis import FitDiagnostics
 from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.design import is_word
 from mil_socp.kernels.functions import KERNELS, takes_series
 from mil_socp.models.poolings import Pooling, PoolingLike, SoftMax, as_pooling
-from mil_socp.support.checks import check_choice, check_count, check_number, check_seed
+from mil_socp.support.checks import check_choice, check_count, check_number, check_seed, is_word
 from mil_socp.support.types import Array, Matrix
 from mil_socp.tuning.ensemble import EnsembleSearch
 from mil_socp.tuning.folds import Folds
@@ -158,7 +157,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
         self._kernels()
 
     def _idle_settings(self) -> dict[str, str]:
-        idle = self._kernel_names() == {"linear"} and not any(map(callable, self._kernels()))
+        idle = all(is_word(kernel, "linear") for kernel in self._kernels())
         return {"max_basis": "`kernel='rbf'`, or another that is not linear"} if idle else {}
 
     def _kernels(self) -> list[Any]:
@@ -184,7 +183,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
         bags, targets = self._weighed_bags(X, y, sample_weight)
         folds = Folds(targets, self._splits(targets, groups, seed), self.scoring)
         usual = targets.weights.sum() * np.array(_RIDGES)
-        large = bags.instances.size >= LARGE
+        large = bags.rows.size >= LARGE
         search = EnsembleSearch(
             folds=folds,
             lams=usual if self.lams is None else _grid("lams", self.lams),

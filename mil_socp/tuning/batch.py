@@ -38,7 +38,7 @@ class EMILBatch:
     """
 
     def __init__(self, parts: Sequence[Bags], y: Array, weights: Array) -> None:
-        tables, self.n_folds = [part.instances for part in parts], len(weights)
+        tables, self.n_folds = [part.rows for part in parts], len(weights)
         count = sum(table.shape[0] for table in tables)
         self.means = sum(table.sum(axis=0) for table in tables) / PRECISION(count)
         self.variances = np.maximum(sum(map(column_squares, tables)) / count - self.means**2, 0)

@@ -12,7 +12,8 @@ from sklearn.preprocessing import normalize
 from mil_socp.data.bags import Bags, batches_of
 from mil_socp.data.segments import column_squares, stack_rows
 from mil_socp.kernels.feature_map import KernelMap
-from mil_socp.kernels.functions import Sharpness, is_linear
+from mil_socp.kernels.functions import Sharpness
+from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array, Indices, Matrix
 from mil_socp.tuning.batch import PRECISION
 
@@ -56,7 +57,7 @@ class Scaler:
         used = _used_columns(bags)
         if kind in SPARSE_SCALINGS:
             return cls(kind, used)
-        means, variances = _moments(_dense(part.instances[:, used]) for part in batches_of(bags))
+        means, variances = _moments(_dense(part.rows[:, used]) for part in batches_of(bags))
         spreads = np.sqrt(variances)
         kept = _some_columns(spreads > _CENTRING_ERROR * np.abs(means))
         return cls(kind, used[kept], means[kept], np.where(spreads > 0, spreads, 1.0)[kept])
@@ -149,27 +150,27 @@ class Plan:
 
         def scaled() -> Iterator[Bags]:
             parts = batches_of(bags, _MOST_ROWS)
-            return (Bags(scaler(part.instances), part.offsets) for part in parts)
+            return (Bags(scaler(part.rows), part.offsets) for part in parts)
 
-        if not is_linear(self.kernel):
+        if not is_word(self.kernel, "linear"):
             gamma: Any = None if callable(self.kernel) else Sharpness(self.sharpness)
             if self.wide:
-                gamma = self.sharpness * _gain(part.instances for part in scaled()) ** 2 / 2
+                gamma = self.sharpness * _gain(part.rows for part in scaled()) ** 2 / 2
             kernel_map = KernelMap(kernel=self.kernel, gamma=gamma, **map_settings)
             features = kernel_map._fit_scaled(bags, scaler, weights)
         parts: list[Bags] = []
         gain, first = 1.0, 0
         for part in scaled():
-            rows = part.instances if kernel_map is None else features(part.instances, first)
+            rows = part.rows if kernel_map is None else features(part.rows, first)
             first += rows.shape[0]
             # Columns in their own units may lie beyond the range of single precision.
             gain = gain if parts else 1 / float(abs(rows).max() or 1)
             parts.append(Bags((gain * rows).astype(PRECISION), part.offsets))
-        if sparse.issparse(parts[0].instances):
-            parts = [Bags(stack_rows([part.instances for part in parts]), bags.offsets)]
-        rest = _gain(part.instances for part in parts)
+        if sparse.issparse(parts[0].rows):
+            parts = [Bags(stack_rows([part.rows for part in parts]), bags.offsets)]
+        rest = _gain(part.rows for part in parts)
         for part in parts:
-            numbers = part.instances.data if sparse.issparse(part.instances) else part.instances
+            numbers = part.rows.data if sparse.issparse(part.rows) else part.rows
             numbers *= rest
         return Representation(scaler, kernel_map, gain * rest), parts
 
