@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 import mil_socp as ms
 from benchmarks.common import describe_machine, geometric_mean, print_table, timed
 from benchmarks.kernel_sets import UCI_SETS, draw_epochs, load, load_uci
-from mil_socp.builders.kernel_problem import kernel_factor
+from mil_socp.builders.kernel_encoding import kernel_factor
 
 ACCURACY, UCI_GAP = 1e-5, 1e-3
 TOLERANCES = [10.0**-power for power in range(2, 10)]
@@ -71,7 +71,7 @@ def skglm(best: BaseEstimator, X: np.ndarray, y: np.ndarray, tol: float) -> floa
     settings = {"alpha": omega / (model.C * len(y)), "tol": tol, "max_iter": 1000}
     sizes = np.bincount(model.hierarchy.leaf_nodes(model.hierarchy.sparse_levels[-1]))
     if stack.grams:
-        factors = [kernel_factor(stack.take(np.array([m])), np.ones(1)) for m in range(len(stack))]
+        factors = [kernel_factor(stack, m) for m in range(len(stack))]
         X, sizes = np.hstack(factors), np.array([factor.shape[1] for factor in factors])
     if sizes.max() > 1:
         fit = GroupLasso(groups=sizes.tolist(), **settings)

@@ -61,17 +61,14 @@ class LibSVM(Settings):
                 "Choose 'native' or 'clarabel'."
             )
         self.needs.check(subproblem.parts, self.name)
-        model, began = subproblem.model, time.perf_counter()
+        model, began = subproblem.convex, time.perf_counter()
         kept, squared = np.flatnonzero(model.weights), model.loss.kind == "squared"
         y, caps = model.y[kept], model.caps[kept]
-        features = subproblem.kernels.features
-        tall = subproblem.is_linear and 0 < _TALL * features.shape[0] < len(kept)
-        if tall and not (squared or sparse.issparse(features)):
-            # Centring changes only b, and libsvm holds kernel values in single precision.
-            kernel, data = "linear", subproblem.factor[kept] - subproblem.factor[kept].mean(axis=0)
-        else:
-            kernel, data = "precomputed", subproblem.gram
-            data = data if len(kept) == len(data) else data[np.ix_(kept, kept)]
+        kernels = model.kernels.take(np.arange(1), kept)
+        tall = 0 < _TALL * len(kernels.owners) < len(kept) and not sparse.issparse(kernels.features)
+        kernel = "linear" if tall and not squared else "precomputed"
+        # Centring changes only b, and libsvm holds kernel values in single precision.
+        data = kernels.centred(caps)[0].features.T if kernel == "linear" else kernels.gram(0)
         if model.loss.regression:
             y = y - np.average(y, weights=caps)
         if squared:
@@ -81,18 +78,14 @@ class LibSVM(Settings):
         built = time.perf_counter()
         limits = {"tol": self.tol * model.risk.unit, "max_iter": self.max_iter or _MOST_ITERATIONS}
         kind = partial(SVR, epsilon=-model.loss.level) if model.loss.regression else SVC
-        checked = config_context(assume_finite=True, skip_parameter_validation=True)
-        with (
-            _FILTERS,
-            checked,
-            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-        ):
+        quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+        with _FILTERS, quiet, config_context(assume_finite=True, skip_parameter_validation=True):
             fit = kind(kernel=kernel, **limits, **self.options).fit(data, y, sample_weight=caps)
         solved, alpha = time.perf_counter(), np.zeros(len(model.y))
         alpha[kept[fit.support_]] = fit.dual_coef_[0]
         return Outcome.certified(
             subproblem,
-            subproblem.machine(alpha * model.risk.signs),
+            subproblem.from_convex(model.completed(np.ones(1), alpha * model.risk.signs)),
             solver=self.name,
             tol=self.tol,
             native_status="iteration limit" if fit.fit_status_ else "solved",

@@ -47,24 +47,22 @@ class Simplex:
         hinges = cast("HingeProblem", subproblem).hinges
         lam = hinges.penalty.l1
         terms, columns = _first_sets(hinges, lam, hints)
-        stopped = SolveStatus.INACCURATE
+        deadline = began + (np.inf if hints.time_limit is None else hints.time_limit)
         while True:
             point, steps = _solve_on(hinges, lam, np.flatnonzero(terms), np.flatnonzero(columns))
             iterations += steps
             violations = np.where(hinges.weights > 0, hinges.violations(point.w, point.b), 0)
             pulls = np.abs(point.a @ hinges.slopes) / lam - 1
-            if not _grow(terms, violations) + _grow(columns, pulls):
-                break
-            if hints.time_limit is not None and time.perf_counter() - began >= hints.time_limit:
-                stopped = SolveStatus.TIME_LIMIT
+            solved = not _grow(terms, violations) + _grow(columns, pulls)
+            if solved or time.perf_counter() >= deadline:
                 break
         return Outcome.certified(
             subproblem,
             point,
             solver=self.name,
             tol=1e-6,
-            native_status="time limit" if stopped.cut_short else "solved",
-            stopped=stopped,
+            native_status="solved" if solved else "time limit",
+            stopped=SolveStatus.INACCURATE if solved else SolveStatus.TIME_LIMIT,
             iterations=iterations,
             solve_seconds=time.perf_counter() - began,
         )

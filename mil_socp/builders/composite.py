@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mil_socp.builders.hinge_problem import HingeProblem
-from mil_socp.builders.hinges import HingePoint
+from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.builders.steps import Steps, centre_svm, emil_socp, register_model
 from mil_socp.builders.subproblem import builder
 from mil_socp.data.bags import Bags
@@ -18,7 +18,7 @@ from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.parts import require
 from mil_socp.models.penalties import OwnTerms, Penalties
 from mil_socp.support.checks import check_weights
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.types import Array, Indices, Matrix
 
 
 class CompositeStep(HingeProblem):
@@ -34,28 +34,21 @@ class CompositeStep(HingeProblem):
         The problem on all the columns, as they are.
     """
 
+    columns: Indices
+    unscaled: Hinges
+
     def __init__(self, whole: HingeProblem, scales: Array) -> None:
-        self.columns = np.flatnonzero(scales)
-        self.scales = scales[self.columns]
-        hinges = scaled = self.unscaled = whole.hinges
+        vars(self).update(vars(whole), unscaled=whole.hinges, columns=np.flatnonzero(scales))
+        self.title = f"{whole.title}, on {len(self.columns)} columns scaled by sqrt(σ)"
+        self.scales, hinges = scales[self.columns], whole.hinges
         if (scales != 1).any():
-            scaled = replace(
+            self.hinges = replace(
                 hinges,
                 slopes=self._scaled(hinges.slopes),
                 factors=Bags(self._scaled(hinges.factors.rows), hinges.factors.offsets),
                 linear=hinges.linear[self.columns] * self.scales,
                 penalty=self._in_scaled_units(hinges.penalty),
             )
-        title = f"{whole.title}, on {len(self.columns)} columns scaled by sqrt(σ)"
-        super().__init__(
-            scaled,
-            title,
-            whole._margins,
-            whole.form,
-            whole._linear_term,
-            moving=whole.moving,
-            bags=whole.bags,
-        )
 
     def restore(self, solution: HingePoint | Hyperplane) -> Hyperplane:
         """Turn a solution of this problem into a hyperplane on the model's columns."""
@@ -66,11 +59,6 @@ class CompositeStep(HingeProblem):
     def forward(self, point: Hyperplane) -> Hyperplane:
         """Express a hyperplane of the model in this problem's variables."""
         return Hyperplane(point.w[self.columns] / self.scales, point.b)
-
-    def dual_parts(self, solution: HingePoint) -> tuple[float, Array]:
-        """Return the dual objective's linear part, and the loss's slope along every column."""
-        hinges = self.unscaled
-        return hinges.dual_parts(*hinges.feasible_duals(solution.a, solution.u))
 
     def _in_scaled_units(self, penalty: Penalties) -> Penalties:
         if penalty.own is None:
@@ -116,15 +104,12 @@ def composite_socp(
     CompositeStep
         Its variable w is in scaled units: ``restore(decode())`` gives the model's hyperplane.
     """
-    count = require(
-        model, CompositeEMIL, "composite_socp", "a CompositeEMIL model"
-    ).hierarchy.n_kernels
-    sigma = check_weights(sigma, count, "block", name="sigma")
+    require(model, CompositeEMIL, "composite_socp", "a CompositeEMIL model")
+    sigma = check_weights(sigma, model.hierarchy.n_kernels, "block", name="sigma")
     if not sigma.any():
         raise InputError("Every sigma is zero: at least one block must have a weight.")
-    return CompositeStep(
-        emil_socp(model.plain, w, step=step, form=form), np.sqrt(sigma)[model.blocks]
-    )
+    whole = emil_socp(model.plain, w, step=step, form=form)
+    return CompositeStep(whole, np.sqrt(sigma)[model.blocks])
 
 
 @builder

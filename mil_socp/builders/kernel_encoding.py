@@ -2,231 +2,184 @@
 
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.utilities.power_tools import gm_constrs
 from scipy import sparse
 
-from mil_socp.builders.kernel_problem import KernelProblem, kernel_factor
 from mil_socp.conic.encoding import Block, Encoding
-from mil_socp.data.segments import offsets_of, owners_of, scale_rows, stack_rows
+from mil_socp.data.segments import offsets_of, stack_rows
 from mil_socp.exceptions import SolverError
+from mil_socp.kernels.stack import KernelStack
+from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import KernelMachine, Risk
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
 
 # cvxpy holds several indexed copies of each coefficient while it compiles.
 _BYTES_PER_COEFFICIENT = 150
+# Eigenvalues below this part of the largest are rounding error.
+_NEGLIGIBLE = 1e-13
+# A power that is no fraction with a denominator up to this gets power cones.
+_LARGEST_DENOMINATOR = 1024
 
 
-def require_room_for(coefficients: int) -> None:
-    """Refuse a cvxpy problem with too many coefficients to compile."""
-    require_memory(_BYTES_PER_COEFFICIENT * coefficients, "The cvxpy problem", "Use Newton.")
+def kernel_factor(kernels: KernelStack, m: int) -> Matrix:
+    """Return Φ with ΦΦᵀ = K_m, and at least one column. A linear kernel keeps its own."""
+    order = kernels.n_samples
+    if m in kernels.grams:
+        require_memory(32 * order**2, f"A factor of order {order}", "Use Newton, or libsvm.")
+        eigenvalues, vectors = np.linalg.eigh(kernels.gram(m))
+        kept = eigenvalues > _NEGLIGIBLE * max(eigenvalues[-1], 0)
+        factor = vectors[:, kept] * np.sqrt(eigenvalues[kept])
+    else:
+        factor = kernels.features[np.flatnonzero(kernels.owners == m)].T * kernels.scales[m] ** 0.5
+    return factor if factor.shape[1] else np.zeros((order, 1))
 
 
-class Margins:
-    """The variables w, b and ξ of a predictor on `factor`, with their loss and constraints."""
-
-    def __init__(self, risk: Risk, factor: Matrix) -> None:
-        require_room_for(factor.size)
-        self.w = cp.Variable(factor.shape[1], name="w")
-        self._risk, self._is_residual = risk, risk.loss.kind == "squared"
-        scores = factor @ self.w + cp.Variable(name="b")
-        samples = np.arange(len(risk.y)) if self._is_residual else risk.terms.owners
-        xi, caps = cp.Variable(len(samples), name="xi"), risk.caps[samples]
-        if self._is_residual:
-            self.loss = 0.5 * cp.sum_squares(cp.multiply(np.sqrt(caps), xi))
-            self.blocks = [Block("margin", risk.y - scores == xi, samples, "sample")]
-            return
-        excess = risk.terms.levels + cp.multiply(risk.terms.signs, scores[samples])
-        self.blocks = [Block("margin", excess <= xi, samples, "sample")]
-        if risk.loss.has_corner:
-            self.loss = caps @ xi
-            self.blocks.append(Block("slack", xi >= 0, samples, "sample"))
-        else:
-            # A sample of no weight would leave a cone whose variables nothing bounds.
-            self.loss = caps[caps > 0] @ risk.loss.expression(xi[caps > 0])
-
-    @property
-    def alpha(self) -> Array:
-        """The multipliers of the margins, once solved."""
-        duals = self.blocks[0].constraint.dual_value
-        if duals is None:
-            raise SolverError("The solver gave no dual values, which α is read from.")
-        duals, risk = np.ravel(duals).astype(float), self._risk
-        if self._is_residual or not risk.loss.regression:
-            return duals
-        return -(risk.terms.signs * duals).reshape(2, -1).sum(axis=0)
-
-
-def problem_of(objective: cp.Minimize | cp.Maximize, blocks: list[Block]) -> cp.Problem:
-    """Return the problem that has one constraint for each block."""
-    return cp.Problem(objective, [block.constraint for block in blocks])
+def leaf_factors(model: CKL) -> tuple[Matrix, Indices]:
+    """Return the leaves' factors side by side, and the leaf of each column."""
+    rows, total, tree = [], 0, model.hierarchy
+    for m, scale in np.broadcast(tree.leaf_kernels, tree.leaf_scales):
+        rows.append(kernel_factor(model.kernels, m).T * scale**0.5)
+        total += rows[-1].size
+        require_memory(_BYTES_PER_COEFFICIENT * total, "The cvxpy problem", "Use Newton.")
+    return stack_rows(rows).T, np.repeat(np.arange(len(rows)), [each.shape[0] for each in rows])
 
 
 class PrimalEncoding(Encoding):
-    """The SVM on a factor of the combined kernel."""
+    """The SVM on a factor of the model's one kernel, in the variables w, b and ξ."""
 
-    def __init__(
-        self, risk: Risk, factor: Matrix, machine: Callable[[Array], KernelMachine]
-    ) -> None:
-        self._machine = machine
-        self._margins = margins = Margins(risk, factor)
-        self.blocks = margins.blocks
-        objective = 0.5 * cp.sum_squares(margins.w) + margins.loss
-        self.problem = problem_of(cp.Minimize(objective), self.blocks)
+    def __init__(self, model: CKL, restore: Callable[[KernelMachine], KernelMachine]) -> None:
+        self._model, self._restore = model, restore
+        self._factor, self._owners = leaf_factors(model)
+        self._w = cp.Variable(len(self._owners), name="w")
+        loss = self._loss(model.risk, self._factor @ self._w + cp.Variable(name="b"))
+        objective = cp.Minimize(0.5 * cp.sum_squares(self._penalised()) + loss)
+        self.problem = cp.Problem(objective, [block.constraint for block in self.blocks])
 
     def decode(self) -> KernelMachine:
         """Read α from the margins' duals."""
-        return self._machine(self._margins.alpha)
+        duals, risk = self.blocks[0].constraint.dual_value, self._model.risk
+        if duals is None:
+            raise SolverError("The solver gave no dual values, which α is read from.")
+        alpha = np.ravel(duals).astype(float)
+        if len(alpha) > len(risk.y):
+            alpha = -(risk.terms.signs * alpha).reshape(2, -1).sum(axis=0)
+        return self._restore(self._model.completed(self._leaf_sigma(alpha), alpha))
+
+    def _penalised(self) -> cp.Variable:
+        """Return the variable whose length is Ω, having added the blocks that make it so."""
+        return self._w
+
+    def _leaf_sigma(self, alpha: Array) -> Array:
+        return np.ones(1)
+
+    def _loss(self, risk: Risk, scores: cp.Expression) -> cp.Expression:
+        """Return the loss, having started `blocks` with those that tie ξ to the scores."""
+        samples = np.arange(len(risk.y)) if risk.loss.kind == "squared" else risk.terms.owners
+        xi, caps = cp.Variable(len(samples), name="xi"), risk.caps[samples]
+        if risk.loss.kind == "squared":
+            self.blocks = [Block("margin", risk.y - scores == xi, samples, "sample")]
+            return 0.5 * cp.sum_squares(cp.multiply(np.sqrt(caps), xi))
+        excess = risk.terms.levels + cp.multiply(risk.terms.signs, scores[samples])
+        self.blocks = [Block("margin", excess <= xi, samples, "sample")]
+        if risk.loss.has_corner:
+            self.blocks.append(Block("slack", xi >= 0, samples, "sample"))
+            return caps @ xi
+        # A sample of no weight would leave a cone whose variables nothing bounds.
+        return caps[caps > 0] @ risk.loss.expression(xi[caps > 0])
+
+
+class MixedNormEncoding(PrimalEncoding):
+    """The same on every leaf's factor, with a variable that bounds each node's norm."""
+
+    def __init__(self, model: CKL) -> None:
+        super().__init__(model, lambda solution: solution)
+
+    def _penalised(self) -> cp.Variable:
+        tree = self._model.hierarchy
+        below, labels = cp.Variable(tree.n_leaves, name="a"), (tree.leaf_kernels, "kernel")
+        self.blocks += _euclidean_cones("kernel norm", self._w, self._owners, below, labels)
+        for level, parents in reversed(list(enumerate(tree.parents))):
+            power, role = tree.powers[level], "group norm" if level else "mixed norm"
+            name = "omega" if level == 0 else "g" if tree.depth == 2 else f"g{level - 1}"
+            above = cp.Variable(parents.max() + 1, name=name)
+            children, labels = labels, (np.arange(above.size), "group")
+            if power == 2:
+                self.blocks += _euclidean_cones(role, below, parents, above, labels)
+            else:
+                # With θ = 1/power, child ≤ share^θ parent^(1−θ); the shares add up to the parent.
+                shares = below if power == 1 else cp.Variable(below.size, name=f"share_{below}")
+                cones = geometric_mean_cones(below, shares, above[parents], 1 / power)
+                self.blocks += [Block(role, cone, *children) for cone in cones]
+                adding = sparse.csr_array((np.ones(below.size), (parents, np.arange(below.size))))
+                total = adding @ shares <= above
+                self.blocks.append(Block(role, total, *labels) if level else Block(role, total))
+            below = above
+        return below
+
+    def _leaf_sigma(self, alpha: Array) -> Array:
+        """Read each σ as the multiple of Φᵀ(αy) that is nearest to w."""
+        risk = self._model.risk
+        pulls = (risk.feasible(alpha) * risk.signs) @ self._factor
+        along = np.bincount(self._owners, pulls * self._w.value).clip(min=0)
+        squares = np.bincount(self._owners, pulls**2)
+        return along / np.where(squares > 0, squares, 1) * self._model.hierarchy.leaf_scales
 
 
 class DualEncoding(Encoding):
-    """Its dual. The kernel enters by its factor, since quad_form rejects some of low rank."""
+    """The SVM's dual. The kernel enters by its factor, since quad_form rejects some of low rank."""
 
-    def __init__(
-        self, risk: Risk, factor: Matrix, machine: Callable[[Array], KernelMachine]
-    ) -> None:
-        require_room_for(factor.size)
-        self._machine, samples, caps = machine, np.arange(len(risk.y)), risk.caps
-        self._alpha = alpha = cp.Variable(len(samples), name="alpha")
+    def __init__(self, model: CKL, restore: Callable[[KernelMachine], KernelMachine]) -> None:
+        self._model, self._restore, risk, caps = model, restore, model.risk, model.caps
+        self._alpha = alpha = cp.Variable(len(caps), name="alpha")
+        samples, live = np.arange(len(caps)), caps > 0
         self.blocks = [Block("balance", risk.signs @ alpha == 0)]
         if risk.loss.kind == "squared":
-            reciprocals = np.divide(1, caps, out=np.zeros(len(caps)), where=caps > 0)
-            gain = risk.y @ alpha - 0.5 * cp.sum_squares(cp.multiply(np.sqrt(reciprocals), alpha))
-            if (idle := samples[caps == 0]).size:
-                self.blocks.append(Block("cap", alpha[idle] == 0, idle, "sample"))
+            gain = risk.y @ alpha - 0.5 * cp.sum_squares(alpha[live] / np.sqrt(caps[live]))
+            self.blocks += [Block("cap", alpha[~live] == 0, samples[~live], "sample")] * (0 in caps)
         else:
-            self.blocks += [
-                Block("floor", alpha >= (-caps if risk.loss.regression else 0), samples, "sample"),
-                Block("cap", alpha <= caps, samples, "sample"),
-            ]
-            gain = _bounded_gain(risk, alpha)
-        objective = gain - 0.5 * cp.sum_squares(scale_rows(factor, risk.signs).T @ alpha)
-        self.problem = problem_of(cp.Maximize(objective), self.blocks)
+            floors = -caps if risk.loss.regression else 0
+            self.blocks.append(Block("floor", alpha >= floors, samples, "sample"))
+            self.blocks.append(Block("cap", alpha <= caps, samples, "sample"))
+            if risk.loss.regression:
+                gain = risk.y @ alpha + risk.loss.level * cp.norm1(alpha)
+            elif risk.loss.has_corner:
+                gain = cp.sum(alpha)
+            else:
+                gain = -sum(cp.sum(cp.rel_entr(a[live], caps[live])) for a in (alpha, caps - alpha))
+        factor = sparse.diags_array(risk.signs) @ leaf_factors(model)[0]
+        objective = cp.Maximize(gain - 0.5 * cp.sum_squares(factor.T @ alpha))
+        self.problem = cp.Problem(objective, [block.constraint for block in self.blocks])
 
     def decode(self) -> KernelMachine:
         """Read α."""
-        return self._machine(np.array(self._alpha.value, dtype=float))
+        return self._restore(self._model.completed(np.ones(1), np.array(self._alpha.value, float)))
 
 
-def _bounded_gain(risk: Risk, alpha: cp.Variable) -> cp.Expression:
-    """Return the loss's part of the dual objective, for the losses that bound α."""
-    if risk.loss.regression:
-        return risk.y @ alpha + risk.loss.level * cp.norm1(alpha)
-    if risk.loss.has_corner:
-        return cp.sum(alpha)
-    caps, weighed = risk.caps[risk.caps > 0], alpha[risk.caps > 0]
-    return -cp.sum(cp.rel_entr(weighed, caps) + cp.rel_entr(caps - weighed, caps))
+def geometric_mean_cones(
+    x: cp.Expression, first: cp.Expression, second: cp.Expression, theta: float
+) -> list[cp.Constraint]:
+    """Write x ≤ first^θ second^(1−θ), entry by entry, in second-order cones where θ allows."""
+    weight = Fraction(theta).limit_denominator(_LARGEST_DENOMINATOR)
+    if abs(weight - theta) > 1e-12:
+        return [cp.PowCone3D(first, second, x, theta)]
+    return [] if first is x else gm_constrs(x, [first, second], (weight, 1 - weight))
 
 
-# A power that needs more second-order cones than this for each node gets one power cone.
-_LONGEST_CHAIN = 24
-
-
-class MixedNormEncoding(Encoding):
-    """One variable for each node's norm, bounded below by the norm of its children."""
-
-    def __init__(self, program: KernelProblem) -> None:
-        self._model, self._scales = program.model, program.leaf_scales
-        hierarchy = program.model.hierarchy
-        self._factor, widths = _leaf_factors(program)
-        self._owners = owners_of(offsets_of(widths))
-        self._margins = Margins(program.model.risk, self._factor)
-        self.blocks = list(self._margins.blocks)
-
-        below = cp.Variable(hierarchy.n_leaves, name="a")
-        self._labels: dict[int, tuple[Indices | None, str]] = {}
-        self._label(below, hierarchy.leaf_kernels, "kernel")
-        self._euclidean("kernel norm", self._margins.w, self._owners, below)
-        for level in reversed(range(hierarchy.depth)):
-            parents, power = hierarchy.parents[level], program.norm.powers[level]
-            count = parents.max() + 1
-            name = "omega" if level == 0 else "g" if hierarchy.depth == 2 else f"g{level - 1}"
-            above = cp.Variable(count, name=name)
-            self._label(above, np.arange(count) if level else None, "group" if level else "")
-            self._join("group norm" if level else "mixed norm", below, parents, above, power)
-            below = above
-        objective = 0.5 * cp.sum_squares(below) + self._margins.loss
-        self.problem = problem_of(cp.Minimize(objective), self.blocks)
-
-    def decode(self) -> KernelMachine:
-        """Read α from the margins' duals, and each σ as the multiple of Φᵀ(αy) nearest to w."""
-        model = self._model
-        alpha = model.risk.feasible(self._margins.alpha)
-        pulls = (alpha * model.risk.signs) @ self._factor
-        along = np.bincount(self._owners, pulls * self._margins.w.value).clip(min=0)
-        squares = np.bincount(self._owners, pulls**2)
-        sigma = np.divide(along, squares, out=np.zeros(len(squares)), where=squares > 0)
-        scores = self._factor @ (sigma[self._owners] * pulls)
-        return model.machine(sigma * self._scales, alpha, model.risk.best_bias(scores))
-
-    def _label(self, variable: Any, owners: Indices | None, unit: str) -> None:
-        self._labels[variable.id] = owners, unit
-
-    def _add(self, name: str, constraint: Any, variable: Any, nodes: Any = slice(None)) -> None:
-        owners, unit = self._labels[variable.id]
-        self.blocks.append(Block(name, constraint, None if owners is None else owners[nodes], unit))
-
-    def _join(self, name: str, below: Any, parents: Indices, above: Any, power: float) -> None:
-        """Bound the norm of each node's children, which are not negative, by its variable."""
-        if power == 2:
-            self._euclidean(name, below, parents, above)
-            return
-        count = len(parents)
-        adding = sparse.csr_array((np.ones(count), (parents, np.arange(count))))
-        shares = below
-        if power != 1:
-            # child ≤ share^θ parent^(1−θ), with shares that add up to the parent.
-            shares = cp.Variable(count, name=f"share_{below.name()}")
-            for cone in _geometric_mean_cones(below, shares, above[parents], 1 / power):
-                self._add(name, cone, below)
-        self._add(name, adding @ shares <= above, above)
-
-    def _euclidean(self, name: str, below: Any, parents: Indices, above: Any) -> None:
-        sizes, order = np.bincount(parents), np.argsort(parents, kind="stable")
-        starts = offsets_of(sizes)
-        for size in np.unique(sizes):
-            nodes = np.flatnonzero(sizes == size)
-            children = below[order[(starts[nodes, None] + np.arange(size)).ravel()]]
-            if size == 1:
-                cones = [children <= above[nodes], -children <= above[nodes]]
-            else:
-                cones = [cp.SOC(above[nodes], cp.reshape(children, (size, len(nodes)), order="F"))]
-            for cone in cones:
-                self._add(name, cone, above, nodes)
-
-
-def _leaf_factors(program: KernelProblem) -> tuple[Matrix, Indices]:
-    """Return the leaves' factors side by side, and their widths."""
-    factors, total = [], 0
-    for m, scale in zip(program.leaf_kernels, program.leaf_scales, strict=True):
-        factors.append(kernel_factor(program.kernels.take(np.array([m])), np.array([scale])))
-        total += factors[-1].size
-        require_room_for(total)
-    return stack_rows([factor.T for factor in factors]).T, np.array(
-        [factor.shape[1] for factor in factors]
-    )
-
-
-def _geometric_mean_cones(x: Any, first: Any, second: Any, theta: float) -> list[Any]:
-    """Write x ≤ first^θ second^(1−θ), entry by entry.
-
-    The mean for θ is the square root of `first` or `second` times the mean for 2θ mod 1.
-    For a fraction that chain ends or comes round to an earlier link.
-    """
-    weight = Fraction(theta).limit_denominator(10**4)
-    links = {weight: x, Fraction(0): second}
-    cones: list[Any] = []
-    while abs(float(next(iter(links))) - theta) < 1e-12 and len(cones) < _LONGEST_CHAIN:
-        following = 2 * weight % 1
-        closes = following in links
-        if not closes:
-            links[following] = cp.Variable(x.shape, name=f"mean_{x.name()}_{len(cones)}")
-        left, right = first if 2 * weight >= 1 else second, links[following]
-        cones.append(cp.SOC(left + right, cp.vstack([2 * links[weight], left - right])))
-        if closes:
-            return cones
-        weight = following
-    return [cp.PowCone3D(first, second, x, theta)]
+def _euclidean_cones(
+    role: str, below: cp.Variable, parents: Indices, above: cp.Variable, labels: tuple[Indices, str]
+) -> list[Block]:
+    """Bound the length of each node's children by its variable. `labels` name the nodes."""
+    sizes, order, blocks = np.bincount(parents), np.argsort(parents, kind="stable"), []
+    for size in np.unique(sizes):
+        nodes = np.flatnonzero(sizes == size)
+        children = below[order[(offsets_of(sizes)[nodes, None] + np.arange(size)).ravel()]]
+        if size == 1:
+            cones = [children <= above[nodes], -children <= above[nodes]]
+        else:
+            cones = [cp.SOC(above[nodes], cp.reshape(children, (size, len(nodes)), order="F"))]
+        blocks += [Block(role, cone, labels[0][nodes], labels[1]) for cone in cones]
+    return blocks

@@ -1,23 +1,26 @@
 """The builders of MKL and CKL: the SVM for fixed σ, and the whole problem as one cone program."""
 
+from abc import abstractmethod
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mil_socp.builders.kernel_problem import KernelProblem, kernel_factor
-from mil_socp.builders.subproblem import builder
+from mil_socp.builders.subproblem import Subproblem, builder
 from mil_socp.conic.encoding import Encoding, symbols
+from mil_socp.conic.residuals import Certificate, Residuals
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.ckl import CKL
+from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.kernel_machine import KernelMachine
-from mil_socp.models.nested_norm import NestedNorm
-from mil_socp.models.parts import Line
+from mil_socp.models.parts import Line, Part, require
 from mil_socp.support.checks import check_choice, check_weights
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.types import Array
 
+_ONE_KERNEL = Hierarchy(p=0, q=1, kernels=1)
 # For each loss, its part of the dual objective and the constraints on α.
 _BOX = ("y·α = 0", "0 ≤ α_i ≤ C ω_i")
 _DUALS = {
@@ -28,20 +31,72 @@ _DUALS = {
 }
 
 
-class WeightedSVM(KernelProblem):
-    """The σ-reweighted SVM. `weighted_svm` builds it.
+class KernelProblem(Subproblem):
+    """A convex problem on a `CKL` model, whose solution is a `KernelMachine`.
 
     Attributes
     ----------
+    model : CKL
     sigma : ndarray of shape (n_kernels,)
-    form : {"primal", "dual"}
+        The kernels' weights in the round that it belongs to.
     """
 
-    norm, leaf_kernels, leaf_scales = NestedNorm((), ()), np.zeros(1, dtype=np.intp), np.ones(1)
+    unit, structure = "sample", "kernels"
+    model: CKL
+    sigma: Array | None
+
+    @property
+    @abstractmethod
+    def convex(self) -> CKL:
+        """The convex model whose J this problem minimises."""
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The model's."""
+        return self.model.parts
+
+    def to_convex(self, solution: KernelMachine) -> KernelMachine:
+        """Express a solution of `model` as one of `convex`."""
+        return solution
+
+    def from_convex(self, solution: KernelMachine) -> KernelMachine:
+        """Undo `to_convex`."""
+        return solution
+
+    def multipliers(self, solution: KernelMachine) -> Array:
+        """Return |α|."""
+        return np.abs(solution.alpha)
+
+    def certify(self, solution: KernelMachine) -> Certificate:
+        """Bound the optimum from both sides."""
+        seen = self.convex.evaluate(self.to_convex(solution))
+        return Certificate(seen.objective, cast("float", seen.bound))
+
+    def dual_residuals(self, solution: KernelMachine) -> Residuals:
+        """Measure α's own conditions. The functions, slacks and norms all follow from α and σ."""
+        alpha, risk, found = solution.alpha, self.model.risk, self.certify(solution)
+        outside, imbalance = np.abs(alpha - risk.clip(alpha)), abs(risk.signs @ alpha)
+        worst = f"margin of sample {outside.argmax()}" if outside.max() > imbalance else "b"
+        breach = float(max(imbalance, outside.max()))
+        return Residuals(
+            primal=0.0,
+            dual=breach,
+            value=found.value,
+            dual_value=found.bound,
+            worst_primal="",
+            worst_dual=worst if breach else "",
+        )
+
+
+class WeightedSVM(KernelProblem):
+    """The σ-reweighted SVM. `weighted_svm` builds it."""
+
+    sigma: Array
 
     def __init__(self, model: CKL, sigma: ArrayLike | None, form: str) -> None:
         self.form = check_choice("form", form, ("primal", "dual"))
-        super().__init__(model, f"The σ-reweighted SVM ({form})")
+        self.title = f"The σ-reweighted SVM ({form})"
+        self.model = require(model, CKL, "weighted_svm", "a CKL model")
         if form == "dual" and model.loss.kind not in _DUALS:
             raise InputError("A loss of your own has no dual in cvxpy: use `form='primal'`.")
         sigma = model.hierarchy.equal_sigma if sigma is None else sigma
@@ -52,46 +107,25 @@ class WeightedSVM(KernelProblem):
         """False where the loss makes both forms quadratic programs."""
         return self.model.loss.cone not in ("linear", "quadratic")
 
-    @property
-    def is_linear(self) -> bool:
-        """Whether every kernel with a weight is kept as columns."""
-        return not self.kernels.grams
-
     @cached_property
-    def kernels(self) -> KernelStack:  # type: ignore[override]
-        """The one kernel Σ σ_m K_m."""
-        return self.model.kernels.merged(self.sigma)
+    def convex(self) -> CKL:
+        """The model of the one kernel Σ σ_m K_m."""
+        return self.model.on(self.model.kernels.merged(self.sigma), _ONE_KERNEL)
 
-    @property
-    def gram(self) -> Array:
-        """Σ σ_m K_m, of shape (n_samples, n_samples)."""
-        return self.kernels.gram(0)
+    def to_convex(self, solution: KernelMachine) -> KernelMachine:
+        """Give the one kernel a weight of one."""
+        return replace(solution, sigma=np.ones(1), leaf_sigma=None)
 
-    @cached_property
-    def factor(self) -> Matrix:
-        """Φ with ΦΦᵀ = `gram`: the columns times sqrt(σ) if `is_linear`, else from eigenvectors."""
-        return kernel_factor(self.kernels, np.ones(1))
-
-    def solution(self, leaf_sigma: Array, alpha: Array, b: float) -> KernelMachine:
-        """Return the SVM, whose weights are fixed."""
-        return KernelMachine(sigma=self.sigma, alpha=alpha, b=b)
-
-    def leaf_sigma(self, solution: KernelMachine) -> Array:
-        """Return one, for the one kernel."""
-        return np.ones(1)
-
-    def machine(self, alpha: Array) -> KernelMachine:
-        """Make a solution of a solver's multipliers: feasible, and with the best b for them."""
-        alpha = self.model.risk.feasible(alpha)
-        _, scores = self.kernels.measure(alpha * self.model.risk.signs, np.ones(1))
-        return self.solution(self.sigma, alpha, self.model.risk.best_bias(scores))
+    def from_convex(self, solution: KernelMachine) -> KernelMachine:
+        """Give the model's kernels their fixed weights."""
+        return replace(solution, sigma=self.sigma)
 
     def encode(self) -> Encoding:
         """Write the problem in cvxpy."""
         from mil_socp.builders.kernel_encoding import DualEncoding, PrimalEncoding
 
         kind = PrimalEncoding if self.form == "primal" else DualEncoding
-        return kind(self.model.risk, self.factor, self.machine)
+        return kind(self.convex, self.from_convex)
 
     def formulation_lines(self) -> list[Line]:
         """Return the objective and then the constraints, in symbols."""
@@ -132,47 +166,44 @@ def weighted_svm(
 class MixedNormSVM(KernelProblem):
     """The SVM under the mixed norm. `mixed_norm_svm` builds it."""
 
-    needs_cones = True
+    title, needs_cones = "The mixed-norm SVM", True
 
     def __init__(self, model: CKL, norms: Array | None, sigma: Array | None) -> None:
-        super().__init__(model, "The mixed-norm SVM")
-        hierarchy, self.kernels, self.sigma = model.hierarchy, model.kernels, sigma
-        self.norm = NestedNorm(hierarchy.parents, tuple(max(p, 1.0) for p in hierarchy.powers))
-        self.leaf_kernels, self.leaf_scales = hierarchy.leaf_kernels, np.ones(hierarchy.n_leaves)
-        if model.is_convex:
-            return
-        if norms is None:
-            raise InputError(
-                f"{model.hierarchy!r} is not convex, so no one cone program solves it: p and q "
-                "must add up to at most 1. Use Newton or Wrapper."
-            )
-        # Ω is concave in the norms g_l of its lowest sparse level, so the tangent Σ c_l g_l bounds
-        # it from above. That divides the kernels by c_l², and leaves out the nodes at zero.
-        level = hierarchy.sparse_levels[-1]
-        slopes = hierarchy.gradient(norms if np.any(norms) else self.leaf_scales, level)
-        self.leaf_scales = np.nan_to_num(slopes**-2.0)[hierarchy.leaf_nodes(level)]
-        self.title += ", on a tangent to its norm"
+        self.model = require(model, CKL, "mixed_norm_svm", "a CKL model")
+        self.sigma, self._norms = sigma, norms
+        if not model.is_convex:
+            self.title += ", on a tangent to its norm"
+            if norms is None:
+                raise InputError(
+                    f"{model.hierarchy!r} is not convex, so no one cone program solves it: p and q "
+                    "must add up to at most 1. Use Newton or Wrapper."
+                )
+
+    @cached_property
+    def convex(self) -> CKL:
+        """The model, or the bound on it."""
+        model = self.model
+        if self._norms is None or model.is_convex:
+            return model
+        return model.on(model.kernels, model.hierarchy.tangent(self._norms))
 
     def encode(self) -> Encoding:
         """Write the problem in cvxpy."""
         from mil_socp.builders.kernel_encoding import MixedNormEncoding
 
-        return MixedNormEncoding(self)
+        return MixedNormEncoding(self.convex)
 
     def formulation_lines(self) -> list[Line]:
         """Return the objective and then the constraints, in symbols."""
-        depth = self.model.hierarchy.depth
-        groups = ["g"] if depth == 2 else [f"g{level}" for level in range(depth - 1)]
-        names, norms = ["Ω", *groups, "a"], list[Line]()
-        for level, power in enumerate(self.norm.powers):
-            ratio, (above, below) = (
-                Fraction(power).limit_denominator(10**4),
-                names[level : level + 2],
-            )
-            formula = f"‖{below}[l]‖{{}} ≤ {above}_l" if level else f"‖{below}‖{{}} ≤ {above}"
-            norms.insert(0, symbols(formula, Line(f"_({ratio})", f"_{{{ratio}}}")))
-        margins = _primal_lines(self.model, "½ Ω²", "Σ_m φ_m(x_i)·w_m")
-        return [*margins, symbols("‖w_m‖ ≤ a_m"), *norms]
+        tree, lines = self.convex.hierarchy, _primal_lines(self.model, "½ Ω²", "Σ_m φ_m(x_i)·w_m")
+        names = ["Ω", *(f"g{j}" if tree.depth > 2 else "g" for j in range(tree.depth - 1)), "a"]
+        lines.append(symbols("‖w_m‖ ≤ a_m"))
+        for level, power in reversed(list(enumerate(tree.powers))):
+            above, below = names[level : level + 2]
+            formula = f"‖{below}[l]‖{{}} ≤ {above}_l" if level else f"‖{below}‖{{}} ≤ Ω"
+            ratio = Fraction(power).limit_denominator(10**4)
+            lines.append(symbols(formula, Line(f"_({ratio})", f"_{{{ratio}}}")))
+        return lines
 
 
 @builder

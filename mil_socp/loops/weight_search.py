@@ -9,9 +9,7 @@ import numpy as np
 from mil_socp.backends.protocol import Outcome
 from mil_socp.builders.composite import CompositeStep, composite_socp
 from mil_socp.models.composite import CompositeEMIL, CompositePlane
-from mil_socp.models.hierarchy import pruned
 from mil_socp.models.hyperplane import Hyperplane
-from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.support.types import Array
 
 # A node is dropped once its share, over the largest, is below this times its rate of shrinking.
@@ -51,12 +49,10 @@ class WeightSearch:
         # Blocks that are all zeros, as most of a sparse vocabulary is, are left out.
         sizes = model.columns.variances + np.abs(model.columns.means) + bool(model.extra)
         filled = np.bincount(model.blocks, sizes)[model.hierarchy.leaf_kernels] > 0
-        self._tree, self._leaves = hierarchy, leaves = pruned(model.hierarchy, filled)
+        self._tree, self._leaves = hierarchy, leaves = model.hierarchy.pruned(filled)
         norms = model.norms(start.w, getattr(start, "split", None))[leaves]
         self._level = max(hierarchy.sparse_levels, default=-1)
-        below = slice(self._level + 1, None)
-        conjugates = tuple(power / (power - 1) for power in hierarchy.powers[below])
-        self._dual_below = NestedNorm(hierarchy.parents[below], conjugates)
+        self._dual_below = hierarchy.nested.below(self._level + 1).dual
         self._norms, self._streak, self._drop_ratio = norms, 0, _DROP_RATIO
         self._drop_factors = np.ones(len(hierarchy.parents[self._level]))
         self._fading, self._swept = np.zeros(1, dtype=bool), False
@@ -79,14 +75,13 @@ class WeightSearch:
         plane = model.plane(point.w, point.b, self._leaf_sigma)
         norms = model.norms(plane.w, plane.split)[self._leaves]
         penalty, scaled = 0.5 * model.lam * tree.norm(norms) ** 2, outcome.solution.w
-        linear, slope = self._step.dual_parts(outcome.solution)
+        hinges, found = self._step.unscaled, outcome.solution
+        linear, slope = hinges.dual_parts(*hinges.feasible_duals(found.a, found.u))
         pulls = model.regulariser.block_norms(slope)[tree.leaf_kernels] / model.lam
         self._seen, self._sigma_gain = (norms, pulls), 0.5 * model.lam * (scaled @ scaled) - penalty
-        objective = (
-            model.total_loss(plane.w, plane.b) + penalty + model.extra.value(plane.w, plane.b)
-        )
+        loss = model.total_loss(plane.w, plane.b) + model.extra.value(plane.w, plane.b)
         reach = tree.dual_norm(pulls) if model.is_convex else np.inf
-        return plane, objective, linear - 0.5 * model.lam * reach**2
+        return plane, loss + penalty, linear - 0.5 * model.lam * reach**2
 
     def ends(self, before: float, after: float, closed: bool, was_ahead: bool) -> bool:
         """Choose the next σ, and tell whether the descent is over."""
@@ -140,14 +135,12 @@ class WeightSearch:
         sizes = values[level + 1]
         if level < 0:
             return sizes
-        shares, before = (
-            nested.products(v, 0, root)[level + 1] for v in (values, nested.values(tried))
-        )
+        shares = nested.products(values, 0, root)[level + 1]
+        before = nested.products(nested.values(tried), 0, root)[level + 1]
         shrinking = 1 - np.divide(shares, before, out=np.ones(len(shares)), where=before > 0)
-        self._fading = (sizes > 0) & (
-            shares < np.minimum(_LAST_DROP_RATIO * shrinking, 0.5) * shares.max()
-        )
-        dying = shares < self._drop_factors * self._drop_ratio * shrinking * shares.max()
+        relative = shares / shares.max()
+        self._fading = (sizes > 0) & (relative < np.minimum(_LAST_DROP_RATIO * shrinking, 0.5))
+        dying = relative < self._drop_factors * self._drop_ratio * shrinking
         changed = np.where(dying, 0.0, sizes)
         if nested.powers[level] == 1:
             # Ω has a corner at zero, where the node stays if its pull is within Ω's slope.

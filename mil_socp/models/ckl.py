@@ -1,6 +1,7 @@
 """Composite kernel learning: the objective, the mixed norm and the duality gap."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,12 +11,11 @@ from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.hierarchy import Hierarchy, check_hierarchy
 from mil_socp.models.kernel_machine import KernelMachine, Risk
 from mil_socp.models.losses import LossLike, as_loss
-from mil_socp.models.parts import Part
-from mil_socp.support.checks import (
-    check_number,
-    check_weights,
-)
+from mil_socp.models.parts import Part, require
+from mil_socp.support.checks import check_number, check_weights
 from mil_socp.support.types import Array
+
+_ROUNDING_OF_ALPHA = 1e-13
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,27 +24,25 @@ class Evaluation:
 
     Attributes
     ----------
+    solution : KernelMachine
     objective : float
         J.
     bound : float or None
         A lower bound on the least J, where the problem is convex.
     norms : ndarray of shape (n_leaves,)
         a = ‖f_m‖.
-    scores : ndarray of shape (n_samples,)
-        Σ f_m(x_i) + b.
     """
 
+    solution: KernelMachine
     objective: float
     bound: float | None
     norms: Array
-    scores: Array
 
     @property
     def gap(self) -> float | None:
         """The relative duality gap, where there is a bound."""
-        if self.bound is None:
-            return None
-        return max(1 - self.bound / self.objective, 0.0) if self.objective else 0.0
+        excess = None if self.bound is None else max(self.objective - self.bound, 0.0)
+        return excess and excess / (self.objective or 1.0)
 
 
 class CKL:
@@ -80,12 +78,8 @@ class CKL:
         weights: ArrayLike | None = None,
         loss: LossLike = "hinge",
     ) -> None:
-        if not isinstance(kernels, KernelStack):
-            raise InputError(
-                f"kernels must be a KernelStack, not {type(kernels).__name__}. "
-                "Use KernelStack.linear, .from_grams or .from_kernels."
-            )
-        self.kernels = kernels
+        needs = "a KernelStack, from KernelStack.linear, .from_grams or .from_kernels"
+        self.kernels = require(kernels, KernelStack, "CKL", needs)
         self.hierarchy = check_hierarchy(hierarchy, kernels.names, "kernel")
         self.loss = as_loss(loss, regression=None)
         self.C = check_number("C", C)
@@ -127,42 +121,42 @@ class CKL:
         """Return (J − bound) / J, with the bound from the solution's α; None if not convex."""
         return self.evaluate(solution).gap
 
-    def lower_bound(self, alpha: Array) -> float:
-        """Return the dual objective, Σα − ½ Ω*(u)² under the hinge, after making α feasible.
-
-        The problem must be convex.
-        """
-        alpha = self.risk.feasible(alpha)
-        return self._dual(alpha, self.kernels.squares(alpha * self.risk.signs))
-
     def evaluate(self, solution: KernelMachine) -> Evaluation:
-        """Return J, its lower bound, the norms and the scores together."""
-        alpha, (norms, scores, squares) = solution.alpha, self._measure(solution, self.is_convex)
-        objective = 0.5 * self.hierarchy.norm(norms) ** 2 + self.risk.value(scores)
-        bound = None
+        """Return J and the norms; and where J is convex, the dual objective at a feasible α."""
+        risk, (norms, scores, squares) = self.risk, self._measure(solution, self.is_convex)
+        objective, bound = 0.5 * self.hierarchy.norm(norms) ** 2 + risk.value(scores), None
         if self.is_convex:
-            moved = np.abs(self.risk.feasible(alpha) - alpha).sum()
-            feasible = moved <= 1e-13 * np.abs(alpha).sum()
-            bound = self._dual(alpha, squares) if feasible else self.lower_bound(alpha)
-        return Evaluation(objective=objective, bound=bound, norms=norms, scores=scores)
+            alpha = risk.feasible(solution.alpha)
+            if np.abs(alpha - solution.alpha).sum() > _ROUNDING_OF_ALPHA * np.abs(alpha).sum():
+                squares = self.kernels.squares(alpha * risk.signs)
+            pulls = np.sqrt(squares)[self.hierarchy.leaf_kernels]
+            bound = risk.dual_value(alpha) - 0.5 * self.hierarchy.dual_norm(pulls) ** 2
+        return Evaluation(solution=solution, objective=objective, bound=bound, norms=norms)
 
-    def machine(self, leaf_sigma: Array, alpha: Array, b: float) -> KernelMachine:
-        """Return the solution that has these weights on the leaves."""
+    def on(self, kernels: KernelStack, hierarchy: Hierarchy) -> "CKL":
+        """Return the model of the same samples and loss, with these kernels and this norm."""
+        other = copy(self)
+        other.kernels, other.hierarchy = kernels, hierarchy
+        return other
+
+    def shared(self, solution: KernelMachine, leaf_sigma: Array) -> KernelMachine:
+        """Return `solution` with these weights on the leaves."""
         shares = leaf_sigma if self.hierarchy.overlaps else None
-        sigma = self.hierarchy.sum_by_kernel(leaf_sigma)
-        return KernelMachine(sigma=sigma, alpha=alpha, b=b, leaf_sigma=shares)
+        return replace(solution, sigma=self.hierarchy.sum_by_kernel(leaf_sigma), leaf_sigma=shares)
+
+    def completed(self, leaf_sigma: Array, alpha: Array) -> KernelMachine:
+        """Make a solution of a solver's multipliers: feasible, and with the best b for them."""
+        alpha = self.risk.feasible(alpha)
+        found = self.shared(KernelMachine(sigma=leaf_sigma, alpha=alpha, b=0.0), leaf_sigma)
+        return replace(found, b=self.risk.best_bias(self.scores(found)))
 
     def constant_machine(self) -> KernelMachine:
         """Return the best solution with f = 0, under equal weights."""
-        zeros = np.zeros(len(self.y))
-        return self.machine(self.hierarchy.sigma(), zeros, self.risk.best_bias(zeros))
+        return self.completed(self.hierarchy.sigma(), np.zeros(len(self.y)))
 
     def leaf_sigma(self, solution: KernelMachine) -> Array:
         """Return the weight of each leaf, having checked that `solution` suits this model."""
-        if not isinstance(solution, KernelMachine):
-            raise InputError(
-                f"Expected the .solution of a Result of MKL or CKL, not {type(solution).__name__}."
-            )
+        require(solution, KernelMachine, "CKL", "the .solution of a Result of MKL or CKL")
         if solution.sigma.shape != (len(self.kernels),) or solution.alpha.shape != self.y.shape:
             raise InputError(
                 f"The solution has {len(solution.sigma)} kernels and {len(solution.alpha)} "
@@ -173,12 +167,5 @@ class CKL:
     def _measure(self, solution: KernelMachine, idle: bool) -> tuple[Array, Array, Array]:
         leaf_sigma, beta = self.leaf_sigma(solution), solution.alpha * self.risk.signs
         squares, scores = self.kernels.measure(beta, solution.sigma, idle=idle)
-        return leaf_sigma * self._by_leaf(squares), scores + solution.b, squares
-
-    def _by_leaf(self, squares: Array) -> Array:
-        return np.sqrt(squares)[self.hierarchy.leaf_kernels]
-
-    def _dual(self, alpha: Array, squares: Array) -> float:
-        return (
-            self.risk.dual_value(alpha) - self.hierarchy.dual_norm(self._by_leaf(squares)) ** 2 / 2
-        )
+        norms = leaf_sigma * np.sqrt(squares)[self.hierarchy.leaf_kernels]
+        return norms, scores + solution.b, squares

@@ -1,8 +1,7 @@
 """Composite eMIL: eMIL's loss under the mixed norm of a hierarchy."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,9 +56,8 @@ class MixedNorm(Penalty):
 
     def block_norms(self, vector: Array) -> Array:
         """Return the length of each block of a vector over the columns."""
-        live, lengths = np.flatnonzero(vector != 0), np.zeros(self.hierarchy.n_kernels)
-        np.add.at(lengths, self.blocks[live], vector[live] ** 2)
-        return np.sqrt(lengths, out=lengths)
+        live = np.flatnonzero(vector != 0)
+        return np.sqrt(np.bincount(self.blocks[live], vector[live] ** 2, self.hierarchy.n_kernels))
 
     def value(self, w: Array, b: float, split: Array | None = None) -> float:
         """Return it. The copies of a block share it in proportion to `split`, or evenly."""
@@ -111,7 +109,11 @@ class CompositeEMIL(EMIL):
     ) -> None:
         own: dict[str, Any] = {"loss": loss, "constraints": constraints, "penalty": penalty}
         super().__init__(ellipsoids, y, lam=check_number("lam", lam), weights=weights, **own)
-        self.blocks = _check_blocks(blocks, self.n_features)
+        self.blocks = np.arange(self.n_features) if blocks is None else np.array(blocks)
+        if self.blocks.shape != (self.n_features,) or self.blocks.dtype.kind not in "iu":
+            raise InputError(f"blocks must number each of the {self.n_features} columns.")
+        if self.blocks.min() or not np.bincount(self.blocks).all():
+            raise InputError("blocks must be numbered from 0, with no number left out.")
         unit = "column" if blocks is None else "block"
         self.hierarchy = check_hierarchy(hierarchy, range(self.blocks.max() + 1), unit)
 
@@ -120,18 +122,12 @@ class CompositeEMIL(EMIL):
         """The penalty whose strength is λ."""
         return MixedNorm(self.lam, self.hierarchy, self.blocks)
 
-    @cached_property
+    @property
     def plain(self) -> EMIL:
         """The same model with the ridge for Ω. Each step is one of its own, on scaled columns."""
         plain = object.__new__(EMIL)
         vars(plain).update(vars(self))
         return plain.changed()
-
-    def changed(self, **attributes: object) -> Self:
-        """Return the same model with other values of these attributes, which are not checked."""
-        other = super().changed(**attributes)
-        vars(other).pop("plain", None)
-        return other
 
     def as_ridge(self) -> EMIL:
         """Return the model under the ridge that Ω nearly is, while the blocks are of one size."""
@@ -168,14 +164,3 @@ class CompositeEMIL(EMIL):
 
     def __repr__(self) -> str:
         return f"CompositeEMIL({len(self.y)} bags, {self.hierarchy!r}, lam={self.lam:g})"
-
-
-def _check_blocks(blocks: ArrayLike | None, n_features: int) -> Indices:
-    if blocks is None:
-        return np.arange(n_features)
-    owners = np.array(blocks)
-    if owners.shape != (n_features,) or owners.dtype.kind not in "iu":
-        raise InputError(f"blocks must hold one whole number for each of the {n_features} columns.")
-    if not np.array_equal(used := np.unique(owners), np.arange(len(used))):
-        raise InputError("blocks must be numbered from 0, with no number left out.")
-    return owners.astype(np.intp)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.group_paths import Path, describe, plain, read_paths
 from mil_socp.models.nested_norm import NestedNorm
+from mil_socp.models.parts import require
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.types import Array, Indices, Mask
 
@@ -54,6 +55,8 @@ class Hierarchy:
         For each level, each node's position in the level above; zeros at the top.
     leaf_kernels : ndarray of shape (n_leaves,)
         The kernel behind each leaf, in rising order.
+    leaf_scales : float or ndarray of shape (n_leaves,)
+        What each leaf's kernel is multiplied by: in Ω, its norm is divided by the root of this.
 
     Examples
     --------
@@ -67,6 +70,7 @@ class Hierarchy:
     names: tuple[list[Any], ...]
     parents: tuple[Indices, ...]
     leaf_kernels: Indices
+    leaf_scales: Array | float = 1.0
 
     def __init__(
         self,
@@ -78,22 +82,30 @@ class Hierarchy:
         unit: str = "kernel",
     ) -> None:
         self.exponents = _checked_exponents(p, q)
-        members = _member_names(kernels)
+        if kernels is not None and not isinstance(kernels, Iterable):
+            kernels = range(check_count("kernels", kernels))
+        members = None if kernels is None else [plain(name) for name in kernels]
         leaves = read_paths(groups, members, unit)
         listed = np.array([member for _, member in leaves], dtype=np.intp)
         members = members or list(range(listed.max() + 1))
-        paths = _full_paths(leaves, members, self.depth)
+        paths, given = [path for path, _ in leaves], len(leaves[0][0])
+        # A path ends in its leaf, unless the exponents show that it already does.
+        if given == self.depth - 1 > 0:
+            paths = [(*path, members[member]) for path, member in leaves]
+        elif not (given == self.depth > 1 and len(set(paths)) == len(paths)):
+            raise InputError(
+                f"The number of exponents is wrong: {describe(paths[0])} lies at depth {given}, so "
+                f"p must hold {given}, one a level of groups, but it holds {self.depth - 1}."
+            )
         order = np.argsort(listed, kind="stable")
         self.leaf_kernels = listed[order]
         self.names, self.parents = _link(paths, order)
         self.check_covers(members, unit)
 
     def with_exponents(self, p: float | Sequence[float], q: float) -> "Hierarchy":
-        """Return the same tree under other exponents, of which there must be as many."""
+        """Return the same tree under as many other exponents."""
         other = copy(self)
         other.exponents = _checked_exponents(p, q)
-        if other.depth != self.depth:
-            raise InputError(f"`p` must hold {self.depth - 1} exponents, not {other.depth - 1}.")
         return other
 
     @property
@@ -138,13 +150,6 @@ class Hierarchy:
         return tuple(level for level, power in enumerate(self.powers) if power <= 1)
 
     @property
-    def sparse_in(self) -> str:
-        """One of "kernels", "groups", "both" and "neither"."""
-        if self.depth - 1 in self.sparse_levels:
-            return "both" if any(self.exponents[:-1]) else "kernels"
-        return "groups" if self.sparse_levels else "neither"
-
-    @property
     def nested(self) -> NestedNorm:
         """Ω as a tree with one root, so that level j is its tier j + 1."""
         return NestedNorm(self.parents, self.powers)
@@ -153,34 +158,41 @@ class Hierarchy:
         """Return Ω of the leaves' norms a, of shape (n_leaves,)."""
         return float(self._values(norms)[0][0])
 
-    def dual_norm(self, norms: ArrayLike) -> float:
+    def dual_norm(self, pulls: Array) -> float:
         """Return Ω*, the mixed norm with the conjugate powers. Ω must be convex."""
-        if not self.is_convex:
-            raise InputError(f"{self!r} is not convex, so it has no dual norm.")
-        return float(self.nested.dual.values(self._checked(norms))[0][0])
+        return float(self.nested.dual.values(pulls * np.sqrt(self.leaf_scales))[0][0])
 
     def node_norms(self, norms: ArrayLike, level: int = 0) -> Array:
         """Return the mixed norm of each node of `level`; g_l for the top groups."""
         return self._values(norms)[1:][self._level(level)]
 
-    def gradient(self, norms: ArrayLike, level: int = -1) -> Array:
-        """Return ∂Ω by the norm of each node of `level`; the leaves by default.
+    def pruned(self, wanted: Mask) -> tuple["Hierarchy", Indices]:
+        """Return the tree of the `wanted` leaves and of each group's first, and their positions."""
+        other, (*upper, parents) = copy(self), self.parents
+        leaves = np.union1d(np.flatnonzero(wanted), np.unique(parents, return_index=True)[1])
+        other.leaf_kernels, other.parents = self.leaf_kernels[leaves], (*upper, parents[leaves])
+        return other, leaves
 
-        Under a node whose norm is zero Ω has no derivative, and the entry may be inf or NaN.
+    def tangent(self, norms: Array) -> "Hierarchy":
+        """Return the norm that bounds an Ω that is not convex from above, and touches it here.
+
+        Ω is concave in the norms g_l of its lowest sparse level. Its tangent Σ c_l g_l divides
+        their kernels by c_l², and so leaves out the nodes at zero.
         """
-        return self.nested.products(self._values(norms), -1, np.ones(1))[1:][self._level(level)]
+        level, sums = self.sparse_levels[-1], np.cumsum([0, *self.exponents[::-1]])
+        *p, q = np.diff(np.minimum(sums, 1))[::-1]
+        other = self.with_exponents(p, q)
+        slopes = self.nested.products(self._values(norms, or_equal=True), -1, np.ones(1))[level + 1]
+        other.leaf_scales = np.nan_to_num(slopes**-2.0)[self.leaf_nodes(level)] * self.leaf_scales
+        return other
 
-    def sigma(self, norms: ArrayLike | None = None) -> Array:
+    def sigma(self, norms: ArrayLike = ()) -> Array:
         """Return the leaf weights on the hierarchical simplex that minimise Σ a²/σ, to Ω².
 
         With no norms, or all of them zero, the leaves count as equal: the loops' start.
         """
-        if norms is None or not np.any(norms):
-            norms = np.ones(self.n_leaves)
-        nested, values, weights = self.nested, self._values(norms), np.ones(1)
-        for tier, (parents, power) in enumerate(zip(self.parents, self.powers, strict=True)):
-            weights = weights[parents] * nested.ratios(values, tier, 2 - power)
-        return weights
+        values = self._values(norms, or_equal=True)
+        return self.nested.products(values, -2, np.ones(1), sign=-1)[-1] * self.leaf_scales
 
     @property
     def equal_sigma(self) -> Array:
@@ -193,9 +205,7 @@ class Hierarchy:
 
     def leaf_nodes(self, level: int = 0) -> Indices:
         """Return the node of `level` under which each leaf lies."""
-        level = self._level(level)
-        below = NestedNorm(self.parents[level + 1 :], self.powers[level + 1 :])
-        return below.spread(np.arange(len(self.parents[level])))
+        return self.nested.below(self._level(level) + 1).spread(np.arange(len(self.parents[level])))
 
     def sum_by_kernel(self, leaf_values: Array) -> Array:
         """Add up the leaves of each kernel: its weight is the sum of its copies' weights."""
@@ -213,28 +223,21 @@ class Hierarchy:
 
     def check_covers(self, names: Sequence[Hashable], unit: str = "kernel") -> None:
         """Refuse unless the leaves stand for exactly the kernels with these names."""
-        if self.n_kernels > len(names):
-            group = self.group_names[self.leaf_nodes()[-1]]
-            raise InputError(
-                f"The group {group!r} holds {unit} {self.n_kernels - 1}, "
-                f"but there are only {len(names)} {unit}s."
-            )
+        if (count := self.n_kernels) > len(names):
+            raise InputError(f"The groups hold {count} {unit}s, but there are only {len(names)}.")
         missing = np.flatnonzero(np.bincount(self.leaf_kernels, minlength=len(names)) == 0)
         if missing.size:
             others = f", nor are {missing.size - 1} more" if missing.size > 1 else ""
             raise InputError(f"The {unit} {names[missing[0]]!r} is in no group{others}.")
 
-    def _values(self, norms: ArrayLike) -> list[Array]:
-        return self.nested.values(self._checked(norms))
-
-    def _checked(self, norms: ArrayLike) -> Array:
-        values = np.abs(np.asarray(norms, dtype=float))
-        if values.shape != (self.n_leaves,):
-            raise InputError(
-                f"There must be one norm for each of the {self.n_leaves} leaves, "
-                f"not an array of shape {values.shape}."
-            )
-        return values
+    def _values(self, norms: ArrayLike, *, or_equal: bool = False) -> list[Array]:
+        """Return every tier of Ω; with `or_equal`, for equal leaves where all `norms` are zero."""
+        if or_equal and not np.any(norms):
+            return self.nested.values(np.ones(self.n_leaves))
+        if np.shape(norms) != (self.n_leaves,):
+            raise InputError(f"There must be one norm for each of the {self.n_leaves} leaves.")
+        roots = np.sqrt(self.leaf_scales)
+        return self.nested.values(np.abs(norms) / np.where(roots > 0, roots, np.inf))
 
     def _level(self, level: int) -> int:
         if not isinstance(level, Integral) or not -self.depth <= level < self.depth:
@@ -252,20 +255,8 @@ def check_hierarchy(hierarchy: Hierarchy | None, names: Sequence[Hashable], unit
     """Return a model's tree over the kernels with these names: by default that of the ℓ1 norm."""
     if hierarchy is None:
         return Hierarchy(p=0, q=1, kernels=names)
-    if not isinstance(hierarchy, Hierarchy):
-        raise InputError(f"hierarchy must be a Hierarchy, not {type(hierarchy).__name__}.")
-    hierarchy.check_covers(names, unit)
+    require(hierarchy, Hierarchy, "`hierarchy`", "a Hierarchy").check_covers(names, unit)
     return hierarchy
-
-
-def pruned(hierarchy: Hierarchy, wanted: Mask) -> tuple[Hierarchy, Indices]:
-    """Return the tree of the `wanted` leaves and of each group's first, and their positions."""
-    *upper, parents = hierarchy.parents
-    leaves = np.union1d(np.flatnonzero(wanted), np.unique(parents, return_index=True)[1])
-    other = copy(hierarchy)
-    other.leaf_kernels, other.parents = hierarchy.leaf_kernels[leaves], (*upper, parents[leaves])
-    other.names = (*hierarchy.names[:-1], [hierarchy.names[-1][leaf] for leaf in leaves])
-    return other, leaves
 
 
 def _checked_exponents(p: float | Sequence[float], q: float) -> tuple[float, ...]:
@@ -274,39 +265,10 @@ def _checked_exponents(p: float | Sequence[float], q: float) -> tuple[float, ...
     return (*checked, check_number("q", q, allow_zero=True))
 
 
-def _member_names(kernels: int | Iterable[Hashable] | None) -> list[Any] | None:
-    if kernels is None:
-        return None
-    if isinstance(kernels, Iterable):
-        return [plain(name) for name in kernels]
-    return list(range(check_count("kernels", kernels)))
-
-
-def _full_paths(leaves: list[tuple[Path, int]], members: list[Any], depth: int) -> list[Path]:
-    """End every path in its leaf, unless the exponents show that it already does."""
-    paths = [path for path, _ in leaves]
-    given = len(paths[0])
-    if given == depth - 1 and given:
-        return [(*path, members[member]) for path, member in leaves]
-    if given == depth > 1 and len(set(paths)) == len(paths):
-        return paths
-    raise InputError(
-        f"The number of exponents is wrong: {describe(paths[0])} lies at depth {given}, so p must "
-        f"hold {given}, one for each level of groups, but it holds {depth - 1}."
-    )
-
-
 def _link(paths: list[Path], order: Indices) -> tuple[tuple[list[Any], ...], tuple[Indices, ...]]:
     """Return the names and parents of every level, with the leaves put in `order`."""
-    names, parents = [], []
-    above: dict[Path, int] = {(): 0}
-    depth = len(paths[0])
-    for length in range(1, depth + 1):
-        if length < depth:
-            nodes = list(dict.fromkeys(path[:length] for path in paths))
-        else:
-            nodes = [paths[leaf] for leaf in order]
-        parents.append(np.array([above[node[:-1]] for node in nodes], dtype=np.intp))
-        names.append([node[0] if length == 1 else node for node in nodes])
-        above = {node: position for position, node in enumerate(nodes)}
-    return tuple(names), tuple(parents)
+    levels = [list(dict.fromkeys(path[:end] for path in paths)) for end in range(len(paths[0]))]
+    levels.append([paths[leaf] for leaf in order])
+    positions = {node: at for nodes in levels[:-1] for at, node in enumerate(nodes)}
+    parents = (np.array([positions[node[:-1]] for node in nodes]) for nodes in levels[1:])
+    return ([node[0] for node in levels[1]], *levels[2:]), tuple(parents)

@@ -39,15 +39,19 @@ class NestedNorm:
             tiers.append(_norm_by_parent(tiers[-1], parents, power))
         return tiers[::-1]
 
-    def products(self, values: list[Array], shift: float, roots: Array) -> list[Array]:
-        """Multiply (child / parent)^(power + shift) down from `roots`, and return every tier.
+    def below(self, tier: int) -> NestedNorm:
+        """Return the forest whose roots are the nodes of `tier`."""
+        return NestedNorm(self.parents[tier:], self.powers[tier:])
+
+    def products(self, values: list[Array], shift: int, roots: Array, sign: int = 1) -> list[Array]:
+        """Multiply (child / parent)^(sign (power + shift)) down from `roots`; return every tier.
 
         A shift of −1 gives the derivatives of Σ roots_l value_l, and 0 gives each node's share.
         """
         tiers = [roots]
-        for tier, (parents, power) in enumerate(zip(self.parents, self.powers, strict=True)):
-            with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-                tiers.append(tiers[-1][parents] * self.ratios(values, tier, power + shift))
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            for tier, (parents, power) in enumerate(zip(self.parents, self.powers, strict=True)):
+                tiers.append(tiers[-1][parents] * self.ratios(values, tier, sign * (power + shift)))
         return tiers
 
     def ratios(self, values: list[Array], tier: int, exponent: float) -> Array:

@@ -82,7 +82,7 @@ def test_the_plain_sum_under_the_logistic_loss_is_logistic_regression():
     model = model_for("logistic", 0, 0)
     X, y = random_table()
     rival = LogisticRegression(C=model.C, tol=1e-10).fit(X, y, sample_weight=WEIGHTS)
-    scores = model.evaluate(ms.Newton(tol=1e-10).run(model).solution).scores
+    scores = model.scores(ms.Newton(tol=1e-10).run(model).solution)
     assert_allclose(scores, rival.decision_function(X), atol=1e-4)
 
 

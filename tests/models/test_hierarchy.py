@@ -17,19 +17,19 @@ exponents = st.floats(0, 2)
 
 
 @pytest.mark.parametrize(
-    ("p", "q", "convex", "sparse_in"),
+    ("p", "q", "convex", "sparse_levels"),
     [
-        (0, 1, True, "kernels"),
-        (1, 0, True, "groups"),
-        (0.5, 0.5, True, "groups"),
-        (1, 1, False, "both"),
-        (0, 0.5, True, "neither"),
-        (0, 2, False, "kernels"),
+        (0, 1, True, (0, 1)),
+        (1, 0, True, (0,)),
+        (0.5, 0.5, True, (0,)),
+        (1, 1, False, (0, 1)),
+        (0, 0.5, True, ()),
+        (0, 2, False, (0, 1)),
     ],
 )
-def test_it_says_whether_it_is_convex_and_where_it_is_sparse(p, q, convex, sparse_in):
+def test_it_says_whether_it_is_convex_and_where_it_is_sparse(p, q, convex, sparse_levels):
     hierarchy = ms.Hierarchy(GROUPS, p=p, q=q)
-    assert (hierarchy.is_convex, hierarchy.sparse_in) == (convex, sparse_in)
+    assert (hierarchy.is_convex, hierarchy.sparse_levels) == (convex, sparse_levels)
 
 
 def test_exponents_that_round_past_one_are_still_convex():
@@ -76,11 +76,20 @@ def test_a_group_at_zero_gets_no_weight_except_in_the_plain_svm():
     assert_allclose(ms.Hierarchy(GROUPS, p=0, q=1).sigma(0 * norms), 1 / 6)
 
 
-def test_gradient_matches_differences_and_has_a_dual_norm_of_one():
+def test_the_gradient_has_a_dual_norm_of_one():
     hierarchy = ms.Hierarchy(TREE, p=(0.2, 0.3), q=0.4)
     steps = [hierarchy.norm(NORMS + h) - hierarchy.norm(NORMS - h) for h in 1e-6 * np.eye(6)]
-    assert_allclose(hierarchy.gradient(NORMS), np.array(steps) / 2e-6, rtol=1e-6)
-    assert_allclose(hierarchy.dual_norm(hierarchy.gradient(NORMS)), 1)
+    assert_allclose(hierarchy.dual_norm(np.array(steps) / 2e-6), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("p", "q"), [((0.5, 0.5), 1), ((1, 0.3), 0.4), ((0, 2), 0)])
+def test_the_tangent_is_a_norm_that_touches_from_above(p, q):
+    hierarchy = ms.Hierarchy(TREE, p=p, q=q)
+    tangent = hierarchy.tangent(NORMS)
+    assert tangent.is_convex
+    assert_allclose(tangent.norm(NORMS), hierarchy.norm(NORMS))
+    for norms in np.random.default_rng(0).random((20, 6)):
+        assert tangent.norm(norms) >= hierarchy.norm(norms)
 
 
 def test_labels_paths_tables_and_nested_dicts_give_the_same_tree():

@@ -17,12 +17,44 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from mil_socp.builders.kernel_problem import KernelProblem
+from mil_socp.backends.native.kernel.system import Products
+from mil_socp.backends.protocol import relative_gap
 from mil_socp.data.segments import offsets_of
 from mil_socp.kernels.stack import KernelStack
-from mil_socp.models.kernel_machine import Risk
+from mil_socp.models.ckl import CKL
+from mil_socp.models.kernel_machine import KernelMachine, Risk
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.support.types import Array, Indices, Mask, Matrix
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Iterate:
+    """A solution of a `KernelDual`'s problem, with its objective and a lower bound.
+
+    Attributes
+    ----------
+    levels : ndarray of shape (n_units,)
+        h.
+    margins : ndarray of shape (n_samples,)
+        Above one where a sample has room to spare, and so needs no α.
+    finished : bool
+        Its zeros are exact, and its gap is within the tolerance all the same.
+    """
+
+    alpha: Array
+    eta: Array
+    leaf_sigma: Array
+    b: float
+    levels: Array
+    margins: Array
+    value: float
+    bound: float
+    finished: bool = False
+
+    @property
+    def gap(self) -> float:
+        """The relative duality gap."""
+        return relative_gap(self.value, self.bound)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,34 +83,40 @@ class KernelDual:
     samples: Indices
 
     @classmethod
-    def of(cls, program: KernelProblem) -> KernelDual:
-        """Return the dual of `program`, without the units and samples that have no weight."""
-        tier, risk = program.norm.powers.count(1), program.model.risk
-        powers = tuple(power / 2 for power in program.norm.dual.powers[tier:])
+    def of(cls, model: CKL) -> KernelDual:
+        """Return the dual of a convex model, without the units and samples that have no weight."""
+        tree = model.hierarchy
+        forest = tree.nested.below(tree.powers.count(1)).dual
         whole = cls(
-            kernels=program.kernels,
-            risk=risk,
-            forest=NestedNorm(program.norm.parents[tier:], powers),
-            leaf_kernels=program.leaf_kernels,
-            leaf_scales=program.leaf_scales,
-            leaves=np.arange(len(program.leaf_scales)),
-            samples=np.arange(len(risk.y)),
+            kernels=model.kernels,
+            risk=model.risk,
+            forest=NestedNorm(forest.parents, tuple(power / 2 for power in forest.powers)),
+            leaf_kernels=tree.leaf_kernels,
+            leaf_scales=np.ones(tree.n_leaves) * tree.leaf_scales,
+            leaves=np.arange(tree.n_leaves),
+            samples=np.arange(len(model.y)),
         )
         units = np.bincount(whole.leaf_units, whole.leaf_scales) > 0
-        return whole.take(units=units, samples=risk.caps > 0)
+        return whole.take(units=units, samples=model.caps > 0)
 
-    def restrict(self, alpha: Array, leaf_shares: Array) -> tuple[Array, ...]:
+    def restrict(self, model: CKL, solution: KernelMachine) -> tuple[Array, ...]:
         """Return α and η from a solution of the model, or nothing where that is f = 0."""
-        eta = np.bincount(self.leaf_units, leaf_shares[self.leaves]).astype(float)
-        return (alpha[self.samples], eta) if eta.any() else ()
+        shares = model.hierarchy.relevance(model.norms(solution), -1)
+        eta = np.bincount(self.leaf_units, shares[self.leaves]).astype(float)
+        return (solution.alpha[self.samples], eta) if eta.any() else ()
+
+    def extend(self, model: CKL, found: Iterate) -> KernelMachine:
+        """Return the model's solution for an iterate."""
+        leaf_sigma, alpha = np.zeros(model.hierarchy.n_leaves), np.zeros(len(model.y))
+        leaf_sigma[self.leaves], alpha[self.samples] = found.leaf_sigma, found.alpha
+        return model.shared(KernelMachine(sigma=leaf_sigma, alpha=alpha, b=found.b), leaf_sigma)
 
     @cached_property
     def leaf_units(self) -> Indices:
         """The unit of each leaf."""
-        parents = self.forest.parents
-        return self.forest.spread(np.arange(parents[0].max() + 1 if parents else len(self.leaves)))
+        return self.forest.spread(np.arange(len(self.leaves)))
 
-    @property
+    @cached_property
     def n_units(self) -> int:
         """The number of smooth constraints."""
         return int(self.leaf_units.max()) + 1
@@ -116,28 +154,36 @@ class KernelDual:
         """Add up the leaves of each kernel."""
         return np.bincount(self.leaf_kernels, leaf_values).astype(float, copy=False)
 
-    @cached_property
-    def _to_leaves(self) -> Matrix:
-        starts = np.arange(len(self.leaves) + 1)
-        return sparse.csr_array((self.leaf_scales, self.leaf_kernels, starts))
-
     def gradient_maps(self, values: list[Array]) -> list[Matrix]:
         """For each tier, return the sparse matrix from the K_mβ to its nodes' half gradients."""
-        maps = [self._to_leaves]
-        for tier in reversed(range(len(self.forest.powers))):
-            parents = self.forest.parents[tier]
-            slopes = self.forest.ratios(values, tier, self.forest.powers[tier] - 1)
-            below, sizes = maps[-1], np.diff(maps[-1].indptr)
-            # Each node takes over its children's entries. A kernel may stand twice in one row.
-            owners = np.repeat(parents, sizes)
-            order, starts = np.argsort(owners, kind="stable"), offsets_of(np.bincount(owners))
-            entries = (below.data * np.repeat(slopes, sizes))[order]
-            maps.append(
-                sparse.csr_array(
-                    (entries, below.indices[order], starts), (len(starts) - 1, below.shape[1])
-                )
-            )
-        return maps[::-1]
+        slopes, nodes, forest = self.leaf_scales, np.arange(len(self.leaves)), self.forest
+        maps = [sparse.csr_array((slopes, self.leaf_kernels, np.arange(len(nodes) + 1)))]
+        for tier in reversed(range(len(forest.powers))):
+            slopes = slopes * forest.ratios(values, tier, forest.powers[tier] - 1)[nodes]
+            nodes = forest.parents[tier][nodes]
+            order, starts = np.argsort(nodes, kind="stable"), offsets_of(np.bincount(nodes))
+            maps.insert(0, sparse.csr_array((slopes[order], self.leaf_kernels[order], starts)))
+        return maps
+
+    def judge(self, alpha: Array, eta: Array, products: Products | None = None) -> Iterate:
+        """Choose b, and bound the optimum from both sides. α must be feasible."""
+        risk, stack, eta, beta = self.risk, self.kernels, eta / eta.sum(), alpha * self.risk.signs
+        values = self.values(products.dot(beta) if products else stack.squares(beta))
+        levels, leaf_sigma = 0.5 * values[0], self.leaf_sigma(values, eta)
+        sigma = self.by_kernel(leaf_sigma)
+        scores = products.combine(sigma) if products else stack.measure(beta, sigma, idle=False)[1]
+        b = risk.best_bias(scores)
+        excess = risk.terms.excess(scores + b).reshape(-1, len(scores)).max(axis=0)
+        return Iterate(
+            alpha=alpha,
+            eta=eta,
+            leaf_sigma=leaf_sigma,
+            b=b,
+            levels=levels,
+            margins=1 - excess / risk.unit if risk.loss.has_corner else np.zeros(len(scores)),
+            value=float(eta @ np.sqrt(levels)) ** 2 + risk.value(scores + b),
+            bound=risk.dual_value(alpha) - float(levels.max()),
+        )
 
     def curvatures(self, values: list[Array], eta: Array) -> list[Array]:
         """For each tier, return the weight of g gᵀ in the Hessian of Σ η_l h_l.

@@ -4,10 +4,14 @@ Each iteration takes one Cholesky factorisation and two passes over the kernels.
 linear in the step, so the line search needs no further pass.
 """
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
 import numpy as np
 
-from mil_socp.backends.native.kernel.directions import NewtonEquations, Variables, parts
-from mil_socp.backends.native.kernel.dual import KernelDual, Multipliers
+from mil_socp.backends.native.kernel.dual import Iterate, KernelDual, Multipliers
 from mil_socp.backends.native.kernel.system import Products, factorise
 from mil_socp.support.types import Array
 
@@ -20,22 +24,41 @@ _WARM_BLEND = 0.05
 _SUPPORT_THRESHOLD = 1e-3
 # The updated K_mβ carry the rounding errors of their largest past values.
 _REFRESH_AFTER_FALL = 1e-6
+_MOST_ITERATIONS = 200
+# From this gap on, the units that vanish can be told from the others.
+_SEPARATED = 1e-2
+# Past this, double precision has nothing more to give.
+_EXHAUSTED = 1e-14
+# The constraints give way by this much, relative to τ, for a unit change in their multipliers.
+# That bounds η / slack, which would otherwise drown every other term of the matrix.
+_DUAL_REGULARISATION = 1e-5
+# A step may bend the constraints this many times more than their Hessian predicts.
+_TRUSTED_BEND = 2.0
 
 
-class KernelInteriorPoint:
-    """The iterate, and the step that moves it.
+def iterates(problem: KernelDual, tol: float, *start: Array) -> Iterator[Iterate]:
+    """Yield one iterate a step, from a `start` (α, η), with exact zeros once the end is near."""
+    method = _InteriorPoint(problem, *start)
+    for count in range(_MOST_ITERATIONS):
+        # The squared loss starts at a ridge regression, which for fixed weights is the answer.
+        moved = (method.terms.free and not count) or method.step()
+        complementarity = method.complementarity
+        last = not moved or complementarity < _EXHAUSTED
+        near = method.unconstrained or complementarity <= max(_SEPARATED, 10 * tol)
+        eta = method.live_units() if near else method.eta
+        iterate = problem.judge(method.alpha, eta, method.products)
+        if near and iterate.gap <= tol and problem.risk.loss.has_corner:
+            tidy = problem.judge(problem.risk.feasible(method.live_samples()), eta)
+            # With very large kernels, even the last traces of α move the margins.
+            keep_traces = tidy.gap > tol and (last or complementarity < tol / 100)
+            iterate = iterate if keep_traces else tidy
+        yield replace(iterate, finished=near and iterate.gap <= tol)
+        if last:
+            return
 
-    Parameters
-    ----------
-    problem : KernelDual
-    alpha, eta : ndarray, optional
-        An earlier solution to start near.
 
-    Attributes
-    ----------
-    point : Variables
-    products : Products
-    """
+class _InteriorPoint:
+    """The `point` and its `products`, and the step that moves them."""
 
     products: Products
 
@@ -45,14 +68,15 @@ class KernelInteriorPoint:
         self._problem, self.terms = problem, Multipliers(problem.risk)
         self._sharpness, self._infeasibility = 2.0, np.inf
         # With no bounds and no choice among units, this is Newton's method with no barrier.
-        self._unconstrained = self.terms.free and problem.n_units == 1
+        self.unconstrained = self.terms.free and problem.n_units == 1
         a = None if alpha is None else self.terms.of(problem.risk.feasible(alpha))
+        blended = np.full(problem.n_units, 1 / problem.n_units)
         if a is None or eta is None or not (a.any() and eta.any()):
-            self.point = self._free_start() if self.terms.free else self._cold_start()
+            a = None
         else:
             self._sharpness = 1 / _WARM_BLEND
-            eta = (1 - _WARM_BLEND) * eta / eta.sum() + _WARM_BLEND / len(eta)
-            self.point = self._free_start(a, eta) if self.terms.free else self._warm_start(a, eta)
+            blended = (1 - _WARM_BLEND) * eta / eta.sum() + _WARM_BLEND * blended
+        self.point = (self._free_start if self.terms.free else self._bounded_start)(a, blended)
 
     @property
     def alpha(self) -> Array:
@@ -91,22 +115,22 @@ class KernelInteriorPoint:
             self._measure(self.point.a)
         # A high power is nearly a maximum, whose kinks Newton's method cannot see coming. It is
         # approached as the gap closes, as the barrier approaches the bounds.
-        unmet = self._infeasibility if self._unconstrained else self.point.primal @ self.point.dual
+        unmet = self._infeasibility if self.unconstrained else self.point.primal @ self.point.dual
         wanted = 3 * self._top / max(unmet, 1e-200)
         self._sharpness = float(np.clip(wanted, self._sharpness, 2 * self._sharpness))
         with np.errstate(all="ignore"):
             try:
                 softened = self._problem.softened(self._sharpness)
-                equations = NewtonEquations(softened, self.terms, self.point, self.products)
+                equations = _NewtonEquations(softened, self.terms, self.point, self.products)
+                self._infeasibility = equations.infeasibility
+                return self._advance(equations, self._direction(equations))
             except np.linalg.LinAlgError:
                 return False
-            self._infeasibility = equations.infeasibility
-            return self._advance(equations, self._direction(equations))
 
-    def _direction(self, equations: NewtonEquations) -> Variables:
+    def _direction(self, equations: _NewtonEquations) -> Variables:
         point = self.point
         pairs = point.primal * point.dual
-        if self._unconstrained:
+        if self.unconstrained:
             return equations.direction(-0.9 * pairs)
         predictor = equations.direction(-pairs)
         reach = min(point.reach(predictor), 1.0)
@@ -122,16 +146,15 @@ class KernelInteriorPoint:
                 break
             ahead = point.plus(min(1.5 * reach + 0.2, 1.0), direction)
             pairs = ahead.primal * ahead.dual
-            change = change + np.maximum(
-                pairs.clip(0.1 * target, 10 * target) - pairs, -10 * target
-            )
+            push = pairs.clip(0.1 * target, 10 * target) - pairs
+            change = change + np.maximum(push, -10 * target)
             corrected = equations.direction(change)
             if not point.reach(corrected) > 1.01 * reach:
                 break
             direction = corrected
         return direction
 
-    def _advance(self, equations: NewtonEquations, direction: Variables) -> bool:
+    def _advance(self, equations: _NewtonEquations, direction: Variables) -> bool:
         if not np.isfinite(direction.dual).all():
             return False
         beta = self.terms.beta(direction.a)
@@ -143,38 +166,28 @@ class KernelInteriorPoint:
         if length <= _SHORTEST_STEP:
             return False
         self.point = self.point.plus(length, direction)
-        self.products = self.products.plus(length, changes)
-        self._top = self._levels(self.point.a).max()
+        self._measure(self.point.a, self.products.plus(length, changes))
         return True
 
-    def _cold_start(self) -> Variables:
-        """Start in the middle of the box, with multipliers that are as large as its residuals."""
-        a, count = self.terms.centre(), self._problem.n_units
-        levels, b, excess = self._survey(a, np.full(count, 1 / count))
-        target = max(np.abs(excess).mean(), 0.1 * self.terms.unit) * a.mean()
-        tau = levels.max() + target * count
-        primal = np.concatenate([self.terms.positives(a), tau - levels])
-        dual = target / primal + np.concatenate([excess, -excess, np.zeros(count)]).clip(min=0)
-        dual[-count:] /= dual[-count:].sum()
-        return Variables(a, primal, dual, tau, b)
-
-    def _warm_start(self, a: Array, eta: Array) -> Variables:
-        """Start near an earlier solution, with multipliers that fit its margins."""
-        centre = self.terms.centre()
-        a = (1 - _WARM_BLEND) * a + _WARM_BLEND * centre * min(a.sum() / centre.sum(), 1.0)
+    def _bounded_start(self, near: Array | None, eta: Array) -> Variables:
+        """Start mid-box, or `near` a solution, with multipliers as large as the residuals."""
+        a, unit = self.terms.centre(), self.terms.unit
+        if near is not None:
+            a = (1 - _WARM_BLEND) * near + _WARM_BLEND * a * min(near.sum() / a.sum(), 1.0)
         levels, b, excess = self._survey(a, eta)
-        target, tau = _WARM_BLEND * a.mean() * self.terms.unit, float(levels.max())
-        primal = np.concatenate([self.terms.positives(a), np.maximum(tau - levels, target / eta)])
-        dual = target / primal + np.concatenate([excess, -excess, 0 * eta]).clip(min=0)
-        dual[-len(eta) :] = eta
-        return Variables(a, primal, dual, tau, b)
+        cold = near is None
+        target = (max(np.abs(excess).mean(), 0.1 * unit) if cold else _WARM_BLEND * unit) * a.mean()
+        tau = levels.max() + cold * target * len(eta)
+        positives, slacks = self.terms.positives(a), np.maximum(tau - levels, target / eta)
+        eta = 1 / slacks / (1 / slacks).sum() if cold else eta
+        dual = target / positives + np.concatenate([excess, -excess]).clip(min=0)
+        return Variables(a, np.append(positives, slacks), np.append(dual, eta), tau, b)
 
-    def _free_start(self, a: Array | None = None, eta: Array | None = None) -> Variables:
+    def _free_start(self, a: Array | None, eta: Array) -> Variables:
         """Start at the ridge regression on the weights of an earlier solution, or on equal ones."""
         problem, terms = self._problem, self.terms
-        eta = np.full(problem.n_units, 1 / problem.n_units) if eta is None else eta
         blend = 1.0 if a is None else _WARM_BLEND
-        if a is None or not self._unconstrained:
+        if a is None or not self.unconstrained:
             products = Products.of(problem.kernels, terms.levels if a is None else a)
             squares = np.ones(len(problem.kernels)) if a is None else products.dot(a)
             sigma = problem.by_kernel(problem.leaf_sigma(problem.values(squares), eta))
@@ -197,10 +210,125 @@ class KernelInteriorPoint:
         b = float(np.average(terms.pulls * shortfalls, weights=weights))
         return 0.5 * values[0], b, terms.pulls * b - shortfalls
 
-    def _measure(self, a: Array) -> None:
-        self.products = Products.of(self._problem.kernels, self.terms.beta(a))
-        self._top = self._measured_at = self._levels(a).max()
+    def _measure(self, a: Array, products: Products | None = None) -> None:
+        """Keep the K_mβ at `a`, computed anew unless they are given, and the largest h."""
+        beta = self.terms.beta(a)
+        self.products = products or Products.of(self._problem.kernels, beta)
+        self._top = 0.5 * self._problem.values(self.products.dot(beta))[0].max()
+        self._measured_at: float = self._measured_at if products else self._top
 
-    def _levels(self, a: Array) -> Array:
-        """Return h for each unit."""
-        return 0.5 * self._problem.values(self.products.dot(self.terms.beta(a)))[0]
+
+@dataclass(frozen=True, eq=False)
+class Variables:
+    """A point of the method, or a direction.
+
+    Attributes
+    ----------
+    a : ndarray of shape (n_terms,)
+    primal : ndarray of shape (2 n_bounded + n_units,)
+        What must stay positive: a, caps − a and the slacks τ − h.
+    dual : ndarray of shape (2 n_bounded + n_units,)
+        Their multipliers, of which the last are η.
+    tau, b : float
+    """
+
+    a: Array
+    primal: Array
+    dual: Array
+    tau: float
+    b: float
+
+    def plus(self, length: float, direction: Variables) -> Variables:
+        """Return the point a step away."""
+        pairs = zip(vars(self).values(), vars(direction).values(), strict=True)
+        return Variables(*(value + length * change for value, change in pairs))
+
+    def reach(self, direction: Variables) -> float:
+        """Return the step at which the first positive variable meets zero."""
+        worst = min((direction.primal / self.primal).min(), (direction.dual / self.dual).min())
+        return -1 / worst if worst < 0 else np.inf
+
+
+def parts(vector: Array, n_bounded: int) -> tuple[Array, Array, Array]:
+    """Split `primal` or `dual` into the views for a ≥ 0, for a ≤ caps and for the units."""
+    return vector[:n_bounded], vector[n_bounded : 2 * n_bounded], vector[2 * n_bounded :]
+
+
+class _NewtonEquations:
+    """One factorisation, which serves the predictor and every corrector.
+
+    Attributes
+    ----------
+    infeasibility : float
+        What the unmet equations add to the duality gap, roughly.
+    """
+
+    def __init__(
+        self, problem: KernelDual, terms: Multipliers, point: Variables, products: Products
+    ) -> None:
+        a, (_, room, slacks) = point.a, parts(point.primal, terms.n_bounded)
+        floors, caps, eta = parts(point.dual, terms.n_bounded)
+        self._problem, self._point, self._products, self._eta = problem, point, products, eta
+        self._terms, self._beta = terms, terms.beta(a)
+        self._squares = squares = products.dot(self._beta)
+        self._values = problem.values(self._squares)
+        self._sigma = problem.by_kernel(problem.leaf_sigma(self._values, eta))
+        self._maps = problem.gradient_maps(self._values)
+        self._to_kernels = self._maps[0].T
+        self._curvatures = problem.curvatures(self._values, eta)
+
+        levels = 0.5 * self._values[0]
+        self._shortfalls = terms.shortfalls(a, room, products.combine(self._sigma) + point.b)
+        self._diagonal = np.zeros(len(a)) + terms.curvatures(a, room)
+        if terms.free:
+            unmet = terms.caps @ self._shortfalls**2 / 2
+        else:
+            self._shortfalls += floors - caps
+            self._diagonal += floors / a + caps / room
+            unmet = np.abs(self._shortfalls) @ (a * room / terms.caps)
+        self._overrun = levels + slacks - point.tau
+        self._stiffness = 1 / (slacks / eta + _DUAL_REGULARISATION * levels.max())
+        self.infeasibility = levels.max() - eta @ levels + unmet
+
+        weights = [self._curvatures[0] + self._stiffness, *self._curvatures[1:]]
+        low_rank, merged = zip(self._maps, weights, strict=True), terms.merge(self._diagonal)
+        self._solve = factorise(problem.kernels, merged, self._sigma, low_rank, products, squares)
+        # The equalities Σβ = 0 and Ση = 1 border the matrix, with the unknowns b and τ.
+        self._border = np.c_[np.ones(len(merged)), -self._gradient_of(self._stiffness)]
+        self._solved_border = self._solve(self._border)
+        self._schur = self._border.T @ self._solved_border - np.diag([0, self._stiffness.sum()])
+
+    def direction(self, change: Array) -> Variables:
+        """Return the direction that meets the equations and moves primal × dual by `change`."""
+        terms, point, eta, bounded = self._terms, self._point, self._eta, self._terms.n_bounded
+        up, down, _ = parts(change / point.primal, bounded)
+        slacks, of_units = point.primal[2 * bounded :], change[2 * bounded :]
+        pulls = self._stiffness * (of_units / eta + self._overrun)
+        by_term = self._shortfalls + (up - down if bounded else 0)
+        side = terms.merge_side(by_term, self._diagonal) - self._gradient_of(pulls)
+        free = self._solve(side[:, None])[:, 0]
+        wanted = [-self._beta.sum(), pulls.sum() + eta.sum() - 1]
+        b, tau = np.linalg.solve(self._schur, self._border.T @ free - wanted)
+        beta = free - self._solved_border @ [b, tau]
+        d_eta = pulls + self._stiffness * (self._maps[0] @ self._products.dot(beta) - tau)
+        a = terms.split(beta, by_term, self._diagonal)
+        primal = np.concatenate([a[:bounded], -a[:bounded], (of_units - slacks * d_eta) / eta])
+        dual = (change - point.dual * primal) / point.primal
+        dual[2 * bounded :] = d_eta
+        return Variables(a, primal, dual, tau, b)
+
+    def trusts(self, slopes: Array, bends: Array, length: float) -> bool:
+        """Tell whether Σ η h, a step ahead, is near enough to its quadratic model.
+
+        `slopes` and `bends` are dᵀK_mβ and dᵀK_m d, for the direction d of β.
+        """
+        ahead = self._problem.values(self._squares + length * (2 * slopes + length * bends))[0]
+        rise = 0.5 * self._eta @ (ahead - self._values[0]) - length * self._sigma @ slopes
+        tiers = zip(self._maps, self._curvatures, strict=True)
+        model = self._sigma @ bends + sum(c @ (mixing @ slopes) ** 2 for mixing, c in tiers)
+        harmless = 0.1 * self._point.primal @ self._point.dual + 1e-13 * self._values[0].max()
+        return bool(rise <= 0.5 * _TRUSTED_BEND * length**2 * model + harmless)
+
+    def _gradient_of(self, weights: Array) -> Array:
+        """Return the gradient of Σ weights_l h_l by β."""
+        return self._products.combine(self._to_kernels @ weights)

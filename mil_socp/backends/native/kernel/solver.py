@@ -9,15 +9,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
-from typing import Any
 
 import numpy as np
 
-from mil_socp.backends.native.kernel.dual import KernelDual
-from mil_socp.backends.native.kernel.iterates import Iterate, iterates, judge
+from mil_socp.backends.native.kernel.dual import Iterate, KernelDual
+from mil_socp.backends.native.kernel.interior_point import iterates
 from mil_socp.backends.protocol import ENDINGS, Goal, Hints, Outcome, Report, SolveStatus
-from mil_socp.builders.kernel_problem import KernelProblem
-from mil_socp.models.kernel_machine import KernelMachine
+from mil_socp.builders.kernel_svms import KernelProblem
 from mil_socp.models.parts import Needs
 from mil_socp.support.types import Array, Mask
 
@@ -61,24 +59,11 @@ def solve_kernel_problem(program: KernelProblem, goal: Goal, hints: Hints) -> Ou
 
 def _steps(program: KernelProblem, goal: Goal, hints: Hints) -> Iterator[Outcome]:
     """Yield each step that the loop asked for, and then the best. A working set is one step."""
-    problem, near, began = KernelDual.of(program), hints.near, time.perf_counter()
-    warm = isinstance(near, KernelMachine) and near.alpha.any()
-    start = problem.restrict(near.alpha, program.leaf_shares(near)) if warm else ()
-
-    def machine(found: Iterate) -> KernelMachine:
-        leaf_sigma, alpha = np.zeros(len(program.leaf_scales)), np.zeros(len(program.model.y))
-        leaf_sigma[problem.leaves], alpha[problem.samples] = found.leaf_sigma, found.alpha
-        return program.solution(leaf_sigma, alpha, found.b)
-
-    def progress() -> dict[str, Any]:
-        seconds = time.perf_counter() - began
-        counts = {"iterations": goal.iterations, "build_seconds": 0.0, "solve_seconds": seconds}
-        return {"solver": "native", **counts}
-
-    constant, seen, ending = program.model.constant_machine(), [], None
+    model, began = program.convex, time.perf_counter()
+    problem, best, seen, ending = KernelDual.of(model), model.constant_machine(), [], None
+    start = problem.restrict(model, program.to_convex(hints.near)) if hints.near else ()
     # Where f = 0 costs nothing the dual has no interior.
-    exact = not program.model.risk.value(constant.alpha + constant.b)
-    for found in () if exact else _solutions(problem, goal, *start):
+    for found in _solutions(problem, goal, *start) if model.risk.value(model.scores(best)) else ():
         goal.iterations += 1
         seen.append(found)
         if found.finished and found.value <= min(earlier.value for earlier in seen):
@@ -87,31 +72,39 @@ def _steps(program: KernelProblem, goal: Goal, hints: Hints) -> Iterator[Outcome
             break
         if hints.stepwise:
             # A certificate costs a pass over the kernels, so only the last step gets one.
-            figures = {"value": found.value, "bound": found.bound, **progress()}
-            report = Report(status=SolveStatus.SUFFICIENT, native_status="under way", **figures)
-            yield Outcome(machine(found), report)
-    ending = "solved" if exact else ending or "no further progress"
-    best = (
-        machine(_best_of(seen))
-        if seen
-        else program.solution(program.leaf_sigma(constant), constant.alpha, constant.b)
-    )
+            report = Report(
+                solver="native",
+                status=SolveStatus.SUFFICIENT,
+                native_status="under way",
+                iterations=goal.iterations,
+                build_seconds=0.0,
+                solve_seconds=time.perf_counter() - began,
+                value=found.value,
+                bound=found.bound,
+            )
+            yield Outcome(program.from_convex(problem.extend(model, found)), report)
+    ending = ending or ("no further progress" if seen else "solved")
     yield Outcome.certified(
-        program, best, tol=goal.tol, native_status=ending, stopped=ENDINGS[ending], **progress()
+        program,
+        program.from_convex(problem.extend(model, _best_of(seen)) if seen else best),
+        solver="native",
+        tol=goal.tol,
+        native_status=ending,
+        stopped=ENDINGS[ending],
+        iterations=goal.iterations,
+        solve_seconds=time.perf_counter() - began,
     )
 
 
-def _solutions(
-    problem: KernelDual, goal: Goal, alpha: Array | None = None, eta: Array | None = None
-) -> Iterator[Iterate]:
+def _solutions(problem: KernelDual, goal: Goal, *near: Array) -> Iterator[Iterate]:
     """Yield ever better iterates: one a step at first, and then one a working set."""
     if problem.kernels.on_demand:
-        start = None if alpha is None or eta is None else _judge_whole(problem, alpha, eta)
+        start = problem.judge(problem.risk.feasible(near[0]), near[1]) if near else None
         chosen = _promising(start or _pilot(problem, goal))
         yield from _grow(problem, *chosen, start, goal)
         return
-    early = alpha is None and min(len(problem.kernels.grams), problem.n_units) >= _MANY_GRAMS
-    for guess in iterates(problem, goal.tol, alpha, eta):
+    early = not near and min(len(problem.kernels.grams), problem.n_units) >= _MANY_GRAMS
+    for guess in iterates(problem, goal.tol, *near):
         yield guess
         if _SCREEN_UNTIL * goal.tol < guess.gap and (early or guess.gap < _SCREEN_FROM):
             units = guess.levels >= _NEAR_TOP * guess.levels.max()
@@ -142,19 +135,6 @@ def _best_of(seen: list[Iterate]) -> Iterate:
     return min(seen, key=lambda iterate: (not iterate.finished, iterate.gap))
 
 
-def _pilot_samples(problem: KernelDual) -> Mask:
-    """Pick evenly from each class, as many as leave room for every kernel."""
-    size = _PILOT_SAMPLES
-    while size > _FEWEST_PILOT_SAMPLES and not problem.kernels.fits(size):
-        size = int(0.8 * size)
-    chosen = np.zeros(len(problem.risk.y), dtype=bool)
-    for sign in np.unique(problem.risk.signs):
-        members = np.flatnonzero(problem.risk.signs == sign)
-        share = int(np.ceil(size * len(members) / len(chosen)))
-        chosen[members[np.linspace(0, len(members) - 1, share).astype(int)]] = True
-    return chosen
-
-
 def _promising(guess: Iterate) -> tuple[Mask, Mask]:
     """Return the units and samples in use, with those that are nearest to joining them."""
     units = guess.eta > 0
@@ -181,12 +161,15 @@ def _saves_time(problem: KernelDual, units: Mask, samples: Mask) -> bool:
 
 def _pilot(problem: KernelDual, goal: Goal) -> Iterate:
     """Solve on a subsample, which resembles the whole problem once its loss is weighted up."""
-    units, samples = np.ones(problem.n_units, dtype=bool), _pilot_samples(problem)
-    caps = problem.risk.caps
-    weighted = replace(
-        problem, risk=replace(problem.risk, weights=caps * caps.sum() / caps[samples].sum())
-    )
-    return _solve_part(weighted, units, samples, None, replace(goal, tol=_PILOT_TOL))
+    risk, size = problem.risk, _PILOT_SAMPLES
+    while size > _FEWEST_PILOT_SAMPLES and not problem.kernels.fits(size):
+        size = int(0.8 * size)
+    # Even steps through the sorted targets pick from each class in proportion.
+    order, samples = np.argsort(risk.y, kind="stable"), np.zeros(len(risk.y), dtype=bool)
+    samples[order[np.linspace(0, len(order) - 1, size).astype(int)]] = True
+    risk = replace(risk, weights=risk.caps * risk.caps.sum() / risk.caps[samples].sum())
+    units, goal = np.ones(problem.n_units, dtype=bool), replace(goal, tol=_PILOT_TOL)
+    return _solve_part(replace(problem, risk=risk), units, samples, None, goal)
 
 
 def _solve_part(
@@ -207,13 +190,4 @@ def _solve_part(
     found = _best_of(seen)
     alpha, eta = np.zeros(len(samples)), np.zeros(len(units))
     alpha[samples], eta[units] = found.alpha, found.eta
-    return _judge_whole(problem, alpha, eta)
-
-
-def _judge_whole(problem: KernelDual, alpha: Array, eta: Array) -> Iterate:
-    alpha, eta = problem.risk.feasible(alpha), eta / eta.sum()
-    beta = alpha * problem.risk.signs
-    squares = problem.kernels.squares(beta)
-    leaf_sigma = problem.leaf_sigma(problem.values(squares), eta)
-    _, scores = problem.kernels.measure(beta, problem.by_kernel(leaf_sigma), idle=False)
-    return judge(problem, alpha, eta, leaf_sigma, squares, scores)
+    return problem.judge(problem.risk.feasible(alpha), eta)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.linalg import blas, cho_solve, lapack
 
 from mil_socp.backends.native.cholesky import cholesky
-from mil_socp.data.segments import column_squares, scale_rows, stack_rows
+from mil_socp.data.segments import column_squares, scale_columns, scale_rows, stack_rows
 from mil_socp.kernels.grams import add_outer_products
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.support.memory import require_memory
@@ -42,8 +42,6 @@ class Products:
 
     def mix(self, mixing: sparse.csr_array) -> Matrix:
         """Return one such sum for each row of `mixing`."""
-        if (self.factors == 1).all():
-            return mixing @ self.rows
         entries = mixing.data * self.factors[mixing.indices]
         return sparse.csr_array((entries, mixing.indices, mixing.indptr), mixing.shape) @ self.rows
 
@@ -69,7 +67,7 @@ def factorise(
     kernels: KernelStack,
     diagonal: Array,
     sigma: Array,
-    terms: list[tuple[Matrix, Array]],
+    terms: Iterable[tuple[Matrix, Array]],
     products: Products,
     squares: Array,
 ) -> Solver:
@@ -80,7 +78,7 @@ def factorise(
     kernels : KernelStack
     diagonal : ndarray of shape (n_samples,)
     sigma : ndarray of shape (n_kernels,)
-    terms : list of (csr_array, ndarray)
+    terms : iterable of (csr_array, ndarray)
         Each row of the matrix combines the rows of `products` into one g, and the vector holds
         the c. One below zero counts as zero, which errs on the side of shorter steps.
     products : Products
@@ -89,30 +87,20 @@ def factorise(
     """
     sigma, blocks = sigma.copy(), []
     for mixing, weights in terms:
-        weights = np.maximum(weights, 0)
         # For one column, (Kβ)(Kβ)ᵀ = (βᵀKβ) K, so the term costs nothing beyond Σ σ K.
-        first = np.minimum(mixing.indptr[:-1], max(mixing.nnz - 1, 0))
-        if mixing.nnz:
-            owners = mixing.indices[first]
-            single = (np.diff(mixing.indptr) == 1) & (kernels.widths[owners] == 1)
-            folded = weights * mixing.data[first] ** 2 * squares[owners]
-            sigma += np.bincount(owners[single], folded[single], len(sigma))
-            kept = np.flatnonzero(~single & (weights > 0))
-            if kept.size:
-                chosen = mixing if len(kept) == len(weights) else mixing[kept]
-                blocks.append(scale_rows(products.mix(chosen), np.sqrt(weights[kept])))
+        weights, first = np.maximum(weights, 0), mixing.indptr[:-1]
+        owners = mixing.indices[first]
+        single = (np.diff(mixing.indptr) == 1) & (kernels.widths[owners] == 1)
+        folded = weights * mixing.data[first] ** 2 * squares[owners]
+        sigma += np.bincount(owners[single], folded[single], len(sigma))
+        if (kept := np.flatnonzero(~single & (weights > 0))).size:
+            chosen = mixing if len(kept) == len(weights) else mixing[kept]
+            blocks.append(scale_rows(products.mix(chosen), np.sqrt(weights[kept])))
     width = sum(block.shape[0] for block in [kernels.features, *blocks])
     if not kernels.grams and width < _NARROW * len(diagonal):
-        stacked = stack_rows([kernels.weighted_features(sigma), *blocks])
-        return (
-            _through_rows(diagonal, stacked)
-            if stacked.shape[0]
-            else lambda sides: sides / diagonal[:, None]
-        )
-
-    large = len(diagonal) >= _SINGLE_FROM and not (
-        kernels.grams or sparse.issparse(kernels.features)
-    )
+        return _through_rows(diagonal, stack_rows([kernels.weighted_features(sigma), *blocks]))
+    dense_columns = not (kernels.grams or sparse.issparse(kernels.features))
+    large = dense_columns and len(diagonal) >= _SINGLE_FROM
     if large and (solve := _in_single_precision(diagonal, kernels, sigma, blocks)):
         return solve
 
@@ -133,17 +121,16 @@ def _through_rows(diagonal: Array, rows: Matrix) -> Solver:
     are kept out of it, and solved for by their Schur complement.
     """
     roots = diagonal[:, None] ** -0.5
-    order = rows.shape[0]
+    if not (order := rows.shape[0]):
+        return lambda sides: sides / diagonal[:, None]
     leverage = column_squares(rows) / diagonal
     count = min(int((leverage > _HIGH_LEVERAGE).sum()), 2 * order + _SPARE_HELD)
     held = np.argsort(leverage)[len(leverage) - count :]
     held_rows = rows[:, held] * roots[held].T
     held_rows = held_rows.toarray() if sparse.issparse(rows) else held_rows
-    weights = roots.T.copy()
-    weights[:, held] = 0
-    rows = (
-        (rows * weights).tocsr() if sparse.issparse(rows) else np.multiply(rows, weights, out=rows)
-    )
+    weights = roots[:, 0].copy()
+    weights[held] = 0
+    rows = scale_columns(rows, weights)
     inner = _cholesky(lambda: add_outer_products(np.eye(order, order="F"), rows.T))
     spread = inner(held_rows) if count else held_rows
     schur = _cholesky(lambda: np.eye(count) + held_rows.T @ spread) if count else np.copy
@@ -173,9 +160,7 @@ def _in_single_precision(
         rows *= roots.astype(np.float32)
         if not column_squares(rows).max() < _SINGLE_LEVERAGE:
             return None
-    require_memory(
-        4.0 * len(roots) ** 2, f"A matrix of order {len(roots)}", "Fit on fewer samples."
-    )
+    require_memory(4.0 * roots.size**2, f"A matrix of order {roots.size}", "Fit on fewer samples.")
     upper = blas.ssyrk(1.0, rows.T)
     upper[np.diag_indices_from(upper)] += 1
     factor, failed = lapack.spotrf(upper, overwrite_a=True, clean=False)
