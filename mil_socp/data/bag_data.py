@@ -1,9 +1,10 @@
 """Labelled bags with their names, and how to make them from a long table."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -12,9 +13,6 @@ from mil_socp.data.segments import offsets_of
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import first_missing
 from mil_socp.support.types import Array, Indices, Matrix
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +41,7 @@ class BagData:
     bag_ids: NDArray[Any]
     feature_names: list[str] | None = None
     credit: str = ""
-    metadata: "pd.DataFrame | None" = field(default=None, kw_only=True)
+    metadata: pd.DataFrame | None = field(default=None, kw_only=True)
     coordinates: list[Array] | None = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
@@ -74,12 +72,10 @@ def make_bags(X: Any, bag_ids: Any, y: Any = None) -> BagData:
     instances = _as_table(X)
     ids = np.asarray(bag_ids)
     if ids.shape != (instances.shape[0],):
-        raise InputError(
-            f"bag_ids must name a bag for each of the {instances.shape[0]} rows, "
-            f"but has shape {ids.shape}."
-        )
-    names = column_names(X)
-    owners, unique_ids = _number_by_appearance(ids)
+        raise InputError(f"bag_ids has shape {ids.shape}, but X has {instances.shape[0]} rows.")
+    if (row := first_missing(ids)) is not None:
+        raise InputError(f"Row {row} has no bag id.")
+    names, (owners, unique_ids) = column_names(X), pd.factorize(ids)
     labels = None if y is None else _bag_labels(y, unique_ids, owners)
     bags = sort_into_bags(instances, owners, copy=True)
     return BagData(bags, labels, unique_ids, list(names) if names else None)
@@ -102,14 +98,6 @@ def _as_table(X: Any) -> Matrix:
     if table.ndim != 2 or table.shape[0] == 0:
         raise InputError(f"X must be (instances, features) and not empty, but is {table.shape}.")
     return table
-
-
-def _number_by_appearance(ids: NDArray[Any]) -> tuple[Indices, NDArray[Any]]:
-    if (row := first_missing(ids)) is not None:
-        raise InputError(f"Row {row} has no bag id.")
-    numbers: dict[Any, int] = {}
-    owners = np.array([numbers.setdefault(name, len(numbers)) for name in ids.tolist()])
-    return owners, ids[np.unique(owners, return_index=True)[1]]
 
 
 def _is_indexed_by_bag(y: Any, names: list[Any], rows: int) -> bool:
@@ -136,17 +124,14 @@ def _bag_labels(y: Any, ids: NDArray[Any], owners: Indices) -> NDArray[Any]:
         return np.array([y[name] for name in names])
     labels = np.array(y)
     if labels.shape not in (owners.shape, ids.shape):
-        raise InputError(
-            f"y must hold one label a row ({len(owners)}) or one a bag ({len(ids)}), "
-            f"but has shape {labels.shape}."
-        )
+        wanted = f"one label a row ({len(owners)}) or one a bag ({len(ids)})"
+        raise InputError(f"y must hold {wanted}, but has shape {labels.shape}.")
     by_row = labels if labels.shape == owners.shape else labels[owners]
     if (row := first_missing(by_row)) is not None:
         raise InputError(f"Bag {names[owners[row]]!r} has a missing label, on row {row}.")
     first_rows = np.unique(owners, return_index=True)[1]
     by_bag = by_row[first_rows]
-    if (conflicts := np.flatnonzero(by_row != by_bag[owners])).size:
-        row = int(conflicts[0])
+    for row in np.flatnonzero(by_row != by_bag[owners])[:1]:
         raise InputError(
             f"Bag {names[owners[row]]!r} has conflicting labels: {by_bag[owners[row]]} on row "
             f"{first_rows[owners[row]]} and {by_row[row]} on row {row}. A bag takes one label."

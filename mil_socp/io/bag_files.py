@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from mil_socp.data.bag_data import BagData, make_bags
@@ -20,7 +21,7 @@ from mil_socp.io.formats.npz import write_npz
 from mil_socp.io.formats.readers import read_rows
 from mil_socp.io.formats.sparse_text import write_sparse_text
 from mil_socp.io.tables.cells import id_text, tidy, to_labels
-from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, simplify
+from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, listing, simplify
 from mil_socp.io.tables.rows import gather
 from mil_socp.io.tables.source import (
     SIZE_LIMIT,
@@ -123,15 +124,13 @@ def read_bags(
     settings = {name: value for name, value in locals().items() if name in _SETTINGS}
     if labels is None and is_shard_folder(path):
         return _read_shards(Path(path).expanduser(), instance_labels, settings)
-    if labels is not None and not holds_whole_bags(path, format):
-        raise InputError(
-            f"`labels=` is the sheet for a folder of bags, but {existing_file(path)} is a file. "
-            "Name its column of labels with `label=`."
-        )
     if holds_whole_bags(path, format):
         if instance_labels:
             raise InputError("`instance_labels=True` is for a long table, not for a file a bag.")
         return read_folder(path, labels, **settings)
+    if labels is not None:
+        cause = f"`labels=` is the sheet for a folder of bags, but {existing_file(path)} is a file"
+        raise InputError(f"{cause}. Name its column of labels with `label=`.")
     return gather(read_rows(Source.at(path, **settings)), instance_labels=instance_labels)
 
 
@@ -165,17 +164,18 @@ def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None =
         raise InputError("The file's name comes first: write_bags(path, data).")
     format = format_of(Path(path), format)
     if format not in (*_WRITERS, *TABLE_FORMATS):
-        raise InputError(
-            f"Cannot write {path}: that format is only read. "
-            "Use .npz, .csv, .tsv, .parquet, .xlsx, .arff or .svm."
-        )
+        others = ".npz, .csv, .tsv, .parquet, .xlsx, .arff or .svm"
+        raise InputError(f"Cannot write {path}: that format is only read. Use {others}.")
     data = _checked(data, y)
-    if format not in ("npz", "parquet"):
-        _check_labels_survive(data, Source(path=Path(path), format=format))
     if data.feature_names is None and format not in ("npz", "sparse"):
         data = replace(data, feature_names=[f"x{j}" for j in range(data.bags[0].shape[1])])
+    if changed := _changed_by_reading(data, Source(path=Path(path), format=format)):
+        raise InputError(
+            f"{listing(changed)} would not read back from {path}: text may not have white space "
+            "at its ends, a label may not look missing or like another, and a feature may not be "
+            "named like an id or a label. Rename them, or write .npz."
+        )
     if format in TABLE_FORMATS:
-        _check_names_survive(data)
         _write_long_table(path, data, format)
     else:
         with atomic_path(path) as temporary:
@@ -185,77 +185,42 @@ def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None =
 def _checked(data: Any, y: Any) -> BagData:
     """Return bags in float64, with one label and one distinct text id each."""
     bags = as_bags(data)
-    ids = [
-        id_text(name) for name in np.asarray(getattr(data, "bag_ids", range(len(bags)))).tolist()
-    ]
-    names = getattr(data, "feature_names", None) or bags.feature_names
-    names = None if names is None else [str(name) for name in names]
-    for what, texts, count in (
-        ("bag id", ids, len(bags)),
-        ("feature name", names, bags.n_features),
-    ):
-        if texts is None:
-            continue
-        if len(texts) != count:
-            raise InputError(f"There are {len(texts)} {what}s, but {count} are needed.")
-        if wrong := [text for text, uses in Counter(texts).items() if uses > 1 or not text]:
-            raise InputError(f"The {what} {wrong[0]!r} is empty or repeated.")
-    y = getattr(data, "y", None) if y is None else y
-    if y is not None:
-        if np.shape(y) != (len(bags),):
-            raise InputError(f"y has shape {np.shape(y)}, but there are {len(bags)} bags.")
-        y = np.asarray(make_bags(np.zeros((len(bags), 1)), ids, y).y)
-        y = np.array(y.tolist()) if y.dtype == object else y
-        if y.dtype.kind not in "biufU":
-            raise InputError(f"Labels must be numbers, booleans or text, not {y.dtype}.")
-    metadata, places = getattr(data, "metadata", None), getattr(data, "coordinates", None)
-    if metadata is not None and len(metadata) != len(bags):
-        raise InputError(f"There are {len(metadata)} rows of metadata, but {len(bags)} bags.")
-    if places is not None and list(map(len, places)) != bags.sizes.tolist():
+    data = data if isinstance(data, BagData) else BagData([], None, np.arange(len(bags)))
+    ids, y = list(map(id_text, np.asarray(data.bag_ids).tolist())), data.y if y is None else y
+    names = list(map(str, data.feature_names or bags.feature_names or ())) or None
+    for what, own in (("bag ids", ids), ("labels", y), ("rows of metadata", data.metadata)):
+        if own is not None and len(own) != len(bags):
+            raise InputError(f"There are {len(own)} {what}, but {len(bags)} bags.")
+    if names and len(names) != bags.n_features:
+        raise InputError(f"There are {len(names)} feature names, but {bags.n_features} features.")
+    if data.coordinates is not None and list(map(len, data.coordinates)) != bags.sizes.tolist():
         raise InputError("The coordinates must hold one row for each instance of each bag.")
-    credit = getattr(data, "credit", "")
-    return BagData(
-        list(bags), y, np.array(ids), names, credit, metadata=metadata, coordinates=places
-    )
+    for texts in (ids, names or ()):
+        for text in (t for t, uses in Counter(map(tidy, texts)).items() if uses > 1 or not t):
+            raise InputError(f"The bag id or feature name {text!r} is empty or repeated.")
+    if y is not None:
+        y = np.asarray(make_bags(np.zeros((len(bags), 1)), ids, y).y)
+        if (y := np.array(y.tolist()) if y.dtype == object else y).dtype.kind not in "biufU":
+            raise InputError(f"Labels must be numbers, booleans or text, not {y.dtype}.")
+    return replace(data, bags=list(bags), y=y, bag_ids=np.array(ids), feature_names=names)
 
 
-def _check_labels_survive(data: BagData, source: Source) -> None:
-    """Refuse classes that would merge or vanish in a format that stores labels as text."""
-    if data.y is None:
-        return
-    classes = np.unique(data.y).tolist()
-    texts = np.array([str(name) for name in classes], dtype=object)
+def _changed_by_reading(data: BagData, source: Source) -> list[str]:
+    """Return the labels, ids and names that a format would lose, merge or misread."""
+    texts = [] if data.y is None or source.is_typed else list(map(str, np.unique(data.y).tolist()))
     try:
-        back = to_labels(texts, np.arange(len(texts)), source)
+        back = to_labels(np.array(texts, dtype=object), np.arange(len(texts)), source)
     except FileFormatError:
-        back = None
-    if back is None or len(set(back)) < len(texts) or any(text != text.strip() for text in texts):
-        raise InputError(
-            f"The labels {classes[:10]} would not read back from {source.path} as they are: one "
-            "looks missing or padded, or two look alike. Rename them, or write .npz."
-        )
-
-
-def _check_names_survive(data: BagData) -> None:
-    names = data.feature_names or []
-    for text in (*data.bag_ids.tolist(), *names):
-        if text != text.strip() or "\r" in text:
-            raise InputError(
-                f"A table would lose the white space in {text!r}. Strip it, or write .npz."
-            )
-    if len({tidy(text) for text in data.bag_ids.tolist()}) < len(data.bags):
-        raise InputError("Two bag ids differ only in how an accent is stored. Rename one.")
-    for name in names:
-        if simplify(name) in BAG_NAMES | LABEL_NAMES | INSTANCE_NAMES:
-            raise InputError(
-                f"In a table, the feature {name!r} would be read as an id or a label. "
-                "Rename it, or write .npz."
-            )
+        return texts
+    if len(set(() if back is None else back)) < len(texts):
+        return texts
+    names = (data.feature_names or []) * (is_table := source.format in TABLE_FORMATS)
+    texts += names + data.bag_ids.tolist() * is_table
+    taken = [name for name in names if simplify(name) in BAG_NAMES | LABEL_NAMES | INSTANCE_NAMES]
+    return taken + [text for text in texts if text != text.strip() or "\r" in text]
 
 
 def _write_long_table(path: FilePath, data: BagData, format: str) -> None:
-    import pandas as pd
-
     X, sizes = stack_rows(data.bags), [bag.shape[0] for bag in data.bags]
     require_memory(8 * X.shape[0] * X.shape[1], f"Writing {path}", "Write .npz instead.")
     frame = pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=data.feature_names)

@@ -2,9 +2,7 @@
 
 import os
 import re
-import warnings
-import zipfile
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,19 +10,18 @@ from typing import Any
 import numpy as np
 
 from mil_socp.data.bag_data import BagData
-from mil_socp.exceptions import FileFormatError, InputError, ReadingWarning
+from mil_socp.exceptions import FileFormatError, InputError, ReadingWarning, warn_caller
 from mil_socp.io.formats.sheets import read_sheet
-from mil_socp.io.formats.single_bag import ARRAY_FORMATS, BagFile, is_one_bag, open_bag
-from mil_socp.io.tables.cells import is_number, tidy
-from mil_socp.io.tables.columns import Columns, as_list, listing, remark_on_columns
+from mil_socp.io.formats.single_bag import ARRAY_FORMATS, is_one_bag, read_bag
+from mil_socp.io.tables.cells import is_number, loosely, tidy
+from mil_socp.io.tables.columns import as_list, listing, remark_on_columns
 from mil_socp.io.tables.files import open_table
-from mil_socp.io.tables.rows import Rows, as_features, metadata_frame
+from mil_socp.io.tables.rows import Rows, metadata_frame
 from mil_socp.io.tables.source import FORMATS, TABLE_FORMATS, FilePath, Source, existing_file
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array
 
 SHARD_PATTERN = "shard-*"
-_OF_THE_SHEET = ("bag", "label", "metadata", "sheet")
 # These are as often prose, so they are bags only where a sheet names them.
 _PROSE = (".txt", ".dat")
 # A sheet often names the image that a bag's instances were taken from.
@@ -33,8 +30,7 @@ _IMAGE = re.compile(r"\.(svs|ndpi|mrxs|scn|czi|dcm|tiff?|png|jpe?g)$", re.IGNORE
 
 def is_shard_folder(path: object) -> bool:
     """Tell whether `path` is a folder such as `write_shards` fills."""
-    is_path = isinstance(path, str | os.PathLike)
-    return is_path and any(Path(path).expanduser().glob(SHARD_PATTERN))  # type: ignore[arg-type]
+    return isinstance(path, str | os.PathLike) and any(Path(path).expanduser().glob(SHARD_PATTERN))
 
 
 def holds_whole_bags(path: object, format: str | None) -> bool:
@@ -42,43 +38,37 @@ def holds_whole_bags(path: object, format: str | None) -> bool:
     if not isinstance(path, str | os.PathLike):
         return False
     given = Path(path).expanduser()
-    format = format or FORMATS.get(given.suffix.lower())
-    if format == "npz":
-        # It is for the reader to say what is wrong with a damaged archive.
-        with suppress(Exception), zipfile.ZipFile(given) as archive:
-            return is_one_bag([name.removesuffix(".npy") for name in archive.namelist()])
-    return given.is_dir() or format in ("npy", "hdf5")
+    if (format := format or FORMATS.get(given.suffix.lower())) == "npz":
+        return is_one_bag(given)
+    return given.is_dir() or format in ARRAY_FORMATS
 
 
 def read_folder(path: FilePath, labels: Any = None, **settings: Any) -> BagData:
     """Read a folder, or the file of one bag, with the settings of `read_bags`.
 
-    The bags come in the sheet's order, or else by name. They are views of one array, which is
-    filled a file at a time, so that reading holds little more than the data.
+    The bags come in the sheet's order, or else by name.
     """
     folder, sheet = Path(path).expanduser(), None
     entries = _listed(folder, labels) if folder.is_dir() else [existing_file(path)]
-    files = list(filter(_may_be_bag, entries)) if folder.is_dir() else entries
-    named = [k for k in _OF_THE_SHEET[:3] if as_list(settings.get(k))]
+    files = [entry for entry in entries if entry == folder or _may_be_bag(entry)]
     if labels is not None and files:
         files, sheet = _matched(files, labels, settings, folder)
-    elif labels is None and named and not settings.get("may_lack"):
-        raise InputError(f"`{named[0]}=` names a column of a sheet. Give the sheet as `labels=`.")
     elif folder.is_dir():
         files = _without_sheets(files, files)
     if not files:
         raise FileFormatError(f"{folder} holds no .npy, .npz, .h5 or table of a bag.")
+    for key in ("bag", "label", "metadata"):
+        if not sheet and as_list(settings.get(key)) and not settings.get("may_lack"):
+            raise InputError(f"`{key}=` names a column of a sheet. Give the sheet as `labels=`.")
     _refuse_namesakes(files)
-    own = {key: value for key, value in settings.items() if key not in _OF_THE_SHEET}
-    bags = [open_bag(Source.at(file, **own)) for file in files]
     if stray := sorted(entry.name for entry in set(entries) - set(files)):
-        text = f"{folder}: passed over {listing(stray)}, as no bag."
-        warnings.warn(text, ReadingWarning, stacklevel=3)
+        warn_caller(f"{folder}: passed over {listing(stray)}, as no bag.", ReadingWarning)
+    bags = _read_files(files, settings | {"metadata": None, "sheet": None})
     lacking = [bag.source.path.name for bag in bags if bag.coordinates is None]
     if 0 < len(lacking) < len(bags):
         text = f"No coordinates are kept, since there are none in {listing(lacking)}."
-        warnings.warn(text, ReadingWarning, stacklevel=3)
-    instances, feature_names = _stacked(bags, folder)
+        warn_caller(text, ReadingWarning)
+    instances, feature_names = _aligned(bags)
     return BagData(
         instances,
         sheet.labels if sheet else None,
@@ -92,10 +82,8 @@ def read_folder(path: FilePath, labels: Any = None, **settings: Any) -> BagData:
 def _listed(folder: Path, labels: object) -> list[Path]:
     """Return a folder's entries but for the sheet, with the numbers in their names in order."""
     sheet = existing_file(labels).resolve() if isinstance(labels, str | os.PathLike) else None
-    try:
+    with Source(path=folder, format="folder").parsing("a folder that can be read"):
         entries = [entry for entry in folder.iterdir() if entry.resolve() != sheet]
-    except OSError as error:
-        raise FileFormatError(f"{folder}: the folder cannot be read: {error.strerror}.") from None
     return sorted(entries, key=lambda e: re.sub(r"\d+", lambda n: n[0].zfill(20), e.name) + e.name)
 
 
@@ -109,44 +97,27 @@ def _matched(
     files: list[Path], labels: object, settings: dict[str, Any], folder: Path
 ) -> tuple[list[Path], Rows]:
     """Return the file of each of the sheet's rows."""
-    by_name: dict[str, list[Path]] = {}
-    alike: dict[str, list[Path]] = {}
+    by_name, alike = defaultdict[str, list[Path]](list), defaultdict[str, list[Path]](list)
     for file in files:
-        for name in (file.stem, file.name):
-            by_name.setdefault(tidy(name), []).append(file)
-            alike.setdefault(_loosely(tidy(name)), []).append(file)
+        for name in map(tidy, (file.stem, file.name)):
+            by_name[name].append(file)
+            alike[loosely(name)].append(file)
 
     def find(name: str) -> list[Path]:
-        stem = _IMAGE.sub("", last := re.split(r"[/\\]", name)[-1])
-        near = alike.get(_loosely(stem), [])
-        found = by_name.get(last) or by_name.get(stem) or near * (len(near) == 1)
+        near = alike[loosely(stem := _IMAGE.sub("", last := re.split(r"[/\\]", name)[-1]))]
+        found = by_name[last] or by_name[stem] or near * (len(near) == 1)
         return [file for file in found if file.suffix.lower() not in _PROSE] or found
 
     sheet = read_sheet(labels, lambda name: bool(find(name)), settings, [f.name for f in files])
-    ids, lines = np.asarray(sheet.ids).tolist(), dict[Path, int]()
-    for found, line in zip(map(find, ids), sheet.lines.tolist(), strict=True):
-        _refuse_namesakes(found)
-        if found and lines.setdefault(found[0], line) != line:
-            first = sheet.source.place(lines[found[0]])
-            raise sheet.source.error(f"{found[0].name} is on {first} too. Keep one row.", line)
-    unlisted = _without_sheets([file for file in files if file not in lines], files)
-    _refuse_namesakes([*lines, *unlisted])
-    faults = []
-    if lost := [name for name in ids if not find(name)]:
-        faults.append(f"There is no file in {folder} for {listing(lost)}.")
+    listed = [file for name in sheet.names for file in find(name)]
+    unlisted = _without_sheets(sorted(set(files) - set(listed)), files)
+    _refuse_namesakes([*set(listed), *unlisted])
+    if lost := [name for name in sheet.names if not find(name)]:
+        raise sheet.source.error(f"there is no file in {folder} for {listing(lost)}.")
     if unlisted:
-        faults.append(f"There is no label for {listing([file.name for file in unlisted])}.")
-    if faults:
-        raise sheet.source.error(
-            f"the rows and the files do not match. {' '.join(faults)} A row names its file, "
-            "with or without the suffix."
-        )
-    return list(lines), sheet
-
-
-def _loosely(name: str) -> str:
-    """Drop the letter case, and the zeros that a spreadsheet takes from the start of a number."""
-    return name.casefold().lstrip("0") or "0" * bool(name)
+        raise sheet.source.error(f"there is no row for {listing([f.name for f in unlisted])}.")
+    sheet.source.refuse_repeats("the file", (file.name for file in listed), sheet.lines)
+    return listed, sheet
 
 
 def _without_sheets(files: list[Path], every: list[Path]) -> list[Path]:
@@ -170,41 +141,29 @@ def _without_sheets(files: list[Path], every: list[Path]) -> list[Path]:
 
 
 def _refuse_namesakes(files: list[Path]) -> None:
-    for stem, count in Counter(tidy(file.stem) for file in files).most_common(1):
-        if count > 1:
-            names = listing([file.name for file in files if tidy(file.stem) == stem])
-            raise FileFormatError(
-                f"{files[0].parent}: the bag {stem!r} has {count} files, {names}. Keep one."
-            )
+    seen: dict[str, Path] = {}
+    for file in sorted(files):
+        if (first := seen.setdefault(tidy(file.stem), file)) != file:
+            raise FileFormatError(f"{first} and {file.name} would be one bag. Keep one.")
 
 
-def _stacked(bags: list[BagFile], folder: Path) -> tuple[list[Array], list[str] | None]:
-    """Return the bags, in float32 if all the files are, and the names of their features."""
-    width = Counter(bag.shape[1] for bag in bags).most_common(1)[0][0]
-    usual = next(bag for bag in bags if bag.shape[1] == width)
-    named = next((bag for bag in bags if bag.names), usual)
-    for bag in bags:
-        if bag.names and (odd := sorted(set(bag.names) ^ set(named.names or ()))):
-            cause = f"this file and {named.source.path.name} differ in the columns {listing(odd)}."
-            raise bag.source.error(cause)
-        if bag.shape[1] != width:
-            cause = (
-                f"the bag has {bag.shape[1]} features, but {usual.source.path.name} has {width}."
-            )
-            raise bag.source.error(cause)
-    remark_on_columns(named.names, named.source)
-    is_single = all(bag.dtype.kind == "f" and bag.dtype.itemsize <= 4 for bag in bags)
-    dtype, ends = (
-        np.dtype(np.float32 if is_single else float),
-        np.cumsum([b.shape[0] for b in bags]),
-    )
-    way_out = "Give fewer files, or pass the bags one at a time to Ellipsoids.from_stream."
-    require_memory(ends[-1] * width * dtype.itemsize, f"Reading {folder}", way_out)
-    views = np.split(np.empty((ends[-1], width), dtype), ends[:-1])
-    for bag, view in zip(bags, views, strict=True):
-        view[:] = bag.load()
-        if bag.names and bag.names != named.names:
-            view[:] = view[:, Columns(bag.source, bag.names, width).locate("features", named.names)]
-        if not np.isfinite(view).all():
-            as_features(view, bag.source, np.arange(len(view)) + 1, named.names or range(width))
-    return views, named.names
+def _read_files(files: list[Path], settings: dict[str, Any]) -> list[Rows]:
+    """Read each file, and refuse early if those so far show that the rest would not fit."""
+    bags, sizes = [], np.array([file.stat().st_size for file in files])
+    for count, file in enumerate(files, 1):
+        bags.append(read_bag(Source.at(file, **settings)))
+        if count.bit_count() == 1:
+            rest = sum(bag.X.nbytes for bag in bags) / sizes[:count].sum() * sizes[count:].sum()
+            way_out = "Give fewer files, or pass the bags one at a time to Ellipsoids.from_stream."
+            require_memory(rest, f"Reading the rest of {file.parent}", way_out)
+    return bags
+
+
+def _aligned(bags: list[Rows]) -> tuple[list[Array], list[str] | None]:
+    """Return the bags in one precision and one order of columns, and the columns' names."""
+    width = Counter(bag.X.shape[1] for bag in bags).most_common(1)[0][0]
+    usual = [bag for bag in bags if bag.X.shape[1] == width]
+    model = next((bag for bag in usual if bag.feature_names), usual[0])
+    remark_on_columns(model.feature_names, model.source)
+    dtype = np.result_type(*{bag.X.dtype for bag in bags})
+    return [bag.columns_like(model).astype(dtype, copy=False) for bag in bags], model.feature_names

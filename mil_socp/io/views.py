@@ -1,27 +1,26 @@
 """Several tables of the same samples, one for each view, joined on their ids."""
 
-import os
-import re
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
 
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.formats.readers import read_rows
 from mil_socp.io.formats.sheets import read_sheet
+from mil_socp.io.tables.cells import loosely
 from mil_socp.io.tables.columns import as_list, listing
 from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import Column, FilePath, Source
-from mil_socp.kernels.views import join_views
+from mil_socp.kernels.views import join_views, read_separate_views
 from mil_socp.support.memory import require_memory
 
 
 def read_views(
-    paths: Sequence[FilePath] | Mapping[str, FilePath],
+    paths: Mapping[str, FilePath],
     *,
     id: Column | None = None,
     labels: Any = None,
@@ -34,8 +33,7 @@ def read_views(
 
     Parameters
     ----------
-    paths : sequence of paths, or dict from view to path
-        A view is otherwise named after its file.
+    paths : dict from view to path
     id : str or int, optional
         The column that names the samples.
     labels : path or DataFrame, optional
@@ -46,12 +44,15 @@ def read_views(
     **settings
         As for `read_bags`. The columns `label`, `metadata` and `ignore` need be in only one file.
     """
-    import pandas as pd
-
     settings |= {"bag": id, "samples": True, "allow_missing": True}
     own = settings if labels is None else settings | {"label": False, "metadata": None}
     views = {}
-    for view, path in _named(paths, names).items():
+    for view, path in paths.items():
+        if names and view not in names:
+            raise InputError(
+                f"The model has no view named {view!r}: its views are {listing(list(names))}. "
+                "A view is named after its file, or by VIEW=FILE."
+            )
         chosen = {"features": own_columns(view, names[view])} if names else {}
         views[view] = _read_view(Source.at(path, view=True, **own | chosen))
     first, *others = files = list(views.values())
@@ -60,7 +61,7 @@ def read_views(
         for name in as_list(own.get(key)):
             if isinstance(name, str) and name.strip().casefold() not in header:
                 raise FileFormatError(f"None of the files has a column named {name!r}.")
-    ids = list(dict.fromkeys(name for rows in files for name in _ids(rows)))
+    ids = list(dict.fromkeys(name for rows in files for name in rows.names))
     if labels is not None:
         files.append(read_sheet(labels, set(ids).__contains__, settings, ids))
     _check_ids(files, ids)
@@ -68,20 +69,17 @@ def read_views(
         view: [f"{view}:{n}" for n in r.feature_names or (f"#{j}" for j in range(r.X.shape[1]))]
         for view, r in views.items()
     }
-    frames = {view: pd.DataFrame(np.nan, ids, own) for view, own in titles.items()}
-    for view, rows in views.items():
-        if (width := rows.X.shape[1]) != len(titles[view]):
-            cause = f"there are {width} features, but the view had {len(titles[view])}."
-            raise rows.source.error(cause)
-        frames[view] = pd.DataFrame(rows.X, rows.ids, titles[view])
     columns = [title for own in titles.values() for title in own]
     require_memory(16 * len(ids) * len(columns), "Joining the views", "Give fewer columns.")
+    frames = {view: pd.DataFrame(np.nan, ids, own) for view, own in titles.items()}
+    for view, rows in views.items():
+        if (width := rows.X.shape[1]) != (wanted := len(titles[view])):
+            raise rows.source.error(f"there are {width} features, but the view had {wanted}.")
+        frames[view] = pd.DataFrame(rows.X, rows.ids, titles[view])
     y = _merged(files, ids, None)
     lacking = [name for name, label in zip(ids, y.tolist(), strict=True) if label is None]
     if 0 < len(lacking) < len(ids) and "label" not in first.source.may_lack:
-        raise FileFormatError(
-            f"There is no label for {listing(lacking)}: the files that hold labels lack these ids."
-        )
+        raise FileFormatError(f"There is no label for {listing(lacking)} in any file.")
     X = np.array(join_views(frames, ids=ids), order="C")
     roles = dict(set(first.roles.items()).intersection(*(rows.roles.items() for rows in others)))
     metadata = {key: _merged(files, ids, key) for rows in files for key in rows.metadata}
@@ -90,32 +88,40 @@ def read_views(
     return joined, titles
 
 
+class ViewTable(TransformerMixin, BaseEstimator):
+    """Set views side by side in the order of `views`, since a scaler goes by position alone.
+
+    `views` is the second result of `read_views`. A plain table passes through.
+    """
+
+    def __init__(self, views: dict[str, list[str]]) -> None:
+        self.views = views
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn nothing."""
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Return one table, from a dict of tables or from what `join_views` gave."""
+        if (given := read_separate_views(X)) is None:
+            return X
+        columns = {
+            view: own_columns(view, titles) or [f"x{j}" for j in range(len(titles))]
+            for view, titles in self.views.items()
+        }
+        titles = [title for own in self.views.values() for title in own]
+        return pd.DataFrame(given.table(columns), given.ids, titles)
+
+
 def own_columns(view: str, titles: Sequence[str]) -> list[Column] | None:
     """Return a view's columns as its file names them, or None if it does not."""
     names: list[Column] = [title.removeprefix(f"{view}:") for title in titles]
     return None if names[0] == "#0" else names
 
 
-def _named(paths: Any, known: Collection[str] | None) -> dict[str, FilePath]:
-    if isinstance(paths, str | os.PathLike) or not len(paths):
-        raise InputError("The views must be a list of files, or a dict from view to file.")
-    files = dict(paths) if isinstance(paths, Mapping) else {Path(p).stem: p for p in paths}
-    if len(files) < len(paths):
-        raise InputError("Two files would be one view. Give each its own name.")
-    if known is not None and (odd := [view for view in files if view not in known]):
-        raise InputError(
-            f"The model has no view named {listing(odd)}: its views are {listing(list(known))}. "
-            "A view is named after its file, or by VIEW=FILE."
-        )
-    return files
-
-
 def _read_view(source: Source) -> Rows:
-    rows = read_rows(source)
-    if rows.ids is None:
-        raise source.error(
-            "views are joined on their samples' ids, and no column holds those. Name it with `id=`."
-        )
+    if (rows := read_rows(source)).ids is None:
+        raise source.error("no column holds the ids that join the views. Name it with `id=`.")
     # Gaps at the end of a row may pad a time series.
     gaps = np.isnan(rows.X)
     for at in np.flatnonzero((gaps[:, :-1] & ~gaps[:, 1:]).any(axis=1))[:1]:
@@ -129,41 +135,25 @@ def _read_view(source: Source) -> Rows:
     return rows
 
 
-def _ids(rows: Rows) -> list[str]:
-    return np.asarray(rows.ids).tolist()
-
-
 def _check_ids(files: list[Rows], ids: list[str]) -> None:
-    """Refuse ids that repeat or nearly match, and remark on samples that a view lacks."""
-    spellings: dict[str, tuple[str, Source, Collection[str]]] = {}
-    counts = Counter(name for rows in files for name in set(_ids(rows)))
+    """Refuse ids that repeat or do not match, and remark on samples that a view lacks."""
     for rows in files:
-        source, lines = rows.source, dict[str, int]()
-        for name, line in zip(_ids(rows), rows.lines.tolist(), strict=True):
-            if (first := lines.setdefault(name, line)) != line:
-                cause = f"the id {name!r} is on {source.place(first)} too. Keep one row."
-                raise source.error(cause, line)
-        for name, line in lines.items():
-            # Spreadsheets and R change an id's letter case, punctuation and leading zeros.
-            key = re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\W_]+", " ", name.casefold())).strip()
-            other, where, its_ids = spellings.setdefault(key, (name, source, lines))
-            if other not in lines and name not in its_ids:
-                cause = f"the id {name!r} does not match {other!r} in {where.path}."
+        source, own = rows.source, set(rows.names)
+        source.refuse_repeats("the id", rows.names, rows.lines)
+        others = [name for other in files if other is not rows for name in other.names]
+        if others and own.isdisjoint(others):
+            cause = f"its ids, such as {listing(rows.names[:3])}, match none in the other files"
+            raise source.error(f"{cause}, which have {listing(others[:3])}.")
+        unmatched = {loosely(name): name for name in set(others) - own}
+        for name, line in zip(rows.names, rows.lines, strict=True):
+            if other := unmatched.get(loosely(name)):
+                cause = f"the id {name!r} does not match {other!r} in another file."
                 raise source.error(f"{cause} Spell each sample's id one way.", line)
-    for rows, unlike in zip(files, files[1:2] + files[:-1], strict=False):
-        if all(counts[name] == 1 for name in _ids(rows)):
-            raise rows.source.error(
-                f"its ids, such as {listing(_ids(rows)[:3])}, match none in the other files: "
-                f"{unlike.source.path} has {listing(_ids(unlike)[:3])}."
-            )
-    for rows in files:
-        own = dict.fromkeys(_ids(rows))
-        if lost := sorted(own.keys() - ids):
-            raise rows.source.error(f"no view has the samples {listing(lost)}.")
-        if rows.source.view and (absent := [name for name in ids if name not in own]):
-            rows.source.remark(
-                f"this view is missing for {len(absent)} of {len(ids)} samples: {listing(absent)}."
-            )
+        if lost := sorted(own.difference(ids)):
+            raise source.error(f"no view has the samples {listing(lost)}.")
+        if source.view and (absent := [name for name in ids if name not in own]):
+            count = f"{len(absent)} of {len(ids)} samples"
+            source.remark(f"this view is missing for {count}: {listing(absent)}.")
 
 
 def _merged(files: list[Rows], ids: list[str], column: str | None) -> NDArray[Any]:
@@ -172,7 +162,7 @@ def _merged(files: list[Rows], ids: list[str], column: str | None) -> NDArray[An
     for rows in files:
         if (values := rows.labels if column is None else rows.metadata.get(column)) is None:
             continue
-        for name, value, line in zip(_ids(rows), values.tolist(), rows.lines, strict=True):
+        for name, value, line in zip(rows.names, values.tolist(), rows.lines, strict=True):
             if value is not None and found.setdefault(name, (value, rows.source))[0] != value:
                 other, where = found[name]
                 cause = f"sample {name!r} has {value!r} here and {other!r} in {where.path}."

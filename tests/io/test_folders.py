@@ -105,8 +105,8 @@ def without_features(path):
     ("name", "make", "message"),
     [
         ("007.npy", lambda path: None, r"no file in .* for '007'"),
-        ("008.npy", lambda path: write(path, BAGS[0]), r"for '007'\. There is no label for '008"),
-        ("s.2.npz", lambda path: write(path, BAGS[0]), r"2 files, 's\.2\.npy', 's\.2\.npz'"),
+        ("008.npy", lambda path: write(path, BAGS[0]), r"for '007'"),
+        ("s.2.npz", lambda path: write(path, BAGS[0]), r"s\.2\.npy and s\.2\.npz would be one"),
         ("007.npy", lambda path: write(path, np.ones((2, 5))), r"007\.npy: .*5 features.*has 3"),
         ("007.npy", lambda path: path.touch(), r"007\.npy: the file is empty"),
         ("007.npy", lambda path: write(path, np.ones((0, 3))), r"007\.npy: the bag is empty"),
@@ -133,7 +133,7 @@ def test_a_bad_file_is_named(folder, name, make, message):
 @pytest.mark.parametrize(
     ("sheet", "settings", "message"),
     [
-        (SHEET + "007.npy,ill,1,41\n", {}, r"line 5: 007\.npy is on line 4 too"),
+        (SHEET + "007.npy,ill,1,41\n", {}, r"line 5: the file '007\.npy' is on line 4 too"),
         (SHEET.replace("well", ""), {}, "line 3: the label is missing"),
         (SHEET, {"label": None}, "'status', 'case', 'age' could each be the label"),
         (SHEET, {"bag": "slyde"}, "Did you mean 'slide'"),
@@ -202,7 +202,7 @@ def test_a_first_row_that_only_looks_like_a_header_is_data(tmp_path, text):
 def test_ids_that_lost_their_zeros_match_one_file_only(tmp_path):
     text = "slide,status / 10,1 / 2,0 / 1,1"
     assert read_sheet_of(tmp_path, "001 002 010", text).bag_ids.tolist() == ["010", "002", "001"]
-    with pytest.raises(FileFormatError, match=r"for '1'\. There is no label for '001\.npy', '01\."):
+    with pytest.raises(FileFormatError, match=r"for '1'"):
         read_sheet_of(tmp_path, "01", text)
 
 
@@ -223,24 +223,23 @@ def test_the_column_numbers_that_pandas_writes_are_no_instance(tmp_path, width, 
         ms.read_bags(tmp_path)
 
 
-def test_a_folder_is_read_into_one_array_with_no_second_copy(tmp_path, monkeypatch):
+def test_a_folder_is_read_with_no_second_copy(tmp_path, monkeypatch):
     for number in range(20):
         np.save(tmp_path / f"{number}.npy", np.ones((500, 128), np.float32))
     tracemalloc.start()
     bags = ms.read_bags(tmp_path).bags
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert all(bag.base is bags[0].base for bag in bags)
-    assert peak < 1.15 * bags[0].base.nbytes
+    assert peak < 1.15 * sum(bag.nbytes for bag in bags)
     monkeypatch.setenv("MIL_SOCP_MEMORY_GB", "0.001")
-    with pytest.raises(MemoryLimitError, match=r"5\.12 MB"):
+    with pytest.raises(MemoryLimitError, match=r"the rest of .* 4\.86 MB"):
         ms.read_bags(tmp_path)
 
 
 def test_a_folder_of_tables_gets_one_remark_and_its_columns_are_matched_by_name(tmp_path):
     (tmp_path / "a.csv").write_text("f,tile_x\n1,2\n")
     (tmp_path / "b.csv").write_text("tile_x,f\n3,4\n5,6\n")
-    with pytest.warns(ReadingWarning, match="positions: 'tile_x'") as caught:
+    with pytest.warns(ReadingWarning, match="'tile_x' are named") as caught:
         bags = ms.read_bags(tmp_path).bags
     assert (len(caught), [bag.tolist() for bag in bags]) == (1, [[[1, 2]], [[4, 3], [6, 5]]])
     with pytest.raises(InputError, match=r"a\.csv is a file.*with label="):
@@ -268,5 +267,7 @@ def test_a_long_table_s_metadata_and_coordinates_are_no_features(tmp_path, suffi
         )
         assert [places.tolist() for places in data.coordinates] == [[[1, 4], [3, 6]], [[2, 5]]]
         assert data.metadata.to_dict("list") == {"case": ["p", "q"]}
-    with pytest.raises(FileFormatError, match="column 'x': the bag has 3 here and 1 on"):
+    with pytest.raises(
+        FileFormatError, match="column 'x': bag 'a' has conflicting values: 3 here and 1 on"
+    ):
         ms.read_bags(path, metadata=["case", "x"], ignore="y")

@@ -70,7 +70,7 @@ def test_sparse_text(tmp_path):
     wide = read(tmp_path, "a.svm", SPARSE, n_features=66_000).bags[0]
     assert (wide.shape, wide.nnz) == ((2, 66_000), 4)
     assert contents(read(tmp_path, "a.svm", "0:p:1 0:1 1:2\n"))[0] == [[[1, 2]]]
-    with pytest.raises(FileFormatError, match="line 2: an index is past"):
+    with pytest.raises(FileFormatError, match="line 2: an index is outside"):
         read(tmp_path, "a.svm", SPARSE, n_features=1)
     with pytest.raises(FileFormatError, match="drop bag= and label="):
         read(tmp_path, "a.svm", SPARSE, label=0)
@@ -95,7 +95,7 @@ def test_sparse_text(tmp_path):
         ("a.svm", SPARSE + "3:8:1 1:2 2", "line 6: .*the file is truncated"),
         ("a.svm", SPARSE + "1 1:2\n", "line 6: expected instance:bag:label"),
         ("a.svm", SPARSE + "3:8:1 2:nan\n", "line 6, column 2: the cell is missing"),
-        ("a.svm", SPARSE + "3:8:1 2:1 2:1\n", "line 6, column 2: the index is given twice"),
+        ("a.svm", SPARSE + "3:8:1 2:1 2:1\n", "line 6: an index is given twice"),
         ("a.svm", SPARSE + "3:7:1 2:1\n", "line 6: bag '7' has conflicting labels"),
         *((f"a.{kind}", C45, "truncated, damaged") for kind in ("mat", "npz", "xlsx", "parquet")),
     ],

@@ -35,7 +35,7 @@ def test_a_stated_index_base_keeps_the_columns_in_place(saved):
     path = saved("0:a:1 1:5 2:1\n1:b:-1 1:-5 2:1\n", "t.svm")
     assert ms.read_bags(path).bags[0].tolist() == [[5, 1]]
     assert ms.read_bags(path, index_base=0).bags[0].tolist() == [[0, 5, 1]]
-    with pytest.raises(FileFormatError, match=r"line 2: there is an index 0.*index_base=0"):
+    with pytest.raises(FileFormatError, match=r"line 2: an index is outside 1 to.*index_base="):
         ms.read_bags(saved("0:a:1 1:5\n1:b:-1 0:1\n", "t.svm"), index_base=1)
     ms.write_bags(path, BAGS, Y)
     np.testing.assert_array_equal(ms.read_bags(path, index_base=0).bags[0], BAGS[0])
@@ -50,7 +50,7 @@ def test_columns_named_like_labels_ids_or_positions_are_remarked_on(tmp_path, su
     if suffix != "stream":
         getattr(frame, f"to_{suffix.replace('xlsx', 'excel')}")(path, index=False)
     given = frame if suffix == "stream" else path
-    expected = r"labels: 'y', 'outcome'; ids: 'patient_id'; positions: 'x_coord'\. .*ignore="
+    expected = r"'y', 'outcome', 'patient_id', 'x_coord' are named like.*ignore="
     with pytest.warns(ReadingWarning, match=expected):
         assert read(given).feature_names == names[2:]
     assert read(given, ignore=names[2:6]).feature_names == names[6:]
@@ -59,14 +59,14 @@ def test_columns_named_like_labels_ids_or_positions_are_remarked_on(tmp_path, su
 
 def test_a_column_of_remarks_is_no_level(saved):
     path = saved("column,group,Remarks\na,left,looks odd\nb,left,\nc,right,ok\n")
-    with pytest.warns(ReadingWarning, match="'Remarks' is taken for remarks.*found are 'group'"):
+    with pytest.warns(ReadingWarning, match="taken for remarks.*found are 'group'"):
         assert read_groups(path, None, None) == {"left": ["a", "b"], "right": ["c"]}
     assert read_groups(path, None, None, ["group"]) == {"left": ["a", "b"], "right": ["c"]}
 
 
 def test_a_column_that_does_not_nest_is_named(saved):
     path = saved("column,group,who\na,left,me\nb,right,me\n")
-    with pytest.warns(ReadingWarning, match="'who' does not nest: 'me'.*levels="):
+    with pytest.warns(ReadingWarning, match="do not nest.*'who'.*levels="):
         read_groups(path, None, None)
     assert read_groups(path, None, None, ["who", "group"]) == {
         "me": {"left": ["a"], "right": ["b"]}
@@ -252,7 +252,7 @@ def test_a_header_that_claims_terabytes_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "t.npz", "w") as archive:
         archive.writestr("X.npy", header.getvalue())
     for path in tmp_path.iterdir():
-        with pytest.raises(FileFormatError, match=r"truncated.*shape \(1000000000, 10000\)"):
+        with pytest.raises(InputError, match="damaged"):
             ms.read_bags(path)
 
 

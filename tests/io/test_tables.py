@@ -99,7 +99,7 @@ def test_a_table_as_people_save_it(saved, spelling):
         (EUROPEAN + "8;1;2.5;3\n", "line 5, column 'a': '2.5' .* decimal="),
         ("bag;label;a\n1;1;1.234\n2;0;5\n", "line 2, column 'a': the mark in '1.234' .* decimal="),
         ("bag\tlabel\ta\n1\t1\t1,234\n2\t0\t5\n", "line 2, column 'a': the mark in '1,234'"),
-        ("bag,label,a\np,Yes,1\nq,yes,2\n", "line 3: the label 'yes' differs only in letter case"),
+        ("bag,label,a\np,Yes,1\nq,yes,2\n", "line 3: 'yes' and 'Yes' look like one label"),
         (with_column("note", "x", "", ""), "line 2, column 'note': 'x' is not a number.*ignore="),
         (with_column("class", 1, 0, 0), "'label', 'class' could each be the label"),
         (with_column("a", 1, 0, 0), "2 features are named 'a'"),

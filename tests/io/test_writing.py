@@ -105,7 +105,7 @@ def test_text_is_never_a_formula(tmp_path):
     [
         ("a.csv", {"bag_ids": np.array(["p"] * 8)}, "'p' is empty or repeated"),
         ("a.csv", {"bag_ids": np.array([" p", *IDS[1:]])}, "white space"),
-        ("a.csv", {"feature_names": ["a", "b", "Class"]}, "'Class' would be read as"),
+        ("a.csv", {"feature_names": ["a", "b", "Class"]}, "'Class' would not read back"),
         ("a.csv", {"feature_names": ["a"]}, "1 feature names, but 3"),
         ("a.arff", {"y": np.array(["NA", "EU"] * 4)}, "would not read back"),
         ("a.svm", {"y": np.array(["1", "1.0"] * 4)}, "would not read back"),

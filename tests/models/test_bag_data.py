@@ -32,7 +32,7 @@ def test_sparse_rows_stay_sparse_and_dense_ones_are_copied():
         (IDS, {"7": 1}, "Bag '007' has no label"),
         (IDS, [1, 0], "one label a row"),
         (["a", None, "a", "b"], None, "Row 1 has no bag id"),
-        (IDS[:3], None, "each of the 4 rows"),
+        (IDS[:3], None, "X has 4 rows"),
     ],
 )
 def test_bad_input(ids, y, message):

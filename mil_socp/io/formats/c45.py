@@ -29,14 +29,11 @@ def c45_chunks(source: Source) -> Iterator[Rows]:
     seconds = [cells[1] for cells in head if len(cells) > 2]
     if not source.samples and not any(is_number(cell) or is_missing(cell) for cell in seconds):
         skip.append(1)
-    source = replace(
-        source,
-        bag=0 if source.bag is None and not source.samples else source.bag,
-        label=-1 if source.label is None else source.label,
-    )
+    bag = 0 if source.bag is None and not source.samples else source.bag
+    source = replace(source, bag=bag, label=-1 if source.label is None else source.label)
     table = table_of(rows, names, rows[:HEAD_ROWS], source)
-    for line, cells in rows:
-        check_width(line, cells, table)
+    for row in rows:
+        check_width(*row, table)
     return table_rows(table, skip=skip + [width - 1] * (source.label is False))
 
 

@@ -1,15 +1,15 @@
 """MATLAB files, in the three layouts that multiple-instance data comes in."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.io import matlab
 
 from mil_socp.data.segments import stack_rows
 from mil_socp.io.tables.cells import id_text
-from mil_socp.io.tables.rows import Rows, dense_if_full, stored_rows
+from mil_socp.io.tables.rows import Rows, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Matrix
 
@@ -21,42 +21,24 @@ _LAYOUTS = (
 
 def read_matlab(source: Source) -> Rows:
     """Read the instances of a MAT-file of version 7 or before."""
-    from scipy.io import loadmat, matlab
-
     with source.parsing("a MATLAB file of bags"), source.path.open("rb") as file:
         if matlab.matfile_version(file)[0] == 2:
             raise source.error("this is a version 7.3 MAT-file. Save it in MATLAB with '-v7'.")
-        # SciPy gives every class object the name None, and would warn of a second in one call.
-        is_old = matlab.matfile_version(file)[0] == 0
-        parts = [file] if is_old else [part for _, part in matlab.varmats_from_mat(file)]
-        contents = {name: value for part in parts for name, value in loadmat(part).items()}
-        variables = {name: value for name, value in contents.items() if not name.startswith("__")}
-        X, ids, labels = _unpack(variables, source)
-        rows = stored_rows(
-            X, ids, None if labels is None else np.array(labels, object), None, source
-        )
-    return replace(rows, X=dense_if_full(rows.X, source))
+        contents = matlab.loadmat(file)
+        X, ids, labels = _unpack({k: v for k, v in contents.items() if k[:2] != "__"}, source)
+        return stored_rows(X, ids, np.array(labels or [""] * len(ids), object), None, source)
 
 
-def _unpack(
-    variables: dict[str, Any], source: Source
-) -> tuple[Matrix, list[str], list[str] | None]:
-    from scipy.io.matlab import MatlabOpaque
-
+def _unpack(variables: dict[str, Any], source: Source) -> tuple[Matrix, list[str], list[str]]:
     named = {name.lower(): value for name, value in variables.items()}
     if {"features", "bag_ids"} <= named.keys():
-        labels = _texts(named["labels"]) if "labels" in named else None
-        return named["features"], _texts(named["bag_ids"]), labels
-    found = {
-        name: value for name, value in variables.items() if _is_cell(value) or _is_dataset(value)
-    }
+        return named["features"], _texts(named["bag_ids"]), _texts(named.get("labels", []))
+    found = [name for name, value in variables.items() if _is_cell(value) or _is_dataset(value)]
     if len(found) > 1:
-        raise source.error(f"{list(found)} each hold bags. Save each in a file of its own.")
-    for value in found.values():
-        return (
-            _from_cell(value, source) if _is_cell(value) else _from_dataset(value.flat[0], source)
-        )
-    if any(isinstance(value, MatlabOpaque) for value in variables.values()):
+        raise source.error(f"{found} each hold bags. Save each in a file of its own.")
+    for value in map(variables.__getitem__, found):
+        return (_from_cell if _is_cell(value) else _from_dataset)(value, source)
+    if any(isinstance(value, matlab.MatlabOpaque) for value in variables.values()):
         raise source.error(
             "the data is a MATLAB class object, which only MATLAB can open. There, save its "
             "contents as plain arrays named features, labels and bag_ids."
@@ -84,13 +66,9 @@ def _texts(values: Any) -> list[str]:
 def _from_cell(cell: NDArray[Any], source: Source) -> tuple[Matrix, list[str], list[str]]:
     ids, labels = [], []
     for number, (bag, label) in enumerate(cell, 1):
-        if not bag.shape[0]:
-            raise source.error("the bag is empty: it has no instances.", number)
-        if bag.shape[1] != cell[0, 0].shape[1]:
-            raise source.error(
-                f"the bag has {bag.shape[1]} columns, and the first has {cell[0, 0].shape[1]}.",
-                number,
-            )
+        if not bag.shape[0] or bag.shape[1] != cell[0, 0].shape[1]:
+            cause = f"the bag is empty, or its {bag.shape[1]} columns are not those of the first."
+            raise source.error(cause, number)
         if len(own := set(_texts(label))) > 1:
             raise source.error(f"the bag has conflicting labels: {sorted(own)}.", number)
         ids += [str(number)] * bag.shape[0]
@@ -102,8 +80,8 @@ def _from_cell(cell: NDArray[Any], source: Source) -> tuple[Matrix, list[str], l
     return (X[:, :-1] if is_label and X.shape[1] > 1 else X), ids, labels
 
 
-def _from_dataset(dataset: Any, source: Source) -> tuple[Matrix, list[str], list[str]]:
-    identifiers = dataset["ident"]
+def _from_dataset(record: NDArray[Any], source: Source) -> tuple[Matrix, list[str], list[str]]:
+    identifiers = (dataset := record.flat[0])["ident"]
     if "milbag" not in (identifiers.dtype.names or ()):
         raise source.error("the PRTools dataset has no ident.milbag to say what its bags are.")
     classes, current = dataset["lablist"], 0

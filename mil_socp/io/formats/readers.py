@@ -1,11 +1,13 @@
 """Each format's reader, and the checks that all share: for a whole file, or chunk by chunk."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from mil_socp.data.bags import column_names
@@ -17,8 +19,8 @@ from mil_socp.io.formats.npz import read_npz
 from mil_socp.io.formats.sparse_text import read_sparse_text
 from mil_socp.io.tables.cells import to_labels, to_metadata
 from mil_socp.io.tables.columns import as_list, remark_on_columns
-from mil_socp.io.tables.files import CHUNK_BYTES, Table, open_table, typed_table
-from mil_socp.io.tables.rows import Rows, frame_numbers, join_rows, stored_rows, table_rows
+from mil_socp.io.tables.files import CHUNK_BYTES, cells_of, open_table, typed_table
+from mil_socp.io.tables.rows import Rows, join_rows, stored_rows, table_rows
 from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, Source
 from mil_socp.support.checks import check_count
 
@@ -38,6 +40,8 @@ def read_rows(source: Source) -> Rows:
             _refuse_hidden_label(rows)
     elif source.samples or source.format not in _BAG_READERS:
         raise source.error("a table must be CSV, TSV, Parquet, xlsx, ARFF or C4.5.")
+    elif (as_list(source.bag) or as_list(source.label)) and "label" not in source.may_lack:
+        raise source.error("this format has its own bags and labels: drop `bag=` and `label=`.")
     else:
         rows = _BAG_READERS[source.format](source)
     if as_list(source.metadata) and not (rows.metadata or rows.header or source.may_lack):
@@ -51,13 +55,10 @@ def read_rows(source: Source) -> Rows:
 def with_types(rows: Rows, *, as_text: bool = False) -> Rows:
     """Give the labels and the metadata their types."""
     source, labels, lines = rows.source, rows.labels, rows.lines
-    try:
-        if labels is not None and labels.dtype == object:
-            labels = to_labels(labels, lines, source, rows.decimal, as_text)
-    except FileFormatError:
-        if "label" not in source.may_lack:
-            raise
-        labels = None
+    if labels is not None and labels.dtype == object:
+        texts, labels = labels, None
+        with suppress(FileFormatError) if "label" in source.may_lack else nullcontext():
+            labels = to_labels(texts, lines, source, rows.decimal, as_text)
     metadata = {k: to_metadata(v, lines, source, rows.decimal) for k, v in rows.metadata.items()}
     return replace(rows, labels=labels, metadata=metadata)
 
@@ -101,9 +102,7 @@ def read_table_chunks(
     """
     source = Source.at(path, size_limit=None, **settings)
     if source.format not in ("csv", "tsv", "parquet") or is_keel(source):
-        raise source.error(
-            "only CSV, TSV and Parquet can be streamed. Use `read_bags`.", cause="not_streamable"
-        )
+        raise source.error("only CSV, TSV and Parquet can be streamed.", cause="not_streamable")
     chunks = table_rows(open_table(source), check_count("chunk_bytes", chunk_bytes))
     yield from alike(chunks, str(path))
 
@@ -120,61 +119,41 @@ def memory_chunks(chunks: Any, **columns: Any) -> Iterator[Rows]:
     for index, chunk in enumerate(chunks):
         # Like Parquet, a table in memory has rows rather than lines, and types of its own.
         source = Source(path=Path(f"Chunk {index}"), format="parquet", size_limit=None, **columns)
-        if isinstance(chunk, tuple):
-            yield from _tuple_rows(chunk, source)
-        elif (table := _memory_table(chunk, source)).head:
-            yield from table_rows(table)
-
-
-def _tuple_rows(chunk: tuple[Any, ...], source: Source) -> Iterator[Rows]:
-    if len(chunk) not in (2, 3):
-        raise source.error("a tuple must be (X, bag_ids, y) or (X, bag_ids).")
-    X, ids, labels = chunk if len(chunk) == 3 else (*chunk, None)
-    table = _memory_table(np.empty((0, 0)) if sparse.issparse(X) else X, source)
-    for name, values in (("bag_ids", ids), ("y", labels)):
-        if np.shape(values) != X.shape[:1] and (name == "bag_ids" or values is not None):
-            raise source.error(f"X has {X.shape[0]} rows, but {name} has shape {np.shape(values)}.")
-    if X.shape[0]:
-        if not sparse.issparse(X):
-            (frame,) = table.frames((), ".", None)
-            X = frame_numbers(frame, list(range(table.width)), table, ".")
-        labels = None if labels is None else table.cells(labels)
-        yield stored_rows(X, table.cells(ids), labels, table.names, source)
-
-
-def _memory_table(table: Any, source: Source) -> Table:
-    import pandas as pd
-
-    if sparse.issparse(table) or getattr(table, "ndim", None) != 2:
-        raise source.error(
-            f"expected a DataFrame, a 2-D array or a tuple (X, bag_ids, y), not "
-            f"{type(table).__name__}. A sparse X goes in a tuple."
-        )
-    return typed_table(pd.DataFrame(table, copy=False), column_names(table), source)
+        is_tuple = isinstance(chunk, tuple) and len(chunk) in (2, 3)
+        X, ids, y = (*chunk, None)[:3] if is_tuple else (chunk, None, None)
+        if getattr(X, "ndim", None) != 2 or (sparse.issparse(X) and not is_tuple):
+            raise source.error(
+                f"expected a DataFrame, a 2-D array or a tuple (X, bag_ids, y), not "
+                f"{type(X).__name__}. A sparse X goes in a tuple."
+            )
+        if is_tuple and any(np.shape(own) != X.shape[:1] for own in (ids, ids if y is None else y)):
+            raise source.error(f"X has {X.shape[0]} rows, but bag_ids or y has another shape.")
+        names = list(column_names(X) or ()) or None
+        if X.shape[0] and is_tuple:
+            X = X if sparse.issparse(X) else np.asarray(X)
+            y = None if y is None else cells_of(y, source)
+            yield stored_rows(X, cells_of(ids, source), y, names, source)
+        elif X.shape[0]:
+            yield from table_rows(typed_table(pd.DataFrame(X, copy=False), names, source))
 
 
 def alike(chunks: Iterable[Rows], name: str) -> Generator[Rows, None, None]:
     """Hold each chunk to the first: its kind of labels, and its columns in their order."""
-    first_kind, names, width = "", None, 0
+    first_kind = ""
     for chunk in chunks:
         rows, source = with_types(chunk, as_text=first_kind == "text"), chunk.source
-        labels, own = rows.labels, rows.feature_names
+        labels = rows.labels
         kind = "missing" if labels is None else "numbers" if labels.dtype.kind in "biuf" else "text"
         if not first_kind:
-            first_kind, names, width = kind, own, rows.X.shape[1]
-            remark_on_columns(own, source)
+            first_kind, first = kind, replace(rows, X=rows.X[:0].copy())
+            remark_on_columns(rows.feature_names, source)
         if kind != first_kind and "label" not in source.may_lack:
             raise source.error(
                 f"labels from here to {source.place(rows.lines[-1])} are {kind}, but those "
                 f"before are {first_kind}. Label every row, and all in one way.",
                 rows.lines[0],
             )
-        if names and own and names != own:
-            if odd := sorted(set(names) ^ set(own)):
-                raise source.error(f"this chunk and the first differ in the columns {odd}.")
-            rows = replace(rows, X=rows.X[:, [own.index(name) for name in names]])
-        if rows.X.shape[1] != width:
-            raise source.error(f"there are {rows.X.shape[1]} features, but the first has {width}.")
-        yield replace(rows, feature_names=names, labels=labels if kind == first_kind else None)
+        X, labels = rows.columns_like(first), labels if kind == first_kind else None
+        yield replace(rows, X=X, feature_names=first.feature_names, labels=labels)
     if not first_kind:
         raise FileFormatError(f"{name}: there are no rows of data.")

@@ -2,22 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from mil_socp.exceptions import InputError
 from mil_socp.io.formats.readers import with_types
 from mil_socp.io.tables.cells import id_text, tidy
-from mil_socp.io.tables.columns import BAG_NAMES, LABEL_NAMES, SAMPLE_NAMES, listing, simplify
-from mil_socp.io.tables.files import Table, open_table, typed_table
+from mil_socp.io.tables.columns import ID_NAMES, LABEL_NAMES, Roles, listing, simplify
+from mil_socp.io.tables.files import Table, cells_of, open_table, typed_table
 from mil_socp.io.tables.header import Known
-from mil_socp.io.tables.rows import Rows, as_ids
+from mil_socp.io.tables.rows import Rows, frame_rows
 from mil_socp.io.tables.source import TABLE_FORMATS, Source
-
-_ID_NAMES = BAG_NAMES | SAMPLE_NAMES | {"slide", "slideid", "file", "filename", "image", "imageid"}
 
 
 def read_sheet(
@@ -29,11 +26,8 @@ def read_sheet(
     that `is_known` accepts. `examples` are ids for a message to show.
     """
     table = _open(sheet, is_known, settings)
-    source, (columns, lines) = table.source, table.whole()
-    if not len(lines):
-        raise source.error("the sheet has no rows of data.")
-    texts = [[tidy(id_text(value)) for value in column] for column in columns]
-    key = _id_column(table, texts, is_known, examples)
+    source, frame = table.source, table.whole()
+    (key,) = table.locate("bag") or [_id_column(table, frame, is_known, examples)]
     wanted, labels = table.locate("metadata"), table.locate("label")
     others = [j for j in range(table.width) if j != key and (not table.names or table.names[j])]
     if source.label is None:
@@ -43,12 +37,7 @@ def read_sheet(
         raise source.error("one column cannot be both the id and the label.")
     if source.metadata is None:
         wanted = [j for j in others if j != label]
-    ids = as_ids(texts[key], lines, table.title(key), source)
-    rows = Rows(np.empty((len(ids), 0)), ids, None, None, lines, source, decimal=table.decimal)
-    metadata = {str(table.title(j)): columns[j] for j in wanted}
-    return with_types(
-        replace(rows, labels=None if label is None else columns[label], metadata=metadata)
-    )
+    return with_types(frame_rows(frame, table, Roles([], [], key, label, wanted), table.decimal))
 
 
 def _open(sheet: Any, is_known: Known, settings: Mapping[str, Any]) -> Table:
@@ -56,28 +45,21 @@ def _open(sheet: Any, is_known: Known, settings: Mapping[str, Any]) -> Table:
     if isinstance(sheet, str | os.PathLike):
         if (source := Source.at(sheet, **own)).format not in TABLE_FORMATS:
             raise source.error("a sheet of labels must be CSV, TSV, xlsx or Parquet.")
-        return open_table(source, is_known, _ID_NAMES)
-    import pandas as pd
+        return open_table(source, is_known, ID_NAMES)
 
     if isinstance(sheet, Mapping | pd.Series):
         sheet = pd.DataFrame(list(sheet.items()), columns=["bag", "label"])
-    if not isinstance(sheet, pd.DataFrame):
-        raise InputError(
-            "`labels` must be a sheet's path, a DataFrame, or a dict from name to label, not a "
-            f"{type(sheet).__name__}."
-        )
+    if not isinstance(sheet, pd.DataFrame) or sheet.empty:
+        raise InputError(f"`labels` must be a path, or a DataFrame or dict of rows: {sheet!r:.60}.")
     is_counted = sheet.index.name is None and sheet.index.dtype.kind in "iu"
     frame = sheet if is_counted or sheet.index.name in sheet.columns else sheet.reset_index()
     source = Source(path=Path("labels"), **own | dict[str, Any](format="parquet"))
     return typed_table(frame, list(map(str, frame.columns)), source)
 
 
-def _id_column(
-    table: Table, texts: list[list[str]], is_known: Known, examples: Sequence[str]
-) -> int:
+def _id_column(table: Table, frame: pd.DataFrame, is_known: Known, examples: Sequence[str]) -> int:
     """Return the column that names the most of the data."""
-    if given := table.locate("bag"):
-        return given[0]
+    texts = [[tidy(id_text(cell)) for cell in cells_of(frame[j], table.source)] for j in frame]
     counts = [sum(map(is_known, set(column))) for column in texts]
     if not max(counts):
         raise table.source.error(
@@ -87,14 +69,13 @@ def _id_column(
         )
     # Row numbers that pandas or R wrote have no name.
     names = [simplify(name) for name in table.names or map(str, range(table.width))]
-    labels = table.locate("label")
     free = [j for j, name in enumerate(names) if name and name not in LABEL_NAMES]
-    free = [j for j in free if j not in labels]
+    free = [j for j in free if j not in table.locate("label")]
     best = [j for j, count in enumerate(counts) if count == max(counts)]
     best = [j for j in best if j in free] or best
     if all(map(str.isdecimal, texts[best[0]])):
         # A row counter may match more files than the ids do, where some files are missing.
-        usual = [j for j in free if names[j] in _ID_NAMES and names[best[0]] not in _ID_NAMES]
+        usual = [j for j in free if names[j] in ID_NAMES and names[best[0]] not in ID_NAMES]
         best += [j for j in free if 2 * counts[j] > max(counts)] + usual
     distinct = {tuple(os.path.splitext(text)[0] for text in texts[j]): j for j in best[::-1]}
     table.only(sorted(distinct.values()), "id" if table.source.samples else "bag")

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count, pairwise
+from itertools import count, filterfalse
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -15,7 +15,7 @@ from scipy import sparse
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.io.tables.cells import to_numbers
-from mil_socp.io.tables.rows import Rows, dense_if_full, stored_rows
+from mil_socp.io.tables.rows import Rows, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.checks import check_count
 from mil_socp.support.types import Matrix
@@ -23,7 +23,7 @@ from mil_socp.support.types import Matrix
 # Our own files open with this comment. It keeps the width and the names, which the format cannot,
 # and says that ids and labels are percent-encoded.
 _NOTE = "# mil_socp "
-_ENTRY = re.compile(r"(\d{1,15}):([^:]+)")
+_ENTRY = re.compile(r"\d{1,15}:[^:]+")
 
 
 def read_sparse_text(source: Source) -> Rows:
@@ -47,15 +47,11 @@ def read_sparse_text(source: Source) -> Rows:
     width = source.n_features or note.get("n_features")
     end = check_count("n_features", width) + base if width else math.inf
     for line, row in zip(lines, entries, strict=True):
-        if base and 0 in row:
-            cause = (
-                "there is an index 0, but the indices were to count from 1. Pass `index_base=0`."
-            )
+        if not base <= min(row, default=base) <= max(row, default=base) < end:
+            cause = f"an index is outside {base} to {end - 1}. See `index_base=` and `n_features=`."
             raise source.error(cause, line)
-        if max(row, default=0) >= end:
-            raise source.error(f"an index is past the {width} features. Raise `n_features=`.", line)
     width = width or max(max(row, default=base) for row in entries) + 1 - base
-    X = dense_if_full(sparse_numbers(entries, lines, width, source, base), source)
+    X = sparse_numbers(entries, lines, width, source, base)
     names = note["feature_names"] if len(note.get("feature_names") or ()) == width else None
     ids, labels = np.array(keys, dtype=object).T
     rows = stored_rows(X, ids, labels, names, source, np.array(lines))
@@ -65,13 +61,11 @@ def read_sparse_text(source: Source) -> Rows:
 def _entries(tokens: list[str], line: int, source: Source) -> dict[int, str]:
     if tokens[0].count(":") != 2:
         raise source.error(f"expected instance:bag:label, not {tokens[0][:40]!r}.", line)
-    entries: dict[int, str] = {}
-    for token in tokens[1:]:
-        if not (match := _ENTRY.fullmatch(token)):
-            raise source.error(f"the file is truncated, or {token[:40]!r} is no index:value.", line)
-        if (index := int(match[1])) in entries:
-            raise source.error("the index is given twice.", line, index)
-        entries[index] = match[2]
+    for token in filterfalse(_ENTRY.fullmatch, tokens[1:]):
+        raise source.error(f"the file is truncated, or {token[:40]!r} is no index:value.", line)
+    entries = {int(index): value for index, value in (token.split(":") for token in tokens[1:])}
+    if len(entries) < len(tokens) - 1:
+        raise source.error("an index is given twice.", line)
     return entries
 
 
@@ -88,21 +82,16 @@ def sparse_numbers(
     return sparse.csr_array((np.concatenate(values), columns, offsets), (len(rows), width))
 
 
-def stored_entries(bag: Matrix) -> Iterator[list[tuple[int, float]]]:
-    """Yield each row's columns and values, in order, without its zeros."""
-    matrix = sparse.csr_array(bag, copy=True)
-    matrix.sum_duplicates()
-    entries = list(zip(matrix.indices.tolist(), matrix.data.tolist(), strict=True))
-    for start, stop in pairwise(matrix.indptr):
-        yield entries[start:stop]
+def stored_entries(bag: Matrix) -> list[Iterator[tuple[int, float]]]:
+    """Return each row's columns and values, in order, without its zeros."""
+    matrix = sparse.lil_array(bag, copy=True)
+    return list(map(zip, matrix.rows, matrix.data))
 
 
 def write_sparse_text(path: Path, data: BagData) -> None:
     """Write one instance a line, with its bag's label, or ? if there is none."""
     note = {"n_features": data.bags[0].shape[1], "feature_names": data.feature_names}
-    labels = (
-        ["?"] * len(data.bags) if data.y is None else [quote(str(y), "+") for y in data.y.tolist()]
-    )
+    labels = ["?"] * len(data.bags) if data.y is None else [quote(f"{y}", "+") for y in data.y]
     numbers = count()
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.write(f"{_NOTE}{json.dumps(note)}\n")

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from mil_socp.exceptions import FileFormatError
@@ -42,6 +43,11 @@ def unescape(text: str) -> str:
 def tidy(text: str) -> str:
     """Strip a cell, and spell its accents one way, so that what looks the same is the same."""
     return unicodedata.normalize("NFC", text.strip())
+
+
+def loosely(name: str) -> str:
+    """Drop what spreadsheets and R change in an id: its case, punctuation and leading zeros."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\W_]+", " ", name.casefold())).strip()
 
 
 def id_text(value: object) -> str:
@@ -108,19 +114,13 @@ def _to_number(cell: str, line: int, column: Column | None, decimal: str, source
     elif _THOUSANDS[decimal].fullmatch(text):
         if source.decimal or not _AMBIGUOUS.fullmatch(text):
             return float(re.sub(rf"[^-\d{decimal}]", "", text).replace(",", "."))
-        cause = (
-            f"the mark in {cell!r} may be a decimal mark or may set off thousands. "
-            "Name the decimal mark with `decimal='.'` or `decimal=','`."
-        )
-    elif _PLAIN.fullmatch(text) and set(text) & set(".,") <= {decimal}:
+        cause = f"the mark in {cell!r} may set off decimals or thousands. Give `decimal=`."
+    elif (_PLAIN.fullmatch(text) and set(text) & set(".,") <= {decimal}) or text in ("inf", "-inf"):
         if math.isfinite(number := float(text.replace(",", "."))):
             return number
         cause = f"{cell!r} is not a finite number."
     elif is_number(text):
-        cause = (
-            f"{cell!r} is not a number where the decimal mark is {decimal!r}. "
-            "Use one mark throughout, and name it with `decimal=`."
-        )
+        cause = f"{cell!r} is no number with the decimal mark {decimal!r}. Keep to one `decimal=`."
     else:
         cause = (
             f"{cell[:60]!r} is not a number. Correct it or, if the column is not a feature, "
@@ -134,58 +134,44 @@ def to_labels(
     values: NDArray[Any], lines: Indices, source: Source, decimal: str = ".", as_text: bool = False
 ) -> NDArray[Any] | None:
     """Give labels their natural type, unless `as_text`. None means that all are missing."""
-    raw = values.tolist()
-    line_of = _present(raw, lines, source)
-    if not line_of:
+    if not (line_of := _present(values, lines, source)):
         return None
-    for value, line in zip(raw, lines, strict=True):
-        if value not in line_of:
-            raise source.error(
-                f"the label is missing{f' ({value!r})' * bool(value)}. Give every row its label, "
-                "or pass `label=False`.",
-                line,
-            )
-    if source.is_typed:
-        return np.array(raw)
-    if not as_text and (meaning := _natural(line_of, decimal, source)):
-        return np.array([meaning[text] for text in raw])
-    spellings: dict[str, str] = {}
-    for text, line in line_of.items():
-        if (first := spellings.setdefault(text.casefold(), text)) != text:
-            raise source.error(
-                f"the label {text!r} differs only in letter case from {first!r} on "
-                f"{source.place(line_of[first])}. Spell each class one way.",
-                line,
-            )
-    words = [text for text in line_of if not is_number(text)]
-    if not as_text and 0 < len(words) < len(line_of) / 4:
-        source.remark(
-            f"the labels are numbers, but for {words[0][:40]!r} on "
-            f"{source.place(line_of[words[0]])}, so all of them are read as text. If they are "
-            "measurements, write that one as a plain number."
-        )
-    return np.array(raw)
+    for line in (line for cell, line in zip(values, lines, strict=True) if cell not in line_of):
+        raise source.error("the label is missing. Fill it in, or pass `label=False`.", line)
+    meaning = {} if as_text or source.is_typed else _natural(line_of, decimal, source)
+    if not meaning and not source.is_typed:
+        refuse_lookalikes("label", pd.Series(values, lines), source)
+        words = [text for text in line_of if not is_number(text)]
+        if not as_text and 0 < len(words) < len(line_of) / 4:
+            word = f"{words[0][:40]!r} on {source.place(line_of[words[0]])}"
+            source.remark(f"the labels are numbers, but for {word}, so all are read as text.")
+    return np.array([meaning.get(cell, cell) for cell in values])
+
+
+def refuse_lookalikes(what: str, texts: pd.Series, source: Source) -> None:
+    """Refuse two spellings of one class or group, among texts that are indexed by line."""
+    spellings: dict[str, tuple[int, str]] = {}
+    for line, text in texts.drop_duplicates().items():
+        key = unicodedata.normalize("NFKC", text).casefold().rstrip("." * (what == "group"))
+        if (first := spellings.setdefault(key, (line, text)))[1] != text:
+            cause = f"{text!r} and {first[1]!r} look like one {what}: see {source.place(first[0])}"
+            raise source.error(f"{cause}. Spell them alike.", line)
 
 
 def to_metadata(values: NDArray[Any], lines: Indices, source: Source, decimal: str) -> NDArray[Any]:
     """Give a column its natural type, unless two values would merge. What is missing is None."""
-    raw, meaning = values.tolist(), {}
-    line_of = _present(raw, lines, source)
+    line_of, meaning = _present(values, lines, source), {}
     with suppress(FileFormatError):
         meaning = {} if source.is_typed else _natural(line_of, decimal, source)
     if len(set(meaning.values())) < len(line_of):
         meaning = {value: value for value in line_of}
-    return np.array([meaning.get(value) for value in raw])
+    return np.array([meaning.get(value) for value in values])
 
 
-def _present(raw: list[Any], lines: Indices, source: Source) -> dict[Any, int]:
+def _present(values: NDArray[Any], lines: Indices, source: Source) -> dict[Any, int]:
     """Return the values that are not missing, in order, each with its first line."""
-    line_of = dict(zip(raw[::-1], lines[::-1].tolist(), strict=True))
-    return {
-        value: line_of[value]
-        for value in dict.fromkeys(raw)
-        if id_text(value) and (source.is_typed or not is_missing(value))
-    }
+    firsts = pd.Series(values, lines, object).drop_duplicates().items()
+    return {v: line for line, v in firsts if id_text(v) and (source.is_typed or not is_missing(v))}
 
 
 def _natural(line_of: dict[str, int], decimal: str, source: Source) -> dict[str, Any]:
@@ -193,12 +179,9 @@ def _natural(line_of: dict[str, int], decimal: str, source: Source) -> dict[str,
     if all(text.lower() in _TRUTH for text in line_of):
         return {text: _TRUTH[text.lower()] for text in line_of}
     decimal = source.decimal or find_decimal(line_of, decimal)
-    spelt = {text: text.replace("−", "-") for text in line_of}
-    if any(
-        _CODE.match(text) or not (_PLAIN.fullmatch(text) or _THOUSANDS[decimal].fullmatch(text))
-        for text in spelt.values()
-    ):
-        return {}
+    for text in (text.replace("−", "-") for text in line_of):
+        if _CODE.match(text) or not (_PLAIN.fullmatch(text) or _THOUSANDS[decimal].fullmatch(text)):
+            return {}
     numbers = {
         text: int(text) if text.isdecimal() else _to_number(text, line, None, decimal, source)
         for text, line in line_of.items()

@@ -1,19 +1,19 @@
 """CSV, TSV, xlsx and Parquet files as a header and DataFrames."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+from clevercsv import Detector
+from numpy.typing import ArrayLike, NDArray
 
 from mil_socp.io.tables.cells import id_text, is_number, tidy, unescape
 from mil_socp.io.tables.columns import Columns
@@ -21,10 +21,8 @@ from mil_socp.io.tables.header import HEAD_ROWS, Known, Row, find_layout, is_com
 from mil_socp.io.tables.source import Source
 from mil_socp.support.checks import import_extra
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 CHUNK_BYTES = 2**23
+_OPEN_QUOTE = "a quote is never closed, or the file is truncated."
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,27 +45,22 @@ class Table(Columns):
     frames: Callable[[Sequence[int], str, int | None], Iterable[pd.DataFrame]]
     decimal: str = "."
 
-    def cells(self, column: Any) -> NDArray[Any]:
-        """Return a column as objects: tidy text or typed values, and "" for what is missing."""
-        import pandas as pd
+    def whole(self) -> pd.DataFrame:
+        """Return all the rows, with no text parsed."""
+        return pd.concat(self.frames((), ".", None))
 
-        try:
-            codes, distinct = pd.factorize(pd.Series(column))
-        except TypeError:
-            # Cells that hold lists can be compared only as text.
-            codes, distinct = pd.factorize(pd.Series(column).map(str))
-        values = distinct.tolist()
-        if not self.source.is_typed:
-            is_escaped = self.source.format in ("csv", "tsv")
-            values = [unescape(tidy(text)) if is_escaped else tidy(text) for text in values]
-        return np.array([*values, ""], dtype=object)[codes]
 
-    def whole(self) -> tuple[list[NDArray[Any]], NDArray[np.intp]]:
-        """Return the `cells` of every column, and the rows' lines."""
-        import pandas as pd
-
-        frame = pd.concat(self.frames((), ".", None))
-        return [self.cells(column) for _, column in frame.items()], frame.index.to_numpy()
+def cells_of(column: ArrayLike, source: Source) -> NDArray[Any]:
+    """Return a column as objects: tidy text or typed values, and "" for what is missing."""
+    try:
+        codes, distinct = pd.factorize(pd.Series(column))
+    except TypeError:
+        # Cells that hold lists can be compared only as text.
+        codes, distinct = pd.factorize(pd.Series(column).map(str))
+    values = distinct.tolist() if source.is_typed else list(map(tidy, distinct))
+    if source.format in ("csv", "tsv"):
+        values = list(map(unescape, values))
+    return np.array([*values, ""], dtype=object)[codes]
 
 
 def open_table(
@@ -88,7 +81,7 @@ def open_table(
         names, head, margin = find_layout(islice(lines, skip, None), source, is_known, titles)
     table = table_of([], names, head, source, margin)
     frames = partial(_parse, table, head, margin, separator)
-    return Table(source, names, table.width, table.head, frames, "," if separator == ";" else ".")
+    return replace(table, frames=frames, decimal="," if separator == ";" else ".")
 
 
 def table_of(
@@ -99,8 +92,6 @@ def table_of(
     width = len(names) if names else max(widths, key=lambda width: (widths[width], width))
 
     def frames(*_: object) -> Iterator[pd.DataFrame]:
-        import pandas as pd
-
         end = max(margin + width, *(len(cells) for _, cells in rows))
         padded = [cells + [None] * (end - len(cells)) for _, cells in rows]
         yield _data_rows(pd.DataFrame(padded, [n for n, _ in rows], dtype=object), table, margin)
@@ -124,10 +115,7 @@ def _find_separator(source: Source, is_known: Known | None) -> tuple[str, int]:
     with source.text() as file:
         top = [line[:300].rstrip() for line in islice(filter(str.strip, file), HEAD_ROWS)]
     if any("\0" in line for line in top):
-        raise source.error(
-            "the file holds NUL characters, so it is not a text table. If it is UTF-16, save it "
-            "as UTF-8 or pass `encoding='utf-16-le'`."
-        )
+        raise source.error("this is no text table, unless UTF-16: pass `encoding='utf-16-le'`.")
     hint = re.fullmatch(r'"?sep=(.?)"?', "".join(top[:1]), re.IGNORECASE)
     lines = [line for line in top if not line.startswith("# ")][-10:] or top
     sample = "\n".join(line + '"' * (line.count('"') % 2) for line in lines)
@@ -135,8 +123,6 @@ def _find_separator(source: Source, is_known: Known | None) -> tuple[str, int]:
         return source.separator, bool(hint)
     if hint:
         return hint[1] or "\t", 1
-    from clevercsv import Detector
-
     # Names may hold a mark too, as in TP53|7157, but a separator sets some number or id apart.
     is_data = is_known or is_number
     sample = re.sub(r'"([^"\n]*)"', lambda cell: "1" if is_data(cell[1]) else "x", sample)
@@ -147,40 +133,31 @@ def _find_separator(source: Source, is_known: Known | None) -> tuple[str, int]:
     return (dialect and dialect.delimiter) or [*parting, ","][0], 0
 
 
-def _split(source: Source, separator: str) -> Any:
+def _split(source: Source, separator: str) -> Generator[Row, None, None]:
     """Yield each row's line and cells, to find the header or the place of a fault."""
     with source.text() as file:
-        # The last line is read as a row of its own, unless an open quote swallows it.
-        reader = csv.reader(chain(file, ["\x04"]), delimiter=separator, skipinitialspace=True)
-        line, cells = 1, [""]
-        with suppress(csv.Error):
+        reader, line = csv.reader(file, delimiter=separator, skipinitialspace=True), 1
+        try:
             for cells in reader:
-                if cells and cells[-1].endswith("\x04"):
-                    break
                 yield line, cells
                 line = reader.line_num + 1
-        if cells != ["\x04"]:
-            raise source.error("a quote is never closed, or the file is truncated.", line)
+        except csv.Error:
+            raise source.error(_OPEN_QUOTE, line) from None
 
 
-def check_width(line: int, raw: list[str], table: Table, margin: int = 0) -> None:
-    """Refuse a row of data with too few cells, or with some outside the table."""
+def check_width(line: int, raw: list[str], table: Table, margin: int = 0) -> bool:
+    """Tell whether a row is data, and refuse one with too few cells or some outside the table."""
     cells, width = trimmed(raw), table.width
-    if not cells or is_comment(cells, width):
-        return
+    if not cells or is_comment(cells, width) or cells[margin:] == table.names:
+        return False
     start = f"the row that starts {' '.join(cells)[:40]!r}"
     if len(cells) > margin + width or any(cells[:margin]):
-        raise table.source.error(
-            f"{start} has cells outside the table's {width} columns. "
-            "Name every column, and put quotes round a cell that holds the separator.",
-            line,
-        )
+        cause = f"{start} has cells outside the table's {width} columns. Name every column"
+        raise table.source.error(f"{cause}, and quote a cell that holds the separator.", line)
     if len(raw) < margin + width:
-        raise table.source.error(
-            f"a cell is missing, or the file is truncated: {start} has "
-            f"{max(len(raw) - margin, 0)} of {width} cells. Fill it in, or remove the row.",
-            line,
-        )
+        cause = f"a cell is missing, or the file is truncated: {start} is too short."
+        raise table.source.error(cause, line)
+    return True
 
 
 def _parse(
@@ -193,8 +170,6 @@ def _parse(
     chunk_bytes: int | None,
 ) -> Iterator[pd.DataFrame]:
     """Yield the `frames` of delimited text."""
-    import pandas as pd
-
     source, first, end = table.source, head[0][0], margin + table.width
     numbers = [margin + j for j in numeric]
     # Spare columns catch a cell too many, which pandas can drop at the start of a chunk.
@@ -220,17 +195,9 @@ def _parse(
             with read(file, dtype=texts, chunksize=size, low_memory=False) as chunks:
                 yield from chunks
 
-    with closing(_split(source, separator)) as rows:
-
-        def check_rows(last: float) -> None:
-            for line, cells in rows:
-                if line >= first:
-                    check_width(line, cells if numeric else cells + [""] * end, table, margin)
-                if line >= last:
-                    return
-
+    with closing(_split(source, separator)) as split:
+        rows, line = (row for row in split if row[0] >= first), first
         try:
-            line = first
             for frame in parsed():
                 heights = np.ones(len(frame), np.intp)
                 for j in texts:
@@ -240,33 +207,30 @@ def _parse(
                 line += heights.sum()
                 frame = _data_rows(frame, table, margin)
                 # pandas pads a short row, in which the cells may have moved left.
-                if numeric and (gaps := frame.index[frame[table.width - 1].isna()]).size:
-                    check_rows(gaps[-1])
+                gaps = frame.index[frame[table.width - 1].isna()]
+                for at, cells in rows if numeric and gaps.size else ():
+                    if check_width(at, cells, table, margin) and at >= gaps[-1]:
+                        break
                 yield frame
-        except pd.errors.ParserError as error:
-            check_rows(np.inf)
-            raise source.error(f"the file is not a regular table ({error}).") from None
+        except pd.errors.ParserError:
+            for line, cells in rows:
+                check_width(line, cells + [""] * end, table, margin)
+            raise source.error(_OPEN_QUOTE, line) from None
 
 
 def _data_rows(frame: pd.DataFrame, table: Table, margin: int) -> pd.DataFrame:
     """Drop empty rows, comments, repeats of the header, and the empty columns around the table."""
     end, names = margin + table.width, table.names
-    odd = np.zeros(len(frame), bool)
-    for j in [*range(margin), *range(end, frame.shape[1])]:
-        odd |= frame[j].notna().to_numpy()
+    outside = [*range(margin), *range(end, frame.shape[1])]
+    odd = frame[outside].notna().any(axis=1).to_numpy(bool, copy=True)
     if (lead := frame[margin]).dtype.kind in "biuf":
         odd |= lead.isna().to_numpy()
     else:
         codes, distinct = lead.factorize()
         starts = [*(str(cell).strip() for cell in distinct), ""]
         odd |= np.array([c[:1] in "#" or [c] == (names or [])[:1] for c in starts])[codes]
-    dropped = []
-    for line, row in zip(frame.index[odd], frame[odd].to_numpy(object), strict=True):
-        cells = trimmed(raw := list(map(id_text, row)))
-        if not cells or cells[margin:] == names or is_comment(cells, table.width):
-            dropped.append(line)
-        else:
-            check_width(line, raw, table, margin)
+    rows = zip(frame.index[odd], frame[odd].to_numpy(object), strict=True)
+    dropped = [n for n, row in rows if not check_width(n, list(map(id_text, row)), table, margin)]
     frame = frame.iloc[:, margin:end]
     frame.columns = range(table.width)
     return frame.drop(dropped) if dropped else frame
@@ -295,14 +259,11 @@ def _workbook_rows(source: Source, is_data: Known) -> list[Row]:
                 found = list(filter(holds_data, sheets)) or sheets[:1]
             else:
                 found = [own for at, own in enumerate(sheets) if source.sheet in (at, own.title)]
-            if len(found) == 1:
-                return list(rows(found[0]))
-            titles = [sheet.title for sheet in found or sheets]
-            raise source.error(
-                f"the sheets {titles} each hold a table. Name one with `sheet=`."
-                if found
-                else f"there is no sheet {source.sheet!r}. The sheets are {titles}."
-            )
+            if len(found) != 1:
+                cause = "several hold a table" if found else f"none is {source.sheet!r}"
+                titles = [sheet.title for sheet in found or sheets]
+                raise source.error(f"of the sheets {titles}, {cause}. Name one with `sheet=`.")
+            return list(rows(found[0]))
 
 
 def _cell_text(cell: Any, decimal: str) -> str:
@@ -318,24 +279,18 @@ def _open_parquet(source: Source) -> Table:
     parquet = import_extra("pyarrow.parquet", extra="parquet", purpose="Reading Parquet")
     options = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
 
-    def batches(size: int) -> Iterator[pd.DataFrame]:
-        with (
-            source.parsing("a Parquet file"),
-            source.path.open("rb") as handle,
-            parquet.ParquetFile(handle, **options) as file,
-        ):
-            source.check_size(8 * file.metadata.num_rows * file.metadata.num_columns)
-            for batch in file.iter_batches(batch_size=1 + size // (8 * file.metadata.num_columns)):
-                # Split, the columns are not copied.
-                yield batch.to_pandas(ignore_metadata=True, split_blocks=True, use_threads=False)
-
     def frames(_: object, __: object, chunk_bytes: int | None) -> Iterator[pd.DataFrame]:
-        line = 1
-        for frame in batches(chunk_bytes or CHUNK_BYTES):
-            frame.index, frame.columns = range(line, line := line + len(frame)), range(top.width)
-            yield frame
+        with source.parsing("a Parquet file"), parquet.ParquetFile(source.path, **options) as file:
+            width, line = file.metadata.num_columns, 1
+            source.check_size(8 * file.metadata.num_rows * width)
+            for batch in file.iter_batches(1 + (chunk_bytes or CHUNK_BYTES) // (8 * width)):
+                # Split, the columns are not copied.
+                frame = batch.to_pandas(ignore_metadata=True, split_blocks=True, use_threads=False)
+                names[:], frame.columns = frame.columns, range(frame.shape[1])
+                frame.index = range(line, line := line + len(frame))
+                yield frame
 
-    if (first := next(batches(0), None)) is None:
+    names: list[str] = []
+    if (first := next(frames((), ".", 1), None)) is None:
         raise source.error("the file has no rows of data.")
-    top = typed_table(first, list(first.columns), source)
-    return Table(source, top.names, top.width, top.head, frames)
+    return replace(typed_table(first, names, source), frames=frames)

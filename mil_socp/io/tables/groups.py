@@ -2,22 +2,23 @@
 
 import json
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from mil_socp.exceptions import InputError
+from mil_socp.io.tables.cells import refuse_lookalikes
 from mil_socp.io.tables.columns import simplify
-from mil_socp.io.tables.files import open_table
+from mil_socp.io.tables.files import cells_of, open_table
 from mil_socp.io.tables.source import Column, FilePath, Source
 
-_MEMBER_TITLES = [
-    name + end for name in ("column", "feature", "view", "kernel") for end in ("", "s")
-]
+_MEMBER_TITLES = ["column", "columns", "feature", "features", "view", "views", "kernel", "kernels"]
 _REMARKS = re.compile(r"(remark|note|comment|description|explanation)s?")
-_EXAMPLE = '{"left": ["x0", "x1"], "right": ["x2"]}'
 
 
 def read_groups(
@@ -32,15 +33,12 @@ def read_groups(
     `encoding` is a table's; JSON is always UTF-8. `levels` are a table's columns, from the top;
     by default, all but those headed as remarks.
     """
-    suffix = Path(path).suffix.lower()
-    source = Source.at(path, format="csv", encoding=(suffix != ".json" and encoding) or "utf-8-sig")
-    if suffix == ".json":
-        if levels is not None:
-            raise source.error("`levels=` names columns of a table, and this is JSON.")
-        return _from_json(source)
-    if suffix not in (".csv", ".tsv", ".txt"):
-        raise source.error("a file of groups must be .json, .csv or .tsv.")
-    return _from_table(source, set(names or ()), levels)
+    if Path(path).suffix.lower() != ".json":
+        source = Source.at(path, encoding=encoding or "utf-8-sig")
+        return _from_table(source, set(names or ()), levels)
+    if levels is not None:
+        raise InputError(f"`levels=` names columns of a table, and {path} is JSON.")
+    return _from_json(Source.at(path, format="csv"))
 
 
 def _from_json(source: Source) -> dict[str, Any]:
@@ -58,7 +56,7 @@ def _from_json(source: Source) -> dict[str, Any]:
         except RecursionError:
             raise source.error("the groups are nested hundreds deep.") from None
     if not isinstance(groups, dict):
-        raise source.error(f"the groups must be one JSON object, such as {_EXAMPLE}.")
+        raise source.error('the groups must be one JSON object, such as {"left": ["x0", "x1"]}.')
     return groups
 
 
@@ -74,32 +72,21 @@ def _from_table(source: Source, names: set[str], chosen: Sequence[Column] | None
         )
     levels = [j for j in others if not _REMARKS.fullmatch(titles[j])] or others
     if chosen is not None and (member in (levels := table.locate("levels", chosen)) or not levels):
-        raise source.error(
-            f"`levels=` takes columns of groups, and {table.title(member)!r} holds members."
-        )
-    (columns, lines), groups = table.whole(), dict[str, Any]()
+        raise source.error(f"`levels=` takes groups, and {table.title(member)!r} holds members.")
+    frame, groups = table.whole(), dict[str, Any]()
     advice = f"The levels found are {table.titles(levels)}; choose others with `levels=`."
-    spellings: dict[tuple[str, ...], str] = {}
-    for line, *cells in zip(lines, *columns, strict=True):
-        for j in (j for j in (member, *levels) if not cells[j]):
+    cells = pd.DataFrame({j: cells_of(frame[j], source) for j in (*levels, member)}, frame.index)
+    for j, column in cells.items():
+        for line in column.index[column == ""][:1]:
             raise source.error(f"the cell is missing. {advice}", line, table.title(j))
-        node: Any = groups
-        for depth, j in enumerate(levels):
-            loosely = unicodedata.normalize("NFKC", cells[j]).casefold().rstrip(".")
-            first = spellings.setdefault((*(cells[k] for k in levels[:depth]), loosely), cells[j])
-            if first != cells[j]:
-                cause = f"{cells[j]!r} and {first!r} look like one group. Spell them alike."
-                raise source.error(f"{cause} If they are two, use JSON.", line, table.title(j))
-            node = node.setdefault(cells[j], [] if j == levels[-1] else {})
-        name = cells[member]
-        node.append(int(name) if name.isdecimal() and name not in names else name)
-    if chosen is None and (remarks := [j for j in others if j not in levels]):
-        source.remark(f"{table.titles(remarks)} is taken for remarks. {advice}")
-    for above, j in pairwise(levels if chosen is None else ()):
-        parents = Counter(name for name, _ in set(zip(columns[j], columns[above], strict=True)))
-        if shared := sorted(name for name, count in parents.items() if count > 1):
-            source.remark(
-                f"the column {table.title(j)!r} does not nest: {shared[0]!r} stands under more "
-                f"than one {table.title(above)!r}. {advice}"
-            )
+        if j != member:
+            refuse_lookalikes("group", column, source)
+    for *above, group, name in cells.itertuples(index=False):
+        node = reduce(lambda node, key: node.setdefault(key, {}), above, groups)
+        is_position = name.isdecimal() and name not in names
+        node.setdefault(group, []).append(int(name) if is_position else name)
+    # A column of remarks under another heading gives itself away by not nesting.
+    pairs = (cells[[a, b]].drop_duplicates()[b] for a, b in pairwise(levels))
+    if chosen is None and (levels != others or any(lower.duplicated().any() for lower in pairs)):
+        source.remark(f"some columns are taken for remarks, or do not nest. {advice}")
     return groups

@@ -1,10 +1,8 @@
 """Find a table's header and its first rows of data, among titles, comments and empty rows."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-
-import numpy as np
+from itertools import dropwhile, zip_longest
 
 from mil_socp.io.tables.cells import is_missing, is_number, tidy, unescape
 from mil_socp.io.tables.columns import BAG_NAMES, LABEL_NAMES, SAMPLE_NAMES, as_list, simplify
@@ -20,10 +18,8 @@ HEAD_ROWS = 60
 
 def trimmed(cells: Sequence[str]) -> list[str]:
     """Strip the cells, and drop the empty ones at the end."""
-    stripped = [cell.strip().lstrip("\ufeff") for cell in cells]
-    while stripped and not stripped[-1]:
-        stripped.pop()
-    return stripped
+    stripped = (cell.strip().lstrip("\ufeff") for cell in reversed(cells))
+    return list(dropwhile("".__eq__, stripped))[::-1]
 
 
 def is_comment(cells: list[str], width: int) -> bool:
@@ -45,13 +41,10 @@ def find_layout(
             seen += min(1 + len(cells) / 200, 5) * (not cells[0].startswith("# "))
         if seen >= HEAD_ROWS:
             break
-    if not top:
-        raise source.error("the file has no rows of data.")
-    header, start = _find_header(top, source, is_known, titles)
+    header, start = _find_header(top, source, is_known, titles) if top else (None, 0)
     names = [] if header is None else top[header][1]
-    head = [row for row in top[start:] if not is_comment(row[1], len(names))]
-    if not head:
-        raise source.error("the file has a header but no rows of data.", top[-1][0])
+    if not (head := [row for row in top[start:] if not is_comment(row[1], len(names))]):
+        raise source.error("the file has no rows of data.")
     table = [cells for _, cells in head] + [names] * bool(names)
     margin = min(next(j for j, cell in enumerate(cells) if cell) for cells in table)
     # numpy.savetxt starts its header with "# ".
@@ -64,38 +57,40 @@ def _find_header(
 ) -> tuple[int | None, int]:
     """Return the header's place among `rows`, if there is one, and that of the first row of data.
 
-    The lower half of the rows shows what data looks like. The header is the row above the data
-    that holds the most expected names, or else the last that is unlike the data.
+    The lower half of the rows shows which columns hold numbers. The header is the row above the
+    data that holds the most expected names, or else the last with words in those columns.
     """
     table = [cells for _, cells in rows]
     body = [cells for cells in table if not is_comment(cells, 0)] or table
     body = body[len(body) // 2 :]
-    shapes = Counter((j, _shape(cell)) for cells in body for j, cell in enumerate(cells))
     width, full = max(map(len, body)), max(len(cells) - cells.count("") for cells in body)
-    numeric = [j for j in range(width) if 2 * shapes[j, "0"] >= len(body)]
+    columns = list(zip_longest(*body, fillvalue=""))
+    numeric = [j for j, own in enumerate(columns) if 2 * sum(map(is_number, own)) >= len(body)]
     wide = [i for i, c in enumerate(table) if 2 * (len(c) - c.count("")) > full or len(c) == width]
-
-    def likeness(cells: list[str]) -> tuple[int, int]:
-        judged = [j for j in (range(width) if is_known else numeric) if j < len(cells)]
-        alike = [shapes[j, _shape(cells[j])] > 0 for j in judged if not is_missing(cells[j])]
-        return sum(alike), len(alike) - sum(alike)
-
-    def is_data(cells: list[str]) -> bool:
-        if is_known:
-            return any(is_known(tidy(cell)) for cell in cells)
-        return 2 * sum(is_number(cells[j]) for j in numeric if j < len(cells)) > len(numeric)
-
     given = [name for name in as_list(source.bag) + as_list(source.label) if isinstance(name, str)]
     wanted = {*BAG_NAMES, *LABEL_NAMES, *titles, *map(simplify, given)}
     wanted |= SAMPLE_NAMES if source.samples else set()
 
-    def names_in(i: int) -> int:
-        # A word that is in other rows too, such as the class "target", is a value.
-        others = [cells for cells in table if cells != table[i]]
-        found = [(j, cell) for j, cell in enumerate(table[i]) if simplify(cell) in wanted]
-        return sum(all(cells[j : j + 1] != [cell] for cells in others) for j, cell in found)
+    def numbers(i: int) -> int:
+        return sum(is_number(table[i][j]) for j in numeric if j < len(table[i]))
 
-    first = next((i for i in wide if is_data(table[i])), len(table) - 1)
+    def is_data(i: int) -> bool:
+        cells = map(tidy, table[i])
+        return any(map(is_known, cells)) if is_known else 2 * numbers(i) > len(numeric)
+
+    def words(i: int) -> list[str]:
+        cells = (table[i][j] for j in numeric if j < len(table[i]))
+        return [cell for cell in cells if not is_number(cell) and not is_missing(cell)]
+
+    def recurs(i: int, j: int) -> bool:
+        # A word that is in other rows too, but for its digits, is a value.
+        others = (cells[j] for cells in table if cells != table[i] and j < len(cells))
+        return re.sub(r"\d+", "0", table[i][j]) in {re.sub(r"\d+", "0", cell) for cell in others}
+
+    def names_in(i: int) -> int:
+        return sum(simplify(cell) in wanted and not recurs(i, j) for j, cell in enumerate(table[i]))
+
+    first = next(filter(is_data, wide), len(table) - 1)
     above = [i for i in wide if i < first]
     # Without a header, a row that holds any number may be data, and is never skipped.
     numbered = (i for i in range(first) if any(map(is_number, table[i])))
@@ -104,27 +99,20 @@ def _find_header(
     # In a sheet of labels, `header=False` may be meant for the files of data.
     if source.header is False and not (is_known and names_in(named)):
         return None, start
-    unlike = [i for i in above if np.subtract(*likeness(table[i])) < 0]
-    if names_in(named):
-        return named, named + 1
-    if unlike:
-        return unlike[-1], unlike[-1] + 1
+    unlike = [i for i in above if len(words(i)) > numbers(i) or (is_known and not numeric)]
+    if is_known:
+        unlike = [i for i in unlike if not any(recurs(i, j) for j in range(len(table[i])))]
+    if headers := [named] if names_in(named) else unlike:
+        return headers[-1], headers[-1] + 1
     if source.header or not (numeric or is_known) or _is_pandas_header(table[start:], source):
         return (header := [*above, first][0]), header + 1
-    cells = table[start]
-    words = [cells[j] for j in numeric if j < len(cells) and not is_number(cells[j])]
-    words = [word for word in words if not is_missing(word)]
     # A long table may well start with bag 0 and label 1.
-    counts = _counts_columns(cells) and (len(cells) > 3 or source.one_bag)
-    if start in wide and not is_known and (words or counts):
-        sign = f"{words[0]!r} stands above numbers" if words else "it counts 0, 1, 2, ..."
+    counts = _counts_columns(table[start]) and (len(table[start]) > 3 or source.one_bag)
+    if start in wide and not is_known and (words(start) or counts):
+        sign = "it counts 0, 1, 2, ..." if counts else f"{words(start)[0]!r} stands above numbers"
         cause = f"this may be a header or data: {sign}. Pass `header=True` or `header=False`."
         raise source.error(cause, rows[start][0])
     return None, start
-
-
-def _shape(cell: str) -> str:
-    return "0" if is_number(cell) else re.sub(r"\d+", "0", cell)
 
 
 def _counts_columns(cells: list[str]) -> bool:
@@ -136,6 +124,5 @@ def _is_pandas_header(table: list[list[str]], source: Source) -> bool:
     cells, *below = table
     if not cells[0]:
         return _counts_columns(cells[1:]) and (len(cells) > 3 or source.samples)
-    if not (_counts_columns(cells) and len(cells) > 2 and source.samples and below):
-        return False
-    return not any(cell.lstrip("-").isdigit() for row in below for cell in row)
+    are_floats = below and not any(cell.lstrip("-").isdigit() for row in below for cell in row)
+    return bool(are_floats and _counts_columns(cells) and len(cells) > 2 and source.samples)

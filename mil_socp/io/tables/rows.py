@@ -1,25 +1,23 @@
 """Checked rows of a file, from a table or from stored arrays, and their sorting into bags."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from mil_socp.data.bag_data import BagData, sort_into_bags
 from mil_socp.io.tables.cells import find_decimal, id_text, is_number, to_numbers
-from mil_socp.io.tables.columns import INDEX_NAMES, Columns, Roles, as_list, simplify
-from mil_socp.io.tables.files import Table
-from mil_socp.io.tables.source import Column, Source
+from mil_socp.io.tables.columns import INDEX_NAMES, Columns, Roles, simplify
+from mil_socp.io.tables.files import Table, cells_of
+from mil_socp.io.tables.source import STREAM_ADVICE, Column, Source
+from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +27,7 @@ class Rows:
     Attributes
     ----------
     X : ndarray or csr_array of shape (n_rows, n_features)
-        Finite, in float64. A sheet of labels has no features.
+        Finite, in float64, or float32 in the file of one bag. A sheet of labels has no features.
     ids : ndarray of str, of shape (n_rows,), or None
         Each row's bag or, in a table of samples, its name.
     labels : ndarray of shape (n_rows,) or None
@@ -62,6 +60,22 @@ class Rows:
     decimal: str = "."
     header: Sequence[str] = ()
 
+    @cached_property
+    def names(self) -> list[str]:
+        """The ids as a list, which is empty if there are none."""
+        return [] if self.ids is None else self.ids.tolist()
+
+    def columns_like(self, model: "Rows") -> Matrix:
+        """Return `X` with the columns of another file or chunk, by name where both have names."""
+        own, names, other = self.feature_names, model.feature_names, model.source.path.name
+        if own and names and own != names:
+            if odd := sorted(set(names) ^ set(own)):
+                raise self.source.error(f"this and {other} differ in the columns {odd}.")
+            return self.X[:, pd.Index(own).get_indexer(names)]
+        if (width := self.X.shape[1]) != (usual := model.X.shape[1]):
+            raise self.source.error(f"there are {width} features, but {other} has {usual}.")
+        return self.X
+
 
 def table_rows(
     table: Table, chunk_bytes: int | None = None, skip: Iterable[int] = ()
@@ -71,21 +85,25 @@ def table_rows(
     numeric = roles.features + roles.axes
     top = (cells[j] for cells in table.head for j in numeric)
     decimal = source.decimal or ("." if source.is_typed else find_decimal(top, table.decimal))
-    found = {"bag": roles.bag, "label": roles.label}
     for frame in filter(len, table.frames(numeric, decimal, chunk_bytes)):
-        lines, X = frame.index.to_numpy(), frame_numbers(frame, numeric, table, decimal)
-        ids = labels = None
-        if roles.bag is not None:
-            ids = as_ids(table.cells(frame[roles.bag]), lines, table.title(roles.bag), source)
-        if roles.label is not None:
-            labels = table.cells(frame[roles.label])
-        yield replace(
-            checked_rows(X, ids, labels, lines, table, roles),
-            roles={role: table.title(j) for role, j in found.items() if j is not None},
-            metadata={str(table.title(j)): table.cells(frame[j]) for j in roles.metadata},
-            decimal=decimal,
-            header=table.names or (),
-        )
+        yield frame_rows(frame, table, roles, decimal)
+
+
+def frame_rows(frame: pd.DataFrame, table: Table, roles: Roles, decimal: str) -> Rows:
+    """Check one of a table's frames."""
+    source, lines, ids = table.source, frame.index.to_numpy(), None
+    X = _numbers(frame, roles.features, table, decimal)
+    if roles.bag is not None:
+        ids = _ids(cells_of(frame[roles.bag], source), lines, table.title(roles.bag), source)
+    labels = None if roles.label is None else cells_of(frame[roles.label], source)
+    names = table.names and [table.names[j] for j in roles.features]
+    found = {"bag": roles.bag, "label": roles.label}
+    return replace(
+        Rows(X, ids, labels, names, lines, source, decimal=decimal, header=table.names or ()),
+        roles={role: table.title(j) for role, j in found.items() if j is not None},
+        metadata={str(table.title(j)): cells_of(frame[j], source) for j in roles.metadata},
+        coordinates=_numbers(frame, roles.axes, table, decimal) if roles.axes else None,
+    )
 
 
 def _table_roles(table: Table, skip: set[int]) -> Roles:
@@ -102,73 +120,54 @@ def _table_roles(table: Table, skip: set[int]) -> Roles:
     return table.roles(skip, index)
 
 
-def frame_numbers(frame: pd.DataFrame, numeric: list[int], table: Table, decimal: str) -> Array:
+def _numbers(frame: pd.DataFrame, chosen: list[int], table: Table, decimal: str) -> Array:
     """Return some of a frame's columns as floats, parsing those that are still text."""
-    columns = [column for _, column in frame.items()]
-    texts = [j for j in numeric if columns[j].dtype.kind not in "biuf"]
-    cells = frame[texts].to_numpy(object, na_value="").tolist() if texts else []
-    cells = [list(map(str, row)) for row in cells]
-    titles = [table.title(j) for j in texts]
-    parsed = to_numbers(cells, frame.index[: len(cells)], titles, decimal, table.source)
-    values = dict(zip(texts, parsed.T, strict=True))
-    arrays = [values[j] if j in values else columns[j].to_numpy(float) for j in numeric]
-    X = np.empty((len(frame), len(numeric)))
+    source, lines, columns = table.source, frame.index.to_numpy(), dict(frame.items())
+    if texts := [j for j in chosen if columns[j].dtype.kind not in "biuf"]:
+        cells = frame[texts].to_numpy(object, na_value="")
+        parsed = as_features(cells, source, lines, list(map(table.title, texts)), decimal)
+        columns |= zip(texts, parsed.T, strict=True)
+    arrays, X = [np.asarray(columns[j], float) for j in chosen], np.empty((len(frame), len(chosen)))
     # A slab of this size stays in the processor's cache while columns are turned into rows.
-    step = max(256, 2**17 // len(numeric))
-    for start in range(0, len(X), step):
+    for start in range(0, len(X), step := 256 + 2**17 // (len(chosen) + 1)):
         X[start : start + step] = np.array([column[start : start + step] for column in arrays]).T
-    return X
-
-
-def checked_rows(
-    X: Matrix,
-    ids: NDArray[Any] | None,
-    labels: NDArray[Any] | None,
-    lines: Indices,
-    columns: Columns,
-    roles: Roles,
-) -> Rows:
-    """Check numbers whose columns are the features and then the coordinates, and part the two."""
-    source, places = columns.source, None
-    titles = [columns.title(j) for j in roles.features + roles.axes]
-    X = as_features(X, source, lines, titles)
-    if axes := len(roles.axes):
-        X, places = X[:, :-axes].copy(), X[:, -axes:]
-        places = places.toarray() if sparse.issparse(places) else places.copy()
-    names = columns.names and [columns.names[j] for j in roles.features]
-    return Rows(X, ids, labels, names, lines, source, coordinates=places)
+    return as_features(X, source, lines, list(map(table.title, chosen)))
 
 
 def stored_rows(
     X: Matrix,
-    ids: Sequence[object] | NDArray[Any],
+    ids: ArrayLike | None,
     labels: NDArray[Any] | None,
     names: list[str] | None,
     source: Source,
     lines: Indices | None = None,
 ) -> Rows:
     """Check the arrays of a format that fixes the bag and the label, and apply the settings."""
-    if (as_list(source.bag) or as_list(source.label)) and "label" not in source.may_lack:
-        raise source.error(
-            "this format says where the bag and the label are: drop `bag=` and `label=`."
-        )
-    if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
+    if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biufO":
         raise source.error(
             f"the features must be a matrix of real numbers, not {X.dtype} of shape {X.shape}."
         )
-    for what, values in (("bag ids", ids), ("labels", labels)):
-        if values is not None and len(values) != X.shape[0]:
-            raise source.error(f"there are {len(values)} {what} for {X.shape[0]} instances.")
-    if names is not None and len(names) != X.shape[1]:
-        raise source.error(f"there are {len(names)} feature_names for {X.shape[1]} features.")
-    lines = np.arange(len(ids)) + 1 if lines is None else lines
-    columns, roles = Columns(source, names, X.shape[1]), Roles(list(range(X.shape[1])), [])
-    X = sparse.csr_array(X) if sparse.issparse(X) else X
+    height, width = X.shape
+    for what, values in (("bag ids", ids), ("labels", labels), ("feature names", names)):
+        count, unit = (width, "features") if values is names else (height, "instances")
+        if values is not None and np.shape(values) != (count,):
+            raise source.error(f"there are {np.size(values)} {what} for {count} {unit}.")
+    lines = np.arange(height) + 1 if lines is None else lines
+    X, titles, places = sparse.csr_array(X) if sparse.issparse(X) else X, names, None
     if any(given is not None for given in (source.features, source.ignore, source.coordinates)):
-        roles = columns.select()
-        X = X[:, roles.features + roles.axes]
+        roles = (columns := Columns(source, names, width)).select()
+        if roles.axes:
+            axes = X[:, roles.axes].toarray() if sparse.issparse(X) else X[:, roles.axes]
+            places = as_features(axes, source, lines, list(map(columns.title, roles.axes)))
+        X, titles = X[:, roles.features], [columns.title(j) for j in roles.features]
+    # A format with no dense layout of its own stores dense data as sparse.
+    if sparse.issparse(X) and 2 * X.nnz > height * X.shape[1] and not source.is_typed:
+        source.check_size(8 * height * X.shape[1])
+        X = X.toarray()
+    X = as_features(X, source, lines, titles or range(width))
+    ids = None if ids is None else _ids(ids, lines, None, source)
     labels = None if source.label is False else labels
-    return checked_rows(X, as_ids(ids, lines, None, source), labels, lines, columns, roles)
+    return Rows(X, ids, labels, names and titles, lines, source, coordinates=places)
 
 
 def join_rows(chunks: Iterable[Rows], source: Source) -> Rows:
@@ -177,7 +176,7 @@ def join_rows(chunks: Iterable[Rows], source: Source) -> Rows:
     for chunk in chunks:
         parts.append(chunk)
         # Short numbers take more room in memory than in the file.
-        source.check_memory(sum(part.X.data.nbytes for part in parts) / 2)
+        require_memory(sum(p.X.data.nbytes for p in parts), f"Reading {source.path}", STREAM_ADVICE)
     if not parts:
         raise source.error("the file has no rows of data.")
     if len(parts) == 1:
@@ -191,40 +190,32 @@ def join_rows(chunks: Iterable[Rows], source: Source) -> Rows:
     return replace(chunk, **stacked, metadata=metadata)
 
 
-def as_ids(
-    values: Sequence[object] | NDArray[Any], lines: Indices, column: Column | None, source: Source
-) -> NDArray[np.str_]:
+def _ids(values: ArrayLike, lines: Indices, column: Column | None, source: Source) -> NDArray[Any]:
     """Return ids as an array of text, none of which may be empty."""
-    raw = values.tolist() if isinstance(values, np.ndarray) else values
-    ids = np.array([value if type(value) is str else id_text(value) for value in raw], dtype=str)
+    codes, distinct = pd.factorize(np.asarray(values, dtype=object))
+    ids = np.array([*map(id_text, distinct), ""])[codes]
     for line in lines[ids == ""][:1]:
-        what = "id" if source.samples else "bag id"
-        raise source.error(f"the {what} is missing. Give every row its {what}.", line, column)
+        raise source.error(f"the {'id' if source.samples else 'bag id'} is missing.", line, column)
     return ids
 
 
-def as_features(X: Matrix, source: Source, lines: Indices, titles: Sequence[Column]) -> Matrix:
-    """Return a matrix in float64, or name its first entry that is not finite."""
-    X = sparse.csr_array(X, dtype=float) if sparse.issparse(X) else np.asarray(X, dtype=float)
+def as_features(
+    X: Matrix, source: Source, lines: Indices, titles: Sequence[Column], decimal: str = "."
+) -> Matrix:
+    """Return numbers or their text as floats, or name the first entry that is not finite."""
+    if X.dtype == object:
+        cells = [list(map(str, row)) for row in X.tolist()]
+        return to_numbers(cells, lines, titles, decimal, source)
+    is_single = source.one_bag and X.dtype in (np.float16, np.float32)
+    X = X.astype(np.float32 if is_single else float, copy=False)
     is_wrong = np.isinf if source.allow_missing else lambda cells: ~np.isfinite(cells)
     if is_wrong(X.data if sparse.issparse(X) else X).any():
         entries = sparse.coo_array(X)
         at = np.argmax(is_wrong(entries.data))
-        cause = (
-            "the cell is missing. Fill it in, or remove its row."
-            if np.isnan(entries.data[at])
-            else f"{entries.data[at]} is not a finite number."
-        )
-        raise source.error(cause, lines[entries.row[at]], titles[entries.col[at]])
+        # A number's text gets the same message as a cell of a table would.
+        line, title = lines[entries.row[at]], titles[entries.col[at]]
+        to_numbers([[str(entries.data[at])]], [line], [title], ".", source)
     return X
-
-
-def dense_if_full(X: Matrix, source: Source) -> Matrix:
-    """Make a matrix dense where a sparse layout holds more than half of its entries."""
-    if not sparse.issparse(X) or 2 * X.nnz <= X.shape[0] * X.shape[1]:
-        return X
-    source.check_size(8 * X.shape[0] * X.shape[1])
-    return X.toarray()
 
 
 def gather(rows: Rows, *, instance_labels: bool = False) -> BagData:
@@ -233,15 +224,8 @@ def gather(rows: Rows, *, instance_labels: bool = False) -> BagData:
     owners = index.number(rows)
     first_rows = np.unique(owners, return_index=True)[1]
     for name, values in rows.metadata.items():
-        for row in np.flatnonzero(values != values[first_rows[owners]])[:1]:
-            first = first_rows[owners[row]]
-            raise rows.source.error(
-                f"the bag has {values[row]} here and {values[first]} on "
-                f"{rows.source.place(rows.lines[first])}, but `metadata=` is for what holds "
-                "throughout a bag. Leave a column that varies out with `ignore=`.",
-                rows.lines[row],
-                name,
-            )
+        advice = "`metadata=` is for what holds throughout a bag. Leave it out with `ignore=`."
+        _refuse_conflict(rows, values[first_rows[owners]], name, advice)
     return BagData(
         sort_into_bags(rows.X, owners),
         index.labels,
@@ -253,13 +237,21 @@ def gather(rows: Rows, *, instance_labels: bool = False) -> BagData:
     )
 
 
+def _refuse_conflict(rows: Rows, firsts: NDArray[Any], column: str | None, advice: str) -> None:
+    """Refuse a row whose label, or value in a column, is not that of its bag's first row."""
+    values: Any = rows.metadata[column] if column else rows.labels
+    for row in np.flatnonzero(values != firsts)[:1]:
+        first = rows.lines[rows.names.index(bag := rows.names[row])]
+        place = "before" if first == rows.lines[row] else f"on {rows.source.place(first)}"
+        both = f"{'values' if column else 'labels'}: {values[row]} here and {firsts[row]} {place}"
+        cause = f"bag {bag!r} has conflicting {both}. {advice}"
+        raise rows.source.error(cause, rows.lines[row], column)
+
+
 def metadata_frame(rows: Rows, chosen: Sequence[int] | Indices) -> pd.DataFrame | None:
     """Return the metadata of some rows as a table, if there is any."""
-    if not rows.metadata:
-        return None
-    import pandas as pd
-
-    return pd.DataFrame({name: values[chosen].tolist() for name, values in rows.metadata.items()})
+    columns = {name: values[chosen].tolist() for name, values in rows.metadata.items()}
+    return pd.DataFrame(columns) if columns else None
 
 
 class BagIndex:
@@ -278,9 +270,8 @@ class BagIndex:
 
     def number(self, rows: Rows) -> Indices:
         """Return the number of each row's bag."""
-        assert rows.ids is not None
         known, numbers, source = len(self._numbers), self._numbers, rows.source
-        owners = np.array([numbers.setdefault(name, len(numbers)) for name in rows.ids.tolist()])
+        owners = np.array([numbers.setdefault(name, len(numbers)) for name in rows.names])
         if rows.labels is None or (known and self.labels is None):
             self.labels = None
             return owners
@@ -295,15 +286,9 @@ class BagIndex:
                     f"being the positive one. The labels include {sorted(self._classes)[:5]}."
                 )
             np.maximum.at(self.labels, owners, rows.labels)
-        elif (conflicts := np.flatnonzero(rows.labels != self.labels[owners])).size:
-            row, bag = conflicts[0], owners[conflicts[0]]
-            first = source.place(rows.lines[np.argmax(owners == bag)])
-            if "label" not in source.may_lack:
-                raise source.error(
-                    f"bag {str(rows.ids[row])!r} has conflicting labels: {rows.labels[row]} here "
-                    f"and {self.labels[bag]} {'before' if bag < known else f'on {first}'}. A bag "
-                    "takes one label. If these label the instances, pass `instance_labels=True`.",
-                    rows.lines[row],
-                )
+        elif "label" not in source.may_lack:
+            advice = "If these label the instances, pass `instance_labels=True`."
+            _refuse_conflict(rows, self.labels[owners], None, advice)
+        elif (rows.labels != self.labels[owners]).any():
             self.labels = None
         return owners

@@ -1,9 +1,9 @@
 """A file to read, the settings for reading it, and errors that point into it."""
 
+import encodings
 import os
-import warnings
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +13,9 @@ from mil_socp.exceptions import (
     FileFormatError,
     InputError,
     MemoryLimitError,
-    Message,
     MilSocpError,
     ReadingWarning,
+    warn_caller,
 )
 from mil_socp.support.checks import check_choice, check_number
 from mil_socp.support.memory import format_bytes, require_memory
@@ -40,7 +40,7 @@ _SUFFIXES = {
 FORMATS = {suffix: format for format, own in _SUFFIXES.items() for suffix in own.split()}
 TABLE_FORMATS = ("csv", "tsv", "xlsx", "parquet")
 _TEXT_FORMATS = ("csv", "tsv", "arff", "c45", "sparse")
-_WAY_OUT = "A long CSV, TSV or Parquet table of any size can be read with `stream_bags`."
+STREAM_ADVICE = "A long CSV, TSV or Parquet table of any size can be read with `stream_bags`."
 
 
 class _NoSuchFileError(FileNotFoundError, FileFormatError):
@@ -50,10 +50,7 @@ class _NoSuchFileError(FileNotFoundError, FileFormatError):
 def existing_file(path: FilePath) -> Path:
     """Return the path, if a file is there and is not empty."""
     if not isinstance(path, str | os.PathLike):
-        raise InputError(
-            f"path must be the name of a file, not a {type(path).__name__}. "
-            "For a table in memory, use make_bags."
-        )
+        raise InputError(f"Expected a path, not a {type(path).__name__}. Or use make_bags.")
     file = Path(path).expanduser()
     if not file.is_file():
         cause = "this is a folder, not a file" if file.is_dir() else "there is no such file"
@@ -68,10 +65,8 @@ def format_of(path: Path, stated: str | None) -> str:
     if stated is not None:
         return check_choice("format", stated, list(_SUFFIXES))
     if path.suffix.lower() not in FORMATS:
-        raise FileFormatError(
-            f"{path}: the extension {path.suffix!r} is not one of {', '.join(FORMATS)}. "
-            "Save the file in one of those formats, or pass `format=`."
-        )
+        cause = f"{path}: the extension {path.suffix!r} is not one of {', '.join(FORMATS)}"
+        raise FileFormatError(f"{cause}. Save the file in one of those formats, or pass `format=`.")
     return FORMATS[path.suffix.lower()]
 
 
@@ -117,6 +112,8 @@ class Source:
             raise InputError(f"`header` must be True, False or None, not {self.header!r}.")
         if self.index_base not in (None, 0, 1):
             raise InputError(f"`index_base` must be 0, 1 or None, not {self.index_base!r}.")
+        if not encodings.search_function(self.encoding.lower()):
+            raise InputError(f"`encoding` {self.encoding!r} is not a known encoding.")
         if self.size_limit is not None:
             check_number("size_limit", self.size_limit)
 
@@ -141,16 +138,20 @@ class Source:
         self, text: str, line: int | None = None, column: Column | None = None, **data: Any
     ) -> FileFormatError:
         """Return an error that starts with the file, the line and the column."""
-        parts = [str(self.path)]
-        if line is not None:
-            parts.append(self.place(line))
-        if column is not None:
-            parts.append(f"column {column!r}")
-        return FileFormatError(f"{', '.join(parts)}: {text}", **data)
+        place = "" if line is None else f", {self.place(line)}"
+        place += "" if column is None else f", column {column!r}"
+        return FileFormatError(f"{self.path}{place}: {text}", **data)
 
     def remark(self, text: str) -> None:
         """Warn of something in the file that is read, but that the user should look at."""
-        warnings.warn(Message(f"{self.path}: {text}"), ReadingWarning, stacklevel=2)
+        warn_caller(f"{self.path}: {text}", ReadingWarning)
+
+    def refuse_repeats(self, what: str, names: Iterable[str], lines: Iterable[int]) -> None:
+        """Refuse a name that stands on two lines."""
+        seen: dict[str, int] = {}
+        for name, line in zip(names, lines, strict=True):
+            if (first := seen.setdefault(name, line)) != line:
+                raise self.error(f"{what} {name!r} is on {self.place(first)} too. Keep one.", line)
 
     def check_size(self, size: float) -> None:
         """Refuse contents of `size` bytes that are past the limit, or would not fit in memory."""
@@ -159,13 +160,10 @@ class Source:
         if size > self.size_limit:
             raise MemoryLimitError(
                 f"{self.path} holds {format_bytes(size)}, past the limit of "
-                f"{format_bytes(self.size_limit)}. {_WAY_OUT} Or raise `size_limit=`."
+                f"{format_bytes(self.size_limit)}. {STREAM_ADVICE} Or raise `size_limit=`."
             )
-        self.check_memory(size)
-
-    def check_memory(self, size: float) -> None:
-        """Refuse `size` bytes of numbers unless they fit twice: sorting them into bags copies."""
-        require_memory(2 * size, f"Reading {self.path}", _WAY_OUT)
+        # Sorting rows into bags copies them.
+        require_memory(2 * size, f"Reading {self.path}", STREAM_ADVICE)
 
     def check_unpacked_size(self) -> None:
         """Apply the size limit to what a zip archive holds."""
@@ -176,19 +174,15 @@ class Source:
     def text(self) -> Iterator[TextIO]:
         """Open the file as text, with any line ending."""
         try:
-            file = self.path.open(encoding=self.encoding)
-        except LookupError:
-            raise InputError(f"`encoding` {self.encoding!r} is not a known encoding.") from None
-        except OSError as error:
-            raise self.error(f"the file cannot be opened: {error.strerror}.") from None
-        with file:
-            try:
+            with self.path.open(encoding=self.encoding) as file:
                 yield file
-            except UnicodeError as error:
-                raise self.error(
-                    f"the file is not text in the encoding {self.encoding} ({error}). Save it as "
-                    "UTF-8, or pass `encoding=`, such as 'cp1252' or 'utf-16'."
-                ) from None
+        except OSError as error:
+            raise self.error(f"the file cannot be read: {error.strerror}.") from None
+        except UnicodeError as error:
+            raise self.error(
+                f"the file is not text in the encoding {self.encoding} ({error}). Save it as "
+                "UTF-8, or pass `encoding=`, such as 'cp1252' or 'utf-16'."
+            ) from None
 
     @contextmanager
     def parsing(self, kind: str) -> Iterator[None]:
@@ -198,8 +192,7 @@ class Source:
         except MilSocpError:
             raise
         except MemoryError as error:
-            raise MemoryLimitError(
-                f"{self.path} is damaged, or holds more than fits in memory ({error})."
-            ) from None
+            cause = f"is damaged, or holds more than fits in memory ({error})"
+            raise MemoryLimitError(f"{self.path} {cause}.") from None
         except Exception as error:
             raise self.error(f"the file is truncated, damaged or not {kind} ({error}).") from error

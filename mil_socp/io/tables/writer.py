@@ -1,13 +1,13 @@
 """Write tables in which text stays text when a spreadsheet opens them."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
+
+import pandas as pd
 
 from mil_socp.exceptions import InputError
 from mil_socp.io.tables.cells import escape
@@ -15,21 +15,11 @@ from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, format_of
 from mil_socp.support.atomic import atomic_path
 from mil_socp.support.checks import import_extra
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 
-def _frame(frame: Any, rows: Any) -> pd.DataFrame:
-    import pandas as pd
-
-    return frame if rows is None else pd.DataFrame(list(rows), columns=frame)
-
-
-def write_table(path: FilePath, frame: Any, rows: Any = None, *, format: str | None = None) -> None:
+def write_table(path: FilePath, frame: pd.DataFrame, *, format: str | None = None) -> None:
     """Write a table without its index, atomically, as CSV, TSV, xlsx or Parquet."""
-    frame = _frame(frame, rows)
     format = format_of(Path(path), format)
     if format not in TABLE_FORMATS:
         raise InputError(f"Cannot write {path}: a table must be .csv, .tsv, .xlsx or .parquet.")
@@ -44,9 +34,8 @@ def write_table(path: FilePath, frame: Any, rows: Any = None, *, format: str | N
                 write_delimited(file, frame, separator="\t" if format == "tsv" else ",")
 
 
-def write_delimited(file: TextIO, frame: Any, rows: Any = None, *, separator: str = ",") -> None:
+def write_delimited(file: TextIO, frame: pd.DataFrame, *, separator: str = ",") -> None:
     """Write CSV to an open file, with an apostrophe before text that would run as a formula."""
-    frame = _frame(frame, rows)
 
     def escaped(cell: object) -> object:
         return escape(cell) if isinstance(cell, str) else cell
@@ -82,17 +71,15 @@ def _workbook(frame: pd.DataFrame) -> bytes:
 def _cell(sheet: Any, value: object) -> object:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    if isinstance(value, float) and math.isfinite(value):
+    if isinstance(value, str):
+        if ILLEGAL_CHARACTERS_RE.search(value) or len(value) > _CELL_CHARACTERS:
+            cause = "it has a control character or is too long"
+            raise InputError(f"xlsx cannot hold {value[:40]!r}: {cause}.")
+        cell = WriteOnlyCell(sheet, value)
+        cell.data_type, cell.quotePrefix = "s", escape(value) != value
+    elif isinstance(value, float) and math.isfinite(value):
         cell = WriteOnlyCell(sheet, repr(float(value)))
         cell.data_type = "n"
-    elif isinstance(value, str):
-        if ILLEGAL_CHARACTERS_RE.search(value) or len(value) > _CELL_CHARACTERS:
-            raise InputError(
-                f"xlsx cannot hold {value[:40]!r}: it has a control character or is too long."
-            )
-        cell = WriteOnlyCell(sheet, value)
-        cell.data_type = "s"
-        cell.quotePrefix = escape(value) != value
     else:
         return value
     return cell
