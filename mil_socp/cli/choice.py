@@ -2,7 +2,7 @@
 
 import inspect
 from argparse import Namespace
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -140,7 +140,9 @@ class Choice:
 
     def _value(self, name: str, value: Any) -> Any:
         if name == "kappa":
-            return _kappa(value)
+            kinds = {"": float, "gaussian": ms.GaussianKappa, "chebyshev": ms.ChebyshevKappa}
+            forms = "a number, gaussian:ALPHA or chebyshev:ALPHA, with ALPHA between 0 and 1"
+            return _rule(name, value, kinds, forms)
         if name == "scoring" and value not in get_scorer_names():
             refuse([name], f"takes a scorer of scikit-learn, such as roc_auc or f1, not {value!r}")
         if name == "kernel_scaling":
@@ -170,26 +172,16 @@ class Choice:
                 raise UsageError(f"--model {self.name} has no convex subproblem to {args.command}.")
 
 
-def _pooling(text: str) -> "str | ms.TopK | ms.SoftMax":
-    kind, _, number = text.lower().partition(":")
-    if text.lower() in POOLINGS:
-        return kind
-    try:
-        return {"top": ms.TopK, "softmax": ms.SoftMax}[kind](float(number))
-    except (KeyError, ValueError):
-        raise UsageError(
-            f"--pooling takes {', '.join(POOLINGS)}, top:K with K of 1 or more, or softmax:TAU "
-            f"with TAU above 0; not {text!r}."
-        ) from None
+def _pooling(text: str) -> object:
+    forms = f"{', '.join(POOLINGS)}, top:K with K of 1 or more, or softmax:TAU with TAU above 0"
+    kinds = {"top": ms.TopK, "softmax": ms.SoftMax}
+    return text.lower() if text.lower() in POOLINGS else _rule("pooling", text, kinds, forms)
 
 
-def _kappa(text: str) -> "float | ms.GaussianKappa | ms.ChebyshevKappa":
-    rule, _, number = text.lower().rpartition(":")
-    rules = {"": float, "gaussian": ms.GaussianKappa, "chebyshev": ms.ChebyshevKappa}
+def _rule(flag: str, text: str, kinds: Mapping[str, Callable[[float], Any]], forms: str) -> object:
+    """Make what KIND:NUMBER stands for."""
+    kind, _, number = text.lower().rpartition(":")
     try:
-        return rules[rule](float(number))
+        return kinds[kind](float(number))
     except (KeyError, ValueError):
-        raise UsageError(
-            "--kappa takes a number, gaussian:ALPHA or chebyshev:ALPHA, with ALPHA between 0 and "
-            f"1; not {text!r}."
-        ) from None
+        raise UsageError(f"--{flag} takes {forms}; not {text!r}.") from None

@@ -187,7 +187,7 @@ def _read(args: Namespace, choice: Choice) -> Data:
 
 
 def check_labels(data: Data, path: str, *, numeric: bool) -> None:
-    """Refuse labels that have nothing to teach, or are not of the model's kind."""
+    """Refuse labels that are not of the model's kind."""
     y = np.asarray(data.y)
     values = np.unique(y).tolist()
     if numeric and y.dtype.kind not in "biuf":
@@ -195,9 +195,6 @@ def check_labels(data: Data, path: str, *, numeric: bool) -> None:
             f"{path}: a regressor needs numbers, but the labels include {values[-1]!r}. "
             "Name the target's column with --label, or use a classifier."
         )
-    if len(values) < 2:
-        fault = "a constant target" if numeric else "one class only"
-        raise InputError(f"{path} has {fault}: every label is {values[0]!r}.")
     is_fractional = y.dtype.kind == "f" and (y % 1 != 0).any()
     if not numeric and (is_fractional or len(values) > max(_FEW_CLASSES, len(y) / 2)):
         regressor = "emil-regressor" if data.unit == "bag" else "mkl-regressor"

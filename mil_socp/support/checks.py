@@ -115,14 +115,9 @@ def _named(name: str) -> str:
 
 def first_missing(values: NDArray[Any]) -> int | None:
     """Return the position of the first None, NaN or NA, if there is one."""
-    if values.dtype.kind not in "fO":
-        return None
-    for row, value in enumerate(values.tolist()):
-        # pandas' NA answers a comparison with itself, not with a truth value.
-        same = value == value
-        if value is None or not isinstance(same, bool | np.bool_) or not same:
-            return row
-    return None
+    from pandas import isna
+
+    return next(iter(np.flatnonzero(isna(values)).tolist()), None)
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
