@@ -18,8 +18,8 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.bandwidth import with_functions
 from mil_socp.kernels.design import design_kernels
 from mil_socp.kernels.feature_map import KernelMap, block_features
-from mil_socp.kernels.kernel import Kernel, column_names, linear_columns
-from mil_socp.kernels.stack import column_spreads, scales_from
+from mil_socp.kernels.kernel import Kernel, column_names, linear_columns, names_of
+from mil_socp.kernels.stack import KernelStack
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
 from mil_socp.models.composite import CompositeEMIL
@@ -142,10 +142,8 @@ class CompositeEMILClassifier(
         shape = self.gamma, self.degree, self.coef0
         kernels = with_functions(kernels, bags.instances, counts, {}, *shape)
         rows, blocks, maps = block_features(bags, targets.sample_weights, kernels, self.max_basis)
-        scales = np.ones(len(kernels))
-        if self.kernel_scaling is not None:
-            spreads = column_spreads(rows, self.kernel_scaling, counts)
-            scales = scales_from(np.bincount(blocks, spreads).astype(float))
+        stack = KernelStack(names_of(kernels), rows.T, blocks, {}, np.ones(len(kernels)))
+        scales = stack.scaled(self.kernel_scaling, weights=counts).scales
         scaled = scale_columns(rows, np.sqrt(scales)[blocks])
         kappa = [self.kappa(bag) for bag in bags] if callable(self.kappa) else self.kappa
         score = bag_score(Bags(scaled, bags.offsets), self.pooling, kappa)
@@ -164,10 +162,8 @@ class CompositeEMILClassifier(
         shared: dict[str, Any] = {"lam": self.lam, "weights": targets.weights, "loss": self._loss()}
         if self._has_own_terms:
             shared |= self._own_terms(training)
-        return [
-            CompositeEMIL(score, y, training.hierarchy, blocks=blocks, **shared)
-            for y in targets.values
-        ]
+        tree = training.hierarchy
+        return [CompositeEMIL(score, y, tree, blocks=blocks, **shared) for y in targets.values]
 
     def _own_terms(self, training: _Training) -> dict[str, Any]:
         """Give the user's functions the weights of the input columns, not of the scaled blocks."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -174,10 +174,9 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         hierarchies = [training.hierarchy.with_exponents(*pair) for pair in self._exponents()]
         if {np.size(self.C), len(hierarchies)} - {1, count}:
             raise InputError(f"An array of `C` or `norm` needs {count} entries, one a problem.")
-        settings = zip(targets.values, hierarchies * count, np.resize(self.C, count), strict=False)
-        return [
-            CKL(stack, y, tree, C=C, weights=targets.weights, loss=loss) for y, tree, C in settings
-        ]
+        make = partial(CKL, stack, weights=targets.weights, loss=loss)
+        each = zip(targets.values, hierarchies * count, np.resize(self.C, count), strict=False)
+        return [make(y, tree, C=C) for y, tree, C in each]
 
     def _objective(self, model: CKL, result: Result) -> float:
         return model.objective(result.solution)

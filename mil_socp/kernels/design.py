@@ -1,6 +1,6 @@
 """From an estimator's `kernels`, `views` and `feature_groups` to named kernels and their groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from numbers import Integral
 from typing import Any
@@ -18,8 +18,7 @@ from mil_socp.kernels.kernel import (
     read_kernels,
     read_names,
 )
-from mil_socp.support.checks import check_count, check_number
-from mil_socp.support.checks import is_word as is_word
+from mil_socp.support.checks import check_count, check_number, is_word
 from mil_socp.support.types import Indices
 
 USUAL_WIDTHS = (0.5, 1, 2, 5, 7, 10, 12, 15, 17, 20)
@@ -54,7 +53,7 @@ def design_kernels(
     if groups is None or _fits(groups, names_of(made)):
         return made, groups
     groups = list(named) if is_word(groups, "views") else groups
-    if _fits(groups, titles := list(map(_view_name, named))):
+    if _fits(groups, titles := _view_names(named)):
         return made, _tree(read_paths(groups, titles, "view"), len(listed))
     if views is not None or any(kernel.columns is not None for kernel in listed):
         return made, groups
@@ -125,19 +124,17 @@ def _read_views(views: Any, columns: Sequence[Any]) -> dict[Path, Indices]:
     return {path: np.array(listed) for path, listed in members.items()}
 
 
-def _view_name(path: Path) -> Any:
-    """Return the one name of a view."""
-    return path[0] if len(path) == 1 else "/".join(map(str, path))
+def _view_names(views: Iterable[Path]) -> list[Any]:
+    return [path[0] if len(path) == 1 else "/".join(map(str, path)) for path in views]
 
 
 def _on_views(kernels: Sequence[Kernel], views: Mapping[Path, Indices]) -> list[Kernel]:
     """Put each kernel on each view. Where there is one kernel, it takes the views' names."""
     for kernel in [kernel for kernel in kernels if kernel.columns is not None][:1]:
         raise InputError(f"The kernel {kernel.name!r} has columns, so it takes no views.")
-    named = [(_view_name(path), columns) for path, columns in views.items()]
     return [
         Kernel(kernel.function, columns, name=f"{view}: {kernel.name}" if kernels[1:] else view)
-        for view, columns in named
+        for view, columns in zip(_view_names(views), views.values(), strict=True)
         for kernel in kernels
     ]
 

@@ -181,7 +181,13 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
             self.gamma = self.gamma_
         elif warn and (callable(self.kernel) or self.kernel in ("rbf", "gak")):
             check_bandwidths([(self._kernel.name, gram)])
-        self.projection_ = _inverse_root(gram)
+        values, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
+        # A negative eigenvalue shows how much rounding there is in the positive ones.
+        noise = max(len(gram) * np.finfo(float).eps * values[-1], -10 * values[0])
+        kept = np.flatnonzero(values > noise)[::-1]
+        self.projection_ = (
+            vectors[:, kept] / np.sqrt(values[kept]) if kept.size else 0 * gram[:, :1]
+        )
         return partial(self._mapped_again, chosen, gram)
 
     @property
@@ -229,11 +235,3 @@ def _draw_basis(bags: Bags, weights: Array, most: int | None, random_state: Seed
     shuffled = np.lexsort((generator.random(len(rows)), owners))
     turns = np.arange(len(rows)) - offsets[owners] + generator.random(len(rows))
     return rows[np.sort(shuffled[np.argsort(turns / weights[counted][owners])[:most]])]
-
-
-def _inverse_root(gram: Array) -> Array:
-    values, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
-    # A negative eigenvalue shows how much rounding there is in the positive ones.
-    noise = max(len(gram) * np.finfo(float).eps * values[-1], -10 * values[0])
-    kept = np.flatnonzero(values > noise)[::-1]
-    return vectors[:, kept] / np.sqrt(values[kept]) if kept.size else np.zeros((len(gram), 1))

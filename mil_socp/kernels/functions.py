@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from mil_socp.data.segments import dense
 from mil_socp.data.series import as_series
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_choice, check_count, check_number, import_extra
@@ -22,23 +23,22 @@ _ALIGNMENT_TABLES = 4
 
 def inner_products(left: Matrix, right: Matrix) -> Array:
     """Return x·x′ for every row x of `left` and x′ of `right`."""
-    products = left @ right.T
-    return np.asarray(products.toarray() if sparse.issparse(products) else products, dtype=float)
+    return np.asarray(dense(left @ right.T), dtype=float)
 
 
-def _origin_of(samples: Matrix) -> Array | None:
+def _origin_of(samples: Matrix) -> Array | float:
     """Return a point amid dense samples, which one huge value cannot drag away."""
     if sparse.issparse(samples):
-        return None
+        return 0.0
     few = samples[:: len(samples) // _ROWS_FOR_ORIGIN + 1]
     return np.sort(few, axis=0)[len(few) // 2]
 
 
 def squared_distances(left: Matrix, right: Matrix) -> Array:
     """Return ‖x − x′‖² for every row x of `left` and x′ of `right`."""
-    if not sparse.issparse(left) and (origin := _origin_of(right)) is not None:
-        # Far from the origin, the expansion below would cancel to noise.
-        left, right = left - origin, right - origin
+    # Far from the origin, the expansion below would cancel to noise.
+    origin = 0.0 if sparse.issparse(left) else _origin_of(right)
+    left, right = left - origin, right - origin
     distances = inner_products(left, right)
     distances *= -2
     distances += (left * left).sum(axis=1)[:, None]
@@ -50,9 +50,7 @@ def squared_distances(left: Matrix, right: Matrix) -> Array:
 class Linear:
     """k(x, x′) = x·x′."""
 
-    def __call__(self, left: Matrix, right: Matrix) -> Array:
-        """Return the (n_left, n_right) kernel matrix."""
-        return inner_products(left, right)
+    __call__ = staticmethod(inner_products)
 
 
 @dataclass(frozen=True)
@@ -62,20 +60,18 @@ class Polynomial:
     degree: int = 3
     gamma: float = 1.0
     coef0: float = 1.0
+    basis = staticmethod(inner_products)
 
     def __call__(self, left: Matrix, right: Matrix) -> Array:
         """Return the (n_left, n_right) kernel matrix."""
-        return self.of_products(inner_products(left, right))
+        return self.of_basis(self.basis(left, right))
 
-    def of_products(self, products: Array, out: Array | None = None) -> Array:
+    def of_basis(self, products: Array, out: Array | None = None) -> Array:
         """Return the kernel's values, given x·x′."""
         values = np.multiply(products, self.gamma, out=out)
         values += self.coef0
-        if self.degree == 3:
-            # NumPy's power is many times slower than a product.
-            values *= values * values
-        else:
-            values **= self.degree
+        # NumPy's cube is many times slower than a product.
+        values *= values ** (self.degree - 1)
         return values
 
 
@@ -84,13 +80,13 @@ class Gaussian:
     """k(x, x′) = exp(−gamma ‖x − x′‖²)."""
 
     gamma: float
+    basis = staticmethod(squared_distances)
 
     def __call__(self, left: Matrix, right: Matrix) -> Array:
         """Return the (n_left, n_right) kernel matrix."""
-        distances = squared_distances(left, right)
-        return self.of_distances(distances, out=distances)
+        return self.of_basis(distances := self.basis(left, right), out=distances)
 
-    def of_distances(self, distances: Array, out: Array | None = None) -> Array:
+    def of_basis(self, distances: Array, out: Array | None = None) -> Array:
         """Return the kernel's values, given ‖x − x′‖²."""
         exponents = np.multiply(distances, -self.gamma, out=out)
         return np.exp(exponents, out=exponents)
@@ -188,8 +184,7 @@ def _suggested_gamma(kernel: str, samples: Matrix, weights: Array) -> float:
 def _median_squared_distance(samples: Matrix, weights: Array) -> float:
     """Take the median over distinct pairs of evenly spaced samples, or 1 if all are equal."""
     rows = evenly_spaced(np.flatnonzero(weights), _ROWS_FOR_MEDIAN)
-    chosen, weights = samples[rows], weights[rows]
-    chosen = chosen if (origin := _origin_of(chosen)) is None else chosen - origin
+    chosen, weights = samples[rows] - _origin_of(samples[rows]), weights[rows]
     distances, squares = squared_distances(chosen, chosen), (chosen * chosen).sum(axis=1)
     # Each distance has a rounding error in proportion to its own two samples' size.
     distinct = np.triu(distances > 1e-12 * (squares[:, None] + squares), 1)
@@ -216,8 +211,3 @@ def evenly_spaced(rows: Indices, most: int) -> Indices:
 def takes_series(kernel: Any) -> bool:
     """Tell whether a kernel's samples are time series. A callable says so by `takes_series`."""
     return kernel == "gak" if isinstance(kernel, str) else getattr(kernel, "takes_series", False)
-
-
-def is_linear(kernel: Any) -> bool:
-    """Tell whether this is the name "linear", which needs no feature map."""
-    return isinstance(kernel, str) and kernel == "linear"

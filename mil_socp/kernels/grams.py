@@ -16,10 +16,10 @@ from scipy.linalg import blas, lapack
 from sklearn.utils import check_array
 
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.functions import Gaussian, inner_products, squared_distances
 from mil_socp.kernels.kernel import Kernel, read_names
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
+# So many rows of a Gram matrix stay in the cache.
 _STRIP_ROWS = 128
 # Single precision leaves errors of 6e-8 in each entry, and sums of them in each eigenvalue.
 _ENTRY_ERROR = 1e-6
@@ -91,10 +91,7 @@ def checked_gram(matrix: Array, name: Hashable) -> Array:
     skew = gram - gram.T
     if skew.max() > _ASYMMETRY * largest:
         i, j = np.unravel_index(skew.argmax(), skew.shape)
-        raise InputError(
-            f"The kernel {name!r} is not symmetric: entry ({i}, {j}) is {gram[i, j]:.6g}, "
-            f"and entry ({j}, {i}) is {gram[j, i]:.6g}."
-        )
+        raise InputError(f"The kernel {name!r} is not symmetric: see its entry ({i}, {j}).")
     gram -= 0.5 * skew
     shifted = gram.copy()
     size = max(float(np.linalg.norm(gram)), np.sqrt(len(gram)) * largest)
@@ -175,8 +172,9 @@ class ComputedGram:
 
     def triangle(self) -> Array:
         """Return the packed triangle."""
-        packed = np.empty(triangle_size(self.order))
-        for rows, strip in self._strips():
+        packed, view = np.empty(triangle_size(self.order)), self._view()
+        for rows in _row_slices(self.order):
+            strip = self._block(view, rows, slice(rows.stop))
             lower = np.tri(len(strip), rows.stop, rows.start, dtype=bool)
             packed[triangle_size(rows.start) : triangle_size(rows.stop)] = strip[lower]
         return packed
@@ -188,15 +186,13 @@ class ComputedGram:
 
     def times(self, vector: Array) -> Array:
         """Return K v, computing only the columns where v is not zero."""
-        support = np.flatnonzero(vector)
-        product = np.zeros(self.order)
-        if 2 * len(support) > self.order:
-            for rows, strip in self._strips():
+        support, product, view = np.flatnonzero(vector), np.zeros(self.order), self._view()
+        for rows in _row_slices(self.order) if support.size else ():
+            if 2 * len(support) > self.order:
+                strip = self._block(view, rows, slice(rows.stop))
                 product[rows] += strip @ vector[: rows.stop]
                 product[: rows.start] += vector[rows] @ strip[:, : rows.start]
-        elif support.size:
-            view = self._view()
-            for rows in _row_slices(self.order):
+            else:
                 product[rows] = self._block(view, rows, support) @ vector[support]
         return product
 
@@ -223,36 +219,27 @@ class ComputedGram:
             block[:, self.missing[right]] = self.means[left, None]
         return block
 
-    def _strips(self) -> Iterator[tuple[slice, Array]]:
-        """Yield the rows of the lower triangle, a few at a time so that they stay in cache."""
-        view = self._view()
-        for rows in _row_slices(self.order):
-            yield rows, self._block(view, rows, slice(rows.stop))
-
 
 def store_all(grams: list[ComputedGram]) -> Iterator[StoredGram]:
     """Compute Gram matrices of the same samples. Neighbours on one view share their distances."""
-    view = None
-    shared: dict[object, Array] = {}
+    view, shared = None, dict[object, Array]()
     # One block, which the system can give in large pages, is far quicker to fill than many.
     block = np.empty((len(grams), triangle_size(grams[0].order) if grams else 0))
     for gram, values in zip(grams, block, strict=True):
         kernel, function = gram.kernel, gram.kernel.function
-        if not kernel.is_known_definite or gram.missing is not None:
-            values[:] = (gram if kernel.is_known_definite else gram.checked()).triangle()
-            yield StoredGram(gram.order, values)
-            continue
         if not np.array_equal(view, kernel.columns):  # type: ignore[arg-type]
             view, shared = kernel.columns, {}
-        gaussian = isinstance(function, Gaussian)
-        basis = squared_distances if gaussian else inner_products
-        if basis not in shared:
-            shared[basis] = replace(gram, kernel=replace(kernel, function=basis)).triangle()
-        with np.errstate(over="ignore", invalid="ignore"):
-            (function.of_distances if gaussian else function.of_products)(shared[basis], values)
-        if not (gaussian or np.isfinite(values.sum())):
+        if not kernel.is_known_definite or gram.missing is not None:
+            values[:] = (gram if kernel.is_known_definite else gram.checked()).triangle()
+        else:
+            if (basis := function.basis) not in shared:
+                shared[basis] = replace(gram, kernel=replace(kernel, function=basis)).triangle()
+            with np.errstate(over="ignore", invalid="ignore"):
+                function.of_basis(shared[basis], values)
+        # No entry of a Gram matrix is larger than all of its diagonal.
+        if not np.isfinite((stored := StoredGram(gram.order, values)).diagonal()).all():
             raise InputError(f"The kernel {kernel.name!r} overflows. Standardise its columns.")
-        yield StoredGram(gram.order, values)
+        yield stored
 
 
 def _row_slices(count: int) -> Iterator[slice]:

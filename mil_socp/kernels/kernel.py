@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from mil_socp.data.segments import dense
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Gaussian, KernelFunction, Linear, Polynomial
 from mil_socp.kernels.group_paths import find_members, plain
@@ -57,7 +57,7 @@ class Kernel:
         """Return the kernel matrix of two views, checked for shape and finiteness."""
         with np.errstate(over="ignore", invalid="ignore"):
             values = self.function(left, right)
-        matrix = np.asarray(values.toarray() if sparse.issparse(values) else values, dtype=float)
+        matrix = np.asarray(dense(values), dtype=float)
         if matrix.shape != (shape := (np.shape(left)[0], np.shape(right)[0])):
             raise InputError(
                 f"The kernel {self.name!r} must map {shape[0]} and {shape[1]} samples to a "
@@ -116,9 +116,7 @@ def linear_columns(kernels: Sequence[Kernel], width: int) -> tuple[Indices, Indi
 
 def column_names(X: Any, count: int) -> list[Any]:
     """Return a DataFrame's column names, or else x0, x1 and so on."""
-    if hasattr(X, "columns"):
-        return [plain(name) for name in X.columns]
-    return [f"x{column}" for column in range(count)]
+    return list(map(plain, X.columns)) if hasattr(X, "columns") else [f"x{j}" for j in range(count)]
 
 
 def read_names(names: Iterable[Any] | None, count: int, unit: str = "kernel") -> list[Any]:

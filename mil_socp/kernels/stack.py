@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.linalg import blas, lapack
 from sklearn.utils import assert_all_finite, check_array
 
-from mil_socp.data.segments import column_squares, offsets_of, scale_rows, summing_matrix
+from mil_socp.data.segments import dense, offsets_of, scale_rows, summing_matrix
 from mil_socp.exceptions import InputError, MemoryLimitError
 from mil_socp.kernels.functions import evenly_spaced
 from mil_socp.kernels.grams import (
@@ -42,7 +42,7 @@ _CHECKED_SAMPLES = 500
 _CANCELLED = 1e-13
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class KernelStack:
     """Kernels on one set of samples. Make one with `linear`, `from_grams` or `from_kernels`.
 
@@ -138,8 +138,7 @@ class KernelStack:
     def _of(cls, names: list[Any], features: Matrix, owners: Indices) -> KernelStack:
         features = features.tocsr() if sparse.issparse(features) else np.ascontiguousarray(features)
         assert_all_finite(features, input_name="X")
-        ones = np.ones(len(names))
-        return cls(names=names, features=features, owners=owners, grams={}, scales=ones)
+        return cls(names, features, owners, {}, np.ones(len(names)))
 
     @classmethod
     def _of_grams(cls, names: list[Any], grams: list[StoredGram]) -> KernelStack:
@@ -194,14 +193,22 @@ class KernelStack:
         if scaling is None:
             return self
         weights = check_weights(weights, self.n_samples, "sample")
-        table = self.features.T.tocsr() if sparse.issparse(self.features) else self.features.T
-        spreads = self._by_kernel(column_spreads(table, scaling, weights))
+        table, shares = self.features.T, weights / weights.sum()
+        means = shares @ table
+        if check_choice("kernel_scaling", scaling, ("variance", "trace")) == "trace":
+            spreads = weights @ (table * table)
+        elif sparse.issparse(table):
+            spreads = _variance_from(shares @ (table * table), means**2)
+        else:
+            spreads = shares @ (table - means) ** 2
+            spreads[spreads <= (_CANCELLED * means) ** 2] = 0
+        spreads = self._by_kernel(spreads)
         for m, gram in self.grams.items():
             spreads[m] = weights @ gram.diagonal()
             if scaling == "variance":
-                total = weights.sum()
-                spreads[m] = _variance_from(spreads[m] / total, gram.square(weights / total))
-        return replace(self, scales=scales_from(spreads))
+                spreads[m] = _variance_from(spreads[m] / weights.sum(), gram.square(shares))
+        # A constant kernel is left as it is.
+        return replace(self, scales=1 / np.where(spreads > 0, spreads, 1))
 
     def gram(self, kernel: int) -> Array:
         """Return one kernel's Gram matrix, of shape (n_samples, n_samples)."""
@@ -238,8 +245,7 @@ class KernelStack:
         """
         slopes = self.features @ vector * self.scales[self.owners]
         products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
-        if sparse.issparse(products) and (self.grams or len(self) <= self.n_samples):
-            products = products.toarray()
+        products = dense(products) if self.grams or len(self) <= self.n_samples else products
         for m, gram in self.grams.items():
             products[m] = self.scales[m] * gram.times(vector)
         return products
@@ -284,14 +290,9 @@ class KernelStack:
             is_sparse = sparse.issparse(features)
             features = features[:, samples] if is_sparse else features.take(samples, axis=1)
             grams = {m: gram.take(samples) for m, gram in grams.items()}
-        return replace(
-            self,
-            names=[self.names[m] for m in chosen],
-            features=features,
-            owners=np.repeat(np.arange(len(chosen)), self.widths[kernels]),
-            grams=grams,
-            scales=self.scales[kernels],
-        )
+        names, scales = [self.names[m] for m in chosen], self.scales[kernels]
+        owners = np.repeat(np.arange(len(chosen)), self.widths[kernels])
+        return KernelStack(names, features, owners, grams, scales, self.memory_gb)
 
     def fits(self, n_samples: int) -> bool:
         """Tell whether the budget holds every Gram matrix on so many samples."""
@@ -311,10 +312,8 @@ class KernelStack:
         return replace(self, features=self.features - means[:, None]), means
 
     def _capacity(self, n_samples: int) -> int:
-        if self.memory_gb is None:
-            return len(self)
-        spare = self.memory_gb * 1e9 - _work_bytes(n_samples)
-        return max(int(spare // (8 * triangle_size(n_samples))), 0)
+        spare = (self.memory_gb or np.inf) * 1e9 - _work_bytes(n_samples)
+        return int(np.clip(spare / (8 * triangle_size(n_samples)), 0, len(self)))
 
     def _by_kernel(self, feature_values: Array) -> Array:
         return np.bincount(self.owners, feature_values, len(self)).astype(float, copy=False)
@@ -330,35 +329,17 @@ def _may_store(n_grams: int, n_samples: int, memory_gb: float | None) -> bool:
             f"and its factor alone need {format_bytes(work)}."
         )
     needed = 8 * n_grams * triangle_size(n_samples) + work
+    advice = "Under `memory_gb=`, kernels that are given as functions are computed on demand."
     require_memory(
-        min(needed, budget),
-        f"The {n_grams} Gram matrices of {n_samples} samples",
-        "Kernels that are given as functions are computed on demand under `memory_gb=`.",
+        min(needed, budget), f"The {n_grams} Gram matrices of {n_samples} samples", advice
     )
     return needed <= budget
-
-
-def column_spreads(X: Matrix, scaling: str, weights: Array) -> Array:
-    """Return the variance or the trace of each column's linear kernel. X may be sparse."""
-    if check_choice("kernel_scaling", scaling, ("variance", "trace")) == "trace":
-        return column_squares(scale_rows(X, np.sqrt(weights)))
-    shares = weights / weights.sum()
-    means = shares @ X
-    if sparse.issparse(X):
-        return _variance_from(column_squares(scale_rows(X, np.sqrt(shares))), means**2)
-    variances = shares @ (X - means) ** 2
-    return np.where(variances > (_CANCELLED * means) ** 2, variances, 0.0)
 
 
 def _variance_from(mean_square: Any, squared_mean: Any) -> Any:
     """Subtract the two, giving zero where only rounding error would be left."""
     variance = mean_square - squared_mean
     return np.where(variance > _CANCELLED * mean_square, variance, 0.0)
-
-
-def scales_from(spreads: Array) -> Array:
-    """Return the multiplier of each kernel. A constant kernel is left as it is."""
-    return np.divide(1, spreads, out=np.ones(len(spreads)), where=spreads > 0)
 
 
 def read_table(X: Any) -> Matrix:

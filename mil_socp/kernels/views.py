@@ -73,8 +73,6 @@ def join_views(views: Mapping[Any, Any], *, ids: Iterable[Any] | None = None) ->
     """
     import pandas as pd
 
-    if not isinstance(views, Mapping):
-        raise InputError(f"`views` must be a dict from name to table, not {type(views).__name__}.")
     joined = _joined(views, None if ids is None else pd.Index(ids))
     if sparse.issparse(table := joined.table(joined.names)):
         raise InputError(
@@ -148,8 +146,8 @@ def _row_index(tables: Iterable[Any]) -> pd.Index | None:
 
 def _joined(views: Mapping[Any, Any], ids: pd.Index | None) -> Views:
     """Put the tables' rows in the order of `ids`, or of the tables that list every sample."""
-    if not views:
-        raise InputError("The dict of views is empty.")
+    if not isinstance(views, Mapping) or not views:
+        raise InputError("The views must be a dict from name to table, and not an empty one.")
     tables = {name: _numbers(name, table) for name, table in views.items()}
     names = {name: column_names(views[name], table.shape[1]) for name, table in tables.items()}
     longest, first = max(table.shape[0] for table in tables.values()), _row_index(views.values())
@@ -221,7 +219,6 @@ def refuse_categories(X: Any, owner: str = "X") -> None:
             )
 
 
-def _some(items: Any) -> str:
+def _some(items: Iterable[Any]) -> str:
     listed = items.tolist() if hasattr(items, "tolist") else sorted(items, key=str)
-    more = f" and {len(listed) - 3} more" if len(listed) > 3 else ""
-    return ", ".join(map(repr, listed[:3])) + more
+    return ", ".join(map(repr, listed[:3])) + f" and {len(listed) - 3} more" * (len(listed) > 3)

@@ -170,7 +170,7 @@ def test_sparse_bags_give_the_dense_fit(settings):
     fit = clone(estimator.set_params(feature_groups=np.arange(40) // 10)).fit(bags, y)
     np.testing.assert_allclose(fit.objective_, estimator.fit(dense, y).objective_, rtol=1e-3)
     np.testing.assert_allclose(fit.decision_function(bags), fit.decision_function(dense), atol=1e-9)
-    assert sparse.issparse(fit.make_models(bags, y)[0].plain.ellipsoids.centres)
+    assert sparse.issparse(fit.make_models(bags, y)[0].plain.score.centres)
 
 
 @pytest.mark.parametrize("name", degenerate_sets())
