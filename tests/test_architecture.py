@@ -77,6 +77,7 @@ def test_no_signature_takes_a_model_as_any():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.arg)
         and node.arg in ("model", "models")
+        and node.annotation
         and "Any" in ast.unparse(node.annotation)
     ]
     assert loose == []
