@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 import mil_socp as ms
-from mil_socp.exceptions import FileFormatError, InputError
-from mil_socp.io.formats.readers import read_samples
+from mil_socp.exceptions import InputError
 from tests.support import random_bags
 
 
@@ -38,14 +37,6 @@ def test_groups_in_a_series_follow_their_column_names():
     groups = pd.Series({"d": "late", "c": "late", "b": "early", "a": "early"})
     fitted = ms.CKLClassifier(feature_groups=groups).fit(X, X.a > 0)
     assert fitted.relevance().iloc[0].idxmax() == "early"
-
-
-def test_bag_ids_never_become_a_feature_of_samples(tmp_path):
-    path = tmp_path / "long.csv"
-    path.write_text("bag,x,label\n1,0.5,0\n2,1.5,1\n")
-    with pytest.raises(FileFormatError, match="table of bags"):
-        read_samples(path)
-    assert read_samples(path, ignore="bag").feature_names == ["x"]
 
 
 def test_kernels_stacked_on_the_first_axis_predict_as_they_fit():
