@@ -106,11 +106,9 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
     def _make_loop(self, model: ModelT | None = None) -> Loop:
         method = self.method
         if is_word(method, "auto"):
-            method = "cccp" if model is None else self._auto_method(model)
+            named: dict[str, Any] = {"solver": self.solver, "step": self.step}
+            method = "cccp" if model is None else choose_method(cast(EMIL, model), **named)
         return make_loop(method, "bags", **self._loop_settings())
-
-    def _auto_method(self, model: ModelT) -> str:
-        return choose_method(cast(EMIL, model), solver=self.solver, step=self.step)
 
     @property
     def _has_own_terms(self) -> bool:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -250,6 +250,11 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
     def _loop_settings(self) -> dict[str, Any]:
         """Return the settings under the names that loops give them, for `make_loop`."""
         return vars(self) | {"progress": bool(self.verbose)}
+
+    def _loop_of(self, kind: type[Loop], **more: object) -> Loop:
+        """Make a loop of this class, with the settings that it has fields for."""
+        offered = self._loop_settings() | more
+        return kind(**{one.name: offered[one.name] for one in fields(kind) if one.name in offered})
 
     def _review(self, diagnostics: FitDiagnostics) -> None:
         """Finish a fit by looking at what it gave."""

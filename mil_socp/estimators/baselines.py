@@ -15,8 +15,8 @@ from mil_socp.estimators.bags import HyperplaneEstimator, MappedTraining
 from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.loops.annealing import Annealing
-from mil_socp.loops.cccp import OneSolve
-from mil_socp.loops.loop import DESCENT_NEEDS, Loop, make_loop
+from mil_socp.loops.cccp import CCCP, OneSolve
+from mil_socp.loops.loop import Loop, make_loop
 from mil_socp.loops.result import Result
 from mil_socp.models import instance_svms as svms
 from mil_socp.models.ellipsoids import Ellipsoids
@@ -66,9 +66,7 @@ class MISVMClassifier(Baseline):
         As for `EMILClassifier`.
     class_weight : dict or "balanced", optional
         Weighs bags. An instance has the weight of its bag.
-    warm_start : bool
-        Start from the last fit.
-    constraints, penalty, pos_label, probability, cv, scoring, n_jobs
+    warm_start, constraints, penalty, pos_label, probability, cv, scoring, n_jobs
         As for `EMILClassifier`.
 
     Attributes
@@ -101,10 +99,7 @@ class InstanceSVMClassifier(Baseline):
     _kind = svms.InstanceSVM
 
     def _make_loop(self, model: InstanceModel | None = None) -> Loop:
-        limit, progress = self.time_limit, bool(self.verbose)
-        return OneSolve(
-            build=copied_label_svm, solver=self.solver, time_limit=limit, progress=progress
-        )
+        return self._loop_of(OneSolve, build=copied_label_svm)
 
     def _idle_settings(self) -> dict[str, str]:
         return super()._idle_settings() | dict.fromkeys(("tol", "max_iter"), "a model with rounds")
@@ -116,8 +111,7 @@ class _AnnealedSVM(Baseline):
     cooling: float = 1.5
 
     def _make_loop(self, model: InstanceModel | None = None) -> Loop:
-        names = ("temperature", "cooling", "solver", "tol", "max_iter", "time_limit")
-        return Annealing(progress=bool(self.verbose), **{n: getattr(self, n) for n in names})
+        return self._loop_of(Annealing)
 
     def _next_start(self, result: Result) -> None:
         """Start each λ of a search afresh, as beliefs that have collapsed do not recover."""
@@ -126,24 +120,16 @@ class _AnnealedSVM(Baseline):
 class ALSVMClassifier(_AnnealedSVM):
     """AL-SVM (Gehler and Chapelle 2007): mi-SVM's objective, minimised by annealing the labels.
 
+    Its other parameters, and its attributes, are those of `MISVMClassifier`. `objective_` is that
+    at a temperature of zero.
+
     Parameters
     ----------
-    lam : float or "auto"
-        λ, which is 1/C.
     temperature : float, optional
         The first temperature, in units of the margin; 1 by default. A hotter start reaches lower
         objectives, which tend to leave one positive instance in each bag.
     cooling : float
         Above 1. It divides the temperature after at most three rounds.
-    kernel, gamma, degree, coef0, max_basis, solver, tol, max_iter, time_limit, verbose
-        As for `MISVMClassifier`.
-    class_weight, warm_start, constraints, penalty, pos_label, probability, cv, scoring, n_jobs
-        As for `MISVMClassifier`.
-
-    Attributes
-    ----------
-    classes_, pos_label_, lam_, coef_, intercept_, objective_, result_, n_iter_, kernel_map_, gamma_
-        As for `EMILClassifier`. `objective_` is that at a temperature of zero.
     """
 
     _kind = svms.ALSVM
@@ -193,7 +179,8 @@ class MICAClassifier(Baseline):
     """MICA (Mangasarian and Wild 2008): a witness for each positive bag, and few columns.
 
     It minimises λ‖w‖₁ plus the hinges of all negative instances and of each positive bag's
-    witness, by linear programs, from the positive bags' means.
+    witness, by linear programs, from the positive bags' means. Its other parameters and attributes
+    are those of `MISVMClassifier`.
 
     Parameters
     ----------
@@ -203,33 +190,27 @@ class MICAClassifier(Baseline):
         2 puts (λ/2)‖w‖² in place of the 1-norm, which gives MI-SVM.
     solver : str or Backend
         With the 1-norm, "auto" is SciPy's simplex method; with your own terms too, Clarabel.
-    kernel, gamma, degree, coef0, max_basis, tol, max_iter, time_limit, verbose
-        As for `MISVMClassifier`.
-    class_weight, warm_start, constraints, penalty, pos_label, probability, cv, scoring, n_jobs
-        As for `MISVMClassifier`.
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_problems, n_features)
         With a kernel and the 1-norm, it weighs the kernel's values at ``kernel_map_.basis_``.
-    classes_, pos_label_, lam_, intercept_, objective_, result_, n_iter_, kernel_map_, gamma_
-        As for `EMILClassifier`.
     """
 
     norm: int = 1
+    _kind = property(lambda self: svms.MICA if self.norm == 1 else svms.MISVM)  # type: ignore[assignment]
 
     def _make_loop(self, model: InstanceModel | None = None) -> Loop:
         if np.ndim(self.norm) or self.norm not in (1, 2):
             raise InputError(f"MICA's `norm` must be 1 or 2, not {self.norm!r}.")
-        settings, named = self._loop_settings(), resolve_backend(self.solver).name
+        named = resolve_backend(self.solver).name
         if self.norm == 1 and named == "native":
             raise InputError(
                 "With `norm=1` MICA's steps are linear programs, which the native backend cannot "
                 "solve. Choose `solver='auto'`, or a general solver such as 'clarabel'."
             )
-        if self.norm == 1 and named == "auto" and not self._has_own_terms:
-            settings["solver"] = Simplex()
-        return make_loop("cccp", "bags", **settings)
+        by_simplex = self.norm == 1 and named == "auto" and not self._has_own_terms
+        return self._loop_of(CCCP, solver=Simplex() if by_simplex else self.solver)
 
     def _auto_settings(self) -> list[str]:
         return [name for name in super()._auto_settings() if name != "norm"]
@@ -243,9 +224,6 @@ class MICAClassifier(Baseline):
         inverse = (projection / np.maximum(column_squares(projection), 1e-300)).T
         kernel_map.projection_ = projection @ inverse
         return replace(training, score=self._bag_score(Bags(rows.rows @ inverse, rows.offsets)))
-
-    def _model(self, score: Score, y: Array, **settings: Any) -> InstanceModel:
-        return (svms.MICA if self.norm == 1 else svms.MISVM)(score.factors, y, **settings)
 
     def _grid(self, name: str, training: MappedTraining) -> list[float]:
         """Fall from about where the first weight leaves zero."""
@@ -301,9 +279,11 @@ class GPMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
     max_iter: int | None = None
     verbose: bool = False
 
-    def _auto_method(self, model: EMIL) -> str:
-        descends = is_word(self.solver, "auto") and DESCENT_NEEDS.allows(model.parts)
-        return "lbfgs" if descends else "cccp"
+    def _make_loop(self, model: EMIL | None = None) -> Loop:
+        free = is_word(self.method, "auto") and is_word(self.solver, "auto")
+        if free and not self._has_own_terms:
+            return make_loop("lbfgs", "bags", **self._loop_settings())
+        return super()._make_loop(model)
 
     def _keep(self, training: MappedTraining | None, models: list[EMIL]) -> None:
         super()._keep(training, models)
@@ -322,17 +302,11 @@ class RobustSVMClassifier(Classifier, HyperplaneEstimator[EMIL]):
     ----------
     lam : float or "auto"
         λ, which is 1/C in Eq. 17.
-    kappa : float or function of a bag
-    kernel, gamma, degree, coef0, max_basis
+    kappa, kernel, gamma, degree, coef0, max_basis, time_limit
         As for `EMILClassifier`.
     solver : str or Backend
         A backend object carries the tolerance and the iteration limit.
-    time_limit : float, optional
-        The most seconds for each binary problem.
-    class_weight : dict or "balanced", optional
-    warm_start : bool
-        Tell the solver where the last fit ended. The optimum is the same.
-    constraints, penalty, pos_label, probability, cv, scoring, n_jobs
+    class_weight, warm_start, constraints, penalty, pos_label, probability, cv, scoring, n_jobs
         As for `EMILClassifier`.
 
     Attributes
@@ -346,7 +320,7 @@ class RobustSVMClassifier(Classifier, HyperplaneEstimator[EMIL]):
     _in_place = True
 
     def _make_loop(self, model: EMIL | None = None) -> Loop:
-        return OneSolve(build=robust_svm, solver=self.solver, time_limit=self.time_limit)
+        return self._loop_of(OneSolve, build=robust_svm)
 
     def _bag_score(self, bags: Bags) -> Score:
         return Ellipsoids.from_bags(bags, kappa=self.kappa)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mil_socp.data.outliers import far_value as far_value  # SHIM
 from mil_socp.data.targets import Targets
 from mil_socp.exceptions import FitWarning, warn_caller
 from mil_socp.models.losses import Loss

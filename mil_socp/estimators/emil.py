@@ -27,6 +27,7 @@ from mil_socp.tuning.folds import Split
 
 # Past this order an eigendecomposition costs more than a path of solves.
 _LARGEST_GRAM = 5000
+_Names = Sequence[str] | None
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -236,24 +237,13 @@ def as_classifier(
 
 
 def fill_classifier(
-    classifier: EMILClassifier,
-    results: list[Result],
-    classes: ArrayLike,
-    n_features: int,
-    feature_names: Sequence[str] | None,
+    classifier: EMILClassifier, results: list[Result], classes: ArrayLike, width: int, names: _Names
 ) -> EMILClassifier:
     """Give a new linear classifier of two classes the state that `fit` would."""
-    as_hyperplane(require(results[0], Result, "A classifier", "a loop's Result"), n_features)
-    remember_columns(classifier, n_features, feature_names)
+    as_hyperplane(require(results[0], Result, "A classifier", "a loop's Result"), width)
+    remember_columns(classifier, width, names)
     classifier.classes_ = np.array(classes)
     classifier.pos_label_ = classifier.classes_[1]
     classifier._keep_results(results)
     classifier._keep(None, [])
     return classifier
-
-
-def fit_ellipsoids(c: Any, e: Any, y: Any, w: Any, names: Any) -> EMILClassifier:  # SHIM
-    """Fit."""  # SHIM
-    from mil_socp.estimators.bags import Summarised  # SHIM
-
-    return c.fit(Summarised(e, names), y, w)  # SHIM

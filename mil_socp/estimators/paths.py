@@ -22,35 +22,21 @@ class RegularisationPath:
     Cs : ndarray of shape (n_Cs,)
     estimators : list
         The fitted estimators, ready to predict.
+    objective : ndarray of shape (n_Cs, n_problems)
+    sigma : ndarray of shape (n_Cs, n_problems, n_kernels)
+        The kernel weights. `kernel_names` lists its last axis.
+    group_relevance : ndarray of shape (n_Cs, n_problems, n_groups)
+        The top groups' shares. `group_names` lists its last axis.
     """
 
     Cs: Array
     estimators: list[Any]
 
-    @property
-    def sigma(self) -> Array:
-        """The kernel weights, of shape (n_Cs, n_problems, n_kernels)."""
-        return np.array([fit.sigma_ for fit in self.estimators])
-
-    @property
-    def group_relevance(self) -> Array:
-        """The top groups' shares, of shape (n_Cs, n_problems, n_groups)."""
-        return np.array([fit.group_relevance_ for fit in self.estimators])
-
-    @property
-    def objective(self) -> Array:
-        """J, of shape (n_Cs, n_problems)."""
-        return np.array([fit.objective_ for fit in self.estimators])
-
-    @property
-    def kernel_names(self) -> list[Any]:
-        """The names along the last axis of `sigma`."""
-        return self.estimators[0].kernel_names_
-
-    @property
-    def group_names(self) -> list[Any]:
-        """The names along the last axis of `group_relevance`."""
-        return self.estimators[0].group_names_
+    objective = property(lambda self: np.array([fit.objective_ for fit in self.estimators]))
+    sigma = property(lambda self: np.array([fit.sigma_ for fit in self.estimators]))
+    group_relevance = property(lambda self: np.array([e.group_relevance_ for e in self.estimators]))
+    kernel_names = property(lambda self: self.estimators[0].kernel_names_)
+    group_names = property(lambda self: self.estimators[0].group_names_)
 
     def __repr__(self) -> str:
         return f"RegularisationPath(Cs={self.Cs.tolist()}, {len(self.kernel_names)} kernels)"

@@ -43,7 +43,7 @@ class PerInstance(MetaEstimatorMixin, TransformerMixin, Savable, auto_wrap_outpu
     Attributes
     ----------
     transformer_ : estimator
-        The fitted clone.
+        The fitted clone, whose `n_features_in_` and `feature_names_in_` are also this one's.
     """
 
     def __init__(self, transformer: Any) -> None:
@@ -82,15 +82,8 @@ class PerInstance(MetaEstimatorMixin, TransformerMixin, Savable, auto_wrap_outpu
             transformer.set_output(transform=transform)
         return self
 
-    @property
-    def n_features_in_(self) -> int:
-        """The number of columns seen in `fit`."""
-        return int(self.transformer_.n_features_in_)
-
-    @property
-    def feature_names_in_(self) -> Any:
-        """The column names seen in `fit`, where there were any."""
-        return self.transformer_.feature_names_in_
+    n_features_in_ = property(lambda self: self.transformer_.n_features_in_)
+    feature_names_in_ = property(lambda self: self.transformer_.feature_names_in_)
 
     def get_metadata_routing(self) -> Any:
         """Ask for `sample_weight` as the transformer does, unless told otherwise."""

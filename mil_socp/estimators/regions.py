@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -26,14 +26,6 @@ from mil_socp.tuning.folds import Split
 _CONSTANT_VARIANCE = 1e-12
 # A value this many times its column's usual deviation has no say in the column's unit.
 _HUGE = 1e3
-
-
-class _Units(NamedTuple):
-    """A standard value z of one of the `columns` that vary stands for origin + spread · z."""
-
-    columns: Indices
-    origins: Array
-    spreads: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,20 +104,21 @@ class EMDDClassifier(_RegionClassifier):
     _scores_are_odds = True
 
     def _make_loop(self, model: DiverseDensity | None = None) -> Loop:
-        names = ("n_starts", "random_state", "tol", "max_iter", "time_limit")
-        settings = {name: getattr(self, name) for name in names}
-        return ExpectationMaximisation(progress=bool(self.verbose), **settings)
+        return self._loop_of(ExpectationMaximisation)
 
     def _learn(self, training: _BagTraining, starts: object = None) -> None:
-        (standard, units), targets = _standardised(training.bags), training.targets
+        (standard, columns, origins, spreads), targets = (
+            _standardised(training.bags),
+            training.targets,
+        )
         models = [DiverseDensity(standard, y, targets.weights) for y in targets.values]
         self.result_ = list(map(self._make_loop().run, models))
         self.objective_ = np.array([result.objective for result in self.result_])
         self.n_iter_ = max(1, *(result.rounds for result in self.result_))
         self.point_, self.scales_ = (np.zeros((len(models), self.n_features_in_)) for _ in "cs")
         for point, scales, result in zip(self.point_, self.scales_, self.result_, strict=True):
-            point[units.columns] = units.origins + units.spreads * result.solution.point
-            scales[units.columns] = np.abs(result.solution.scales) / units.spreads
+            point[columns] = origins + spreads * result.solution.point
+            scales[columns] = np.abs(result.solution.scales) / spreads
 
     def _score_rows(self, rows: Matrix) -> Array:
         concepts = map(Concept, self.point_, self.scales_)
@@ -186,14 +179,17 @@ class APRClassifier(_RegionClassifier):
 
     def _learn(self, training: _BagTraining, starts: object = None) -> None:
         _require_dense(training.bags.rows)
-        (standard, units), targets = _standardised(training.bags), training.targets
+        (standard, columns, origins, spreads), targets = (
+            _standardised(training.bags),
+            training.targets,
+        )
         shape, self.n_iter_ = (len(targets.values), self.n_features_in_), 1
         self.lower_, self.upper_ = np.full(shape, -np.inf), np.full(shape, np.inf)
         settings = {"margin": self.margin, "tau": self.tau, "epsilon": self.epsilon}
         for lower, upper, y in zip(self.lower_, self.upper_, targets.values, strict=True):
             positives, negatives = (standard.take(np.flatnonzero(y == side)) for side in (1, -1))
             box, rounds = find_box(positives, negatives, **settings)
-            lower[units.columns], upper[units.columns] = units.origins + units.spreads * box
+            lower[columns], upper[columns] = origins + spreads * box
             self.n_iter_ = max(self.n_iter_, rounds)
 
     def _score_rows(self, rows: Matrix) -> Array:
@@ -209,8 +205,11 @@ def _require_dense(rows: Matrix) -> None:
         )
 
 
-def _standardised(bags: Bags) -> tuple[Bags, _Units]:
-    """Keep the columns that vary, or else one, in standard units. Sparse ones are not centred."""
+def _standardised(bags: Bags) -> tuple[Bags, Indices, Array, Array]:
+    """Return standard values z of the columns that vary, and those columns, origins and spreads.
+
+    z stands for origin + spread · z. Sparse columns are not centred. If none varies, one is kept.
+    """
     rows, count = bags.rows, bags.rows.shape[0]
     if sparse.issparse(rows):
         columns, places = np.unique(np.append(rows.indices, 0), return_inverse=True)
@@ -225,4 +224,4 @@ def _standardised(bags: Bags) -> tuple[Bags, _Units]:
     kept = np.flatnonzero(variances) if variances.any() else np.arange(1)
     spreads = np.sqrt(variances[kept]) if variances.any() else np.ones(1)
     standard = Bags(scale_columns(rows[:, kept], 1 / spreads), bags.offsets)
-    return standard, _Units(columns[kept], origins[kept], spreads)
+    return standard, columns[kept], origins[kept], spreads

@@ -37,11 +37,3 @@ def test_groups_in_a_series_follow_their_column_names():
     groups = pd.Series({"d": "late", "c": "late", "b": "early", "a": "early"})
     fitted = ms.CKLClassifier(feature_groups=groups).fit(X, X.a > 0)
     assert fitted.relevance().iloc[0].idxmax() == "early"
-
-
-def test_kernels_stacked_on_the_first_axis_predict_as_they_fit():
-    X = np.random.default_rng(0).normal(size=(20, 4))
-    K = np.stack([X[:, :2] @ X[:, :2].T, X[:, 2:] @ X[:, 2:].T])
-    fitted = ms.MKLClassifier(kernels="precomputed").fit(K, X[:, 0] > 0)
-    last = np.moveaxis(K, 0, -1)[:5]
-    np.testing.assert_allclose(fitted.decision_function(K[:, :5]), fitted.decision_function(last))

@@ -116,7 +116,12 @@ def test_own_terms_hold_in_every_round_and_show_in_the_objective(kind):
     plain = kind().make_models(BAGS, Y)[0].objective(w, b)
     if kind is ms.RobustSVMClassifier:
         shapes = ms.Ellipsoids.from_bags(BAGS)
-        plain = np.maximum(1 - Y * (shapes.centres @ w + b) + shapes.scores(w, 0) - shapes.centres @ w, 0).sum() + w @ w / 2
+        plain = (
+            np.maximum(
+                1 - Y * (shapes.centres @ w + b) + shapes.scores(w, 0) - shapes.centres @ w, 0
+            ).sum()
+            + w @ w / 2
+        )
     assert fit.objective_[0] == pytest.approx(plain + 2 * np.abs(w).sum(), rel=1e-5)
 
 
