@@ -52,10 +52,7 @@ class Bags:
         """Return a matrix of no rows for each row of `like`."""
         return cls(like[:0], np.zeros(like.shape[0] + 1, dtype=np.intp))
 
-    @property
-    def instances(self) -> Matrix:
-        """The rows."""
-        return self.rows
+    instances = property(lambda self: self.rows)  # SHIM: use .rows
 
     @cached_property
     def sizes(self) -> Indices:
@@ -124,11 +121,9 @@ def is_flat(X: BagsLike) -> bool:
         return bool(X.ndim < 3)
     if isinstance(X, Bags | Mapping | Iterator) or hasattr(X, "bags"):
         return False
-    if not isinstance(X, list | tuple):
-        X = np.asarray(X)
-        if X.dtype != object or X.ndim != 1:
-            return bool(X.ndim < 3)
-    return len(X) > 0 and not any(_is_nested(item) for item in X)
+    if not isinstance(X, list | tuple) and ((X := np.asarray(X)).dtype != object or X.ndim != 1):
+        return bool(X.ndim < 3)
+    return len(X) > 0 and not any(map(_is_nested, X))
 
 
 def as_bags(X: BagsLike, *, first_index: int = 0, in_place: bool = False) -> Bags:

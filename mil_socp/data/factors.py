@@ -14,7 +14,6 @@ from mil_socp.support.types import Array, Indices, Matrix
 # Covariances often arrive in float32, whose rounding leaves eigenvalues slightly below zero.
 _FLOAT32_ERROR = 1e-6
 _ENTRIES_AT_ONCE = 2**21
-Factors = Bags  # SHIM
 
 
 def covariance_factors(bags: Bags, scales: Array) -> Bags:

@@ -68,20 +68,14 @@ class CCCP(LocalSearch):
         Stop when a round lowers the objective by less than this share.
     max_iter : int
         The most rounds in one descent.
-    time_limit : float, optional
-        The most seconds, restarts included. The best iterate so far is returned.
     restarts : int
         Further descents, each from a random perturbation of the first one's end.
     random_state : int, optional
         Seeds the restarts.
     n_jobs : int, optional
         Runs the restarts in parallel, through joblib. The result does not depend on it.
-    callback : callable, optional
-        Called with each `Round`, the start included.
-    progress : bool
-        Show the rounds on standard error.
-    warn : bool
-        Give a `ConvergenceWarning` where the run stops short.
+    time_limit, callback, progress, warn
+        As for `extend.Loop`. The time includes the restarts.
     """
 
     step: str = "tight"
@@ -134,18 +128,11 @@ class CCCP(LocalSearch):
                 if closed:
                     return Status.OPTIMAL
                 return final_status(trace, report, before, after, self.tol)
-            if loose and isinstance(model, EMIL):
-                ahead = self._ahead(anchor, point, before, after)
+            ahead, least_gain = None, _MIN_GAIN_FOR_MOMENTUM * self.tol * abs(before)
+            if loose and isinstance(model, EMIL) and before - after > least_gain:
+                ahead = Hyperplane(point.w + _MOMENTUM * (point.w - anchor.w), point.b)
             anchor = leave_origin(model, last.solution, last.objective)
         return Status.ITERATION_LIMIT
-
-    def _ahead(
-        self, old: Hyperplane, new: Hyperplane, before: float, after: float
-    ) -> Hyperplane | None:
-        """Return where to take the next witnesses, or None for the iterate itself."""
-        if before - after <= _MIN_GAIN_FOR_MOMENTUM * self.tol * abs(before):
-            return None
-        return Hyperplane(new.w + _MOMENTUM * (new.w - old.w), new.b)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -244,14 +244,14 @@ def pooled_start(model: BagModel, centres: Hyperplane) -> Hyperplane | None:
         starts.append(min(_along_widest(first, _LENGTHS), key=lambda entry: entry[0])[1])
     if not (starts and model.score.is_large):
         moved = leave_origin(wide, centres, wide.objective(centres.w, centres.b))
-        starts += [centres, _descend(wide, moved, 1.0)]
+        starts += [centres, _descend(wide, moved.w, 1.0)]
     elif not later:
         return starts[0]
-    ends = [_descend(first, start, 0.5) for start in starts]
+    ends = [_descend(first, start.w, 0.5) for start in starts]
     point = min(ends, key=lambda end: first.objective(end.w, end.b))
     for stage in later:
-        point = _descend(stage, point, 0.1)
-    return _with_best_bias(model, point.w)
+        point = _descend(stage, point.w, 0.1)
+    return Hyperplane(point.w, model.datafit.best_bias(model.scores(point.w, 0.0)))
 
 
 def _along_widest(model: EMIL, lengths: ArrayLike) -> list[tuple[float, Hyperplane]]:
@@ -295,10 +295,6 @@ def _widest_directions(model: EMIL) -> list[Array]:
     return [line / (model.scores(line, 0.0).std() or 1.0)]
 
 
-def _descend(model: EMIL, start: Hyperplane, delta: float) -> Hyperplane:
-    start = _with_best_bias(model, start.w)
+def _descend(model: EMIL, w: Array, delta: float) -> Hyperplane:
+    start = Hyperplane(w, model.datafit.best_bias(model.scores(w, 0.0)))
     return Descent(model).run(start, delta, tol=_TOL, max_iter=_ITERATIONS)
-
-
-def _with_best_bias(model: EMIL, w: Array) -> Hyperplane:
-    return Hyperplane(w, model.datafit.best_bias(model.scores(w, 0.0)))

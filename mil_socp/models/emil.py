@@ -77,8 +77,6 @@ class EMIL(SupervisedBags):
         score.pooling = pooling
         return self.as_ridge().changed(score=score, columns=self.columns, scatters=self.scatters)
 
-    ellipsoids = property(lambda self: self.score)  # SHIM
-
     @property
     def is_convex(self) -> bool:
         """Whether the pooling makes F convex, so that one solve minimises it."""

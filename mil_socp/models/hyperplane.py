@@ -171,11 +171,8 @@ class SupervisedBags(ABC):
     @cached_property
     def constant_objective(self) -> float:
         """The least objective at w = 0, which a fit that has learnt anything is below."""
-        return self.objective(np.zeros(self.n_features), self.constant_bias())
-
-    def constant_bias(self) -> float:
-        """Return the b with the least loss at w = 0."""
-        return self.datafit.best_bias(np.zeros(len(self.y)))
+        zeros, best = np.zeros(self.n_features), self.datafit.best_bias(np.zeros(len(self.y)))
+        return self.objective(zeros, best)
 
     def changed(self, **attributes: object) -> Self:
         """Return the same model with other values of these attributes, which are not checked."""

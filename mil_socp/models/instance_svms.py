@@ -46,16 +46,7 @@ class Labelling:
 class InstanceModel(SupervisedBags):
     """(λ/2)‖w‖² plus hinges of instances, each weighted as its bag is.
 
-    Parameters
-    ----------
-    bags : list of (n_i, d) arrays, sparse matrices or DataFrames, or a 3-D array
-    y : array of shape (n_bags,)
-        +1 or −1.
-    lam : float
-        λ, which is 1/C.
-    weights : array of shape (n_bags,), optional
-    constraints, penalty : function of cvxpy's (w, b), optional
-        As for `EMIL`.
+    It takes the bags themselves, labels of ±1, and the settings of `EMIL` but for the loss.
     """
 
     def _keep(self, bags: BagsLike) -> tuple[int, int]:
@@ -81,9 +72,10 @@ class InstanceModel(SupervisedBags):
         """Return the weight of each hinge."""
         return self.weights[self.owners[chosen.rows]] * chosen.shares
 
-    def constant_bias(self) -> float:
-        """Return the b with the least loss at w = 0, which is at a corner of the hinges."""
-        return min(-1.0, 1.0, key=lambda b: self.total_loss(np.zeros(self.n_features), b))
+    @property
+    def constant_objective(self) -> float:
+        """The least objective at w = 0, which is at a corner of the hinges."""
+        return min(self.objective(np.zeros(self.n_features), b) for b in (-1.0, 1.0))
 
     def _scores(self, w: ArrayLike, b: float) -> Array:
         return self.bags.rows @ check_normal(w, self.n_features) + b
@@ -137,10 +129,11 @@ class Annealed(InstanceModel):
     """
 
     first_temperature: float
+    first_share: float
 
-    @abstractmethod
     def first_beliefs(self) -> Array:
-        """Return the beliefs that annealing starts from."""
+        """Return the `first_share`, or where that is less, equal beliefs that add up to one."""
+        return np.maximum(self.first_share, 1 / self._believed.sizes)[self._believed.owners]
 
     @abstractmethod
     def _beliefs(self, scores: Array, temperature: float) -> Array:
@@ -190,11 +183,7 @@ class Annealed(InstanceModel):
 class AWSVM(Annealed):
     """AW-SVM, which anneals MI-SVM. A belief is the chance of being the bag's one witness."""
 
-    first_temperature = 0.1
-
-    def first_beliefs(self) -> Array:
-        """Return equal beliefs within each bag."""
-        return np.repeat(1 / self._believed.sizes, self._believed.sizes)
+    first_temperature, first_share = 0.1, 0.0
 
     def _beliefs(self, scores: Array, temperature: float) -> Array:
         if temperature == 0:
@@ -214,12 +203,9 @@ class ALSVM(Annealed):
     A bag's beliefs add up to one or more.
     """
 
-    first_temperature = 1.0
+    # It starts from the copied labels. From p = ½ the hinges are flat, and the fit collapses.
+    first_temperature, first_share = 1.0, 1.0
     balance, positive_share = 0.0, 1.0
-
-    def first_beliefs(self) -> Array:
-        """Return the copied labels. From p = ½ the hinges are flat, and the fit collapses."""
-        return np.ones(self._believed.offsets[-1])
 
     def _beliefs(self, scores: Array, temperature: float) -> Array:
         gains = self.loss.value(1 + scores) - self.loss.value(1 - scores)
@@ -267,24 +253,12 @@ class ALSVM(Annealed):
 class ALPSVM(ALSVM):
     """ALP-SVM: AL-SVM plus `balance` · (Σ_j p_j − `positive_share` · n)² for each positive bag."""
 
-    def __init__(
-        self,
-        bags: BagsLike,
-        y: ArrayLike,
-        *,
-        positive_share: float,
-        balance: float = 1.0,
-        **settings: Any,
-    ) -> None:
-        super().__init__(bags, y, **settings)
+    def __init__(self, *data: Any, positive_share: float, balance: float = 1, **rest: Any) -> None:
+        super().__init__(*data, **rest)
         self.positive_share, self.balance = check_balance(positive_share, balance)
         # Hot beliefs all equal the share. At a half or less, every instance looks negative.
-        self.first_temperature = 10.0 if self.positive_share > 0.5 else 0.1
-
-    def first_beliefs(self) -> Array:
-        """Return the expected share where it is over a half, and otherwise the copied labels."""
-        share = self.positive_share if self.positive_share > 0.5 else 1.0
-        return np.repeat(np.maximum(share, 1 / self._believed.sizes), self._believed.sizes)
+        is_hot = self.positive_share > 0.5
+        self.first_temperature, self.first_share = (10.0, positive_share) if is_hot else (0.1, 1.0)
 
 
 def check_balance(positive_share: float, balance: float) -> tuple[float, float]:

@@ -79,10 +79,12 @@ class Loss(Part):
         return Entrywise(self, values.astype(float), weights)
 
 
-class _Ramp(Loss):
-    """ρ(m) = max(0, m)."""
+@dataclass(frozen=True)
+class Hinge(Loss):
+    """max(0, 1 − y f)."""
 
-    steepest = 1.0
+    kind, cone, line = "hinge", "linear", Line("ξ_i", r"\xi_i")
+    level = steepest = 1.0
 
     def value(self, excess: Array) -> Array:
         """Return max(0, m)."""
@@ -106,20 +108,11 @@ class _Ramp(Loss):
 
 
 @dataclass(frozen=True)
-class Hinge(_Ramp):
-    """max(0, 1 − y f)."""
-
-    kind, cone, line = "hinge", "linear", Line("ξ_i", r"\xi_i")
-    level = 1.0
-
-
-@dataclass(frozen=True)
-class Epsilon(_Ramp):
-    """max(0, |y − f| − ε)."""
+class Epsilon(Hinge):
+    """max(0, |y − f| − ε): the hinge's ρ, on both sides of a numeric target."""
 
     epsilon: float = 0.1
-    kind, cone, line = "epsilon", "linear", Hinge.line
-    regression = True
+    kind, regression = "epsilon", True
 
     def __post_init__(self) -> None:
         checks.check_number("epsilon", self.epsilon, allow_zero=True)

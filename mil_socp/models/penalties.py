@@ -27,7 +27,7 @@ _BREACH = 1e-5
 
 
 class Penalty(Part):
-    """A convex function of w and b, which the objective adds to the loss, and any constraints."""
+    """A convex function of w and b, which the objective adds to the loss."""
 
     role, line = "penalty", Line("penalty(w, b)", r"\text{penalty}(w, b)")
 
@@ -38,10 +38,6 @@ class Penalty(Part):
     def expression(self, w: cp.Variable, b: cp.Variable) -> cp.Expression:
         """Return it in cvxpy, unless its steps bound it by another penalty."""
         raise NotImplementedError
-
-    def conditions(self, w: cp.Variable, b: cp.Variable) -> list[cp.Constraint]:
-        """Return its constraints in cvxpy."""
-        return []
 
     def smoothed(self, w: Array) -> tuple[float, Array | float]:
         """Return the value and the gradient of the part that a descent can follow."""
@@ -162,12 +158,7 @@ class OwnTerms(Penalty):
 
 @dataclass(frozen=True, eq=False)
 class Penalties:
-    """A sum of penalties, under all their constraints. It iterates over them.
-
-    Attributes
-    ----------
-    members : tuple of Penalty
-    """
+    """A sum of penalties, under all their constraints. It iterates over them."""
 
     members: tuple[Penalty, ...] = ()
 
@@ -207,10 +198,7 @@ class Penalties:
         """The user's functions, if there are any."""
         return self._of_kind("own")
 
-    @property
-    def has_own(self) -> bool:
-        """Whether there are functions of the user's."""
-        return self.own is not None
+    has_own = property(lambda self: self.own is not None)  # SHIM: use .own
 
     @property
     def without_ridge(self) -> Penalties:
@@ -242,7 +230,7 @@ class Penalties:
 
     def conditions(self, w: cp.Variable, b: cp.Variable) -> list[cp.Constraint]:
         """Return all the constraints in cvxpy."""
-        return [entry for member in self for entry in member.conditions(w, b)]
+        return self.own.conditions(w, b) if self.own else []
 
     def breach(self, w: Array, b: float) -> float:
         """Return the largest violation of a constraint, or zero if all hold to a solver's error."""

@@ -144,7 +144,7 @@ def test_em_dds_gradient_matches_finite_differences(form):
     model = DiverseDensity(as_bags(list(map(form, BAGS))), Y, WEIGHTS)
     flat = np.random.default_rng(0).normal(size=8) / 2
     concept = Concept(*flat.reshape(2, -1))
-    rows = model.bags.instances[model.nearest(concept)]
+    rows = model.bags.rows[model.nearest(concept)]
     value, gradient = model.held(flat, rows, rows * rows)
     assert value == pytest.approx(model.objective(concept))
     differences = approx_fprime(flat, lambda at: model.objective(Concept(*at.reshape(2, -1))))
