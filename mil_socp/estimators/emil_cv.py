@@ -19,13 +19,13 @@ from mil_socp.tuning.ensemble import EnsembleSearch
 from mil_socp.tuning.folds import Folds
 from mil_socp.tuning.path import LARGE_BAG
 from mil_socp.tuning.representation import LARGE, plans_for
-from mil_socp.tuning.search import Trial, tabulate
+from mil_socp.tuning.search import tabulate
 
 _KAPPAS, _POOLINGS = (0.5, 1.0, 2.0, 3.0), ("ellipsoid", SoftMax(0.5))
 # λ for each unit of bag weight, on features of total variance one.
 _RIDGES = (1e-2, 2.5e-3, 6e-4, 1.5e-4, 4e-5)
-# The L-BFGS steps at each λ, and the number of instances from which the settings race.
-_STEPS, _STEPS_WHEN_LARGE, _RACES_FROM = 15, 8, 10_000
+# The L-BFGS steps at each λ.
+_STEPS, _STEPS_WHEN_LARGE = 15, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +57,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
 
     Each representation, which is a scaling of the columns and a kernel, is computed once. In it,
     all folds and poolings follow a path of falling λ in short, warm-started L-BFGS runs. The scores
-    of the best settings, fitted on all bags, are averaged. From 10,000 instances on, settings that
-    are far behind are dropped early.
+    of the best settings, fitted on all bags, are averaged.
 
     Parameters
     ----------
@@ -95,7 +94,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
     ----------
     classes_ : ndarray of shape (n_classes,)
     cv_results_ : dict
-        One row for each setting that was reached, as in `GridSearchCV`. Equal scores are ranked by
+        One row for each setting, as in `GridSearchCV`. Equal scores are ranked by
         ``mean_test_loss``, the held-out hinge. ``error`` says why a setting failed.
     best_params_ : dict
     best_index_ : int
@@ -189,14 +188,23 @@ class EMILClassifierCV(Classifier, BagEstimator):
             lams=usual if self.lams is None else _grid("lams", self.lams),
             poolings=poolings,
             steps=_STEPS_WHEN_LARGE if large else _STEPS,
-            races=bags.offsets[-1] >= _RACES_FROM,
             map_settings={"max_basis": self.max_basis, "random_state": seed},
         )
         trials = search.run(bags, plans_for(bags, kernels), self.n_jobs, bool(self.verbose))
         self.cv_results_, self.n_splits_ = tabulate(folds, trials), len(folds.splits)
-        if bags.sizes.mean() >= LARGE_BAG:
-            n_best = min(n_best, self._close_to_best())
-        best = self._keep_best(trials, n_best)
+        means, ranked = (self.cv_results_[f"{of}_test_score"] for of in ("mean", "rank"))
+        top = self.best_index_ = int(ranked.argmin())
+        self.best_score_, self.best_params_ = float(means[top]), dict(trials[top].params)
+        # On large bags, settings that are not near the best have missed the witnesses.
+        error = self.cv_results_["std_test_score"][top] / np.sqrt(self.n_splits_)
+        gap = max(2 * error, 0.02 * abs(means[top])) if bags.sizes.mean() >= LARGE_BAG else np.inf
+        best = [trials[row] for row in np.argsort(ranked) if means[row] >= means[top] - gap][
+            :n_best
+        ]
+        self.models_, self.representations_ = [], {}
+        for params, fit in ((trial.params, trial.fit) for trial in best):
+            self.representations_[params["representation"]], plane, _ = fit
+            self.models_.append(TunedModel(**params, coef=plane[:-1].T.copy(), intercept=plane[-1]))
         scores = np.mean([trial.fit.scores for trial in best], axis=0)
         held_out = np.mean([np.asarray(trial.held_out) for trial in best], axis=0)
         return FitDiagnostics(targets, scores, folds=folds, held_out=held_out)
@@ -218,27 +226,6 @@ class EMILClassifierCV(Classifier, BagEstimator):
             for pooling in poolings
             for kappa in (kappas if is_word(pooling, "ellipsoid") else [1.0])
         ]
-
-    def _close_to_best(self) -> int:
-        """Count the settings near the best. On large bags the rest have missed the witnesses."""
-        means, top = (
-            self.cv_results_["mean_test_score"],
-            self.cv_results_["rank_test_score"].argmin(),
-        )
-        error = self.cv_results_["std_test_score"][top] / np.sqrt(self.n_splits_)
-        return int(np.sum(means >= means[top] - max(2 * error, 0.02 * abs(means[top]))))
-
-    def _keep_best(self, trials: list[Trial], count: int) -> list[Trial]:
-        means, ranked = self.cv_results_["mean_test_score"], self.cv_results_["rank_test_score"]
-        best = [int(row) for row in np.argsort(ranked) if not np.isnan(means[row])][:count]
-        self.models_, self.representations_ = [], {}
-        for row in best:
-            params = trials[row].params
-            self.representations_[params["representation"]], plane, _ = trials[row].fit
-            self.models_.append(TunedModel(**params, coef=plane[:-1].T.copy(), intercept=plane[-1]))
-        self.best_index_, self.best_score_ = best[0], float(means[best[0]])
-        self.best_params_ = dict(trials[best[0]].params)
-        return [trials[row] for row in best]
 
     def _takes_series(self) -> bool:
         return getattr(self, "fitted_on_series_", False)

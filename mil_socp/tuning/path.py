@@ -18,8 +18,6 @@ _SHRINK = 0.3
 _CURVATURE = 0.3
 # Enough to leave w = 0, which is stationary where the classes differ in spread alone.
 _NUDGE = 1e-4
-# With a large κ every instance contributes to the gradient, which points to rare witnesses.
-_GUIDE = Spread(3.0)
 # Wider features cost too much to decompose.
 _MOST_FEATURES = 2048
 # This many of the widest lines are tried.
@@ -33,61 +31,39 @@ _FLOOR = 1e-5
 class Path:
     """The points of a batch under several poolings, carried from one λ to the next.
 
-    All start from the SVM on the centres (Eq. 18). A pooling other than the ellipsoid could lock on
-    to the wrong instances, so it goes on from a wide ellipsoid's last end wherever that is lower.
-    On large bags it starts each λ from the line along which the positive ones are widest.
+    All start from the SVM on the centres (Eq. 18). On large bags, a pooling other than the
+    ellipsoid starts each λ from the line along which the positive ones are widest.
     """
 
-    def __init__(self, batch: EMILBatch, poolings: Sequence[Pooling]) -> None:
-        self._batch, self._poolings = batch, [*poolings, _GUIDE]
-        self._guide = [getattr(one, "kappa", None) for one in self._poolings].index(_GUIDE.kappa)
-        self._points: dict[int, Array] = {}
+    def __init__(self, batch: EMILBatch, poolings: list[Pooling]) -> None:
+        self._batch, self._poolings, self._points = batch, poolings, np.zeros(0)
+        self._sharp = np.repeat([one.kind != "ellipsoid" for one in poolings], batch.n_folds)
         size = sum(part.offsets[-1] for part in batch.parts) / len(batch.y)
         narrow = len(batch.means) <= _MOST_FEATURES and not sparse.issparse(batch.parts[0].rows)
         self._widest = _widest_lines(batch) if narrow and size >= LARGE_BAG else None
 
-    def advance(self, ridge: float, live: Sequence[int], steps: int) -> tuple[Array, Array]:
-        """Descend at this `ridge`, for the poolings at the `live` positions.
+    def advance(self, ridge: float, steps: int) -> tuple[Array, Array]:
+        """Descend at this `ridge`.
 
         Return w and then b, and the bags' scores. Both begin with the axes (n_poolings, n_folds).
         """
         batch, points, poolings = self._batch, self._points, self._poolings
-        sharp = [k for k in live if poolings[k].kind != "ellipsoid"]
-        moving = sorted({*live, *([self._guide] if sharp and self._widest is None else [])})
-        if not points:
+        if first := not points.size:
             start = np.zeros((len(batch.means) + 1, batch.n_folds), dtype=PRECISION)
             start = self._descend(start, [Spread(0.0)], ridge, steps // 4)
             start[:-1] += _NUDGE * np.random.default_rng(0).normal(size=(len(batch.means), 1))
-            points.update(dict.fromkeys(moving, start))
-            self._move(ellipsoids := [k for k in moving if k not in sharp], ridge, steps)
+            points = np.tile(start, len(poolings))
+        if self._widest is not None:
+            points = np.where(self._sharp, np.tile(self._widest, len(poolings)), points)
+        points = self._descend(points, poolings, ridge, steps)
+        if first:
             # −w has the same spread, so a descent may end at either.
-            for k in ellipsoids:
-                self._take_if_lower(k, np.vstack([-points[k][:-1], points[k][-1:]]), ridge)
-            moving = sharp
-        for k in sharp:
-            if self._widest is None:
-                self._take_if_lower(k, points[self._guide], ridge)
-            else:
-                points[k] = self._widest
-        self._move(moving, ridge, steps)
-        ends, shape = np.hstack([points[k] for k in live]), (len(live), batch.n_folds, -1)
-        planes = np.vstack([ends[:-1], batch.intercepts(ends)]).T
-        return planes.reshape(shape), batch.scores(ends, [poolings[k] for k in live]).reshape(shape)
-
-    def starts_afresh(self, k: int) -> bool:
-        """Tell whether a pooling's ends at one λ say nothing of those at the next."""
-        return self._widest is not None and self._poolings[k].kind != "ellipsoid"
-
-    def _take_if_lower(self, k: int, other: Array, ridge: float) -> None:
-        both = self._points[k], other
-        values = self._batch.smoothed(np.hstack(both), [self._poolings[k]] * 2, ridge)[0]
-        self._points[k] = np.where(np.less_equal(*values.reshape(2, -1)), *both)
-
-    def _move(self, which: Sequence[int], ridge: float, steps: int) -> None:
-        if which:
-            starts = np.hstack([self._points[k] for k in which])
-            ends = self._descend(starts, [self._poolings[k] for k in which], ridge, steps)
-            self._points.update(zip(which, np.hsplit(ends, len(which)), strict=True))
+            sides = points, np.vstack([-points[:-1], points[-1:]])
+            own, mirrored = (batch.smoothed(side, poolings, ridge)[0] for side in sides)
+            points = np.where(own <= mirrored, *sides)
+        self._points, shape = points, (len(poolings), batch.n_folds, -1)
+        planes = np.vstack([points[:-1], batch.intercepts(points)]).T
+        return planes.reshape(shape), batch.scores(points, poolings).reshape(shape)
 
     def _descend(self, starts: Array, poolings: list[Pooling], ridge: float, steps: int) -> Array:
         units = 1 / np.append(ridge + _CURVATURE * self._batch.variances, _CURVATURE)

@@ -1,7 +1,7 @@
 """The ways of turning instances into features that a search chooses among."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ _CENTRING_ERROR = 1e-12
 _MOST_ROWS = 4096
 SPARSE_SCALINGS = ("used", "sized", "unit", "binary")
 # Data are sparse if less than this share of their used columns' entries is filled.
-_SPARSE_BELOW, _MOST_COLUMNS_FOR_RBF = 0.1, 1000
+_SPARSE_BELOW = 0.1
 # Data of this many numbers get fewer steps, and if they are dense, no kernel unless it is named.
 LARGE = 2**23
 
@@ -121,16 +121,11 @@ class Representation:
 
 @dataclass(frozen=True)
 class Plan:
-    """A representation before it is fitted.
-
-    `sharpness` multiplies the kernel's default gamma. That follows the median distance, which a
-    crowd of nearly equal rows makes tiny; a `wide` RBF kernel follows the mean distance instead.
-    """
+    """A representation before it is fitted. `sharpness` multiplies the kernel's default gamma."""
 
     scaling: str
     kernel: Any = "linear"
     sharpness: float = 1.0
-    wide: bool = False
 
     @property
     def name(self) -> str:
@@ -139,7 +134,6 @@ class Plan:
         if callable(kernel):
             kernel = getattr(kernel, "__name__", type(kernel).__name__)
         scaling = "" if self.scaling == "none" else f"{self.scaling} "
-        kernel = f"wide {kernel}" if self.wide else kernel
         return scaling + kernel + (f"×{self.sharpness:g}" if self.sharpness != 1 else "")
 
     def fit(
@@ -147,28 +141,26 @@ class Plan:
     ) -> tuple[Representation, list[Bags]]:
         """Return the fitted representation, and the bags in it: a few to a part, in `PRECISION`."""
         scaler, kernel_map = Scaler.of(self.scaling, bags), None
-
-        def scaled() -> Iterator[Bags]:
-            parts = batches_of(bags, _MOST_ROWS)
-            return (Bags(scaler(part.rows), part.offsets) for part in parts)
-
         if not is_word(self.kernel, "linear"):
             gamma: Any = None if callable(self.kernel) else Sharpness(self.sharpness)
-            if self.wide:
-                gamma = self.sharpness * _gain(part.rows for part in scaled()) ** 2 / 2
             kernel_map = KernelMap(kernel=self.kernel, gamma=gamma, **map_settings)
             features = kernel_map._fit_scaled(bags, scaler, weights)
         parts: list[Bags] = []
         gain, first = 1.0, 0
-        for part in scaled():
-            rows = part.rows if kernel_map is None else features(part.rows, first)
+        for part in batches_of(bags, _MOST_ROWS):
+            rows = scaler(part.rows) if kernel_map is None else features(scaler(part.rows), first)
             first += rows.shape[0]
             # Columns in their own units may lie beyond the range of single precision.
             gain = gain if parts else 1 / float(abs(rows).max() or 1)
             parts.append(Bags((gain * rows).astype(PRECISION), part.offsets))
         if sparse.issparse(parts[0].rows):
             parts = [Bags(stack_rows([part.rows for part in parts]), bags.offsets)]
-        rest = _gain(part.rows for part in parts)
+        means, variances = _moments(part.rows for part in parts)
+        rest = (
+            float(variances.sum() ** -0.5)
+            if variances.sum() > _CENTRING_ERROR * means @ means
+            else 1.0
+        )
         for part in parts:
             numbers = part.rows.data if sparse.issparse(part.rows) else part.rows
             numbers *= rest
@@ -195,15 +187,10 @@ def _usual_plans(bags: Bags) -> list[Plan]:
     if bags.rows.ndim == 3:
         return [Plan("none", "gak", sharpness) for sharpness in (1.0, 4.0, 16.0)]
     filled = sum((part.rows != 0).sum() for part in batches_of(bags))
-    if filled >= _SPARSE_BELOW * bags.rows.shape[0] * (used := len(_used_columns(bags))):
-        linear, kernels = (
-            [Plan("standard"), Plan("centred")],
-            [Plan("damped", "rbf"), Plan("centred", "rbf", 2.0)],
-        )
-        return linear if filled >= LARGE else [*linear, Plan("damped"), *kernels]
-    plans = [Plan("used"), Plan("unit"), Plan("binary")]
-    narrow = [Plan("sized"), Plan("unit", "rbf"), Plan("none", "rbf", 0.25, wide=True)]
-    return plans + narrow if used <= _MOST_COLUMNS_FOR_RBF else plans
+    if filled >= _SPARSE_BELOW * bags.rows.shape[0] * len(_used_columns(bags)):
+        plans = [Plan("damped"), Plan("centred"), Plan("damped", "rbf"), Plan("centred", "rbf", 2)]
+        return plans if filled < LARGE else [Plan("standard")]
+    return [Plan("sized"), Plan("unit"), Plan("binary")]
 
 
 def _used_columns(bags: Bags) -> Indices:
@@ -222,14 +209,6 @@ def _moments(tables: Iterable[Matrix]) -> tuple[Array, Array]:
             variances.append(table.var(axis=0, dtype=float))
     mean = np.average(means, axis=0, weights=counts)
     return mean, np.average(variances + (np.array(means) - mean) ** 2, axis=0, weights=counts)
-
-
-def _gain(tables: Iterable[Matrix]) -> float:
-    """Return the multiplier that gives these rows a total variance of one."""
-    means, variances = _moments(tables)
-    return (
-        float(variances.sum() ** -0.5) if variances.sum() > _CENTRING_ERROR * means @ means else 1.0
-    )
 
 
 def _some_columns(mask: Any) -> Indices:

@@ -44,7 +44,7 @@ def test_each_column_of_a_batch_is_the_smoothed_emil_objective(form):
 def test_a_path_ends_where_a_full_run_of_lbfgs_would():
     path = Path(batch_of(BAGS, Y, WEIGHTS), POOLINGS)
     for ridge in (0.1, 0.025):
-        for column, plane in enumerate(path.advance(ridge, range(3), 15)[0].reshape(6, -1)):
+        for column, plane in enumerate(path.advance(ridge, 15)[0].reshape(6, -1)):
             model = model_of(column, ridge)
             full = ms.LBFGS(deltas=[0.5], tol=1e-9).run(model).history[-1].solution
             reached = model.smoothed(plane[:-1], plane[-1], 0.5).value
@@ -56,6 +56,6 @@ def test_the_labels_of_held_out_bags_have_no_effect(sizes):
     bags, y = random_bags(n_bags=40, sizes=sizes, shift=8)
     flipped = np.where(WEIGHTS[1] == 0, -y, y)
     paths = (Path(batch_of(bags, labels, WEIGHTS), POOLINGS) for labels in (y, flipped))
-    first, second = (path.advance(0.01, range(3), 15)[0] for path in paths)
+    first, second = (path.advance(0.01, 15)[0] for path in paths)
     np.testing.assert_array_equal(first[:, 1], second[:, 1])
     assert not np.allclose(first[:, 0], second[:, 0])
