@@ -50,17 +50,17 @@ def search_auc(name: str, index: int) -> float:
 
 def longest_row_auc(name: str, index: int) -> float:
     fold = fold_of(name, SEED, index, FOLDS)
-    squares = (fold.test.instances * fold.test.instances).sum(axis=1)
+    squares = (fold.test.rows * fold.test.rows).sum(axis=1)
     return float(roc_auc_score(fold.y_test, np.maximum.reduceat(squares, fold.test.offsets[:-1])))
 
 
 def baseline_aucs(name: str, index: int, method: str, kernel: str) -> list[float]:
     """Return one AUC a λ, on features of total variance one; dense columns are standardised."""
     fold = fold_of(name, SEED, index, FOLDS)
-    scaling = "used" if sparse.issparse(fold.train.instances) else "standard"
+    scaling = "used" if sparse.issparse(fold.train.rows) else "standard"
     representation, _ = Plan(scaling, kernel).fit(fold.train, max_basis=MAX_BASIS)
     train, test = (
-        Bags(representation.features(b.instances), b.offsets) for b in (fold.train, fold.test)
+        Bags(representation.features(b.rows), b.offsets) for b in (fold.train, fold.test)
     )
     mapped = Fold(train, fold.y_train, test, fold.y_test)
     return [auc(BASELINES[method](lam=lam), mapped) for lam in LAMS]
@@ -68,9 +68,7 @@ def baseline_aucs(name: str, index: int, method: str, kernel: str) -> list[float
 
 def means_auc(name: str, index: int) -> float:
     fold = fold_of(name, SEED, index, FOLDS)
-    train, test = (
-        means_by_segment(bags.instances, bags.offsets) for bags in (fold.train, fold.test)
-    )
+    train, test = (means_by_segment(bags.rows, bags.offsets) for bags in (fold.train, fold.test))
     if sparse.issparse(train):
         scaler, train, test = "passthrough", train.toarray(), test.toarray()
         variance = column_squares(train - train.mean(axis=0)).sum() / len(train)

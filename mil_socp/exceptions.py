@@ -69,22 +69,14 @@ class MilSocpError(Exception):
         The argument that is at fault, or that would mend it, where there is one.
     cause : str or None
         A short name for what went wrong, such as "no_bag_column", where a caller may act on it.
-    value : object
-        What the setting held, where the cause is about that.
     """
 
     # OSError's constructor calls no other, so a class with both bases may never set these.
     setting: str | None = None
     cause: str | None = None
-    value: object = None
 
     def __init__(
-        self,
-        *args: Any,
-        setting: str | None = None,
-        cause: str | None = None,
-        value: object = None,
-        **more: Any,
+        self, *args: Any, setting: str | None = None, cause: str | None = None, **more: Any
     ) -> None:
         if args and isinstance(args[0], str):
             args = (Message(args[0]), *args[1:])
@@ -92,7 +84,7 @@ class MilSocpError(Exception):
                 (name for name, _ in _MENTION.findall(args[0].template)), None
             )
         super().__init__(*args, **more)
-        self.setting, self.cause, self.value = setting, cause, value
+        self.setting, self.cause = setting, cause
 
     @property
     def template(self) -> str:

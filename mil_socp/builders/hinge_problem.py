@@ -114,7 +114,7 @@ class HingeProblem(Subproblem):
     @property
     def has_own_terms(self) -> bool:
         """Whether the user added a penalty or constraints."""
-        return self.hinges.penalty.has_own
+        return self.hinges.penalty.own is not None
 
     def is_feasible(self) -> bool:
         """Tell whether any point meets the user's constraints."""

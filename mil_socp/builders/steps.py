@@ -181,7 +181,7 @@ def copied_label_svm(model: InstanceModel, *, form: str = "quadratic") -> HingeP
 @builder
 def mean_witness_svm(model: InstanceModel, *, form: str = "quadratic") -> HingeProblem:
     """Build MI-SVM's start: the negative instances against the means of the positive bags."""
-    instances = model.bags.instances
+    instances = model.bags.rows
     negatives, positives = np.flatnonzero(model.y[model.owners] < 0), np.flatnonzero(model.y > 0)
     means = means_by_segment(instances, model.bags.offsets)[positives]
     bags = np.concatenate([model.owners[negatives], positives])
@@ -208,7 +208,7 @@ def annealed_svm(
 
 
 def _labelled_svm(model: InstanceModel, chosen: Labelling, title: str, form: str) -> HingeProblem:
-    points = model.bags.instances[chosen.rows]
+    points = model.bags.rows[chosen.rows]
     hinges = svm_hinges(points, chosen.labels, model.weights_of(chosen), model.lam)
     hinges = replace(hinges, constant=chosen.price)
     return _instance_problem(model, hinges, model.owners[chosen.rows], title, form)

@@ -29,7 +29,7 @@ def training_bags(
     if table and not series:
         return _bags_of_one(estimator, X, reset=True)
     bags = _series_bags(estimator, X) if series else _bags_of_rows(X, in_place)
-    remember_columns(estimator, bags.instances.shape[-1], bags.feature_names, table)
+    remember_columns(estimator, bags.rows.shape[-1], bags.feature_names, table)
     return bags
 
 
@@ -50,7 +50,7 @@ def new_batches(estimator: BaseEstimator, X: Any, *, series: bool = False) -> It
     check_is_fitted(estimator)
     if series:
         bags = _series_bags(estimator, X)
-        if (channels := bags.instances.shape[-1]) != estimator.n_features_in_:
+        if (channels := bags.rows.shape[-1]) != estimator.n_features_in_:
             raise InputError(
                 f"These series have {channels} channels, but the fitted ones had "
                 f"{estimator.n_features_in_}. For a single bag pass [X]."
@@ -67,7 +67,7 @@ def _with_fitted_columns(estimator: BaseEstimator, bags: Bags) -> Bags:
         if odd := sorted(set(names) ^ set(bags.feature_names)):
             raise InputError(f"These bags and the fitted ones differ in the columns {odd}.")
         order = [bags.feature_names.index(name) for name in names]
-        bags = Bags(bags.instances[:, order], bags.offsets, names)
+        bags = Bags(bags.rows[:, order], bags.offsets, names)
     if bags.n_features != estimator.n_features_in_:
         raise InputError(
             f"X has {bags.n_features} features, but {type(estimator).__name__} is expecting "

@@ -52,8 +52,6 @@ class Bags:
         """Return a matrix of no rows for each row of `like`."""
         return cls(like[:0], np.zeros(like.shape[0] + 1, dtype=np.intp))
 
-    instances = property(lambda self: self.rows)  # SHIM: use .rows
-
     @cached_property
     def sizes(self) -> Indices:
         """The number of rows of each bag."""

@@ -23,7 +23,7 @@ def as_series_bags(X: Any) -> Bags:
     """Return bags of series, with `instances` of shape (n_series, longest, channels)."""
     X = getattr(X, "bags", X)
     if isinstance(X, Bags):
-        return Bags(as_series(X.instances), X.offsets)
+        return Bags(as_series(X.rows), X.offsets)
     if isinstance(X, Mapping):
         raise InputError("Bags must be a list, not a dict. Pass list(bags.values()).")
     bags = [_checked_collection(bag, f"Bag {i}", f"Bag {i}, series") for i, bag in enumerate(X)]
@@ -37,7 +37,7 @@ def looks_like_series(X: Any) -> bool:
     """Tell whether some bag's instances differ in length, or have channels."""
     X = getattr(X, "bags", X)
     if isinstance(X, Bags):
-        return bool(X.instances.ndim == 3)
+        return bool(X.rows.ndim == 3)
     is_listed = isinstance(X, list | tuple | np.ndarray) or getattr(X, "ndim", 0) == 1
     return is_listed and any(map(_holds_series, X))
 

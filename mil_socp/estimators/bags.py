@@ -208,7 +208,7 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
     def _bag_score(self, bags: Bags) -> Score:
         """Return what the models keep of the mapped bags."""
         descends = is_word(self.method, "lbfgs") or isinstance(self.method, LBFGS)
-        steps = not (descends and isinstance(bags.instances, BlockRows))
+        steps = not (descends and isinstance(bags.rows, BlockRows))
         return bag_score(bags, self.pooling, self.kappa, steps=steps)
 
     def _model(self, score: Score, y: Array, **settings: Any) -> Any:
@@ -241,7 +241,7 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         if not self._is_linear:
             kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})
             bags = kernel_map.fit_map(bags, targets.sample_weights)
-        elif self._can_narrow(rows := bags.instances):
+        elif self._can_narrow(rows := bags.rows):
             columns, places = np.unique(rows.indices, return_inverse=True)
             rows = sparse.csr_array((rows.data, places, rows.indptr))
             return MappedTraining(targets, self._bag_score(Bags(rows, bags.offsets)), None, columns)

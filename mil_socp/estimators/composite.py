@@ -140,7 +140,7 @@ class CompositeEMILClassifier(
         kernels, groups = design_kernels(*given, columns, self.instance_shape_ or (len(columns),))
         hierarchy = self._hierarchy(groups, kernels)
         shape = self.gamma, self.degree, self.coef0
-        kernels = with_functions(kernels, bags.instances, counts, {}, *shape)
+        kernels = with_functions(kernels, bags.rows, counts, {}, *shape)
         rows, blocks, maps = block_features(bags, targets.sample_weights, kernels, self.max_basis)
         stack = KernelStack(names_of(kernels), rows.T, blocks, {}, np.ones(len(kernels)))
         scales = stack.scaled(self.kernel_scaling, weights=counts).scales

@@ -87,7 +87,7 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         X = list(X) if isinstance(X, Iterator) else X
         batches = list(new_batches(self, X, series=takes_series(self.kernel)))
         sizes = np.concatenate([batch.sizes for batch in batches])
-        rows = stack_rows([batch.instances for batch in batches])
+        rows = stack_rows([batch.rows for batch in batches])
         return self._output(Bags(self.features(rows), offsets_of(sizes)), X)
 
     def set_output(self, *, transform: str | None = None) -> Self:
@@ -106,7 +106,7 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         """
         bags = training_bags(self, X, series=takes_series(self.kernel))
         mapped = self._fit_scaled(bags, None, sample_weight, warn)
-        return Bags(mapped(bags.instances, 0), bags.offsets)
+        return Bags(mapped(bags.rows, 0), bags.offsets)
 
     def _mapped_again(self, chosen: Indices, gram: Array, rows: Matrix, first: int) -> Array:
         """Map a run of the fitted rows. Those in the basis have their kernel values already."""
@@ -143,7 +143,7 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         """Return a table for a table and a list for bags, as frames where those were asked for."""
         config = getattr(self, "_sklearn_output_config", {})
         library, flat = config.get("transform", get_config()["transform_output"]), is_flat(X)
-        tables, given = ([mapped.instances], [X]) if flat else (list(mapped), getattr(X, "bags", X))
+        tables, given = ([mapped.rows], [X]) if flat else (list(mapped), getattr(X, "bags", X))
         if library != "default":
             frame, names = import_module(library).DataFrame, list(self.get_feature_names_out())
             tables = [
@@ -157,18 +157,18 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
     def _fit_scaled(
         self, bags: Bags, scale: Scaler | None = None, weights: Any = None, warn: bool = False
     ) -> Callable[[Matrix, int], Array]:
-        """Fit to ``scale(bags.instances)`` without making it.
+        """Fit to ``scale(bags.rows)`` without making it.
 
         Return the function that maps a run of those rows, given the position of its first.
         """
         self.__dict__.pop("projection_", None)
         if scale is not None:
-            self.fitted_on_table_, self.n_features_in_ = False, bags.instances.shape[-1]
+            self.fitted_on_table_, self.n_features_in_ = False, bags.rows.shape[-1]
         weights = check_weights(weights, len(bags), "bag", name="sample_weight")
         chosen = _draw_basis(bags, weights, self.max_basis, self.random_state)
         what = f"A kernel map with {len(chosen)} basis vectors"
         require_memory(8.0 * _GRAM_COPIES * len(chosen) ** 2, what, "Lower max_basis.")
-        self.basis_ = bags.instances[chosen] if scale is None else scale(bags.instances[chosen])
+        self.basis_ = bags.rows[chosen] if scale is None else scale(bags.rows[chosen])
         # A basis that was drawn has followed the weights already.
         drawn = len(chosen) < bags.sizes[weights > 0].sum()
         counts = None if drawn or not np.ptp(weights) else np.repeat(weights, bags.sizes)[chosen]
@@ -209,13 +209,13 @@ def block_features(
     """
     sources, owners = linear_columns(kernels, bags.n_features)
     same = np.array_equal(sources, np.arange(bags.n_features))
-    parts, blocks, maps = [bags.instances if same else bags.instances[:, sources]], [owners], {}
+    parts, blocks, maps = [bags.rows if same else bags.rows[:, sources]], [owners], {}
     for m in np.setdiff1d(np.arange(len(kernels)), owners).tolist():
         kernel = kernels[m]
         maps[m] = KernelMap(kernel=kernel.function, max_basis=max_basis)
         try:
-            view = Bags(kernel.view(bags.instances), bags.offsets)
-            parts.append(maps[m].fit_map(view, weights, warn=False).instances)
+            view = Bags(kernel.view(bags.rows), bags.offsets)
+            parts.append(maps[m].fit_map(view, weights, warn=False).rows)
         except InputError as error:
             raise type(error)(f"In the kernel {kernel.name!r}: {error.template}") from None
         blocks.append(np.full(parts[-1].shape[1], m))

@@ -198,8 +198,6 @@ class Penalties:
         """The user's functions, if there are any."""
         return self._of_kind("own")
 
-    has_own = property(lambda self: self.own is not None)  # SHIM: use .own
-
     @property
     def without_ridge(self) -> Penalties:
         """All the other members."""

@@ -24,8 +24,6 @@ class Listing:
     summary : str
     searches : bool
         Whether it chooses its own scaling and settings, so that it is no single problem.
-    unused : tuple of str
-        Settings that it has but does not act on.
     """
 
     estimator: str
@@ -34,7 +32,6 @@ class Listing:
     unit: str
     summary: str
     searches: bool = False
-    unused: tuple[str, ...] = ()
 
 
 CATALOGUE = (
@@ -44,14 +41,7 @@ CATALOGUE = (
     Listing("RobustSVMClassifier", "robust_svm", "robust-svm", "bag", "an SVM of whole ellipsoids"),
     Listing("MISVMClassifier", "witness_svm", "MI-SVM", "bag", "baseline: one witness a bag"),
     Listing("miSVMClassifier", "relabelled_svm", "mi-SVM", "bag", "baseline: labels are learnt"),
-    Listing(
-        "InstanceSVMClassifier",
-        "instance_svm",
-        "instance-svm",
-        "bag",
-        "baseline: plain SVM",
-        unused=("tol", "max_iter"),
-    ),
+    Listing("InstanceSVMClassifier", "instance_svm", "instance-svm", "bag", "baseline: plain SVM"),
     Listing("ALSVMClassifier", "al_svm", "al-svm", "bag", "baseline: mi-SVM, annealed"),
     Listing("ALPSVMClassifier", "alp_svm", "alp-svm", "bag", "baseline: al-svm with a known share"),
     Listing("AWSVMClassifier", "aw_svm", "aw-svm", "bag", "baseline: MI-SVM, annealed"),

@@ -30,6 +30,6 @@ def test_a_tie_goes_to_the_lambda_nearest_the_average(hits, lam):
 
 def test_built_bags_use_each_series_once():
     bags, y = hide_one(np.arange(600.0)[:, None], np.arange(600) < 60, size=5)
-    numbers = bags.instances.reshape(-1, 5)
+    numbers = bags.rows.reshape(-1, 5)
     assert len(np.unique(numbers)) == numbers.size
     np.testing.assert_array_equal((numbers < 60).sum(axis=1), y > 0)

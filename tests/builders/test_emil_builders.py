@@ -61,7 +61,7 @@ def test_equation_22_is_a_plain_problem_with_named_variables():
 
 def test_equation_18_is_the_svm_on_the_centres():
     model = random_model(lam=2.0)
-    reference = SVC(kernel="linear", C=0.5, tol=1e-9).fit(model.ellipsoids.centres, model.y)
+    reference = SVC(kernel="linear", C=0.5, tol=1e-9).fit(model.score.centres, model.y)
     solution = ms.backends.solve(ms.centre_svm(model)).solution
     np.testing.assert_allclose(solution.w, reference.coef_[0], atol=1e-5)
 

@@ -70,7 +70,7 @@ def test_a_wrong_alpha_shows_in_the_dual_residual(subproblem):
 @pytest.mark.parametrize("solver", CONE_SOLVERS)
 def test_the_support_of_the_centres_is_libsvms(solver):
     model = random_model(n_bags=40)
-    reference = SVC(kernel="linear", C=1, tol=1e-9).fit(model.ellipsoids.centres, model.y)
+    reference = SVC(kernel="linear", C=1, tol=1e-9).fit(model.score.centres, model.y)
     svm = ms.centre_svm(model)
     duals = svm.duals(ms.backends.solve(svm, solver))
     assert duals.support.tolist() == sorted(reference.support_)

@@ -22,7 +22,7 @@ def model_of(column, ridge):
 
 def batch_of(bags, y, weights):
     parts = batches_of(as_bags(bags), most_rows=500 if bags[0].shape[0] > 50 else 50)
-    single = [Bags(part.instances.astype(np.float32), part.offsets) for part in parts]
+    single = [Bags(part.rows.astype(np.float32), part.offsets) for part in parts]
     return EMILBatch(single, y, weights)
 
 

@@ -19,7 +19,7 @@ from mil_socp.estimators.pipelines import groups_keywords, last_step, steps_of
 from mil_socp.io.folders import is_shard_folder
 from mil_socp.io.model_files.archive import write_model_file
 from mil_socp.io.streamed import StreamedBags
-from mil_socp.io.view_table import ViewTable
+from mil_socp.io.views import ViewTable
 
 
 def run(args: Namespace) -> Answer:

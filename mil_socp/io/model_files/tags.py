@@ -22,7 +22,7 @@ def _tagged(module: str, names: str) -> dict[str, str]:
 ESTIMATORS = {
     **{listing.tag: f"mil_socp:{listing.estimator}" for listing in CATALOGUE},
     **_tagged("mil_socp", "KernelMap PerInstance"),
-    "view_table": "mil_socp.io.view_table:ViewTable",
+    "view_table": "mil_socp.io.views:ViewTable",
     "identity": "sklearn.preprocessing:FunctionTransformer",
     **_tagged("sklearn.calibration", "CalibratedClassifierCV"),
     **_tagged("sklearn.compose", "ColumnTransformer TransformedTargetRegressor"),

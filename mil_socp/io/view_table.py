@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.io.views import ViewTable as ViewTable
