@@ -118,6 +118,7 @@ class CvxpySolver(Settings):
                 f"The solver {self.name} is not installed. {remedy}, or choose one of native, "
                 f"{_solvers_of({'second-order'})}."
             )
+        self.vocabulary = _VOCABULARIES.get(self.name, Vocabulary())
         for setting in ("tol", "max_iter", "time_limit"):
             if settings.get(setting) is not None and not getattr(self.vocabulary, setting):
                 raise InputError(
@@ -125,11 +126,6 @@ class CvxpySolver(Settings):
                     "pass an option in the solver's own words."
                 )
         super().__init__(**settings)
-
-    @property
-    def vocabulary(self) -> Vocabulary:
-        """The solver's words for the common settings."""
-        return _VOCABULARIES.get(self.name, Vocabulary())
 
     def settings(self) -> dict[str, Any]:
         """Return the keyword arguments that make this backend again."""
@@ -317,10 +313,6 @@ class Clarabel(CvxpySolver):
 
     def read_status(self, raw: Any) -> tuple[str, SolveStatus | None]:
         """Read Clarabel's status."""
-        stopped = {
-            "Solved": _FINISHED,
-            "AlmostSolved": _FINISHED,
-            "MaxIterations": SolveStatus.ITERATION_LIMIT,
-            "MaxTime": SolveStatus.TIME_LIMIT,
-        }
-        return str(raw.status), stopped.get(str(raw.status))
+        text = str(raw.status)
+        limits = {"MaxIterations": SolveStatus.ITERATION_LIMIT, "MaxTime": SolveStatus.TIME_LIMIT}
+        return text, _FINISHED if text.endswith("Solved") else limits.get(text)

@@ -63,10 +63,10 @@ class Report:
 
     solver: str
     status: SolveStatus
-    native_status: str
-    iterations: int
-    build_seconds: float
-    solve_seconds: float
+    native_status: str = ""
+    iterations: int = 0
+    build_seconds: float = 0.0
+    solve_seconds: float = 0.0
     value: float
     bound: float
     primal_residual: float | None = None
@@ -110,37 +110,30 @@ class Outcome:
         tol: float = 0.0,
         native_status: str = "",
         stopped: SolveStatus = SolveStatus.INACCURATE,
-        iterations: int = 0,
-        build_seconds: float = 0.0,
-        solve_seconds: float = 0.0,
-        state: Any = None,
+        state: object = None,
+        **costs: Any,
     ) -> "Outcome":
         """Recompute the gap of `solution`, and write the report.
 
         The status is "optimal" if the relative gap is at most max(10 tol, 1e-6) and the user's
         constraints hold, and otherwise `stopped`. A solution that is not finite raises
-        `SolverError`.
+        `SolverError`. `costs` are the report's iterations and seconds.
         """
         certificate = subproblem.certify(solution)
         if not math.isfinite(certificate.value):
-            raise SolverError(
-                f"{solver} gave a solution that is not finite (native status {native_status!r}).",
-                solver,
-                native_status,
-            )
+            text = f"{solver} gave a solution that is not finite (native status {native_status!r})."
+            raise SolverError(text, solver, native_status)
         bound = certificate.bound if math.isfinite(certificate.bound) else -math.inf
         closed = relative_gap(certificate.value, bound) <= max(_GAP_SLACK * tol, _CLOSED_GAP)
         report = Report(
             solver=solver,
             status=SolveStatus.OPTIMAL if closed and certificate.feasible else stopped,
             native_status=native_status,
-            iterations=iterations,
-            build_seconds=build_seconds,
-            solve_seconds=solve_seconds,
             value=certificate.value,
             bound=bound,
             primal_residual=certificate.primal_residual,
             dual_residual=certificate.dual_residual,
+            **costs,
         )
         return cls(solution, report, state)
 
@@ -218,10 +211,9 @@ class Settings:
         self.max_iter = None if max_iter is None else check_count("max_iter", max_iter)
         self.time_limit = None if time_limit is None else check_number("time_limit", time_limit)
         self.options = options
-        known = self.known_options() if options else None
-        for option in options:
-            if known is not None and option not in known:
-                choices = dict.fromkeys(["tol", "max_iter", "time_limit", *sorted(known)])
+        if options and (known := self.known_options()) is not None:
+            choices = dict.fromkeys(["tol", "max_iter", "time_limit", *sorted(known)])
+            for option in options:
                 check_choice(f"An option of {self.name}", option, choices)
 
     def known_options(self) -> Collection[str] | None:

@@ -25,10 +25,10 @@ class HingeProblem(Subproblem):
     hinges : Hinges
         The arrays.
     title : str
-    margins : list of Line
-        The hinges as constraints, in symbols.
+    margins : list of Line or str
+        The hinges as constraints, in symbols. In text, a note may follow "; ".
     form : {"epigraph", "quadratic"}
-    linear_term : Line, optional
+    linear_term : str, optional
         The objective's linear part in symbols, with its sign.
     moving : ndarray of bool of shape (n_terms,), optional
         The terms whose slopes change from round to round. They must have no norm.
@@ -42,9 +42,9 @@ class HingeProblem(Subproblem):
         self,
         hinges: Hinges,
         title: str,
-        margins: Sequence[Line],
+        margins: Sequence[Line | str],
         form: str = "quadratic",
-        linear_term: Line | None = None,
+        linear_term: str = "",
         *,
         moving: Mask | None = None,
         bags: Indices | None = None,
@@ -56,7 +56,7 @@ class HingeProblem(Subproblem):
         self.moving = np.zeros(count, dtype=bool) if moving is None else moving
         self.bags = np.arange(count) if bags is None else bags
         self._margins = list(margins)
-        self._linear_term = linear_term or Line("", "")
+        self._linear_term = linear_term
 
     @property
     def offset(self) -> float:
@@ -136,9 +136,8 @@ class HingeProblem(Subproblem):
         """Return the objective and then the constraints, in symbols."""
         hinges = self.hinges
         penalties = "".join(" + {}" for _ in hinges.penalty.lines)
-        rest = symbols(
-            f"Σ ω_i {{}}{penalties}{{}}", hinges.loss.line, *hinges.penalty.lines, self._linear_term
-        )
+        formula = f"Σ ω_i {{}}{penalties}{self._linear_term}"
+        rest = symbols(formula, hinges.loss.line, *hinges.penalty.lines)
         head = [symbols("{} + {}", Ridge.line, rest) if hinges.lam else rest]
         if self.form == "epigraph":
             cone = symbols("‖(γ, sqrt(λ/2) w)‖ ≤ 1 − γ")
@@ -147,4 +146,4 @@ class HingeProblem(Subproblem):
         if self.has_own_terms:
             written = (b.constraint for b in self.encoding.blocks if b.name == "own constraint")
             tail += [Line(str(entry), rf"\text{{{escape_latex(entry)}}}") for entry in written]
-        return [*head, *self._margins, *tail]
+        return [*head, *(symbols(m) if isinstance(m, str) else m for m in self._margins), *tail]

@@ -109,12 +109,8 @@ class Hinges:
 
     def violations(self, w: Array, b: float) -> Array:
         """Return the argument of each hinge."""
-        return (
-            self.levels
-            + self.slopes @ w
-            + self.signs * b
-            + pooled(self.pooling, self.factors, w)[0]
-        )
+        reach = pooled(self.pooling, self.factors, w)[0]
+        return self.levels + self.slopes @ w + self.signs * b + reach
 
     def value(self, w: Array, b: float) -> float:
         """Return the objective at (w, b)."""
@@ -137,9 +133,8 @@ class Hinges:
             if room.any():
                 restored += room * min(1.0, (abs(excess) - held) / room.sum())
         if self.pooling is not None:
-            if len(u):
-                pooling = cast("TopK | SoftMax", self.pooling)
-                shares = pooling.feasible_shares(self._shares(a, u), self._filled_offsets)
+            if len(u) and self.pooling.kind != "own":
+                shares = cast("TopK | SoftMax", self.pooling).feasible_shares(*self._shares(a, u))
                 u = restored[self.factors.owners] * shares
             return restored, u
         reach = np.maximum(self.factors.norms(u), clipped)
@@ -148,14 +143,16 @@ class Hinges:
 
     def dual_parts(self, a: Array, u: Array) -> tuple[float, Array]:
         """Return the dual objective without the ridge's part, and the loss's slope by w."""
-        value = self.constant + a @ self.levels
+        value, pull = self.constant + a @ self.levels, self.linear + a @ self.slopes
+        pull += u @ self.factors.rows
+        if not _CLOSED_DUAL.allows(part for part in self.parts if part.role != "penalty"):
+            return -np.inf, pull
         if not self.loss.has_corner:
             value -= self.weights @ self.loss.conjugate(a / np.maximum(self.weights, 1e-300))
         if self.pooling and len(u):
-            pooling = cast("TopK | SoftMax", self.pooling)
-            entropies = pooling.conjugate(self._shares(a, u), self._filled_offsets)
+            entropies = cast("TopK | SoftMax", self.pooling).conjugate(*self._shares(a, u))
             value -= a[self.factors.sizes > 0] @ entropies
-        return float(value), self.linear + a @ self.slopes + u @ self.factors.rows
+        return float(value), pull
 
     def dual_value(self, a: Array, u: Array) -> float:
         """Return the dual objective, which is a lower bound where (a, u) is feasible."""
@@ -175,18 +172,9 @@ class Hinges:
         primal, dual = (max(seen.primal, breach), seen.dual) if seen else (breach, np.inf)
         return Certificate(value, point.bound, primal, dual, feasible=not breach)
 
-    @property
-    def _filled_offsets(self) -> Indices:
-        return np.unique(self.factors.offsets)
-
-    def _shares(self, a: Array, u: Array) -> Array:
-        return u / np.maximum(a, 1e-200)[self.factors.owners]
-
-    def smoothed_point(self, w: Array, b: float, delta: float) -> HingePoint:
-        """Return (w, b) with the multipliers that it has if the corners are rounded by `delta`."""
-        a = self.weights * self.loss.smoothed(self.violations(w, b), delta)[1]
-        u = a[self.factors.owners] * pooled(self.pooling, self.factors, w)[1]
-        return HingePoint(w, b, a, u)
+    def _shares(self, a: Array, u: Array) -> tuple[Array, Indices]:
+        """Return the instances' shares, and the offsets of the terms that have any."""
+        return u / np.maximum(a, 1e-200)[self.factors.owners], np.unique(self.factors.offsets)
 
 
 def svm_hinges(

@@ -16,29 +16,12 @@ from mil_socp.builders.conditioning import Conditioning
 from mil_socp.builders.hinge_encoding import HingeEncoding
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.conic.encoding import Encoding
-from mil_socp.support.types import Array, Indices, Mask, Matrix
+from mil_socp.support.types import Array, Indices, Mask
 
 # No coefficient of a scaled problem comes near 2^300. The mantissa holds the index.
 _EXPONENT = 400
 _SMALLEST = 2.0**300
 _INDICES = 2.0**40
-
-
-def placeholders(count: int) -> Array:
-    """Return the numbers that stand for the first `count` values."""
-    return np.ldexp(0.5 + np.arange(count) / _INDICES, _EXPONENT)
-
-
-def fill(data: dict[str, Any], values: Array) -> dict[str, Any]:
-    """Return a solver's arrays with `values` in place of the placeholders."""
-    filled = dict(data)
-    for key, entry in data.items():
-        if sparse.issparse(entry):
-            filled[key] = entry.copy()
-            filled[key].data = _replace(entry.data, values)
-        elif isinstance(entry, np.ndarray) and entry.dtype == float:
-            filled[key] = _replace(entry, values)
-    return filled
 
 
 def _replace(numbers: Array, values: Array) -> Array:
@@ -62,36 +45,40 @@ class ReusableEncoding(Encoding):
 
     def __init__(self, subproblem: _Problem) -> None:
         self._source = subproblem
-        self._conditioning = Conditioning.of(subproblem.hinges, rescale=True)
-        changed = self._changed = self._conditioning.apply(subproblem.hinges)
+        self._change = Conditioning.of(subproblem.hinges, rescale=True)
+        changed = self._changed = self._change.apply(subproblem.hinges)
         moving = np.flatnonzero(subproblem.moving)
         slopes = changed.slopes[moving]
-        rows, self._columns = (
-            slopes if sparse.issparse(slopes) else np.ones_like(slopes)
-        ).nonzero()
+        places = slopes if sparse.issparse(slopes) else np.ones_like(slopes)
+        rows, self._columns = places.nonzero()
         self._rows = moving[rows]
         self._linear = np.arange(changed.n_features if changed.linear.any() else 0)
         self._values = self._moving_values(changed)
         self._inner = HingeEncoding(
-            self._with_placeholders(), subproblem.form, subproblem.bags, self._conditioning.scales
+            self._with_placeholders(), subproblem.form, subproblem.bags, self._change.scales
         )
         self.problem, self.blocks = self._inner.problem, self._inner.blocks
 
     def complete(self, data: dict[str, Any]) -> dict[str, Any]:
         """Put this round's numbers into the solver's arrays."""
-        return fill(data, self._values) if self._values.size else data
+        filled = dict(data)
+        for key, entry in data.items() if self._values.size else ():
+            if sparse.issparse(entry):
+                filled[key] = entry.copy()
+                filled[key].data = _replace(entry.data, self._values)
+            elif isinstance(entry, np.ndarray) and entry.dtype == float:
+                filled[key] = _replace(entry, self._values)
+        return filled
 
     def decode(self) -> HingePoint:
         """Read the solution, in the terms of the given problem."""
-        return self._conditioning.restore(self._inner.decode())
+        return self._change.restore(self._inner.decode())
 
     def update(self, subproblem: Any) -> bool:
         """Take the new numbers, if they all have a place and nothing else differs."""
-        if not self._has_same_fixed_part(subproblem):
+        if not (self._has_same_fixed_part(subproblem) and self._change.suits(subproblem.hinges)):
             return False
-        if not self._conditioning.suits(subproblem.hinges):
-            return False
-        changed = self._conditioning.apply(subproblem.hinges, self._changed.factors)
+        changed = self._change.apply(subproblem.hinges, self._changed.factors)
         values = self._moving_values(changed)
         moving = (changed.slopes[subproblem.moving] != 0).sum() + np.count_nonzero(changed.linear)
         if np.count_nonzero(values) < moving:
@@ -104,7 +91,8 @@ class ReusableEncoding(Encoding):
         return np.concatenate([slopes, hinges.linear[self._linear]])
 
     def _with_placeholders(self) -> Hinges:
-        changed, marks = self._changed, placeholders(len(self._values))
+        changed = self._changed
+        marks = np.ldexp(0.5 + np.arange(len(self._values)) / _INDICES, _EXPONENT)
         slopes, linear = changed.slopes.copy(), changed.linear.copy()
         if self._rows.size:
             slopes[self._rows, self._columns] = marks[: len(self._rows)]
@@ -123,9 +111,6 @@ class ReusableEncoding(Encoding):
             and np.array_equal(new.weights, old.weights)
             and np.array_equal(new.levels, old.levels)
             and np.array_equal(new.signs, old.signs)
-            and _are_equal(new.slopes[fixed], old.slopes[fixed])
+            and new.n_features == old.n_features
+            and not (new.slopes[fixed] != old.slopes[fixed]).sum()
         )
-
-
-def _are_equal(left: Matrix, right: Matrix) -> bool:
-    return left.shape == right.shape and not (left != right).sum()

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import Hinges, svm_hinges
 from mil_socp.builders.subproblem import Subproblem, builder
-from mil_socp.conic.encoding import symbols
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import means_by_segment, scale_rows, stack_rows
 from mil_socp.exceptions import InputError
@@ -18,7 +17,7 @@ from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, SmoothModel, check_normal
 from mil_socp.models.instance_svms import MISVM, Annealed, InstanceModel, Labelling
 from mil_socp.models.losses import Loss, terms_of
-from mil_socp.models.parts import Line, Needs
+from mil_socp.models.parts import Needs
 from mil_socp.models.scores import Score
 from mil_socp.support.checks import check_choice
 from mil_socp.support.types import Array, Indices, Matrix
@@ -58,17 +57,16 @@ def emil_socp(
     """
     check_step(step, model.loss)
     w = check_normal(w, model.n_features)
-    if step == "paper":
-        return _paper_step(model, w, form)
     score, (owners, signs, _) = model.score.for_steps, terms_of(model.loss, model.y)
+    pooled = "" if score.pooling is None else f", pooled by {score.pooling!r}"
+    if step == "paper":
+        return _paper_step(model, w, form, f"eMIL, the paper's step{pooled}")
     falling = signs < 0
     points, constants = score.tangents(w, np.bincount(owners, falling) > 0)
     slopes = stack_rows([score.linear, points]) if model.loss.regression else points
     hinges = _hinges(model, slopes, model.rising_factors, falling * constants[owners])
-    title = "eMIL, the tight step" + _described(score)
-    lines = _margins(
-        model.loss, _exact(score), "p_i·w + c_i + b" if constants.any() else "p_i·w + b"
-    )
+    title = f"eMIL, the tight step{pooled}"
+    lines = _margins(model.loss, _exact(score), f"p_i·w{' + c_i' * bool(constants.any())} + b")
     return HingeProblem(hinges, title, lines, form, moving=falling, bags=owners)
 
 
@@ -101,9 +99,7 @@ def robust_svm(model: EMIL, *, form: str = "quadratic") -> HingeProblem:
     shapes = model.score.for_steps
     _ROBUST.check([model.loss, *filter(None, [shapes.pooling])], "The robust SVM")
     hinges = _hinges(model, shapes.centres, shapes.factors)
-    return HingeProblem(
-        hinges, "The robust SVM", [symbols("y_i (q_i·w + b) ≥ 1 − ξ_i + ‖A_i w‖")], form
-    )
+    return HingeProblem(hinges, "The robust SVM", ["y_i (q_i·w + b) ≥ 1 − ξ_i + ‖A_i w‖"], form)
 
 
 def check_step(step: str, loss: Loss) -> None:
@@ -129,7 +125,7 @@ def _hinges(model: EMIL, points: Matrix, factors: Bags, constants: Array | float
     )
 
 
-def _paper_step(model: EMIL, w: Array, form: str) -> HingeProblem:
+def _paper_step(model: EMIL, w: Array, form: str, title: str) -> HingeProblem:
     """Use max(0, 1 − f) = max(0, f − 1) − (f − 1), with the tangent in the last f alone."""
     score, positive = model.score.for_steps, model.y > 0
     weights, (points, constants) = model.weights * positive, score.tangents(w, positive)
@@ -142,13 +138,8 @@ def _paper_step(model: EMIL, w: Array, form: str) -> HingeProblem:
         linear_bias=-float(weights.sum()),
         constant=float(weights @ (1 - constants)),
     )
-    line = symbols(f"{_exact(score)} ≤ ξ_i + y_i", note="for every bag")
-    title = "eMIL, the paper's step" + _described(score)
-    return HingeProblem(hinges, title, [line], form, symbols(" − Σ₊ ω_i (p_i·w + b)"))
-
-
-def _described(score: Score) -> str:
-    return "" if score.pooling is None else f", pooled by {score.pooling!r}"
+    line = f"{_exact(score)} ≤ ξ_i + y_i; for every bag"
+    return HingeProblem(hinges, title, [line], form, " − Σ₊ ω_i (p_i·w + b)")
 
 
 def _exact(score: Score) -> str:
@@ -157,19 +148,14 @@ def _exact(score: Score) -> str:
     return "‖A_i w‖ + q_i·w + b" if score.pooling is None else "pool(X_i w) + b"
 
 
-def _margins(loss: Loss, rising: str, falling: str) -> list[Line]:
+def _margins(loss: Loss, rising: str, falling: str) -> list[str]:
     """Write the terms that rise and that fall with the score."""
     level = f"{loss.level:g} " if loss.level else ""
     plus = f"{level}+ " if level else ""
     if loss.regression:
-        return [
-            symbols(f"{plus}{rising} − y_i ≤ ξ_i"),
-            symbols(f"{plus}y_i − ({falling}) ≤ ξ_(n+i)"),
-        ]
-    return [
-        symbols(f"{plus}{rising} ≤ ξ_i", note="for negative bags"),
-        symbols(f"{level}− ({falling}) ≤ ξ_i", note="for positive bags"),
-    ]
+        return [f"{plus}{rising} − y_i ≤ ξ_i", f"{plus}y_i − ({falling}) ≤ ξ_(n+i)"]
+    below = f"{level}− ({falling}) ≤ ξ_i; for positive bags"
+    return [f"{plus}{rising} ≤ ξ_i; for negative bags", below]
 
 
 @builder
@@ -220,7 +206,7 @@ def _instance_problem(
     hinges = replace(hinges, lam=model.penalty.ridge, penalty=model.penalty.without_ridge)
     # Only the negative bags' terms stay the same from round to round.
     moving = model.y[bags] > 0
-    margin = symbols("y_i (x_i·w + b) ≥ 1 − ξ_i")
+    margin = "y_i (x_i·w + b) ≥ 1 − ξ_i"
     return HingeProblem(hinges, title, [margin], form, moving=moving, bags=bags)
 
 
@@ -268,14 +254,10 @@ def steps_for(model: object) -> Steps:
     )
 
 
-def _emil_bound(model: EMIL, point: Hyperplane, **settings: str) -> Subproblem:
-    return emil_socp(model, point.w, **settings)
-
-
 def _instance_bound(model: InstanceModel, point: Hyperplane, *, step: str, form: str) -> Subproblem:
     return relabelled_svm(model, point.w, point.b, form=form)
 
 
 register_model(InstanceModel, Steps(first=copied_label_svm, bound=_instance_bound))
 register_model(MISVM, Steps(first=mean_witness_svm, bound=_instance_bound))
-register_model(EMIL, Steps(first=centre_svm, bound=_emil_bound))
+register_model(EMIL, Steps(first=centre_svm, bound=lambda m, at, **how: emil_socp(m, at.w, **how)))

@@ -19,14 +19,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import numpy as np
 
 from mil_socp.conic.encoding import Encoding, Formulation, formulate
-from mil_socp.conic.export import format_for, write_form
+from mil_socp.conic.export import write_form
 from mil_socp.conic.residuals import Certificate, Residuals, conic_residuals
 from mil_socp.conic.standard_form import StandardForm
 from mil_socp.conic.summary import Description, Duals, measure_coefficients, summarise
 from mil_socp.exceptions import InputError, ScalingWarning
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.parts import Line, Model, Part
-from mil_socp.support.checks import check_number
+from mil_socp.support.checks import check_choice, check_number
 from mil_socp.support.tables import check_names
 from mil_socp.support.types import Array
 
@@ -216,7 +216,12 @@ class Subproblem(ABC):
             objective as a cone. Clarabel's JSON keeps P, and its optimum leaves out the offset,
             which the file gives under "offset".
         """
-        chosen = format_for(Path(path), format)
+        if format is None and (format := Path(path).suffix.lower()[1:]) not in ("cbf", "json"):
+            raise InputError(
+                f"Cannot tell which format to write {path} in: end its name in .cbf (the Conic "
+                "Benchmark Format) or .json (Clarabel's)."
+            )
+        chosen = check_choice("format", format, ("cbf", "json"))
         form = self._compile(self.encode(), quadratic=chosen == "json").form
         write_form(form, Path(path), chosen)
 

@@ -11,26 +11,17 @@ from scipy.sparse.linalg import spsolve
 from mil_socp.conic.cvxpy_internals import Compiled, multipliers_of, set_multipliers, set_value
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.conic.residuals import conic_residuals
-from mil_socp.conic.standard_form import (
-    EXPONENTIAL,
-    NONNEGATIVE,
-    POWER,
-    SECOND_ORDER,
-    ZERO,
-    Columns,
-    ConeBlock,
-    StandardForm,
-)
+from mil_socp.conic.standard_form import Columns, ConeBlock, StandardForm
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array
 
 AUXILIARY = "auxiliary"
 _KINDS = {
-    cp.Zero: ZERO,
-    cp.NonNeg: NONNEGATIVE,
-    cp.SOC: SECOND_ORDER,
-    cp.PowCone3D: POWER,
-    cp.ExpCone: EXPONENTIAL,
+    cp.Zero: "zero",
+    cp.NonNeg: "nonnegative",
+    cp.SOC: "second-order",
+    cp.PowCone3D: "power",
+    cp.ExpCone: "exponential",
 }
 
 
@@ -103,7 +94,7 @@ class Compilation:
         if not added:
             return
         rows, columns = np.flatnonzero(np.isnan(z)), np.flatnonzero(np.isnan(x))
-        if len(rows) != len(columns) or any(block.kind != ZERO for block in added):
+        if len(rows) != len(columns) or any(block.kind != "zero" for block in added):
             raise InputError(
                 "Residuals need every cone to be one of the problem's own constraints, but cvxpy "
                 "added some, and keeps no values for them.",
@@ -122,7 +113,7 @@ def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, Cone
         kind = _KINDS.get(type(constraint), type(constraint).__name__)
         height = int(constraint.size)
         count = int(constraint.num_cones()) if hasattr(constraint, "num_cones") else height
-        exponents = np.resize(constraint.alpha.value, count) if kind == POWER else None
+        exponents = np.resize(constraint.alpha.value, count) if kind == "power" else None
         laid[constraint.id] = ConeBlock(
             name=block.name,
             kind=kind,
@@ -142,7 +133,7 @@ def cone_multipliers(constraint: Any, block: ConeBlock) -> Array:
     parts = multipliers_of(constraint)
     if any(part is None for part in parts):
         raise InputError(f"The solver gave no dual values for the {block.name} constraint.")
-    if block.kind == SECOND_ORDER and constraint.axis == 1:
+    if block.kind == "second-order" and constraint.axis == 1:
         parts[1] = parts[1].T
     by_cone = [np.reshape(part, (-1, block.count), order="F") for part in parts]
     return np.vstack(by_cone).ravel(order="F")
@@ -196,15 +187,15 @@ class StandardEncoding(Encoding):
 
 
 def _in_cones(slack: cp.Expression, block: ConeBlock) -> cp.Constraint:
-    if block.kind in (ZERO, NONNEGATIVE):
+    if block.kind in ("zero", "nonnegative"):
         # Written so that cvxpy's multipliers have the standard form's signs.
-        return -slack == 0 if block.kind == ZERO else slack >= 0
+        return -slack == 0 if block.kind == "zero" else slack >= 0
     cones = cp.reshape(slack, (block.size, block.count), order="F")
-    if block.kind == SECOND_ORDER:
+    if block.kind == "second-order":
         return cp.SOC(cones[0], cones[1:])
-    if block.kind == EXPONENTIAL:
+    if block.kind == "exponential":
         return cp.ExpCone(cones[0], cones[1], cones[2])
-    if block.kind == POWER:
+    if block.kind == "power":
         return cp.PowCone3D(cones[0], cones[1], cones[2], block.exponents)
     raise InputError(
         f"Your terms need a cone of the kind {block.kind}, whose residuals cannot be checked. Keep "

@@ -100,16 +100,15 @@ def _latex_of(found: re.Match[str]) -> str:
     return rf"{{\{letter if case == 'small' else letter.title()}}}"
 
 
-def symbols(formula: str, *parts: Line, note: str = "") -> Line:
-    """Return a formula with its LaTeX. Each "{}" in it stands for one of the `parts`."""
+def symbols(formula: str, *parts: Line) -> Line:
+    """Return a formula with LaTeX. "{}" stands for each of the `parts`; "; " starts a note."""
+    formula, _, note = formula.partition("; ")
     pieces = formula.split("{}")
     typeset = [re.sub(_TO_TYPESET, _latex_of, piece) for piece in pieces]
     text, latex = pieces[0], typeset[0]
     for part, piece, in_latex in zip(parts, pieces[1:], typeset[1:], strict=True):
         text, latex = text + part.text + piece, latex + part.latex + in_latex
-    return (
-        Line(f"{text}    {note}", rf"{latex} \quad \text{{{note}}}") if note else Line(text, latex)
-    )
+    return Line(f"{text}    {note}".rstrip(), latex + rf" \quad \text{{{note}}}" * bool(note))
 
 
 def formulate(lines: Sequence[Line]) -> Formulation:

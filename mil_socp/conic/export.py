@@ -1,37 +1,32 @@
 """Write a standard form as CBF, or as Clarabel's JSON."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 from scipy import sparse
 
-from mil_socp.conic.standard_form import (
-    EXPONENTIAL,
-    NONNEGATIVE,
-    POWER,
-    SECOND_ORDER,
-    ZERO,
-    Cone,
-    StandardForm,
-)
+from mil_socp.conic.standard_form import Cone, StandardForm
 from mil_socp.exceptions import InputError
 from mil_socp.support.atomic import atomic_path
-from mil_socp.support.checks import check_choice
 from mil_socp.support.types import Matrix
 
-_FORMATS = ("cbf", "json")
-_CBF_CONES = {ZERO: "L=", NONNEGATIVE: "L+", SECOND_ORDER: "Q", POWER: "POW", EXPONENTIAL: "EXP"}
-_CLARABEL_CONES = {
-    ZERO: "ZeroConeT",
-    NONNEGATIVE: "NonnegativeConeT",
-    SECOND_ORDER: "SecondOrderConeT",
-    POWER: "PowerConeT",
-    EXPONENTIAL: "ExponentialConeT",
+_CBF_CONES = {
+    "zero": "L=",
+    "nonnegative": "L+",
+    "second-order": "Q",
+    "power": "POW",
+    "exponential": "EXP",
 }
-_LINES_AT_ONCE = 2**16
+_CLARABEL_CONES = {
+    "zero": "ZeroConeT",
+    "nonnegative": "NonnegativeConeT",
+    "second-order": "SecondOrderConeT",
+    "power": "PowerConeT",
+    "exponential": "ExponentialConeT",
+}
 
 
 def write_form(form: StandardForm, path: Path, format: str) -> None:
@@ -49,16 +44,6 @@ def write_form(form: StandardForm, path: Path, format: str) -> None:
         (_dump_cbf if format == "cbf" else _dump_clarabel)(form, file)
 
 
-def format_for(path: Path, name: str | None) -> str:
-    """Return the format of this name or, without one, of the path's extension."""
-    if name is None and (name := path.suffix.lower().removeprefix(".")) not in _FORMATS:
-        raise InputError(
-            f"Cannot tell which format to write {path} in: end its name in .cbf (the Conic "
-            "Benchmark Format) or .json (Clarabel's)."
-        )
-    return check_choice("format", name, _FORMATS)
-
-
 def _dump_cbf(form: StandardForm, file: TextIO) -> None:
     def section(keyword: str, head: object, lines: Iterable[str] = ()) -> None:
         file.write(f"\n{keyword}\n{head}\n")
@@ -67,18 +52,21 @@ def _dump_cbf(form: StandardForm, file: TextIO) -> None:
     def coordinates(keyword: str, array: Matrix) -> None:
         entries = sparse.coo_array(array)
         if entries.nnz:
-            section(keyword, entries.nnz, _coordinate_lines(entries))
+            line = ("{} " * entries.ndim + "{!r}\n").format
+            section(keyword, entries.nnz, map(line, *entries.coords, map(float, entries.data)))
 
-    file.writelines(_cbf_comments(form))
+    file.write("# Written by mil_socp. The objective includes the offset.\n")
+    for each in form.variables:
+        file.write(f"# Variables {each.start} to {each.columns.stop - 1}: {each.name!a}\n")
     cones, width, sign = form.cones, len(form.c), -1 if form.negated else 1
     exponents = sorted({cone.exponent for cone in cones if cone.exponent is not None})
     order = np.arange(len(form.b))
     for block in form.blocks:
-        if block.kind == EXPONENTIAL:
+        if block.kind == "exponential":
             # CBF lists this cone's three entries the other way round.
             order[block.rows] = order[block.rows].reshape(-1, 3)[:, ::-1].ravel()
     # More programs read the first version, which has neither power nor exponential cones.
-    section("VER", 3 if exponents or any(cone.kind == EXPONENTIAL for cone in cones) else 1)
+    section("VER", 3 if exponents or any(cone.kind == "exponential" for cone in cones) else 1)
     if exponents:
         table = (f"2\n{alpha!r}\n{1 - alpha!r}\n" for alpha in exponents)
         section("POWCONES", f"{len(exponents)} {2 * len(exponents)}", table)
@@ -94,20 +82,6 @@ def _dump_cbf(form: StandardForm, file: TextIO) -> None:
     # CBF puts Ax + b in the cone, where the standard form has b − Ax.
     coordinates("ACOORD", -form.A[order])
     coordinates("BCOORD", form.b[order])
-
-
-def _cbf_comments(form: StandardForm) -> Iterator[str]:
-    yield "# Written by mil_socp. The objective includes the offset.\n"
-    for variable in form.variables:
-        last = variable.columns.stop - 1
-        yield f"# Variables {variable.start} to {last}: {variable.name!a}\n"
-
-
-def _coordinate_lines(entries: sparse.coo_array) -> Iterator[str]:
-    line = ("{} " * entries.ndim + "{!r}\n").format
-    for start in range(0, entries.nnz, _LINES_AT_ONCE):
-        part = slice(start, start + _LINES_AT_ONCE)
-        yield "".join(map(line, *(each[part].tolist() for each in (*entries.coords, entries.data))))
 
 
 def _dump_clarabel(form: StandardForm, file: TextIO) -> None:
@@ -126,7 +100,7 @@ def _dump_clarabel(form: StandardForm, file: TextIO) -> None:
 
 
 def _clarabel_cone(cone: Cone) -> dict[str, Any]:
-    size: object = [] if cone.kind == EXPONENTIAL else cone.exponent or cone.size
+    size: object = [] if cone.kind == "exponential" else cone.exponent or cone.size
     return {_CLARABEL_CONES[cone.kind]: size}
 
 

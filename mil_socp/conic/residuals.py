@@ -7,15 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mil_socp.conic.standard_form import (
-    EXPONENTIAL,
-    NONNEGATIVE,
-    POWER,
-    SECOND_ORDER,
-    ZERO,
-    ConeBlock,
-    StandardForm,
-)
+from mil_socp.conic.standard_form import ConeBlock, StandardForm
 from mil_socp.exceptions import InputError
 from mil_socp.support.tables import Table, frame_of
 from mil_socp.support.types import Array
@@ -107,26 +99,23 @@ def _worst(breaches: Array) -> tuple[float, int]:
 
 def _breaches(form: StandardForm, vector: Array, *, dual: bool) -> Array:
     """Return, in each row, how far that row's cone is breached."""
-    by_block = [
-        np.repeat(_breach(block, vector[block.rows].reshape(block.count, -1), dual), block.size)
-        for block in form.blocks
-    ]
-    return np.concatenate(by_block)
+    by_cone = ((b, _breach(b, vector[b.rows].reshape(b.count, -1), dual)) for b in form.blocks)
+    return np.concatenate([np.repeat(breach, block.size) for block, breach in by_cone])
 
 
 def _breach(block: ConeBlock, points: Array, dual: bool) -> Array:
-    if block.kind == ZERO:
+    if block.kind == "zero":
         return np.zeros(block.count) if dual else np.abs(points[:, 0])
-    if block.kind == NONNEGATIVE:
+    if block.kind == "nonnegative":
         return -points[:, 0]
-    if block.kind == SECOND_ORDER:
+    if block.kind == "second-order":
         return np.linalg.norm(points[:, 1:], axis=1) - points[:, 0]
-    if block.kind == POWER and block.exponents is not None:
+    if block.kind == "power" and block.exponents is not None:
         powers = np.column_stack([block.exponents, 1 - block.exponents])
         bases = points[:, :2] / powers if dual else points[:, :2]
         mean = np.prod(bases.clip(min=0) ** powers, axis=1)
         return np.maximum(np.abs(points[:, 2]) - mean, -points[:, :2].min(axis=1))
-    if block.kind == EXPONENTIAL:
+    if block.kind == "exponential":
         # (u, v, w) is in the dual cone where (u − v, −u, w) is in the cone.
         x, y, z = (points[:, 0] - points[:, 1], -points[:, 0], points[:, 2]) if dual else points.T
         y_inside, z_inside = np.maximum(y, 1e-300), np.maximum(z, 1e-300)

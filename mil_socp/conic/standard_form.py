@@ -9,9 +9,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_choice, check_count
 from mil_socp.support.types import Array, Indices, Matrix
 
-ZERO, NONNEGATIVE, SECOND_ORDER, POWER = "zero", "nonnegative", "second-order", "power"
-EXPONENTIAL = "exponential"
-LINEAR = (ZERO, NONNEGATIVE)
+LINEAR = ("zero", "nonnegative")
 
 
 @dataclass(frozen=True)

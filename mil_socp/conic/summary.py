@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from mil_socp.conic.standard_form import LINEAR, SECOND_ORDER, ConeBlock, StandardForm
+from mil_socp.conic.standard_form import LINEAR, ConeBlock, StandardForm
 from mil_socp.support.tables import Table, escape_latex, frame_of
 from mil_socp.support.types import Array, Indices
 
@@ -127,7 +127,7 @@ def _weak_penalty(form: StandardForm) -> list[str]:
     if form.P.nnz:
         pairs.append((np.abs(form.c).max(), abs(form.P).max(), _WIDEST_OBJECTIVE))
     for block in form.blocks:
-        if block.kind == SECOND_ORDER and block.name == "objective":
+        if block.kind == "second-order" and block.name == "objective":
             span = _span(abs(form.A[block.rows]).max(axis=1).toarray())
             pairs.append((span["largest"], span["smallest"], _WIDEST_CONE))
     return [

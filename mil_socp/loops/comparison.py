@@ -14,6 +14,8 @@ from mil_socp.support.tables import Table, frame_of
 if TYPE_CHECKING:
     import pandas as pd
 
+_FORMATS = {"objective": ".6g", "rounds": "d", "seconds": ".3f", "status": "", "gap": ".1e"}
+
 
 class Comparison(Table, dict[str, Result]):
     """Each loop's `Result` by name. It prints as a table."""
@@ -22,14 +24,7 @@ class Comparison(Table, dict[str, Result]):
     def rows(self) -> list[dict[str, Any]]:
         """One dict a loop, with its name, objective, rounds, seconds, status and gap."""
         return [
-            {
-                "name": name,
-                "objective": result.objective,
-                "rounds": result.rounds,
-                "seconds": result.seconds,
-                "status": str(result.status),
-                "gap": result.gap,
-            }
+            {"name": name} | {key: getattr(result, key) for key in _FORMATS}
             for name, result in self.items()
         ]
 
@@ -40,9 +35,9 @@ class Comparison(Table, dict[str, Result]):
         return pd.DataFrame(self.rows).set_index("name")
 
     def _display(self) -> tuple[str, pd.DataFrame]:
-        formats = {"name": "", "objective": ".6g", "rounds": "d", "seconds": ".3f", "status": ""}
-        if any(result.gap is not None for result in self.values()):
-            formats["gap"] = ".1e"
+        formats = {"name": ""} | _FORMATS
+        if all(result.gap is None for result in self.values()):
+            del formats["gap"]
         cells = [
             ["" if row[key] is None else format(row[key], spec) for key, spec in formats.items()]
             for row in self.rows
@@ -66,7 +61,10 @@ def compare(
     -------
     Comparison
     """
-    named = dict(loops) if isinstance(loops, Mapping) else _name_by_class(loops)
+    named = dict(loops) if isinstance(loops, Mapping) else {}
+    for position, loop in enumerate(() if isinstance(loops, Mapping) else loops, 1):
+        name = type(loop).__name__.lower()
+        named[f"{name} {position}" if name in named else name] = loop
     if not named:
         raise InputError("compare needs at least one loop.")
     for name, loop in named.items():
@@ -75,11 +73,3 @@ def compare(
     if start is None:
         start = next(iter(named.values())).initial(model)
     return Comparison({name: loop.run(model, start) for name, loop in named.items()})
-
-
-def _name_by_class(loops: Iterable[Loop]) -> dict[str, Loop]:
-    named: dict[str, Loop] = {}
-    for position, loop in enumerate(loops, 1):
-        name = type(loop).__name__.lower()
-        named[f"{name} {position}" if name in named else name] = loop
-    return named

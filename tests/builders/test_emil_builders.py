@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 
 import mil_socp as ms
-from mil_socp.builders.reusable_encoding import fill, placeholders
 from mil_socp.exceptions import InputError
 from tests.support import random_bags, random_model
 
@@ -92,12 +91,6 @@ def test_any_multipliers_give_a_true_lower_bound(seed, step):
     assert hinges.linear_bias + hinges.signs @ a == pytest.approx(0, abs=1e-10)
     assert np.all((hinges.factors.norms(u) <= a + 1e-12) & (a <= hinges.weights + 1e-12))
     assert hinges.dual_value(a, u) <= best.report.value + 1e-9
-
-
-def test_placeholders_are_found_after_a_change_of_sign_or_scale():
-    marks = placeholders(3)
-    data = {"c": np.array([1.0, -marks[2], marks[0] / 2, np.inf]), "dims": 4}
-    assert fill(data, np.array([6.0, 7, 8]))["c"].tolist() == [1, -8, 3, np.inf]
 
 
 @pytest.mark.parametrize(

@@ -21,16 +21,10 @@ class Cones:
         self.reflection = np.concatenate([np.ones(count), -np.ones(len(owners))])
         # The slack and the multiplier are the rows of one array, and share each segment sum.
         self.pair_members = np.concatenate([self.members, self.members + count])
-        self._pair_owners = np.concatenate([owners, owners + count])
 
     def dot(self, left: Array, right: Array) -> Array:
         """Return each cone's inner product."""
         return cast("Array", np.bincount(self.members, left * right))
-
-    def tail_norms(self, pair: Array) -> Array:
-        """Return the norms of the tails of two stacked vectors, of shape (2, count)."""
-        squares = np.square(pair[:, self.count :]).ravel()
-        return np.sqrt(np.bincount(self._pair_owners, squares, 2 * self.count)).reshape(2, -1)
 
     def product(self, left: Array, right: Array) -> Array:
         """Return the Jordan product, (l·r, l₀r₁ + r₀l₁)."""
@@ -64,7 +58,8 @@ class NesterovTodd:
 
     def __init__(self, cones: Cones, pair: Array) -> None:
         self.cones, self._pair, self.dual = cones, pair, pair[1]
-        heads, norms = pair[:, : cones.count], cones.tail_norms(pair)
+        heads, squares = pair[:, : cones.count], np.square(pair) * (cones.reflection < 0)
+        norms = np.sqrt(np.bincount(cones.pair_members, squares.ravel())).reshape(2, -1)
         self._pair_determinants = (heads - norms) * (heads + norms)
         roots = np.sqrt(self._pair_determinants)
         slack, dual = pair / roots.take(cones.members, axis=1)

@@ -10,7 +10,7 @@ The step is written twice: in C (core/), and in NumPy for installs with no compi
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -280,9 +280,8 @@ class CompiledPoint(InteriorPoint):
         self.value, self.bound = (value, bound) if outcome == _DONE else (math.nan, math.nan)
 
 
-def _arrays_of(matrix: Matrix) -> tuple[Any, Any, Any]:
+def _arrays_of(matrix: Matrix) -> list[Matrix]:
     if not sparse.issparse(matrix):
-        return np.ascontiguousarray(matrix, float), _NOTHING, _NOTHING
+        return [np.ascontiguousarray(matrix, float), _NOTHING, _NOTHING]
     parts = ((matrix.data, float), (matrix.indices, np.int32), (matrix.indptr, np.intp))
-    values, columns, starts = (np.ascontiguousarray(*part) for part in parts)
-    return values, columns, starts
+    return [np.ascontiguousarray(*part) for part in parts]

@@ -83,9 +83,8 @@ class NewtonSystem:
             normal = np.block([[square, side[:, None]], [side, self._border @ self._border]])
             self._invert = _inverse_of(normal)
             return
-        weighted = weighting.apply(weighting.apply(self._gram).T) + sparse.eye_array(
-            len(self._signs)
-        )
+        identity = sparse.eye_array(len(self._signs))
+        weighted = weighting.apply(weighting.apply(self._gram).T) + identity
         self._invert = _inverse_of(weighted) if self._by == "rows" else self._iterative(weighted)
         self._solved_border = self._invert(self._border)
 
@@ -139,14 +138,9 @@ def _inverse_of(matrix: Array) -> Callable[[Array], Array]:
     return partial(linalg.cho_solve, (factor, False), check_finite=False)
 
 
-def iteration_cost(hinges: Hinges) -> float:
-    """Estimate the operations in one iteration of the cheaper direct form."""
-    return min(_direct_costs(hinges))
-
-
 def softening(hinges: Hinges) -> float:
     """Return the share of the weights that the row form can bear, where no other form will do."""
-    by_columns, by_rows = _direct_costs(hinges)
+    by_columns, by_rows = direct_costs(hinges)
     # Under a corner, lower weights leave the optimum of separable bags where it is.
     keeps_optimum = hinges.loss.has_corner and not hinges.linear_bias
     if hinges.n_features <= _AFFORDABLE_WIDTH or by_columns <= by_rows or not keeps_optimum:
@@ -157,7 +151,7 @@ def softening(hinges: Hinges) -> float:
 def choose_form(hinges: Hinges) -> Form:
     """Return the form to use, or raise `MemoryLimitError` where none fits."""
     height, width = _shape(hinges)
-    by_columns, by_rows = _direct_costs(hinges)
+    by_columns, by_rows = direct_costs(hinges)
     columns = by_columns <= by_rows or (width <= _AFFORDABLE_WIDTH and _stiffness(hinges) > _STIFF)
     entries = hinges.slopes.size + hinges.factors.rows.size
     size = 8.0 * (entries + (3 * width**2 if columns else 4 * height**2))
@@ -173,17 +167,16 @@ def choose_form(hinges: Hinges) -> Form:
         f"The native solver, on {height:,} rows and {width:,} columns,",
         "Use LBFGS (`method='lbfgs'`), which needs no such matrix.",
     )
-    return Form(
-        "columns" if columns else "rows", corrections=3 if min(height, width) > _NARROW else 1
-    )
+    corrections = 3 if min(height, width) > _NARROW else 1
+    return Form("columns" if columns else "rows", corrections=corrections)
 
 
 def _shape(hinges: Hinges) -> tuple[int, int]:
     return len(hinges.signs) + int(hinges.factors.offsets[-1]), hinges.n_features
 
 
-def _direct_costs(hinges: Hinges) -> tuple[float, float]:
-    """Count operations at the rate of a product in double precision.
+def direct_costs(hinges: Hinges) -> tuple[float, float]:
+    """Count an iteration's operations by columns and by rows, at the rate of a matrix product.
 
     A Cholesky runs at about half of that rate, and most of the column form's product at twice.
     """

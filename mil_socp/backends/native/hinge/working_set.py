@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.backends.native.hinge.interior_point import begin, level_and_unit
-from mil_socp.backends.native.hinge.newton_system import choose_form, iteration_cost, softening
+from mil_socp.backends.native.hinge.newton_system import choose_form, direct_costs, softening
 from mil_socp.backends.native.hinge.terms import depths_below_top, top_of
 from mil_socp.backends.protocol import ENDINGS, Goal, Hints, Outcome
 from mil_socp.builders.conditioning import Conditioning, usual_shares
@@ -22,6 +22,7 @@ from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of, scale_rows
 from mil_socp.models.parts import Needs
+from mil_socp.models.scores import pooled
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array, Mask, Matrix
 
@@ -55,9 +56,8 @@ class Part:
         self._terms, self._rows = map(np.flatnonzero, np.split(self.chosen, [count]))
         self._owners = np.searchsorted(self._terms, owners[self._rows])
         self._heights = np.bincount(self._owners, minlength=len(self._terms))
-        rows = (
-            whole.factors.rows if len(self._rows) == len(owners) else whole.factors.rows[self._rows]
-        )
+        rows = whole.factors.rows
+        rows = rows if len(self._rows) == len(owners) else rows[self._rows]
         factors = Bags(rows, offsets_of(self._heights))
         self._means: Matrix | None = None
         self._kept_rows = self._rows
@@ -210,16 +210,13 @@ def _guess(hinges: Hinges, hints: Hints) -> tuple[HingePoint | None, bool]:
     sizes = (len(hinges.signs), hinges.factors.offsets[-1])
     if isinstance(last, Solved) and (len(last.point.a), len(last.point.u)) == sizes:
         return HingePoint(near.w, near.b, last.point.a, last.point.u), True
-    return hinges.smoothed_point(near.w, near.b, _CORNER_WIDTH), False
+    a = hinges.weights * hinges.loss.smoothed(hinges.violations(near.w, near.b), _CORNER_WIDTH)[1]
+    u = a[hinges.factors.owners] * pooled(hinges.pooling, hinges.factors, near.w)[1]
+    return HingePoint(near.w, near.b, a, u), False
 
 
 def _solve_on(
-    hinges: Hinges,
-    chosen: Mask,
-    goal: Goal,
-    near: HingePoint | None,
-    *,
-    may_pause: bool = False,
+    hinges: Hinges, chosen: Mask, goal: Goal, near: HingePoint | None, *, may_pause: bool = False
 ) -> Solved:
     part = Part(hinges, chosen)
     small = part.hinges
@@ -227,7 +224,7 @@ def _solve_on(
         # Where the bags are separable the optimum stays put, as the final gap will show.
         small = replace(small, weights=share * small.weights)
         goal.to_beat, may_pause = -np.inf, False
-    cost = iteration_cost(small)
+    cost = min(direct_costs(small))
     pause_at = _GAP_TO_CHOOSE if may_pause and cost > _WORTH_A_PAUSE else 0.0
     with blas_threads_for(cost):
         point, ending = begin(small, part.form, near and part.forward(near)).run(goal, pause_at)
