@@ -12,9 +12,12 @@ from tests.support import random_bags, random_model, sparse_bags
 
 
 def test_the_scaling_maps_the_multiplier_to_the_slack():
+    def tail_norms(pair):
+        return np.array([[np.linalg.norm(row[3:6]), 0, abs(row[6])] for row in pair])
+
     cones, rng = Cones(3, np.array([0, 0, 0, 2])), np.random.default_rng(0)
     pair = rng.normal(size=(2, 7))
-    norms = cones.tail_norms(pair)
+    norms = tail_norms(pair)
     pair[:, :3] = norms + rng.uniform(0.1, 1, size=(2, 3))
     determinants = pair[:, :3] ** 2 - norms**2
     scaling = NesterovTodd(cones, pair)
@@ -23,7 +26,7 @@ def test_the_scaling_maps_the_multiplier_to_the_slack():
 
     step = rng.normal(size=(2, 7))
     edge = pair + scaling.longest_step(step) * step
-    assert (edge[:, :3] - cones.tail_norms(edge)).min() == pytest.approx(0, abs=1e-7)
+    assert (edge[:, :3] - tail_norms(edge)).min() == pytest.approx(0, abs=1e-7)
     quotient = cones.divide(step[0], pair[0], determinants[0])
     np.testing.assert_allclose(cones.product(pair[0], quotient), step[0])
 

@@ -103,12 +103,13 @@ def test_a_bad_path_or_format_is_named(eq22, tmp_path):
 
 
 def test_a_failure_leaves_the_old_file(eq22, tmp_path, monkeypatch):
-    def full_disk(entries):
+    def full_disk(form, file):
+        file.write("VER")
         raise OSError("No space left on device")
 
     path = tmp_path / "step.cbf"
     path.write_text("old")
-    monkeypatch.setattr(export, "_coordinate_lines", full_disk)
+    monkeypatch.setattr(export, "_dump_cbf", full_disk)
     with pytest.raises(OSError, match="No space"):
         eq22.write(path)
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
