@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import linear_scores, scale_columns
@@ -21,7 +20,6 @@ from mil_socp.kernels.feature_map import KernelMap, block_features
 from mil_socp.kernels.kernel import Kernel, column_names, linear_columns, names_of
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.loops.loop import Loop
-from mil_socp.loops.result import Result
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.losses import LossLike
@@ -29,7 +27,6 @@ from mil_socp.models.penalties import ConstraintFunction, PenaltyFunction
 from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike
 from mil_socp.models.scores import Score, column_moments
-from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array, Indices, Matrix, Seed
 from mil_socp.tuning.search import lam_grid
 
@@ -119,14 +116,6 @@ class CompositeEMILClassifier(
     restarts: int = 0
     random_state: Seed = None
 
-    def _check_values(self) -> None:
-        if is_word(self.kernels, "precomputed"):
-            raise InputError(
-                "Composite eMIL takes no precomputed kernels, since it maps each instance. "
-                "Give each kernel as a function of two arrays of instances."
-            )
-        super()._check_values()
-
     def _make_loop(self, model: CompositeEMIL | None = None) -> Loop:
         loop = super()._make_loop(model)
         by_default = self.max_iter is None and isinstance(self.method, str)
@@ -175,8 +164,8 @@ class CompositeEMILClassifier(
         given = {"constraints": self.constraints, "penalty": self.penalty}
         return {name: lambda w, b, f=f: f(to_coef @ w, b) for name, f in given.items() if f}
 
-    def _objective(self, model: CompositeEMIL, result: Result) -> float:
-        return model.evaluate(result.solution)[1]
+    def _objective(self, model: CompositeEMIL, solution: Any) -> float:
+        return model.evaluate(solution)[1]
 
     def _keep(self, training: _Training, models: list[CompositeEMIL]) -> None:
         """Fold the scales into the weights, and keep the maps of the kernels in use."""
@@ -198,9 +187,8 @@ class CompositeEMILClassifier(
         return super()._training_bags(X)
 
     def _test_batches(self, X: Any) -> Iterator[Bags]:
-        check_is_fitted(self)
-        if self.instance_shape_ is not None:
-            X, _ = _flatten_channels(X, tuple(self.instance_shape_))
+        if shape := getattr(self, "instance_shape_", None):
+            X, _ = _flatten_channels(X, tuple(shape))
         return super()._test_batches(X)
 
     def _score_rows(self, rows: Matrix) -> Array:

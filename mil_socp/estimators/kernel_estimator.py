@@ -27,7 +27,6 @@ from mil_socp.kernels.missing import all_nan, column_means, find_missing, with_m
 from mil_socp.kernels.stack import KernelStack, read_table
 from mil_socp.kernels.views import read_separate_views, refuse_categories
 from mil_socp.loops.loop import Loop, make_loop
-from mil_socp.loops.result import Result
 from mil_socp.models.ckl import CKL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.support.checks import check_number, is_word
@@ -177,9 +176,6 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         make = partial(CKL, stack, weights=targets.weights, loss=loss)
         each = zip(targets.values, hierarchies * count, np.resize(self.C, count), strict=False)
         return [make(y, tree, C=C) for y, tree, C in each]
-
-    def _objective(self, model: CKL, result: Result) -> float:
-        return model.objective(result.solution)
 
     def _keep(self, training: KernelTraining, models: list[CKL]) -> None:
         stack, table, weights = training.stack, training.table, training.targets.sample_weights

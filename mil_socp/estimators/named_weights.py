@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -17,7 +16,6 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Sharpness
 from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns, names_of
 from mil_socp.loops.loop import Loop
-from mil_socp.loops.result import Result
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array
@@ -57,9 +55,9 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         p: float | Sequence[float] = 0.5
         q: float = 0.5
 
-    @abstractmethod
-    def _objective(self, model: ModelT, result: Result) -> float:
+    def _objective(self, model: Any, solution: Any) -> float:
         """Evaluate another fit's solution, or raise `InputError` if it has another shape."""
+        return model.objective(solution)
 
     @property
     def coef_(self) -> Array:
@@ -106,9 +104,10 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
     def _starts(self, earlier: Self, training: TrainingT) -> list[Any] | None:
         name, sign = ("lam", -1) if hasattr(self, "lam") else ("C", 1)
         before = getattr(earlier, f"{name}_")
+        starts = [result.solution for result in earlier.result_]
         try:
             models = copy(self)._set({name: before})._models(training)
-            now = list(map(self._objective, models, earlier.result_))
+            now = list(map(self._objective, models, starts))
         except InputError:
             return None
         is_same = np.allclose(now, earlier.objective_, rtol=1e-6, atol=0)
@@ -118,7 +117,7 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         else:
             # A dropped group stays dropped, which is wrong for a fit that should keep more.
             usable = is_same and np.all(sign * before >= sign * getattr(self, name))
-        return [result.solution for result in earlier.result_] if usable else None
+        return starts if usable else None
 
     def _keep_weights(self, trees: list[Hierarchy], norms: list[Array], scales: Array) -> None:
         """Keep σ and each problem's leaf norms, with the names that they go by."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -92,9 +91,7 @@ def kernel_dictionary(
     list of Kernel
         View by view, with names such as "age: rbf 0.5".
     """
-    if not isinstance(X, Integral) and np.ndim(X) != 2:
-        raise InputError(f"X must be a table or its number of columns, not of shape {np.shape(X)}.")
-    columns = column_names(X, check_count("X", X) if isinstance(X, Integral) else np.shape(X)[1])
+    columns = column_names(X, np.shape(X)[1] if np.ndim(X) == 2 else check_count("X", X))
     return _on_views(sweep(widths, degrees), _read_views(views, columns))
 
 
