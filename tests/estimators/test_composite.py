@@ -202,7 +202,7 @@ def test_a_warm_start_resumes_unless_it_would_need_a_dropped_group():
         ({"feature_groups": {"a": [0], "b": {"c": range(12)}}}, r"ragged: group \('b', 'c'\)"),
         ({"feature_groups": TREE}, "number of exponents is wrong"),
         ({"feature_groups": "channels"}, r"\(instances, channels, frames\)"),
-        ({"kernels": "precomputed"}, "no precomputed kernels"),
+        ({"kernels": "precomputed"}, "one of .* not 'precomputed'"),
         ({"kernels": {"odd": lambda a, b: -a @ b.T}}, "kernel 'odd'"),
         ({"kernel_scaling": "unit"}, "kernel_scaling"),
         ({"method": "lbfgs"}, "mixed norm"),
