@@ -78,8 +78,9 @@ class CKL:
         weights: ArrayLike | None = None,
         loss: LossLike = "hinge",
     ) -> None:
-        needs = "a KernelStack, from KernelStack.linear, .from_grams or .from_kernels"
-        self.kernels = require(kernels, KernelStack, "CKL", needs)
+        if not isinstance(kernels, KernelStack):
+            raise InputError("kernels must be a KernelStack: use .linear, .from_grams or the like.")
+        self.kernels = kernels
         self.hierarchy = check_hierarchy(hierarchy, kernels.names, "kernel")
         self.loss = as_loss(loss, regression=None)
         self.C = check_number("C", C)

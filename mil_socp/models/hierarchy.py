@@ -223,8 +223,9 @@ class Hierarchy:
 
     def check_covers(self, names: Sequence[Hashable], unit: str = "kernel") -> None:
         """Refuse unless the leaves stand for exactly the kernels with these names."""
-        if (count := self.n_kernels) > len(names):
-            raise InputError(f"The groups hold {count} {unit}s, but there are only {len(names)}.")
+        if (last := self.n_kernels - 1) >= len(names):
+            group = self.group_names[self.leaf_nodes()[-1]]
+            raise InputError(f"The group {group!r} holds {unit} {last}, of only {len(names)}.")
         missing = np.flatnonzero(np.bincount(self.leaf_kernels, minlength=len(names)) == 0)
         if missing.size:
             others = f", nor are {missing.size - 1} more" if missing.size > 1 else ""
