@@ -8,12 +8,6 @@ from mil_socp import __version__
 from mil_socp.cli import flags
 from mil_socp.cli.flags import MODELS, READING, SETTINGS, UsageError, flag, flag_name, switch
 
-_EXAMPLES = """mil-socp demo
-mil-socp cv musk1.arff
-mil-socp fit musk1.arff -o musk.model
-mil-socp predict musk.model new.arff -o scores.csv
-mil-socp fit --help"""
-
 
 class Command(NamedTuple):
     """A command's help, and its own `arguments`. One whose `usage` starts with DATA fits."""
@@ -133,7 +127,7 @@ class _Parser(ArgumentParser):
 def make_parser() -> ArgumentParser:
     """Return the parser of every command."""
     parser = _Parser(
-        _EXAMPLES,
+        "\n".join(command.examples.partition("\n")[0] for command in COMMANDS.values()),
         prog="mil-socp",
         description="Large-margin learning by conic optimisation: eMIL for bags of instances,\n"
         "and MKL and CKL for tables of samples.",
