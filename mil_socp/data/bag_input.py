@@ -49,13 +49,7 @@ def new_batches(estimator: BaseEstimator, X: Any, *, series: bool = False) -> It
     """Check X against the fit a few bags at a time, with named columns in the fit's order."""
     check_is_fitted(estimator)
     if series:
-        bags = _series_bags(estimator, X)
-        if (channels := bags.rows.shape[-1]) != estimator.n_features_in_:
-            raise InputError(
-                f"These series have {channels} channels, but the fitted ones had "
-                f"{estimator.n_features_in_}. For a single bag pass [X]."
-            )
-        return iter([bags])
+        return iter([_with_fitted_columns(estimator, _series_bags(estimator, X))])
     if estimator.fitted_on_table_ and is_flat(X):
         return batches_of(_bags_of_one(estimator, X, reset=False))
     return map(partial(_with_fitted_columns, estimator), bag_batches(X))
@@ -68,10 +62,11 @@ def _with_fitted_columns(estimator: BaseEstimator, bags: Bags) -> Bags:
             raise InputError(f"These bags and the fitted ones differ in the columns {odd}.")
         order = [bags.feature_names.index(name) for name in names]
         bags = Bags(bags.rows[:, order], bags.offsets, names)
-    if bags.n_features != estimator.n_features_in_:
+    if (width := bags.rows.shape[-1]) != estimator.n_features_in_:
+        noun = "features" if len(bags.rows.shape) == 2 else "channels"
         raise InputError(
-            f"X has {bags.n_features} features, but {type(estimator).__name__} is expecting "
-            f"{estimator.n_features_in_} features as input."
+            f"X has {width} {noun}, but {type(estimator).__name__} is expecting "
+            f"{estimator.n_features_in_} {noun} as input."
         )
     return bags
 

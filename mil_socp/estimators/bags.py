@@ -45,7 +45,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
     constraints: ConstraintFunction | None = None
     penalty: PenaltyFunction | None = None
 
-    _unit = "bag"
+    _unit, _takes_sparse = "bag", True
     # Whether its fit can read large bags as `BlockRows`, with no copy.
     _in_place: ClassVar[bool] = False
 
@@ -85,7 +85,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = not self._takes_series()
+        tags.input_tags.sparse = self._takes_sparse and not self._takes_series()
         tags.input_tags.three_d_array = True
         return tags
 

@@ -219,10 +219,7 @@ def as_classifier(
         With them, the columns of DataFrames are matched by name.
     """
     if not isinstance(model, EMIL) or model.loss.regression:
-        raise InputError(
-            f"as_classifier takes an EMIL model of labels, not {model!r}. A ShardedEMIL has its "
-            "own: model.classifier(result)."
-        )
+        raise InputError("as_classifier takes an EMIL of labels. A ShardedEMIL has .classifier().")
     if np.shape(classes) != (2,) or len(set(classes)) != 2:
         raise InputError(f"classes must be two labels, the negative one first, not {classes!r}.")
     parts: dict[str, Any] = {"loss": "hinge" if model.loss == Hinge() else model.loss}

@@ -191,10 +191,7 @@ def instance_scores(model: BaseEstimator, bags: Any) -> list[Array]:
     """
     check_is_fitted(model)
     if not hasattr(estimator := last_step(model), "instance_scores"):
-        raise InputError(
-            f"{type(estimator).__name__} does not score instances. Give an estimator of bags, "
-            "such as EMILClassifier, or a Pipeline that ends in one."
-        )
+        raise InputError(f"{type(estimator).__name__} does not score instances: it takes no bags.")
     return list(estimator.instance_scores(transformed(model, bags)))
 
 

@@ -107,11 +107,9 @@ class EMDDClassifier(_RegionClassifier):
         return self._loop_of(ExpectationMaximisation)
 
     def _learn(self, training: _BagTraining, starts: object = None) -> None:
-        (standard, columns, origins, spreads), targets = (
-            _standardised(training.bags),
-            training.targets,
-        )
-        models = [DiverseDensity(standard, y, targets.weights) for y in targets.values]
+        standard, columns, origins, spreads = _standardised(training.bags)
+        ys, weights = training.targets.values, training.targets.weights
+        models = [DiverseDensity(standard, y, weights) for y in ys]
         self.result_ = list(map(self._make_loop().run, models))
         self.objective_ = np.array([result.objective for result in self.result_])
         self.n_iter_ = max(1, *(result.rounds for result in self.result_))
@@ -153,6 +151,7 @@ class APRClassifier(_RegionClassifier):
     """
 
     class_weight: ClassVar[None] = None  # type: ignore[misc]
+    _takes_sparse = False
     margin: float = 1.0
     tau: float = 0.999
     epsilon: float = 0.01
@@ -166,11 +165,6 @@ class APRClassifier(_RegionClassifier):
             )
         return super().fit(X, y, groups=groups)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = False
-        return tags
-
     def _check_values(self) -> None:
         check_number("margin", self.margin, allow_zero=True)
         for name in ("tau", "epsilon"):
@@ -179,14 +173,11 @@ class APRClassifier(_RegionClassifier):
 
     def _learn(self, training: _BagTraining, starts: object = None) -> None:
         _require_dense(training.bags.rows)
-        (standard, columns, origins, spreads), targets = (
-            _standardised(training.bags),
-            training.targets,
-        )
-        shape, self.n_iter_ = (len(targets.values), self.n_features_in_), 1
+        standard, columns, origins, spreads = _standardised(training.bags)
+        shape, self.n_iter_ = (len(training.targets.values), self.n_features_in_), 1
         self.lower_, self.upper_ = np.full(shape, -np.inf), np.full(shape, np.inf)
         settings = {"margin": self.margin, "tau": self.tau, "epsilon": self.epsilon}
-        for lower, upper, y in zip(self.lower_, self.upper_, targets.values, strict=True):
+        for lower, upper, y in zip(self.lower_, self.upper_, training.targets.values, strict=True):
             positives, negatives = (standard.take(np.flatnonzero(y == side)) for side in (1, -1))
             box, rounds = find_box(positives, negatives, **settings)
             lower[columns], upper[columns] = origins + spreads * box
