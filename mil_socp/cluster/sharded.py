@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, nullcontext, suppress
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -16,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mil_socp.cluster.connection import ClusterError, ClusterLike, open_client, require_workers
-from mil_socp.cluster.shards import Coding, Shard, ShardSummary
+from mil_socp.cluster.shards import Coding, Shard
 from mil_socp.data.segments import stack_rows
 from mil_socp.data.targets import encode_targets, positive_class
 from mil_socp.estimators.bags import check_estimator_kappa
@@ -101,7 +100,7 @@ class ShardedEMIL:
             self._client: Any = open_client(stack, cluster, None, timeout)
             self._address: str | None = self._client.scheduler.address
             self._n_groups = min(sum(self._client.nthreads().values()), len(self.paths))
-            summaries = self._map(attrgetter("summary"))
+            summaries = self._map(lambda s: replace(s, ellipsoids=s.ellipsoids.take(np.arange(0))))
             self._modified = {summary.path: summary.modified for summary in summaries}
             self.feature_names, self.columns = _pooled_columns(summaries)
             self.n_features = len(self.columns.means)
@@ -141,9 +140,7 @@ class ShardedEMIL:
 
     def initial_hyperplane(self) -> Hyperplane:
         """Return the fit to a sample of each class, which is made on the client."""
-        draw = partial(
-            Shard.sample, coding=self._coding, most_bytes=_SAMPLE_BYTES / len(self.paths)
-        )
+        draw = partial(Shard.sample, coding=self._coding, size=_SAMPLE_BYTES / len(self.paths))
         shapes, y, weights = zip(*self._map(draw), strict=True)
         factors = [factor for part in shapes for factor in part.factors]
         sample = Ellipsoids.from_moments(stack_rows([s.centres for s in shapes]), factors=factors)
@@ -208,23 +205,17 @@ class ShardedEMIL:
                 return list(client.gather(futures))
             require_workers(client, self._timeout)
 
-    def _code_labels(self, summaries: list[ShardSummary], pos_label: Any) -> Coding:
-        counts: Counter[Any] = Counter()
-        for summary in summaries:
-            counts.update(summary.counts)
-            if len(counts) > 2:
-                found = f"with {summary.path} the labels include {list(counts)[:5]}"
-                raise InputError(f"ShardedEMIL takes two classes, but {found}.")
-        # A file of one class may read as numbers where another reads as text.
-        labels = [list(counts)[at] for at in np.argsort(list(counts))]
-        sizes = np.array([counts[label] for label in labels])
-        targets = encode_targets(
-            labels, len(labels), "bag", class_weight=self.class_weight, sample_weight=sizes
-        )
-        self.classes, self.weights, self.n_bags = targets.classes, targets.weights, int(sizes.sum())
-        self.pos_label = positive_class(np.asarray(self.classes), pos_label)
-        signs = np.where(self.classes == self.pos_label, 1.0, -1.0)
-        return dict(zip(labels, zip(signs, targets.weights / sizes, strict=True), strict=True))
+    def _code_labels(self, shards: list[Shard], pos_label: Any) -> Coding:
+        y = np.concatenate([shard.y for shard in shards])
+        if len(firsts := np.sort(np.unique(y, return_index=True)[1])) > 2:
+            path = np.repeat(self.paths, [len(shard.y) for shard in shards])[firsts[2]]
+            raise InputError(f"ShardedEMIL takes two classes, but with {path} comes a third.")
+        targets = encode_targets(y, len(y), "bag", class_weight=self.class_weight)
+        self.classes, self.n_bags = np.asarray(targets.classes), len(y)
+        self.weights = np.bincount(targets.codes, targets.weights)
+        self.pos_label = positive_class(self.classes, pos_label)
+        hits = (y != self.pos_label, y == self.pos_label)
+        return y[hits[1]][:1], np.array([targets.weights[own][0] for own in hits])
 
 
 # Bad input is returned rather than raised, since Dask would log it as a crash of the task.
@@ -239,7 +230,7 @@ def _read_group(kappa: Kappa, settings: dict[str, Any], paths: list[str]) -> _Gr
 def _on_group(function: Callable[[Shard], object], modified: dict[str, int], group: _Group) -> Any:
     if isinstance(group, MilSocpError):
         return group
-    for read in (shard.summary for shard in group):
+    for read in group:
         if modified.get(read.path, read.modified) != read.modified:
             return FileFormatError(f"{read.path} has changed since it was read. Make a new model.")
     with blas_threads_for(0):
@@ -261,18 +252,18 @@ def _shard_paths(shards: Any) -> list[str]:
     return paths
 
 
-def _pooled_columns(summaries: list[ShardSummary]) -> tuple[list[str] | None, ColumnMoments]:
+def _pooled_columns(shards: list[Shard]) -> tuple[list[str] | None, ColumnMoments]:
     """Return the features' names and moments, and refuse shards whose columns differ."""
-    first = next((summary for summary in summaries if summary.feature_names), summaries[0])
-    for path, _, names, columns, _ in summaries:
-        width = len(columns.means)
+    first = next((shard for shard in shards if shard.feature_names), shards[0])
+    for shard in shards:
+        width, names = len(shard.columns.means), shard.feature_names
         if width != len(first.columns.means) or names not in (None, first.feature_names):
             raise InputError(
-                f"{path} has {width} features, which differ in number, names or order from those "
-                f"of {first.path}. List them with `features=`, or for sparse text `n_features=`."
+                f"{shard.path} has {width} features, whose number, names or order differ from "
+                f"{first.path}'s. List them with `features=`, or for sparse text `n_features=`."
             )
-    sizes = [sum(summary.counts.values()) for summary in summaries]
-    own, within = np.swapaxes([astuple(summary.columns) for summary in summaries], 0, 1)
+    sizes = [len(shard.y) for shard in shards]
+    own, within = np.swapaxes([astuple(shard.columns) for shard in shards], 0, 1)
     means = np.average(own, 0, sizes)
     variances = np.average(within + (own - means) ** 2, 0, sizes)
     variances[variances <= (_CONSTANT_TOL * means) ** 2] = 0

@@ -1,13 +1,13 @@
 """Files of labelled bags for a cluster: how they are written, and what a worker keeps of one."""
 
 import os
-from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.exceptions import FileFormatError, InputError
@@ -21,10 +21,10 @@ from mil_socp.models.scores import column_moments
 from mil_socp.streaming.parts import checked_bags
 from mil_socp.support.atomic import staging_folder
 from mil_socp.support.checks import check_count
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array
 
-# For each label: its sign, and the weight of a bag that has it.
-Coding = dict[Hashable, tuple[float, float]]
+# The positive label in an array of one, and the weight of a negative and of a positive bag.
+Coding = tuple[NDArray[Any], Array]
 
 
 def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int = 8) -> list[Path]:
@@ -67,23 +67,16 @@ def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int
     return [folder.parent / file for file in files]
 
 
-class ShardSummary(NamedTuple):
-    """What the client needs to know of a shard."""
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """What is kept of one file. The client has a copy of all but the ellipsoids."""
 
     path: str
     modified: int
     feature_names: list[str] | None
     columns: ColumnMoments
-    counts: dict[Hashable, int]
-
-
-@dataclass(frozen=True, eq=False)
-class Shard:
-    """The ellipsoids of one file. `codes` gives each bag's label, as a position in the counts."""
-
-    summary: ShardSummary
+    y: NDArray[Any]
     ellipsoids: Ellipsoids
-    codes: Indices
 
     @classmethod
     def read(cls, path: str, kappa: Kappa, settings: dict[str, Any]) -> "Shard":
@@ -91,11 +84,8 @@ class Shard:
         data = read_bags(path, **settings)
         if data.y is None:
             raise FileFormatError(f"{path}: the bags have no labels. Name them with `label=`.")
-        shapes = Ellipsoids.from_stream(data.bags, kappa=kappa)
-        labels, codes = np.unique(data.y, return_inverse=True)
-        counts = dict(zip(labels.tolist(), np.bincount(codes).tolist(), strict=True))
-        about = path, os.stat(path).st_mtime_ns, data.feature_names, column_moments(shapes), counts
-        return cls(ShardSummary(*about), shapes, codes)
+        shapes, modified = Ellipsoids.from_stream(data.bags, kappa=kappa), os.stat(path).st_mtime_ns
+        return cls(path, modified, data.feature_names, column_moments(shapes), data.y, shapes)
 
     def __sizeof__(self) -> int:
         """Tell Dask the true size, so that it brings tasks to the shard and not the reverse."""
@@ -103,16 +93,15 @@ class Shard:
 
     def datafit(self, coding: Coding) -> Entrywise:
         """Return the hinge loss of these bags."""
-        y, weights = np.array([coding[label] for label in self.summary.counts]).T
-        return Entrywise(Hinge(), y[self.codes], weights[self.codes])
+        positive, weights = coding
+        # A file of one class may read as numbers where another reads as text.
+        hit = self.y.astype(positive.dtype) == positive
+        return Entrywise(Hinge(), 2.0 * hit - 1, weights[1 * hit])
 
-    def sample(self, coding: Coding, most_bytes: float) -> tuple[Ellipsoids, Array, Array]:
-        """Return some bags of each label, their signs, and weights with the same totals."""
-        most, datafit = (
-            int(most_bytes * len(self.codes) / self.__sizeof__()) + 1,
-            self.datafit(coding),
-        )
-        order = np.random.default_rng(0).permutation(len(self.codes))
-        which = np.sort(np.concatenate([order[self.codes[order] == k][:most] for k in (0, 1)]))
-        stands_for = np.maximum(np.bincount(self.codes) / most, 1)[self.codes]
-        return self.ellipsoids.take(which), datafit.y[which], (stands_for * datafit.weights)[which]
+    def sample(self, coding: Coding, size: float) -> tuple[Ellipsoids, Array, Array]:
+        """Return `size` bytes of each class's bags, their signs, and weights with its total."""
+        most, own = int(size * len(self.y) / self.__sizeof__()) + 1, self.datafit(coding)
+        order, codes = np.random.default_rng(0).permutation(len(self.y)), 1 * (own.y > 0)
+        which = np.sort(np.concatenate([order[codes[order] == k][:most] for k in (0, 1)]))
+        stands_for = np.maximum(np.bincount(codes) / most, 1)[codes]
+        return self.ellipsoids.take(which), own.y[which], (stands_for * own.weights)[which]

@@ -15,6 +15,7 @@ from mil_socp.estimators.pipelines import last_step, transformed
 from mil_socp.exceptions import InputError
 from mil_socp.models.ellipsoids import Ellipsoids, Kappa
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
+from mil_socp.models.pooled_bags import PooledBags
 from mil_socp.models.poolings import Pooling, PoolingLike, as_pooling
 from mil_socp.plot import canvas
 from mil_socp.plot.canvas import BLUE, INK, VERMILION, Axes, load, one_axes, plain
@@ -224,18 +225,13 @@ class _FlatBags:
 
     def witnesses(self, mirrored: Mask) -> Array:
         """Return the point that has each bag's score; for those `mirrored`, its lowest point."""
-        shapes, normal = self.shapes, self.normal
         if not self.has_line:
-            return shapes.centres
-        if self.pooling is None:
-            points = shapes.witnesses(normal)
-            points[mirrored] = shapes.witnesses(-normal)[mirrored]
-            return points
-        bags = as_bags(self.points)
-        values, shares = self.pooling(bags.rows @ normal, bags.offsets)
-        means = np.add.reduceat(shares[:, None] * bags.rows, bags.offsets[:-1])
+            return self.shapes.centres
+        score = self.shapes if self.pooling is None else PooledBags(self.points, self.pooling)
+        normal, points = self.normal, score.witnesses(self.normal)
         # A soft-max scores a little below the mean of its instances by their shares.
-        return means + np.outer(values - means @ normal, normal / (normal @ normal))
+        points += np.outer(score.scores(normal, 0) - points @ normal, normal / (normal @ normal))
+        return np.where(mirrored[:, None], score.witnesses(-normal), points)
 
     def outline(self, index: int) -> Array:
         """Return the corners of a bag's ellipse or, under another pooling, of its hull."""
