@@ -93,10 +93,6 @@ class Bags:
             rows = self.rows[self.row_indices(which)]
         return Bags(rows, segments.offsets_of(self.sizes[which]), self.feature_names)
 
-    def scaled(self, scales: Array) -> "Bags":
-        """Multiply each bag by its own number."""
-        return Bags(segments.scale_rows(self.rows, scales[self.owners]), self.offsets)
-
     def norms(self, images: Array) -> Array:
         """Return ‖A_i w‖ for each bag, given ``images = rows @ w``."""
         return np.sqrt(np.bincount(self.owners, images * images, len(self)))

@@ -44,23 +44,17 @@ class BlockRows:
 
     def __getitem__(self, rows: slice | Indices) -> Block:
         """Return a run of rows as they are, or those at any positions in double precision."""
-        if not isinstance(rows, slice):
-            return self.take(rows, dtype=float)
-        (start, stop, _), begins = rows.indices(self.shape[0]), self.starts
-        first = min(bisect_right(begins, start), len(self.blocks)) - 1
-        reached = range(first, max(bisect_left(begins, stop), first + 1))
-        return _joined(
-            [self.blocks[k][max(start - begins[k], 0) : stop - begins[k]] for k in reached]
-        )
-
-    def take(self, rows: Indices, dtype: DTypeLike) -> Block:
-        """Copy the rows at an array of positions."""
-        owners = np.searchsorted(self.starts, rows, "right") - 1
-        taken = np.empty((*rows.shape, self.shape[1]), dtype)
-        for start, stop in pairwise(np.flatnonzero(np.diff(owners.ravel(), prepend=-1, append=-1))):
-            k, flat = owners.flat[start], taken.reshape(-1, self.shape[1])
-            flat[start:stop] = self.blocks[k][rows.flat[start:stop] - self.starts[k]]
-        return taken
+        if isinstance(rows, slice):
+            (start, stop, _), at = rows.indices(self.shape[0]), self.starts
+            first = min(bisect_right(at, start), len(self.blocks)) - 1
+            reached = range(first, max(bisect_left(at, stop), first + 1))
+            return _joined([self.blocks[k][max(start - at[k], 0) : stop - at[k]] for k in reached])
+        owners = np.searchsorted(self.starts, rows.ravel(), "right") - 1
+        taken = np.empty((rows.size, self.shape[1]))
+        for start, stop in pairwise(np.flatnonzero(np.diff(owners, prepend=-1, append=-1))):
+            k = owners[start]
+            taken[start:stop] = self.blocks[k][rows.flat[start:stop] - self.starts[k]]
+        return taken.reshape(*rows.shape, self.shape[1])
 
     def __matmul__(self, right: Block) -> Block:
         return np.concatenate([block @ right for block in self.blocks])

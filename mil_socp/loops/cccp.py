@@ -11,7 +11,7 @@ from mil_socp.backends.registry import check_backend, resolve_backend
 from mil_socp.builders.hinge_problem import FORMS
 from mil_socp.builders.steps import STEPS, check_step, steps_for
 from mil_socp.builders.subproblem import Subproblem
-from mil_socp.loops.local_search import LocalSearch, evaluated, is_convex, leave_origin
+from mil_socp.loops.local_search import LocalSearch, evaluated, leave_origin
 from mil_socp.loops.loop import Loop, Trace, final_status
 from mil_socp.loops.result import Status
 from mil_socp.loops.weight_search import WeightSearch
@@ -103,7 +103,7 @@ class CCCP(LocalSearch):
         kind: Any = WeightSearch if isinstance(model, CompositeEMIL) else _Bounds
         if last.gap is not None and last.gap <= self.tol:
             return Status.OPTIMAL
-        backend, convex = resolve_backend(self.solver), is_convex(model)
+        backend, convex = resolve_backend(self.solver), getattr(model, "is_convex", False)
         loose = self.loose and self.step == "tight" and not convex
         anchor = leave_origin(model, last.solution, last.objective)
         steps = kind(model, anchor, self.tol, step=self.step, form=self.form)

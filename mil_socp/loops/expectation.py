@@ -39,11 +39,22 @@ class ExpectationMaximisation(Loop[DiverseDensity]):
 
     def iterate(self, model: DiverseDensity, start: Any, trace: Trace) -> Status:
         """Descend from `start`, or else from each drawn one. The status is that of the best."""
-        statuses = []
+        statuses, options = {}, {"maxiter": _STEPS_A_ROUND}
         for number, concept in enumerate(self._starts(model) if start is None else [start]):
-            statuses.append(self._descend(model, concept, trace, number))
-            if statuses[-1] == Status.TIME_LIMIT:
-                return Status.TIME_LIMIT
+            trace.record(concept, model.objective(concept), restart=number)
+            before, statuses[number] = np.inf, Status.ITERATION_LIMIT
+            for _ in range(self.max_iter):
+                if trace.out_of_time:
+                    return Status.TIME_LIMIT
+                rows = model.bags.rows[model.nearest(concept)]
+                flat, held = np.concatenate([concept.point, concept.scales]), (rows, rows * rows)
+                found = minimize(model.held, flat, held, "L-BFGS-B", True, options=options)
+                concept = Concept(*found.x.reshape(2, -1))
+                trace.record(concept, model.objective(concept), restart=number)
+                if found.fun >= (1 - self.tol) * before:
+                    statuses[number] = Status.CONVERGED
+                    break
+                before = found.fun
         return statuses[trace.best.restart]
 
     def _starts(self, model: DiverseDensity) -> list[Concept]:
@@ -54,23 +65,3 @@ class ExpectationMaximisation(Loop[DiverseDensity]):
         rows = bags.rows[rng.choice(len(chances), count, False, chances / chances.sum())]
         scale = _FIRST_SCALE * min(np.sqrt(_WIDE / bags.n_features), 1)
         return [Concept(point, np.full(len(point), scale)) for point in dense(rows)]
-
-    def _descend(
-        self, model: DiverseDensity, concept: Concept, trace: Trace, number: int
-    ) -> Status:
-        trace.record(concept, model.objective(concept), restart=number)
-        before, options = np.inf, {"maxiter": _STEPS_A_ROUND}
-        for _ in range(self.max_iter):
-            if trace.out_of_time:
-                return Status.TIME_LIMIT
-            rows = model.bags.rows[model.nearest(concept)]
-            flat = np.concatenate([concept.point, concept.scales])
-            found = minimize(
-                model.held, flat, (rows, rows * rows), "L-BFGS-B", True, options=options
-            )
-            concept = Concept(*found.x.reshape(2, -1))
-            trace.record(concept, model.objective(concept), restart=number)
-            if found.fun >= (1 - self.tol) * before:
-                return Status.CONVERGED
-            before = found.fun
-        return Status.ITERATION_LIMIT

@@ -120,7 +120,7 @@ class LocalSearch(Loop[BagModel]):
             subproblem = steps_for(model).bound(model, point, step="tight", form="quadratic")
             point, report = self._solve(subproblem, trace)
         # The gap of a composite start is that of a fixed σ.
-        is_whole = is_convex(model) and not isinstance(subproblem, CompositeStep)
+        is_whole = getattr(model, "is_convex", False) and not isinstance(subproblem, CompositeStep)
         gap = report.gap if report and is_whole else None
         trace.record(*evaluated(model, point), subproblem=subproblem, report=report, gap=gap)
 
@@ -184,11 +184,6 @@ def evaluated(model: BagModel, point: Hyperplane) -> tuple[Hyperplane, float]:
     if isinstance(model, SupervisedBags):
         return model.evaluate(point)
     return point, model.objective(point.w, point.b)
-
-
-def is_convex(model: BagModel) -> bool:
-    """Tell whether the model says that it is convex, so that its steps' bounds are its own."""
-    return getattr(model, "is_convex", False)
 
 
 def _extra_of(model: BagModel) -> Penalties:

@@ -13,7 +13,7 @@ from scipy.special import chdtri
 
 from mil_socp.data.bags import Bags, BagsLike, as_bags
 from mil_socp.data.factors import as_finite_matrix, covariance_factors, factor_covariance
-from mil_socp.data.segments import means_by_segment, offsets_of, stack_rows
+from mil_socp.data.segments import means_by_segment, offsets_of, scale_rows, stack_rows
 from mil_socp.exceptions import InputError
 from mil_socp.models.scores import Score
 from mil_socp.streaming.parts import factor_stream
@@ -142,7 +142,8 @@ class Ellipsoids(Score):
 
     def inflated(self, kappa: ArrayLike) -> "Ellipsoids":
         """Return the ellipsoids with κ multiplied by a number, or by one a bag."""
-        return Ellipsoids(self.centres, self.factors.scaled(_check_kappa(kappa, len(self))))
+        rows = scale_rows(self.factors.rows, _check_kappa(kappa, len(self))[self.factors.owners])
+        return Ellipsoids(self.centres, Bags(rows, self.factors.offsets))
 
 
 def kappa_of_each(kappa: Kappa, bags: Bags) -> Array:

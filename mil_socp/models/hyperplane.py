@@ -64,9 +64,7 @@ class ColumnMoments:
 class BagModel(Protocol):
     """A model whose solution is a `Hyperplane`."""
 
-    @property
-    def n_features(self) -> int:
-        """The length of w."""
+    n_features: int
 
     def objective(self, w: ArrayLike, b: float) -> float:
         """Return the objective at (w, b)."""
@@ -78,10 +76,7 @@ class SmoothModel(BagModel, Protocol):
 
     lam: float
     weights: Array
-
-    @property
-    def columns(self) -> ColumnMoments:
-        """Each feature's mean and variance."""
+    columns: ColumnMoments
 
     def smoothed(self, w: ArrayLike, b: float, delta: float) -> Slope:
         """Return the objective with its corners rounded over a width `delta`, and its gradient."""

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.data.bags import Bags, BagsLike, as_bags
-from mil_socp.data.blocks import BlockRows
 from mil_socp.data.segments import column_squares, dense, means_by_segment
 from mil_socp.models.ellipsoids import Ellipsoids, Kappa, kappa_of_each
 from mil_socp.models.poolings import Pooling, PoolingLike, Spread, as_pooling
@@ -53,10 +52,8 @@ class PooledBags(Score):
         """The same scores in the form that a convex step takes: cones, in double precision."""
         if self.pooling.kind == "ellipsoid":
             return Ellipsoids.from_bags(self.bags, kappa=vars(self.pooling)["kappa"])
-        if self.factors.rows.dtype == np.float64 and not isinstance(self.factors.rows, BlockRows):
-            return self
         precise = copy.copy(self)
-        precise.factors = Bags(self.factors.rows.astype(float), self.factors.offsets)
+        precise.factors = Bags(self.factors.rows.astype(float, copy=False), self.factors.offsets)
         return precise
 
     def variances_within(self) -> Array:
@@ -78,14 +75,10 @@ class PooledBags(Score):
         rows, owners = self.factors.rows, self.factors.owners
         scales = np.sqrt(weights / self.bags.sizes).astype(rows.dtype)
         centres, height = self.centres.astype(rows.dtype), _ENTRIES_AT_ONCE // self.n_features + 1
-        chosen = np.flatnonzero(scales[owners])
-        for start in range(0, len(chosen), height):
-            run = chosen[start : start + height]
-            part = rows.take(run, rows.dtype) if isinstance(rows, BlockRows) else rows[run]
-            part -= centres[owners[run]]
-            part = dense(part)
-            part *= scales[owners[run], None]
-            yield part
+        for start in range(0, len(owners), height):
+            if (kept := np.flatnonzero(scales[owners[start : start + height]])).size:
+                part, own = rows[start : start + height][kept], owners[start + kept]
+                yield dense(part - centres[own]) * scales[own, None]
 
     def scatter_times(self, weights: Array, vector: Array) -> Array:
         """Return Σ weights_i Cov_i times `vector`."""
