@@ -27,12 +27,11 @@ from mil_socp.exceptions import InputError, ScalingWarning
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.parts import Line, Model, Part
 from mil_socp.support.checks import check_choice, check_number
+from mil_socp.support.lazy import cp
 from mil_socp.support.tables import check_names
 from mil_socp.support.types import Array
 
 if TYPE_CHECKING:
-    import cvxpy as cp
-
     from mil_socp.conic.compilation import Compilation
 
 _HOW_TO_SOLVE = "pass what mil_socp.backends.solve(subproblem) gives."

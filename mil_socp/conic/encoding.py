@@ -7,13 +7,11 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mil_socp.models.parts import Line as Line
+from mil_socp.support.lazy import cp
 from mil_socp.support.types import Indices
-
-if TYPE_CHECKING:
-    import cvxpy as cp
 
 _LATEX = {
     **{"sqrt(λ/2)": r"\sqrt{\lambda/2}\,", "_(n+i)": "_{n+i}", "pool": r"\operatorname{pool}"},

@@ -1,19 +1,15 @@
 """How far a solution is from the conditions of optimality, recomputed from the data."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mil_socp.conic.standard_form import ConeBlock, StandardForm
 from mil_socp.exceptions import InputError
 from mil_socp.support.tables import Table, frame_of
 from mil_socp.support.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)

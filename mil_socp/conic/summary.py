@@ -1,21 +1,17 @@
 """Tables that describe a subproblem: its size, its coefficients' range, and its dual values."""
 
-from __future__ import annotations
-
 from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from mil_socp.conic.standard_form import LINEAR, ConeBlock, StandardForm
 from mil_socp.support.tables import Table, escape_latex, frame_of
 from mil_socp.support.types import Array, Indices
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MOST_SHOWN = 20
 # Clarabel and SCS rescale a row or column by at most this factor.

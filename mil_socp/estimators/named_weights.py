@@ -1,13 +1,12 @@
 """What MKL, CKL and composite eMIL share: kernels in a hierarchy, and their weights by name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.backends.protocol import Backend
@@ -16,15 +15,11 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Sharpness
 from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns, names_of
 from mil_socp.loops.loop import Loop
+from mil_socp.models.ckl import CKL
+from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from mil_socp.models.ckl import CKL
-    from mil_socp.models.composite import CompositeEMIL
 
 ModelT = TypeVar("ModelT", bound="CKL | CompositeEMIL")
 
@@ -84,7 +79,6 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         return self._frame(np.array(shares), self.hierarchy_.names[level])
 
     def _frame(self, values: Array, names: Sequence[Any]) -> pd.DataFrame:
-        import pandas as pd
 
         frame = pd.DataFrame(values, index=self._problem_names(), columns=pd.Index(names))
         return frame.rename_axis("class" if hasattr(self, "classes_") else "target")

@@ -5,11 +5,13 @@ import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mil_socp.estimators.bags import Summarised, check_estimator_kappa
+from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.exceptions import InputError
 from mil_socp.io.formats.readers import alike, memory_chunks, read_table_chunks
 from mil_socp.io.tables.rows import BagIndex, Rows
@@ -18,9 +20,6 @@ from mil_socp.models.ellipsoids import ChebyshevKappa, Ellipsoids, GaussianKappa
 from mil_socp.streaming.parts import factor_chunks
 from mil_socp.streaming.store import Directory, Runs, Store, build_store, reading_store, store_path
 from mil_socp.support.types import Indices, Matrix
-
-if TYPE_CHECKING:
-    from mil_socp.estimators.emil import EMILClassifier
 
 _RECORD = "bags.json"
 _RULES = {rule.__name__: rule for rule in (GaussianKappa, ChebyshevKappa)}
@@ -69,7 +68,7 @@ class StreamedBags:
                 kappa = _RULES[kappa.pop("rule")](**kappa)
             return cls(ellipsoids, y, np.array(record["bag_ids"]), record["feature_names"], kappa)
 
-    def fit(self, *, sample_weight: Any = None, **settings: Any) -> "EMILClassifier":
+    def fit(self, *, sample_weight: Any = None, **settings: Any) -> EMILClassifier:
         """Fit linear eMIL, and return the classifier that a fit on the whole bags would give.
 
         Parameters
@@ -79,9 +78,6 @@ class StreamedBags:
             Those of `EMILClassifier`, such as `lam`, `method` and `pos_label`. The ellipsoids
             have their κ already, so `kappa` is only for saying what it was, where that is not kept.
         """
-        from mil_socp.estimators.bags import Summarised, check_estimator_kappa
-        from mil_socp.estimators.emil import EMILClassifier
-
         kappa = settings.setdefault("kappa", self.kappa)
         if kappa is None:
             raise InputError("Pass kappa=, for new bags: that of these ellipsoids was not kept.")

@@ -3,13 +3,12 @@
 Rows have one order, the table's. Nothing is reordered unless `join_views` is asked to.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
@@ -17,9 +16,6 @@ from mil_socp.data.segments import stack_rows
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.kernel import column_names, read_names
 from mil_socp.support.types import Indices, Matrix
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # The names of a joined frame's two levels of columns, by which it is known after any slicing.
 _LEVELS = ["view", "column"]
@@ -71,8 +67,6 @@ def join_views(views: Mapping[Any, Any], *, ids: Iterable[Any] | None = None) ->
     DataFrame of shape (n_samples, n_columns)
         Its columns have the levels "view" and "column". A missing view is NaN throughout.
     """
-    import pandas as pd
-
     joined = _joined(views, None if ids is None else pd.Index(ids))
     if sparse.issparse(table := joined.table(joined.names)):
         raise InputError(
@@ -208,7 +202,6 @@ def refuse_categories(X: Any, owner: str = "X") -> None:
     """Refuse columns of text or of categories."""
     if not (hasattr(X, "loc") or (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype == object)):
         return
-    import pandas as pd
 
     for title, column in pd.DataFrame(X).select_dtypes(exclude=["number", "bool"]).items():
         words = column[pd.to_numeric(column.astype(object), errors="coerce").isna()]

@@ -1,18 +1,15 @@
 """Run several loops from one start, and set them side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from mil_socp.exceptions import InputError
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
 from mil_socp.models.parts import Model
 from mil_socp.support.tables import Table, frame_of
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _FORMATS = {"objective": ".6g", "rounds": "d", "seconds": ".3f", "status": "", "gap": ".1e"}
 
@@ -30,8 +27,6 @@ class Comparison(Table, dict[str, Result]):
 
     def to_frame(self) -> pd.DataFrame:
         """Return `rows` as a DataFrame indexed by name."""
-        import pandas as pd
-
         return pd.DataFrame(self.rows).set_index("name")
 
     def _display(self) -> tuple[str, pd.DataFrame]:

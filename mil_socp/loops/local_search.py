@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 from scipy import linalg
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
@@ -153,7 +154,6 @@ class LocalSearch(Loop[BagModel]):
         """Add each restart to `trace`. Return the best run's status, unless time ran out."""
         if not self.restarts:
             return status
-        from joblib import Parallel, delayed
 
         descend, deadline = delayed(replace(self, callback=None)._aside), _deadline(trace)
         starts = _perturbed(model, trace.best.solution, self.restarts, self.random_state)

@@ -9,6 +9,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
+from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
+
 from mil_socp.backends.protocol import Backend, Hints, Outcome, Report, SolveStatus
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError, Message, SolverError
@@ -226,15 +229,12 @@ class Loop(ABC, Generic[ModelT]):
         cause = Message(trace.message or advice).template
         result = trace.result(status, cause)
         if self.warn and not result.converged:
-            from sklearn.exceptions import ConvergenceWarning
-
             text = Message(f"{type(self).__name__} stopped with status {status!r}. {cause}")
             warnings.warn(text, ConvergenceWarning, stacklevel=2)
         return result
 
 
 def _progress_bar(stack: ExitStack, name: str) -> Callable[[Round], None]:
-    from tqdm.auto import tqdm
 
     bar = stack.enter_context(tqdm(desc=name, unit=" rounds"))
 

@@ -5,19 +5,18 @@ from __future__ import annotations
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import minimize_scalar
 from scipy.special import entr, expit
 
 from mil_socp.exceptions import InputError
 from mil_socp.models.parts import Line, Part
 from mil_socp.support import checks
+from mil_socp.support.lazy import cp
 from mil_socp.support.types import Array, Indices
-
-if TYPE_CHECKING:
-    import cvxpy as cp
 
 ALL = slice(None)
 _MEMBERS = ("level", "regression", "steepest", "value", "smoothed", "conjugate", "expression")
@@ -102,8 +101,6 @@ class Hinge(Loss):
 
     def expression(self, excess: cp.Expression) -> cp.Expression:
         """Return max(0, m) in cvxpy."""
-        import cvxpy as cp
-
         return cp.pos(excess)
 
 
@@ -141,8 +138,6 @@ class Logistic(Loss):
 
     def expression(self, excess: cp.Expression) -> cp.Expression:
         """Return log(1 + exp(m)) in cvxpy, which takes exponential cones."""
-        import cvxpy as cp
-
         return cp.logistic(excess)
 
 
@@ -164,8 +159,6 @@ class Squared(Loss):
 
     def expression(self, excess: cp.Expression) -> cp.Expression:
         """Return ξ²/2, whose least value over ξ ≥ m is ρ(m)."""
-        import cvxpy as cp
-
         return cp.square(excess) / 2
 
 
@@ -268,8 +261,6 @@ class Entrywise:
         if self.loss.kind == "squared":
             return middle
         if not self.loss.has_corner:
-            from scipy.optimize import minimize_scalar
-
             found = minimize_scalar(lambda b: self.value(scores + b), (middle, middle + self.unit))
             # Where the loss falls for ever, or the scores have overflowed, no b is best.
             return float(found.x) if abs(found.x) < np.inf and found.fun < np.inf else middle

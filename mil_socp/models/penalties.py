@@ -8,16 +8,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mil_socp.exceptions import InputError, MilSocpError
 from mil_socp.models.parts import Line, Part
+from mil_socp.support.lazy import cp
 from mil_socp.support.types import Array
-
-if TYPE_CHECKING:
-    import cvxpy as cp
 
 PenaltyFunction: TypeAlias = Callable[["cp.Variable", "cp.Variable"], "cp.Expression"]
 ConstraintFunction: TypeAlias = Callable[["cp.Variable", "cp.Variable"], Iterable["cp.Constraint"]]
@@ -62,14 +60,10 @@ class Ridge(Penalty):
 
     def root(self, w: cp.Expression) -> cp.Expression:
         """Return the vector whose squared length it is, in cvxpy."""
-        import cvxpy as cp
-
         return cp.multiply(np.sqrt(self.lam / 2) / (1 if self.scales is None else self.scales), w)
 
     def expression(self, w: cp.Expression, b: cp.Expression) -> cp.Expression:
         """Return it in cvxpy."""
-        import cvxpy as cp
-
         # With λ outside the square, its size and that of the scales would not cancel.
         plain = self.scales is None
         return self.lam / 2 * cp.sum_squares(w) if plain else cp.sum_squares(self.root(w))
@@ -88,8 +82,6 @@ class L1(Penalty):
 
     def expression(self, w: cp.Variable, b: cp.Variable) -> cp.Expression:
         """Return it in cvxpy."""
-        import cvxpy as cp
-
         return self.strength * cp.norm1(w)
 
 
@@ -108,8 +100,6 @@ class OwnTerms(Penalty):
 
     def expression(self, w: cp.Variable, b: cp.Variable) -> cp.Expression:
         """Return the penalty in cvxpy."""
-        import cvxpy as cp
-
         found = 0.0 if self.penalty is None else _call("penalty", self.penalty, w, b)
         if isinstance(found, Real) and not isinstance(found, bool):
             found = cp.Constant(found)
@@ -130,8 +120,6 @@ class OwnTerms(Penalty):
 
     def conditions(self, w: cp.Variable, b: cp.Variable) -> list[cp.Constraint]:
         """Return the constraints in cvxpy."""
-        import cvxpy as cp
-
         found = [] if self.constraints is None else _call("constraints", self.constraints, w, b)
         listed = list(found) if isinstance(found, list | tuple) else [found]
         for number, entry in enumerate(listed):
@@ -245,8 +233,6 @@ class Penalties:
 
     def is_feasible(self, width: int) -> bool:
         """Tell whether a point can be found that `admits`, with no data to upset the solver."""
-        import cvxpy as cp
-
         w, b = _variables(np.zeros(width), 0.0)
         domain = self.own.expression(w, b).domain if self.own else []
         problem = cp.Problem(cp.Minimize(0), self.conditions(w, b) + domain)
@@ -263,7 +249,6 @@ class Penalties:
 
 
 def _variables(w: Array, b: float) -> tuple[cp.Variable, cp.Variable]:
-    import cvxpy as cp
 
     return cp.Variable(len(w), name="w", value=w), cp.Variable(name="b", value=b)
 

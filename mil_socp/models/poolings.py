@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from mil_socp.data.segments import argmax_by_segment, owners_of
 from mil_socp.exceptions import InputError
 from mil_socp.models.parts import Part
 from mil_socp.support.checks import check_choice
+from mil_socp.support.lazy import cp
 from mil_socp.support.types import Array, Indices
-
-if TYPE_CHECKING:
-    import cvxpy as cp
 
 POOLINGS = ("ellipsoid", "mean", "max")
 # Up to this k, finding the highest score k times is quicker than a sort.
@@ -137,8 +135,6 @@ class TopK(Pooling):
 
     def expression(self, z: cp.Expression) -> cp.Expression:
         """Pool each row in cvxpy: the least of t + Σ(z − t)₊/k over a new variable t."""
-        import cvxpy as cp
-
         if self.k >= z.shape[1]:
             return cp.mean(z, axis=1)
         if self.k == 1:
@@ -192,8 +188,6 @@ class SoftMax(Pooling):
 
     def expression(self, z: cp.Expression) -> cp.Expression:
         """Pool each row in cvxpy, which takes exponential cones."""
-        import cvxpy as cp
-
         return self.tau * (cp.log_sum_exp(z / self.tau, axis=1) - math.log(z.shape[1]))
 
     def feasible_shares(self, shares: Array, offsets: Indices) -> Array:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pandas import isna
 
 from mil_socp.exceptions import InputError, MissingDependencyError
 from mil_socp.support.types import Array, Seed
@@ -115,8 +116,6 @@ def _named(name: str) -> str:
 
 def first_missing(values: NDArray[Any]) -> int | None:
     """Return the position of the first None, NaN or NA, if there is one."""
-    from pandas import isna
-
     return next(iter(np.flatnonzero(isna(values)).tolist()), None)
 
 

@@ -1,16 +1,12 @@
 """Tables as text, HTML and LaTeX, in which users' names stay text."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from mil_socp.exceptions import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _LATEX_ESCAPES = str.maketrans(
     {character: rf"\{character}" for character in "&%$#_{}"}
@@ -53,8 +49,6 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str
 
 def frame_of(header: Sequence[str], rows: Iterable[Sequence[object]]) -> pd.DataFrame:
     """Return cells as a DataFrame that is indexed by the first of each row."""
-    import pandas as pd
-
     frame = pd.DataFrame(list(rows), columns=list(header), dtype=object)
     return frame.iloc[:, 1:].set_axis(pd.Index(frame.iloc[:, 0]))
 

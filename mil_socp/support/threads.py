@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
 # Below this many operations in a call, waking a thread pool costs more than it saves.
@@ -38,6 +39,4 @@ def blas_threads_for(operations: float) -> Iterator[None]:
 
 def return_as() -> str:
     """Return joblib's `return_as`: a generator, where the active backend can give one."""
-    from joblib.parallel import get_active_backend
-
     return "generator" if get_active_backend()[0].supports_return_generator else "list"
