@@ -139,13 +139,10 @@ class EMILClassifierCV(Classifier, BagEstimator):
         check_is_fitted(self)
         coefs, intercepts = [], []
         for model in self.models_:
-            name = model.representation
-            if not (
-                plane := self.representations_[name].on_columns(model.coef, self.n_features_in_)
-            ):
-                raise AttributeError(f"There is no coef_: {name!r} is not linear in the columns.")
-            coefs.append(plane[0])
-            intercepts.append(plane[1] + model.intercept)
+            representation = self.representations_[model.representation]
+            w, b = representation.on_columns(model.coef, self.n_features_in_)
+            coefs.append(w)
+            intercepts.append(b + model.intercept)
         return np.mean(coefs, axis=0), np.mean(intercepts, axis=0)
 
     def _check_values(self) -> None:

@@ -1,7 +1,7 @@
 """Warm-started paths over λ, for every fold and pooling of a search in step."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -110,7 +110,14 @@ def descend_together(
     pairs: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
     lengths, scales = np.ones_like(values), np.ones_like(values)
     for _ in range(steps):
-        moves = _inverse_hessian_times(gradients * -lengths, pairs, units, scales)
+        # The two-loop recursion.
+        moves, shares = gradients * -lengths, []
+        for earlier, changes, inverses in reversed(pairs):
+            shares.append(inverses * _dots(earlier, moves))
+            moves -= shares[-1] * changes
+        moves *= units * scales
+        for earlier, changes, inverses in pairs:
+            moves += (shares.pop() - inverses * _dots(changes, moves)) * earlier
         trial_values, trial_gradients = objective(points + moves)
         accepted = trial_values < values + _SUFFICIENT_FALL * _dots(gradients, moves)
         changes = trial_gradients - gradients
@@ -124,21 +131,6 @@ def descend_together(
         points = points + moves * accepted
         gradients = np.where(accepted, trial_gradients, gradients)
     return points
-
-
-def _inverse_hessian_times(
-    vectors: Array, pairs: Sequence[tuple[Array, Array, Array]], units: Array, scales: Array
-) -> Array:
-    """Apply the two-loop recursion, in place."""
-    shares = []
-    for moves, changes, inverses in reversed(pairs):
-        shares.append(inverses * _dots(moves, vectors))
-        vectors -= shares[-1] * changes
-    vectors *= units
-    vectors *= scales
-    for (moves, changes, inverses), share in zip(pairs, reversed(shares), strict=True):
-        vectors += (share - inverses * _dots(changes, vectors)) * moves
-    return vectors
 
 
 def _dots(left: Array, right: Array) -> Array:

@@ -1,6 +1,5 @@
 """The ways of turning instances into features that a search chooses among."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -109,11 +108,11 @@ class Representation:
         scaled, coef = self.scaler(instances), self.gain * coef
         return scaled @ coef.T if self.kernel_map is None else self.kernel_map.scores(scaled, coef)
 
-    def on_columns(self, coef: Array, width: int) -> tuple[Array, Array] | None:
-        """Return the weights and the offsets that give `scores` from the instances, if any can."""
+    def on_columns(self, coef: Array, width: int) -> tuple[Array, Array]:
+        """Return the weights and the offsets that give `scores` from the instances."""
         scaler, weights = self.scaler, np.zeros((len(coef), width))
         if self.kernel_map is not None or scaler.kind not in ("used", "centred", "standard"):
-            return None
+            raise AttributeError("There is no coef_: a model is not linear in the columns.")
         scaled = self.gain * coef / (scaler.spreads if scaler.kind == "standard" else 1)
         weights[:, scaler.columns] = scaled
         return weights, -(scaled * scaler.means).sum(axis=1)
@@ -169,16 +168,11 @@ class Plan:
 
 def plans_for(bags: Bags, kernels: list[Any]) -> dict[str, Plan]:
     """Return the representations to try, by name."""
-    usual = _usual_plans(bags)
-    chosen: list[Plan] = []
-    for entry in kernels:
+    usual, named = _usual_plans(bags), {}
+    for number, entry in enumerate(kernels, 1):
         matching = [plan for plan in usual if entry in ("auto", plan.kernel)]
-        chosen += matching or [Plan("none" if callable(entry) else usual[0].scaling, entry)]
-    named, seen = {}, Counter[str]()
-    for plan in chosen:
-        seen[plan.name] += 1
-        repeat = seen[plan.name] > 1 and callable(plan.kernel)
-        named[plan.name + (f" ({seen[plan.name]})" if repeat else "")] = plan
+        for plan in matching or [Plan("none" if callable(entry) else usual[0].scaling, entry)]:
+            named[plan.name + f" ({number})" * (callable(entry) and plan.name in named)] = plan
     return named
 
 

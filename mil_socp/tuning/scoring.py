@@ -46,10 +46,8 @@ class _ScoredRegressor(RegressorMixin, BaseEstimator):
 
 def make_judge(scoring: Any, targets: Targets, smallest_fold: int) -> Judge:
     """Return the judge that `scoring` means. None is accuracy, or R²."""
-    if scoring is None and targets.classes is None:
-        return partial(_r_squared if smallest_fold > 1 else _less_squared_error, targets)
     if scoring is None:
-        return partial(_accuracy, targets)
+        return partial(_usual_score, targets, smallest_fold > 1)
     if not isinstance(scoring, str) and not callable(scoring):
         raise InputError(f"`scoring` must be one scorer or its name, not {scoring!r}.")
     if isinstance(scoring, str) and targets.classes is not None and len(targets.classes) == 2:
@@ -62,14 +60,10 @@ def make_judge(scoring: Any, targets: Targets, smallest_fold: int) -> Judge:
         judge = partial(_by_scorer, check_scoring(stand_in, scoring), stand_in, targets)
         judge(targets.values.T, np.arange(len(targets.weights)))
     except (AttributeError, TypeError, ValueError) as error:
-        if "predict_proba" in str(error):
-            raise InputError(
-                f"`scoring` is {scoring!r}, which cannot judge a search: it needs probabilities, "
-                "and those are calibrated only after the choice. Use `scoring='roc_auc'`."
-            ) from None
+        cause = "it needs probabilities, which come only after the choice. Use `scoring='roc_auc'`."
+        cause = cause if "predict_proba" in str(error) else str(error)
         raise InputError(
-            f"`scoring` is {scoring!r}, which cannot judge this y from predict and "
-            f"decision_function: {error}"
+            f"`scoring` is {scoring!r}, which cannot judge this search: {cause}"
         ) from error
     return judge
 
@@ -82,19 +76,15 @@ def mean_loss(targets: Targets, scores: Array, rows: Indices) -> Array:
     return weights @ np.maximum(1 - values * scores, 0).mean(axis=1, keepdims=True) / weights.sum()
 
 
-def _accuracy(targets: Targets, scores: Array, rows: Indices) -> Array:
-    right, weights = targets.decode(scores) == targets.codes[rows], targets.weights[rows]
-    return np.array([weights @ right / weights.sum()])
-
-
-def _less_squared_error(targets: Targets, scores: Array, rows: Indices) -> Array:
-    return -mean_loss(targets, scores, rows)
-
-
-def _r_squared(targets: Targets, scores: Array, rows: Indices) -> Array:
-    values = targets.values.T[rows]
-    variances = mean_loss(targets, np.average(values, 0, targets.weights[rows]), rows)
-    return 1 - mean_loss(targets, scores, rows) / np.where(np.ptp(values, 0) > 0, variances, np.nan)
+def _usual_score(targets: Targets, has_pairs: bool, scores: Array, rows: Indices) -> Array:
+    """Return accuracy or R²; in folds of one row, minus the squared error."""
+    values, weights = targets.values.T[rows], targets.weights[rows]
+    if targets.classes is not None:
+        return np.array([np.average(targets.decode(scores) == targets.codes[rows], 0, weights)])
+    errors, spreads = (
+        mean_loss(targets, z, rows) for z in (scores, np.average(values, 0, weights))
+    )
+    return 1 - errors / np.where(np.ptp(values, 0) > 0, spreads, np.nan) if has_pairs else -errors
 
 
 def _by_scorer(

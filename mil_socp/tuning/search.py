@@ -1,9 +1,8 @@
 """Choose the settings that were given as "auto", by the scores that each candidate holds out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
@@ -19,17 +18,30 @@ GAMMA_FACTOR = "gamma_factor"
 GAMMA_FACTORS = (1.0, 0.25, 4.0, 0.0625, 16.0)
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
+class Trial(NamedTuple):
     """One setting, and its scores of shape (len(folds.held), n_problems) or what stopped it."""
 
     params: dict[str, Any]
     held_out: Array | Exception
     fit: Any = None
 
+    def judged(self, folds: Folds) -> tuple[Array, float, str]:
+        """Return the score on each split, the mean held-out loss, and the cause of any failure."""
+        try:
+            if isinstance(self.held_out, Exception):
+                raise self.held_out
+            if not np.isfinite(self.held_out).all():
+                raise ArithmeticError("The fit failed or overflowed.")
+            return folds.scores(self.held_out), float(folds.loss(self.held_out).mean()), ""
+        except Exception as error:
+            shape = (
+                len(folds.splits),
+                len(folds.targets.values) if folds.targets.classes is None else 1,
+            )
+            return np.full(shape, np.nan), np.nan, f"{type(error).__name__}: {error}"
 
-@dataclass(frozen=True, eq=False)
-class Choice:
+
+class Choice(NamedTuple):
     """What a search found. Several numeric targets share gamma, and each has its own of the rest.
 
     Attributes
@@ -120,7 +132,7 @@ def tabulate(folds: Folds, trials: Sequence[Trial]) -> dict[str, Any]:
 
     Several numeric targets are averaged, and also kept apart in ``mean_test_score_by_target``.
     """
-    scores, losses, errors = zip(*(_judge(folds, trial.held_out) for trial in trials), strict=True)
+    scores, losses, errors = zip(*(trial.judged(folds) for trial in trials), strict=True)
     _report_failures(trials, errors)
     by_target, params = np.array(scores), [trial.params for trial in trials]
     table = by_target.mean(axis=2)
@@ -144,23 +156,8 @@ def tabulate(folds: Folds, trials: Sequence[Trial]) -> dict[str, Any]:
     }
 
 
-def _judge(folds: Folds, held_out: Array | Exception) -> tuple[Array, float, str]:
-    """Return the score on each split, the mean held-out loss, and the cause of any failure."""
-    width = len(folds.targets.values) if folds.targets.classes is None else 1
-    failure = np.full((len(folds.splits), width), np.nan), np.nan
-    if isinstance(held_out, Exception):
-        return *failure, f"{type(held_out).__name__}: {held_out}"
-    if not np.isfinite(held_out).all():
-        return *failure, "The fit failed or overflowed."
-    try:
-        return folds.scores(held_out), float(folds.loss(held_out).mean()), ""
-    except Exception as error:
-        return *failure, f"Scoring failed with {type(error).__name__}: {error}"
-
-
 def _report_failures(trials: Sequence[Trial], errors: Sequence[str]) -> None:
-    failed = [index for index, error in enumerate(errors) if error]
-    if not failed:
+    if not (failed := [index for index, error in enumerate(errors) if error]):
         return
     first = f"The first is {trials[failed[0]].params}: {errors[failed[0]]}"
     if len(failed) == len(errors):
