@@ -8,7 +8,7 @@ from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.encoding import Encoding, symbols
 from mil_socp.conic.residuals import Certificate, Residuals
-from mil_socp.models.parts import Line, Part, widest_cone
+from mil_socp.models.parts import Line, Part
 from mil_socp.models.penalties import Ridge
 from mil_socp.support.checks import check_choice
 from mil_socp.support.tables import escape_latex
@@ -67,14 +67,6 @@ class HingeProblem(Subproblem):
     def parts(self) -> tuple[Part, ...]:
         """The loss, any pooling, and the penalties beside the ridge."""
         return self.hinges.parts
-
-    @property
-    def needs_cones(self) -> bool:
-        """False where this is a quadratic program."""
-        if (cone := widest_cone(self.parts)) == "any":
-            return super().needs_cones
-        has_norms = self.hinges.pooling is None and bool(self.hinges.factors.offsets[-1])
-        return self.form == "epigraph" or has_norms or cone not in ("linear", "quadratic")
 
     def encode(self) -> Encoding:
         """Write the problem in cvxpy, on the data as they are."""

@@ -162,12 +162,9 @@ class Subproblem(ABC):
             return self.dual_residuals(self._with_duals(solution))
         encoding = self._solved_encoding()
         compiled = self._compile(encoding)
-        try:
-            return conic_residuals(compiled.form, *compiled.point())
-        except InputError as error:
-            if error.cause != "added_cones":
-                raise
-        return self.dual_residuals(encoding.decode())
+        if np.isnan(np.concatenate(point := compiled.point())).any():
+            return self.dual_residuals(encoding.decode())
+        return conic_residuals(compiled.form, *point)
 
     def duals(
         self, solution: Any = None, *, names: Iterable[object] | None = None, tol: float = 1e-4

@@ -6,7 +6,6 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spsolve
 
 from mil_socp.conic.cvxpy_internals import Compiled, multipliers_of, set_multipliers, set_value
 from mil_socp.conic.encoding import Block, Encoding
@@ -70,13 +69,12 @@ class Compilation:
         )
 
     def point(self) -> tuple[Array, Array]:
-        """Return x and the multipliers z that the encoding's variables and constraints hold."""
+        """Return x and the multipliers z as the encoding holds them: NaN where cvxpy added any."""
         x, z = np.full(len(self.form.c), np.nan), np.full(len(self.form.b), np.nan)
         for key, variable in self._variables.items():
             x[self._columns[key].columns] = np.ravel(variable.value, order="F")
         for key, constraint in self._constraints.items():
             z[self._rows[key].rows] = cone_multipliers(constraint, self._rows[key])
-        self._fill_auxiliaries(x, z)
         return x, z
 
     def assign(self, x: Array, z: Array) -> None:
@@ -86,24 +84,6 @@ class Compilation:
         for block in self._blocks:
             if block.owners is not None:
                 set_multipliers(block.constraint, z[self._rows[block.constraint.id].rows])
-
-    def _fill_auxiliaries(self, x: Array, z: Array) -> None:
-        """Solve for the variables that cvxpy defines by equations, and for their multipliers."""
-        form = self.form
-        added = [block for block in form.blocks if block.name == AUXILIARY]
-        if not added:
-            return
-        rows, columns = np.flatnonzero(np.isnan(z)), np.flatnonzero(np.isnan(x))
-        if len(rows) != len(columns) or any(block.kind != "zero" for block in added):
-            raise InputError(
-                "Residuals need every cone to be one of the problem's own constraints, but cvxpy "
-                "added some, and keeps no values for them.",
-                cause="added_cones",
-            )
-        x[columns], z[rows] = 0, 0
-        square = form.A[:, columns][rows]
-        x[columns] = spsolve(square, (form.b - form.A @ x)[rows])
-        z[rows] = spsolve(square.T, -(form.P @ x + form.c + z @ form.A)[columns])
 
 
 def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, ConeBlock]:
