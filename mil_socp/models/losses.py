@@ -82,7 +82,7 @@ class Loss(Part):
 class Hinge(Loss):
     """max(0, 1 − y f)."""
 
-    kind, cone, line = "hinge", "linear", Line("ξ_i", r"\xi_i")
+    kind, line = "hinge", Line("ξ_i", r"\xi_i")
     level = steepest = 1.0
 
     def value(self, excess: Array) -> Array:
@@ -124,7 +124,7 @@ class Epsilon(Hinge):
 class Logistic(Loss):
     """log(1 + exp(−y f))."""
 
-    kind, cone = "logistic", "exponential"
+    kind = "logistic"
     line = Line("log(1 + exp(ξ_i))", r"\log(1 + e^{\xi_i})")
     steepest = 1.0
 
@@ -145,7 +145,7 @@ class Logistic(Loss):
 class Squared(Loss):
     """(y − f)²/2."""
 
-    kind, cone, line = "squared", "quadratic", Line("ξ_i²/2", r"\xi_i^2 / 2")
+    kind, line = "squared", Line("ξ_i²/2", r"\xi_i^2 / 2")
     regression = True
 
     def smoothed(self, excess: Array, delta: float) -> tuple[Array, Array]:

@@ -11,7 +11,6 @@ from typing import ClassVar, Protocol, TypeVar
 from mil_socp.exceptions import InputError
 
 _Needed = TypeVar("_Needed")
-CONES = ("linear", "quadratic", "second-order", "exponential", "any")
 _MATHEMATICS = {"__call__", "value", "smoothed", "conjugate", "expression", "level", "steepest"}
 
 
@@ -32,15 +31,13 @@ class Part:
     kind : str
         The function that it computes, such as "hinge", where solvers know it; otherwise "own".
         A subclass keeps its parent's kind, unless it overrides the mathematics.
-    cone : {"linear", "quadratic", "second-order", "exponential", "any"}
-        What a solver needs to take its cvxpy expression.
     line : Line
         Its formula.
     """
 
     role: ClassVar[str]
     kind = "own"
-    cone = "any"
+    cone = property(lambda self: "linear" * (self.kind in ("hinge", "epsilon", "squared")))  # SHIM
     line = Line("", "")
     _given: object = None
 
@@ -48,7 +45,7 @@ class Part:
         named = next(base for base in cls.__mro__ if "kind" in vars(base))
         if any(lookup(cls, name, None) is not lookup(named, name, None) for name in _MATHEMATICS):
             general = next(base for base in cls.__mro__ if "role" in vars(base))
-            cls.kind, cls.cone, cls.line = Part.kind, Part.cone, general.line
+            cls.kind, cls.line = Part.kind, general.line
 
     def __repr__(self) -> str:
         given = self._given or self
@@ -59,11 +56,6 @@ class Part:
     def description(self) -> str:
         """Its name in a message."""
         return f"the `{self.role}` {self!r}"
-
-
-def widest_cone(parts: Iterable[Part]) -> str:
-    """Return the most general of the parts' cones."""
-    return max((part.cone for part in parts), key=CONES.index, default=CONES[0])
 
 
 @dataclass(frozen=True, kw_only=True)

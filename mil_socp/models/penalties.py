@@ -48,7 +48,7 @@ class Ridge(Penalty):
 
     lam: float
     scales: Array | None = None
-    kind, cone, line = "ridge", "quadratic", Line("(λ/2)‖w‖²", r"\frac{\lambda}{2} \|w\|^2")
+    kind, line = "ridge", Line("(λ/2)‖w‖²", r"\frac{\lambda}{2} \|w\|^2")
 
     def value(self, w: Array, b: float) -> float:
         """Return it."""
@@ -74,7 +74,7 @@ class L1(Penalty):
     """λ‖w‖₁."""
 
     strength: float
-    kind, cone, line = "l1", "linear", Line("λ‖w‖₁", r"\lambda \|w\|_1")
+    kind, line = "l1", Line("λ‖w‖₁", r"\lambda \|w\|_1")
 
     def value(self, w: Array, b: float) -> float:
         """Return it."""

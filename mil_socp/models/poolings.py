@@ -63,7 +63,7 @@ def _to_instances(values: Array, offsets: Indices) -> Array:
 class Mean(Pooling):
     """The mean of a bag's scores, which makes the whole problem convex."""
 
-    kind, cone = "mean", "linear"
+    kind = "mean"
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
         """Return each bag's value, and each instance's share."""
@@ -79,7 +79,7 @@ class Spread(Pooling):
     """
 
     kappa: float | Array = 1.0
-    kind, cone = "ellipsoid", "second-order"
+    kind = "ellipsoid"
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
         """Return each bag's value, and each instance's share, which may be negative."""
@@ -109,7 +109,7 @@ class TopK(Pooling):
     """
 
     k: float
-    kind, cone = "top-k", "linear"
+    kind = "top-k"
 
     def __post_init__(self) -> None:
         if isinstance(self.k, bool) or not (isinstance(self.k, Real) and 1 <= self.k < math.inf):
@@ -169,7 +169,7 @@ class SoftMax(Pooling):
     """
 
     tau: float
-    kind, cone = "soft-max", "exponential"
+    kind = "soft-max"
 
     def __post_init__(self) -> None:
         if isinstance(tau := self.tau, bool) or not (isinstance(tau, Real) and 0 < tau < math.inf):

@@ -7,7 +7,7 @@ import mil_socp as ms
 from mil_socp.data.bags import as_bags
 from mil_socp.exceptions import InputError
 from mil_socp.models.losses import Entrywise, Epsilon, Hinge, Logistic, Squared
-from mil_socp.models.parts import Needs, widest_cone
+from mil_socp.models.parts import Needs
 from mil_socp.models.scores import smoothed_loss
 from tests.parts_support import simulated
 
@@ -50,7 +50,6 @@ def test_a_subclass_that_changes_the_mathematics_is_not_taken_for_its_parent():
 
 def test_needs_name_the_part_and_a_way_out():
     model = ms.EMIL(ms.PooledBags(BAGS, ms.TopK(2)), Y, loss="logistic")
-    assert widest_cone(model.parts) == "exponential"
     assert Needs(loss={"logistic"}, penalty={"ridge"}).allows(model.parts)
     with pytest.raises(InputError, match=r"Mine cannot take the pooling TopK\(k=2\). Use CCCP."):
         Needs(pooling={"mean"}, instead="Use CCCP.").check(model.parts, "Mine")
