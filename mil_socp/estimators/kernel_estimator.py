@@ -25,7 +25,7 @@ from mil_socp.kernels.grams import prediction_kernels, read_grams
 from mil_socp.kernels.kernel import Kernel, column_names
 from mil_socp.kernels.missing import all_nan, column_means, find_missing, with_means
 from mil_socp.kernels.stack import KernelStack, read_table
-from mil_socp.kernels.views import read_separate_views, refuse_categories
+from mil_socp.kernels.views import joined_names, read_separate_views, refuse_categories
 from mil_socp.loops.loop import Loop, make_loop
 from mil_socp.models.ckl import CKL
 from mil_socp.models.hierarchy import Hierarchy
@@ -126,7 +126,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         kernels, views, groups, names = self.kernels, self.views, self.feature_groups, self.names
         columns = column_names(X, width)
         if named := getattr(self, "view_columns_", None):
-            columns = names = [f"{view}: {name}" for view in named for name in named[view]]
+            columns = names = joined_names(named)
             ends = offsets_of([len(own) for own in named.values()])
             tables = {view: range(ends[at], ends[at + 1]) for at, view in enumerate(named)}
             if views is None and isinstance(kernels, Mapping) and kernels.keys() == named.keys():
@@ -138,16 +138,17 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
 
     def _read_table(self, X: Any, *, reset: bool) -> tuple[Matrix, Sequence[Any]]:
         """Return X with one column for each channel's frame, and the samples' ids."""
-        if (views := read_separate_views(X)) is not None:
-            if reset:
-                self.view_columns_ = views.names
-            elif not hasattr(self, "view_columns_"):
+        fitted = getattr(self, "view_columns_", None)
+        views = read_separate_views(X) if reset or fitted or isinstance(X, Mapping) else None
+        if views is not None:
+            if not (reset or fitted):
                 raise InputError("X holds separate views, but the fit was on one table.")
+            self.view_columns_ = fitted or views.names
             X = views.table(self.view_columns_)
-        elif not reset and hasattr(self, "view_columns_") and hasattr(X, "columns"):
+        elif fitted and hasattr(X, "columns"):
             raise InputError(
-                f"The fit was on the views {list(self.view_columns_)}, and this one table does not "
-                "say which column is in which. Give a dict of tables, or use join_views."
+                f"The fit was on the views {list(fitted)}, and this one table does not say which "
+                "column is in which. Give a dict of tables, or use join_views."
             )
         refuse_categories(X)
         checks = {"allow_nd": True, "ensure_all_finite": False, "accept_sparse": "csr"}

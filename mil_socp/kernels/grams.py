@@ -44,6 +44,9 @@ def add_outer_products(upper: Array, rows: Matrix) -> Array:
 
 def read_grams(X: Any, names: Iterable[Any] | None) -> dict[Any, Array]:
     """Return the matrices by name, without copying them. They must all be of one shape."""
+    given = X.values() if isinstance(X, Mapping) else X if isinstance(X, list | tuple) else ()
+    if len({(*each.index, *each.columns) for each in given if hasattr(each, "columns")}) > 1:
+        raise InputError("The kernels' ids differ. Put them in one order, with K.loc[ids, ids].")
     if isinstance(X, Mapping):
         X, names = [np.asarray(matrix) for matrix in X.values()], X if names is None else names
     checks = {"ensure_all_finite": False, "input_name": "X"}

@@ -3,7 +3,8 @@
 Rows have one order, the table's. Nothing is reordered unless `join_views` is asked to.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +18,10 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.kernel import column_names, read_names
 from mil_socp.support.types import Indices, Matrix
 
-# The names of a joined frame's two levels of columns, by which it is known after any slicing.
-_LEVELS = ["view", "column"]
+_SEPARATOR = "::"
+# Fewer values than this may well be distinct by chance.
+_FEWEST_IDS = 10
+_ID_TITLE = re.compile(r"(.*[\W_])?(id|sample|patient|subject|case|donor)|.*(?-i:ID|Id)", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,16 +29,20 @@ class Views:
     """Tables with the same rows, and their columns' names. `ids` is None for arrays alone."""
 
     tables: dict[Hashable, Matrix]
-    names: dict[Hashable, list[Hashable]]
+    names: dict[Hashable, list[str]]
     ids: pd.Index | None
 
     def table(self, fitted: Mapping[Any, Sequence[Hashable]]) -> Matrix:
         """Set the views side by side, with the columns of a fit. One that is not here is NaN."""
-        if odd := self.tables.keys() - fitted.keys():
+        # Names are compared as text, which is all that a joined table keeps of them.
+        here = {str(view): view for view in self.tables}
+        if odd := here.keys() - map(str, fitted):
             raise InputError(f"The view {_some(odd)} was not in the fit, which had {list(fitted)}.")
-        return side_by_side([self._in_order(view, list(names)) for view, names in fitted.items()])
+        return side_by_side(
+            [self._in_order(here.get(str(view)), list(map(str, fitted[view]))) for view in fitted]
+        )
 
-    def _in_order(self, view: Hashable, wanted: list[Hashable]) -> Matrix:
+    def _in_order(self, view: Hashable, wanted: list[str]) -> Matrix:
         """Match columns by name, or by position where one side was an array."""
         if view not in self.tables:
             return np.full((next(iter(self.tables.values())).shape[0], len(wanted)), np.nan)
@@ -65,7 +72,7 @@ def join_views(views: Mapping[Any, Any], *, ids: Iterable[Any] | None = None) ->
     Returns
     -------
     DataFrame of shape (n_samples, n_columns)
-        Its columns have the levels "view" and "column". A missing view is NaN throughout.
+        Its columns are named "view::column". A missing view is NaN throughout.
     """
     joined = _joined(views, None if ids is None else pd.Index(ids))
     if sparse.issparse(table := joined.table(joined.names)):
@@ -73,9 +80,7 @@ def join_views(views: Mapping[Any, Any], *, ids: Iterable[Any] | None = None) ->
             "A DataFrame would make a sparse view dense. Join them with scipy.sparse.hstack, and "
             "name their columns with `views=`."
         )
-    pairs = [(view, name) for view, names in joined.names.items() for name in names]
-    columns = pd.MultiIndex.from_tuples(pairs, names=_LEVELS)
-    return pd.DataFrame(table, index=joined.ids, columns=columns)
+    return pd.DataFrame(table, joined.ids, joined_names(joined.names))
 
 
 def side_by_side(parts: Sequence[Matrix]) -> Matrix:
@@ -85,16 +90,38 @@ def side_by_side(parts: Sequence[Matrix]) -> Matrix:
     return np.hstack(parts) if len(parts) > 1 else parts[0]
 
 
-def separate_tables(X: Any) -> Mapping[Any, Any] | None:
-    """Return the tables of a dict, or of what `join_views` gave; otherwise None."""
-    if list(getattr(getattr(X, "columns", None), "names", ())) == _LEVELS:
-        return {view: X[view] for view in X.columns.unique("view")}
-    return X if isinstance(X, Mapping) and not sparse.issparse(X) else None
+def joined_name(view: Hashable, column: Hashable) -> str:
+    """Name a view's column in a joined table. The view "" holds those that are in no view."""
+    return f"{view}{_SEPARATOR}{column}" if view != "" else str(column)
 
 
-def read_separate_views(X: Any) -> Views | None:
+def joined_names(names: Mapping[Any, Sequence[Hashable]]) -> list[str]:
+    """Name the columns of several views, in turn."""
+    return [joined_name(view, column) for view in names for column in names[view]]
+
+
+def split_name(title: Any) -> tuple[str | None, Any]:
+    """Return the view and the column of a `joined_name`. Any other name has no view."""
+    view, found, column = title.partition(_SEPARATOR) if isinstance(title, str) else ("", "", "")
+    return (view, column) if found else (None, title)
+
+
+def separate_tables(X: Any, others: Collection[Any] = ()) -> Mapping[Any, Any] | None:
+    """Return the tables of a dict, or of a frame whose columns have joined names but for `others`."""
+    if not hasattr(X, "loc") or X.ndim != 2:
+        return X if isinstance(X, Mapping) and not sparse.issparse(X) else None
+    views: dict[str, dict[int, str]] = {}
+    for at, (view, column) in enumerate(map(split_name, X.columns)):
+        if view is None and column not in others:
+            return None
+        views.setdefault(view or "", {})[at] = column
+    tables = {v: X.iloc[:, list(own)].set_axis(own.values(), axis=1) for v, own in views.items()}
+    return tables if any(tables) else None
+
+
+def read_separate_views(X: Any, others: Collection[Any] = ()) -> Views | None:
     """Read a dict of tables, or what `join_views` gave; otherwise return None."""
-    return None if (tables := separate_tables(X)) is None else _joined(tables, None)
+    return None if (tables := separate_tables(X, others)) is None else _joined(tables, None)
 
 
 def check_row_order(X: Any, **columns: Any) -> None:
@@ -142,8 +169,9 @@ def _joined(views: Mapping[Any, Any], ids: pd.Index | None) -> Views:
     """Put the tables' rows in the order of `ids`, or of the tables that list every sample."""
     if not isinstance(views, Mapping) or not views:
         raise InputError("The views must be a dict from name to table, and not an empty one.")
+    _refuse_id_columns(views)
     tables = {name: _numbers(name, table) for name, table in views.items()}
-    names = {name: column_names(views[name], table.shape[1]) for name, table in tables.items()}
+    names = {k: list(map(str, column_names(views[k], tables[k].shape[1]))) for k in views}
     longest, first = max(table.shape[0] for table in tables.values()), _row_index(views.values())
     rows = first if ids is None else ids
     if first is None or not (_holds_ids(first) or rows.isin(first).all()):
@@ -184,6 +212,24 @@ def _places(view: Hashable, index: pd.Index, rows: pd.Index, *, chosen: bool) ->
             "Put them in one order with join_views(views, ids=y.index)."
         )
     return index.get_indexer(rows)
+
+
+def _refuse_id_columns(views: Mapping[Any, Any]) -> None:
+    """Refuse a column of distinct values that is named like ids, or leads two views alike."""
+    earlier: list[Any] = []
+    for view, table in views.items():
+        for at, title in enumerate(table.columns if hasattr(table, "select_dtypes") else ()):
+            if not ((is_named := _ID_TITLE.fullmatch(str(title))) or at == 0):
+                continue
+            column = table.iloc[:, at]
+            if column.dtype.kind in "iuO" and len(column) >= _FEWEST_IDS and column.is_unique:
+                if is_named or column.isin(earlier).mean() > 0.5:
+                    raise InputError(
+                        f"The column {title!r} of the view {view!r} looks like the samples' ids. "
+                        f"Make it the index of each table, as in table.set_index({title!r}), or, "
+                        "if it is a measurement, give it as floats."
+                    )
+                earlier += column.tolist()
 
 
 def _numbers(name: Hashable, table: Any) -> Matrix:

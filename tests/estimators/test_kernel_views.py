@@ -11,6 +11,8 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import mil_socp as ms
 from mil_socp.exceptions import InputError
@@ -207,6 +209,45 @@ def test_row_numbers_are_not_ids():
 def test_a_fit_on_views_takes_no_table_whose_columns_might_be_in_another_order():
     with pytest.raises(InputError, match="which column is in which"):
         ms.MKLRegressor().fit(TABLES, Y).predict(pd.concat([PROTEIN, RNA], axis=1))
+
+
+@pytest.mark.parametrize("title", ["id", "sampleID", "Patient", "accession"])
+def test_a_column_of_ids_is_never_a_feature(title):
+    numbered = {
+        name: table.set_axis(1000 + np.arange(60)).rename_axis(title)
+        for name, table in TABLES.items()
+    }
+    tables = {
+        "rna": numbered["rna"].reset_index(),
+        "protein": shuffled(numbered["protein"]).reset_index(),
+    }
+    with pytest.raises(InputError, match=rf"set_index\('{title}'\)"):
+        ms.MKLRegressor().fit(tables, Y.to_numpy())
+
+
+def test_a_pipeline_keeps_the_views_and_notices_another_order():
+    table, turned = ms.join_views(TABLES), ms.join_views(dict(reversed(TABLES.items())))
+    assert table.columns[-1] == "protein::d"
+    by_labels = make_pipeline(StandardScaler(), ms.MKLRegressor(views=LABELS)).fit(table, Y)
+    by_names = make_pipeline(StandardScaler().set_output(transform="pandas"), ms.MKLRegressor())
+    assert_allclose(by_names.fit(table, Y).predict(table), by_labels.predict(table))
+    assert by_names[-1].kernel_names_ == ["rna", "protein"]
+    with pytest.raises(ValueError, match="same order"):
+        by_labels.predict(turned)
+
+
+def test_joined_names_are_text_and_one_such_name_makes_no_views():
+    numbered = {7: RNA.set_axis([2, 1, 0], axis=1), 8: PROTEIN}
+    fit = ms.MKLRegressor().fit(numbered, Y)
+    assert_allclose(fit.predict(ms.join_views(numbered).iloc[:, ::-1]), fit.predict(numbered))
+    fusions = RNA.rename(columns={"a": "BCR::ABL1"})
+    assert ms.MKLRegressor().fit(fusions, Y).kernel_names_ == list(fusions)
+
+
+def test_precomputed_frames_must_agree_on_their_ids():
+    K = pd.DataFrame(X @ X.T, IDS, IDS)
+    with pytest.raises(InputError, match="ids differ"):
+        ms.MKLRegressor(kernels="precomputed").fit({"a": K, "b": K.iloc[::-1, ::-1]}, Y)
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
