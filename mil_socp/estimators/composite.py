@@ -125,8 +125,9 @@ class CompositeEMILClassifier(
         bags, targets = self._weighed_bags(X, y, sample_weight)
         counts = np.repeat(targets.sample_weights, bags.sizes)
         columns = bags.feature_names or column_names(None, bags.n_features)
-        given = self.kernels, self.views, self.feature_groups, self.names
-        kernels, groups = design_kernels(*given, columns, self.instance_shape_ or (len(columns),))
+        kernels, groups, _ = design_kernels(
+            vars(self), columns, self.instance_shape_ or (len(columns),)
+        )
         hierarchy = self._hierarchy(groups, kernels)
         shape = self.gamma, self.degree, self.coef0
         kernels = with_functions(kernels, bags.rows, counts, {}, *shape)
@@ -169,16 +170,12 @@ class CompositeEMILClassifier(
 
     def _keep(self, training: _Training, models: list[CompositeEMIL]) -> None:
         """Fold the scales into the weights, and keep the maps of the kernels in use."""
-        blocks, count = training.blocks, len(training.kernels)
-        planes = [result.solution for result in self.result_]
+        blocks, planes = training.blocks, [result.solution for result in self.result_]
         norms = [models[0].norms(plane.w, plane.split) for plane in planes]
         slopes = np.array([plane.w for plane in planes]) * np.sqrt(training.scales)[blocks]
         self._keep_weights([training.hierarchy] * len(models), norms, training.scales)
-        self._keep_kernels(training.kernels, slopes, self.n_features_in_)
+        self._keep_kernels(training.kernels, training.maps, slopes, blocks, self.n_features_in_)
         self.lam_: float = models[0].lam
-        mapped = {m: slopes[:, blocks == m] for m in training.maps if slopes[:, blocks == m].any()}
-        self.kernel_maps_ = [training.maps[m] if m in mapped else None for m in range(count)]
-        self.mapped_coef_ = [mapped.get(m) for m in range(count)]
 
     def _training_bags(self, X: Any) -> Bags:
         self.instance_shape_: tuple[int, ...] | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import groupby
 from typing import Any
@@ -12,24 +12,26 @@ from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from mil_socp.backends.native.kernel.ridge import RidgePaths
+from mil_socp.backends.native.kernel.ridge import RidgePaths, suits
+from mil_socp.data.bags import Bags
 from mil_socp.data.outliers import far_value
-from mil_socp.data.segments import offsets_of
 from mil_socp.estimators.base import Candidate, Training
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.bandwidth import PROBED_SAMPLES, check_bandwidths, with_functions
-from mil_socp.kernels.design import design_kernels
+from mil_socp.kernels.design import Design, design_kernels
+from mil_socp.kernels.feature_map import KernelMap, block_features
 from mil_socp.kernels.functions import evenly_spaced
 from mil_socp.kernels.grams import prediction_kernels, read_grams
-from mil_socp.kernels.kernel import Kernel, column_names
+from mil_socp.kernels.kernel import ColumnKernels, Kernel, column_names, names_of
 from mil_socp.kernels.missing import all_nan, column_means, find_missing, with_means
 from mil_socp.kernels.stack import KernelStack, read_table
 from mil_socp.kernels.views import joined_names, read_separate_views, refuse_categories
 from mil_socp.loops.loop import Loop, make_loop
 from mil_socp.models.ckl import CKL
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.support.checks import check_number, is_word
+from mil_socp.models.kernel_machine import KernelMachine
+from mil_socp.support.checks import check_count, check_number, is_word
 from mil_socp.support.types import Array, Mask, Matrix
 from mil_socp.tuning.folds import Split
 
@@ -39,6 +41,8 @@ _NORMS = (np.inf, 2.0, 4 / 3, 1.0)
 _LOWEST_C, _HIGHEST_C = 0.03, 100.0
 # Held-out scores settle long before the weights do.
 _SEARCH_TOL = 1e-3
+# From so many targets on, one factorisation for all is quicker than each one's own.
+_MANY_TARGETS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,7 @@ class KernelTraining(Training):
     kernels: Sequence[Kernel] | None = None
     table: Matrix | None = None
     missing: dict[int, Mask] | None = None
+    maps: dict[int, KernelMap] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -64,6 +69,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
 
     C: Any = 1.0
     memory_gb: float | None = None
+    max_basis: int | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -74,6 +80,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
     def _check_values(self) -> None:
         for C in self.C if isinstance(self.C, np.ndarray) else [self.C]:
             check_number("C", C)
+        if self.max_basis is not None:
+            check_count("max_basis", self.max_basis)
         super()._check_values()
 
     def _make_loop(self, model: CKL | None = None) -> Loop:
@@ -88,7 +96,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         if is_word(self.kernels, "precomputed"):
             return self._prepare_grams(X, y, sample_weight)
         table, samples = self._read_table(X, reset=True)
-        columns, (kernels, groups) = self._design(X, table.shape[1])
+        columns, (kernels, groups, _) = self._design(X, table.shape[1])
         hierarchy = self._hierarchy(groups, kernels)
         targets = self._targets(y, table.shape[0], "sample", sample_weight)
         weights = targets.sample_weights
@@ -99,18 +107,27 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         missing = find_missing(table, kernels, samples, allowed=named)
         shape = self.gamma, self.degree, self.coef0
         kernels = with_functions(kernels, table, weights, missing, *shape)
-        stack = KernelStack.from_kernels(
-            table, kernels, memory_gb=self.memory_gb, missing=missing, weights=weights
-        ).scaled(self.kernel_scaling, weights=weights)
+        maps: dict[int, KernelMap] = {}
+        if self.max_basis is None:
+            budget = {"memory_gb": self.memory_gb, "missing": missing, "weights": weights}
+            stack = KernelStack.from_kernels(table, kernels, **budget)
+        else:
+            rows = Bags(table, np.arange(len(weights) + 1))
+            features, blocks, maps = block_features(rows, weights, kernels, self.max_basis, missing)
+            stack = KernelStack.of_features(names_of(kernels), features.T, blocks)
+        stack = stack.scaled(self.kernel_scaling, weights=weights)
         for m, absent in missing.items() if self.kernel_scaling == "variance" else ():
             # Unit variance among the samples that have the view, however few they are.
             stack.scales[m] *= weights[~absent].sum() / weights.sum()
-        lacking = missing if named else None
-        return KernelTraining(targets, *stack.centred(weights), hierarchy, kernels, table, lacking)
+        given = kernels, table, missing if named else None, maps
+        return KernelTraining(targets, *stack.centred(weights), hierarchy, *given)
 
     def _prepare_grams(self, X: Any, y: Any, sample_weight: Any) -> KernelTraining:
-        if self.views is not None:
-            raise InputError("Precomputed kernels take no views: name them with `names=`.")
+        for name in ("views", "max_basis"):
+            if getattr(self, name) is not None:
+                raise InputError(
+                    f"`{name}` needs columns, and so kernels that are not precomputed."
+                )
         grams = read_grams(X, self.names)
         hierarchy = self._hierarchy(self.feature_groups, [Kernel(None, name=k) for k in grams])
         stack = KernelStack.from_grams(grams)
@@ -121,20 +138,14 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         check_bandwidths((name, K[probe]) for name, K in grams.items())
         return KernelTraining(targets, stack, np.zeros(0), hierarchy)
 
-    def _design(self, X: Any, width: int) -> tuple[list[Any], tuple[Sequence[Kernel], Any]]:
+    def _design(self, X: Any, width: int) -> tuple[list[Any], Design]:
         """Return the columns' names, and `design_kernels`. Separate tables are the views."""
-        kernels, views, groups, names = self.kernels, self.views, self.feature_groups, self.names
-        columns = column_names(X, width)
+        columns, settings = column_names(X, width), vars(self)
         if named := getattr(self, "view_columns_", None):
-            columns = names = joined_names(named)
-            ends = offsets_of([len(own) for own in named.values()])
-            tables = {view: range(ends[at], ends[at + 1]) for at, view in enumerate(named)}
-            if views is None and isinstance(kernels, Mapping) and kernels.keys() == named.keys():
-                kernels = {view: Kernel(kernels[view], tables[view]) for view in named}
-                groups = list(named) if is_word(groups, "views") else groups
-            elif views is None:
-                views = tables
-        return columns, design_kernels(kernels, views, groups, names, columns, self.sample_shape_)
+            tables = {view: joined_names({view: named[view]}) for view in named if view != ""}
+            views = tables if self.views is None else self.views
+            columns, settings = joined_names(named), settings | {"views": views, "names": None}
+        return columns, design_kernels(settings, columns, self.sample_shape_)
 
     def _read_table(self, X: Any, *, reset: bool) -> tuple[Matrix, Sequence[Any]]:
         """Return X with one column for each channel's frame, and the samples' ids."""
@@ -178,6 +189,17 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         each = zip(targets.values, hierarchies * count, np.resize(self.C, count), strict=False)
         return [make(y, tree, C=C) for y, tree, C in each]
 
+    def _run(self, training: KernelTraining, starts: Any, quiet: bool = False) -> list[CKL]:
+        """Where problems can share a factorisation, the loop need only certify their solutions."""
+        stack, y, weights = training.stack, training.targets.values, training.targets.weights
+        shared = len(y) >= _MANY_TARGETS or self.max_basis is not None
+        norms = self._ridge_norms(training) if shared and not starts else None
+        if norms and suits(stack, len(weights), len(y)):
+            ridges, tol = RidgePaths(stack, y.T, weights, np.arange(0)), self._make_loop().tol
+            found = ridges.solutions(np.resize(self.C, len(y)), np.resize(norms, len(y)), tol / 2)
+            starts = [KernelMachine(sigma=s, alpha=a, b=b) for s, a, b in zip(*found, strict=True)]
+        return super()._run(training, starts, quiet)
+
     def _keep(self, training: KernelTraining, models: list[CKL]) -> None:
         stack, table, weights = training.stack, training.table, training.targets.sample_weights
         runs = list(zip(models, (result.solution for result in self.result_), strict=True))
@@ -189,12 +211,13 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         leaning = bool((training.missing or {}).keys() & stack.grams.keys())
         self.support_ = np.flatnonzero(signed.any(axis=0) | (leaning & (weights > 0)))
         self.dual_coef_ = signed[:, self.support_]
-        slopes = signed @ stack.features.T * (self.sigma_ * stack.scales)[:, stack.owners]
+        pulls = signed @ stack.features.T
+        slopes = pulls * (self.sigma_ * stack.scales)[:, stack.owners]
         self.intercept_ -= slopes @ training.means
         if table is None or training.kernels is None:
             self.kernels_, self.kernel_names_ = None, stack.names
             return
-        self._keep_kernels(training.kernels, slopes, table.shape[1])
+        self._keep_kernels(training.kernels, training.maps, slopes, stack.owners, table.shape[1])
         self.support_vectors_ = table[self.support_ if stack.grams else self.support_[:0]]
         if training.missing is not None:
             self.column_means_ = column_means(table, weights)
@@ -202,6 +225,9 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             self.kernel_means_ = np.zeros_like(self.sigma_)
             for m in (m for m in stack.grams if self.sigma_[:, m].any()):
                 self.kernel_means_[:, m] = signed @ stack.grams[m].times(weights / weights.sum())
+            means = pulls * (stack.features @ weights / weights.sum() + training.means)
+            for m in training.maps:
+                self.kernel_means_[:, m] = means[:, stack.owners == m].sum(axis=1)
 
     def _scores(self, X: Any) -> Array:
         """Compute only the kernels that have a weight above zero, a few rows at a time."""
@@ -220,26 +246,27 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         linear = table if len(columns) == table.shape[1] else table[:, columns]
         linear = with_means(linear, self.column_means_[columns]) if missing else linear
         scores = linear @ self.linear_coef_[:, columns].T + self.intercept_
-        for m in used if self.support_vectors_.shape[0] else ():
-            if not self.kernels_[m].is_linear:
-                scores += self._kernel_scores(m, table, missing.get(m)) * weights[:, m]
+        linear_only = isinstance(self.kernels_, ColumnKernels)
+        for m in () if linear_only else (m for m in used if not self.kernels_[m].is_linear):
+            if (absent := missing.get(m, np.zeros(len(scores), bool))).any():
+                scores[absent] += self.kernel_means_[:, m] * weights[:, m]
+            view = self.kernels_[m].view(table[~absent] if absent.any() else table)
+            scores[~absent] += self._kernel_scores(m, view, weights[:, m])
         return scores
 
-    def _kernel_scores(self, m: int, table: Matrix, absent: Mask | None) -> Array:
-        """Return Σ β_i k_m(x, x_i). Whoever lacks the view stands at its mean, on either side."""
+    def _kernel_scores(self, m: int, view: Matrix, weights: Array) -> Array | float:
+        """Return σ_m Σ β_i k_m(x, x_i). A training sample that lacked the view is its mean."""
         assert self.kernels_ is not None
-        kernel, coefficients = self.kernels_[m], self.dual_coef_.T
-        view, support = kernel.view(table), kernel.view(self.support_vectors_)
-        if (lacking := all_nan(support)).any():
+        if view.shape[0] and any(maps := getattr(self, "kernel_maps_", ())):
+            return maps[m].scores(view, self.mapped_coef_[m]) if maps[m] else 0.0
+        if not (view.shape[0] and self.support_vectors_.shape[0]):
+            return 0.0
+        kernel, coefficients = self.kernels_[m], self.dual_coef_.T * weights
+        if (lacking := all_nan(support := kernel.view(self.support_vectors_))).any():
             shares = self.support_weights_[~lacking] / self.support_weights_[~lacking].sum()
             spread = np.outer(shares, coefficients[lacking].sum(axis=0))
             support, coefficients = support[~lacking], coefficients[~lacking] + spread
-        if absent is None:
-            return kernel.times(view, support, coefficients)
-        scores = np.tile(self.kernel_means_[:, m], (len(absent), 1))
-        if not absent.all():
-            scores[~absent] = kernel.times(view[~absent], support, coefficients)
-        return scores
+        return kernel.times(view, support, coefficients)
 
     def _training_scores(self, training: KernelTraining) -> Array:
         runs = zip(self._models(training), self.result_, strict=True)
@@ -270,8 +297,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             first, path, tol = copy(self)._set(run[0]), None, self.tol or _SEARCH_TOL
             if len(run) > 1 and isinstance(self.method, str):
                 first.tol = tol
-                if norm := first._ridge_norm(fold):
-                    path = ridges().scores([one["C"] for one in run], norm, tol)
+                if norms := first._ridge_norms(fold):
+                    path = ridges().scores([one["C"] for one in run], norms[0], tol)
             paths.append(first._path_scores(fold, run)[:, split[1]] if path is None else path)
         return np.concatenate(paths)
 
@@ -288,11 +315,10 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
                 scores[:, k] = stack.measure(beta, found.sigma, idle=False)[1] + found.b
         return path
 
-    def _ridge_norm(self, training: KernelTraining) -> float | None:
-        """Return the norm on σ, if this is flat MKL under the squared loss, by any method."""
-        ((p, q),), stack = self._exponents(), training.stack
-        free = self.method == "auto" and self.solver in ("auto", "native") and not stack.memory_gb
-        flat = not np.any(p) and q <= 1 and not training.hierarchy.overlaps
-        return (
-            (1 / q if q else np.inf) if free and flat and self._loss().kind == "squared" else None
-        )
+    def _ridge_norms(self, training: KernelTraining) -> list[float] | None:
+        """Return the norms on σ, if this is flat MKL under the squared loss, by any method."""
+        free = self.method == "auto" and self.solver in ("auto", "native") and not self.memory_gb
+        flat = all(not np.any(p) and q <= 1 for p, q in self._exponents())
+        if free and flat and not training.hierarchy.overlaps and self._loss().kind == "squared":
+            return [1 / q if q else np.inf for _, q in self._exponents()]
+        return None

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from mil_socp.backends.protocol import Backend
 from mil_socp.estimators.base import Estimator, TrainingT
 from mil_socp.exceptions import InputError
+from mil_socp.kernels.feature_map import KernelMap
 from mil_socp.kernels.functions import Sharpness
 from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns, names_of
 from mil_socp.loops.loop import Loop
@@ -19,7 +20,7 @@ from mil_socp.models.ckl import CKL
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.support.checks import is_word
-from mil_socp.support.types import Array
+from mil_socp.support.types import Array, Indices
 
 ModelT = TypeVar("ModelT", bound="CKL | CompositeEMIL")
 
@@ -120,8 +121,15 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         self.sigma_ = np.array([result.solution.sigma for result in self.result_])
         self.group_relevance_ = np.array(list(map(Hierarchy.relevance, trees, norms)))
 
-    def _keep_kernels(self, kernels: Sequence[Kernel], slopes: Array, width: int) -> None:
-        """Keep the kernels, and add up the linear ones' leading `slopes` by input column."""
+    def _keep_kernels(
+        self,
+        kernels: Sequence[Kernel],
+        maps: dict[int, KernelMap],
+        slopes: Array,
+        blocks: Indices,
+        width: int,
+    ) -> None:
+        """Keep the kernels and the maps in use, given the `slopes` on columns in these `blocks`."""
         self.kernels_: Sequence[Kernel] | None = kernels
         self.kernel_names_ = names_of(kernels)
         self.gamma_ = np.full(len(kernels), np.nan)
@@ -129,4 +137,8 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
             self.gamma_[:] = [getattr(kernel.function, "gamma", np.nan) for kernel in kernels]
         sources, _ = linear_columns(kernels, width)
         self.linear_coef_ = np.zeros((len(slopes), width))
-        np.add.at(self.linear_coef_.T, sources, slopes.T[: len(sources)])
+        np.add.at(self.linear_coef_.T, sources, slopes.T[~np.isin(blocks, list(maps))])
+        mapped = {m: slopes[:, blocks == m] for m in maps if slopes[:, blocks == m].any()}
+        places = range(len(kernels))
+        self.kernel_maps_ = [maps[m] if m in mapped else None for m in places]
+        self.mapped_coef_ = [mapped.get(m) for m in places]

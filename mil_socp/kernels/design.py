@@ -1,14 +1,15 @@
 """From an estimator's `kernels`, `views` and `feature_groups` to named kernels and their groups."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Gaussian, Polynomial
-from mil_socp.kernels.group_paths import Path, read_paths
+from mil_socp.kernels.group_paths import Path, find_members, read_paths
 from mil_socp.kernels.kernel import (
     ColumnKernels,
     Kernel,
@@ -17,6 +18,7 @@ from mil_socp.kernels.kernel import (
     read_kernels,
     read_names,
 )
+from mil_socp.kernels.views import split_name
 from mil_socp.support.checks import check_count, check_number, is_word
 from mil_socp.support.types import Indices
 
@@ -24,14 +26,25 @@ USUAL_WIDTHS = (0.5, 1, 2, 5, 7, 10, 12, 15, 17, 20)
 USUAL_DEGREES = (1, 2, 3)
 
 
-def design_kernels(
-    kernels: Any, views: Any, groups: Any, names: Any, given: Sequence[Any], shape: tuple[int, ...]
-) -> tuple[Sequence[Kernel], Any]:
-    """Return the kernels, and their groups as `Hierarchy` takes them.
+class Design(NamedTuple):
+    """The kernels, their groups as `Hierarchy` takes them, and the covariates' columns by name."""
 
-    A sample has this `shape`, and its columns are called `given` unless there are `names`.
-    `groups` describes the first of these that it fits: the kernels, the views, the columns.
+    kernels: Sequence[Kernel]
+    groups: Any
+    covariates: dict[Any, int]
+
+
+def design_kernels(
+    settings: Mapping[str, Any], given: Sequence[Any], shape: tuple[int, ...]
+) -> Design:
+    """Read an estimator's `kernels`, `views`, `feature_groups`, `names` and `covariates`.
+
+    A sample has this `shape`, and its columns are called `given` unless there are names. The
+    groups describe the first of these that they cover: the kernels, the views, the columns.
     """
+    kernels, views, groups, names = map(
+        settings.get, ("kernels", "views", "feature_groups", "names")
+    )
     if len(shape) == 1:
         columns = read_names(given if names is None else names, shape[0], "column")
     else:
@@ -41,25 +54,67 @@ def design_kernels(
         if is_word(groups, "channels"):
             groups = "views" if is_word(views, "channels") else by_channel
         views = by_channel if is_word(views, "channels") else views
-    if kernels is None and views is None:
-        return ColumnKernels(columns), groups
+    free = _find_covariates(settings.get("covariates"), views, columns)
+    if not (kept := np.delete(np.arange(len(columns)), list(free.values()))).size:
+        raise InputError("Every column is one of the `covariates`, which leaves no kernel.")
+    if kernels is not None or views is not None:
+        return Design(*_kernels_and_groups(kernels, views, groups, columns, kept), free)
+    if free and groups is not None:
+        sets = _read_views(groups, columns, kept).items()
+        groups = _tree([(path, at) for path, own in sets for at in kept.searchsorted(own)], 1)
+    return Design(ColumnKernels([columns[at] for at in kept], kept if free else None), groups, free)
+
+
+def _kernels_and_groups(
+    kernels: Any, views: Any, groups: Any, columns: Sequence[Any], kept: Indices
+) -> tuple[list[Kernel], Any]:
     usual = is_word(kernels, "usual")
     listed = sweep() if usual else read_kernels("linear" if kernels is None else kernels, columns)
-    named = _read_views(views, columns) if views is not None or usual else {}
+    for kernel in (kernel for kernel in listed if kernel.columns is not None):
+        if not np.isin(kernel.columns, kept).all():
+            raise InputError(f"The kernel {kernel.name!r} reads one of the `covariates`.")
+    named = _read_views(views, columns, kept) if views is not None or usual else {}
     if is_word(groups, "views") and not named:
         raise InputError('`feature_groups="views"` needs `views=` too.')
-    made = _on_views(listed, named) if named else listed
+    titles, groups = _view_names(named), list(named) if is_word(groups, "views") else groups
+    # A dict of kernels under the views' names gives each view its own.
+    own = isinstance(kernels, Mapping) and kernels.keys() == set(titles)
+    whole = [replace(k, columns=kept) if k.columns is None else k for k in listed]
+    made = _on_views(listed, named, own) if named else whole if len(kept) < len(columns) else listed
     if groups is None or _fits(groups, names_of(made)):
         return made, groups
-    groups = list(named) if is_word(groups, "views") else groups
-    if _fits(groups, titles := _view_names(named)):
-        return made, _tree(read_paths(groups, titles, "view"), len(listed))
-    if views is not None or any(kernel.columns is not None for kernel in listed):
+    if _fits(groups, titles):
+        return made, _tree(read_paths(groups, titles, "view"), len(made) // len(named))
+    if any(kernel.columns is not None for kernel in listed):
         return made, groups
-    named = _read_views(groups, columns)
-    for missing in sorted(set(range(len(columns))).difference(*named.values()))[:1]:
-        raise InputError(f"The column {columns[missing]!r} is in no group.")
-    return _on_views(listed, named), [path for path in named for _ in listed]
+    try:
+        sets, named = _read_views(groups, columns, kept), {(): kept} if views is None else named
+    except InputError as error:
+        count = f"the {len(made)} kernels" + f", nor the {len(named)} views" * bool(named)
+        text = f"`feature_groups` covers neither {count}, nor the columns. {error.template}"
+        raise InputError(text) from None
+    for stray in np.setdiff1d(np.hstack([*named.values()]), np.hstack([*sets.values()]))[:1]:
+        raise InputError(f"The column {columns[stray]!r} is in no group.")
+    # Each group gets the kernels on its part of each view.
+    parts = {(g, v): sets[g][np.isin(sets[g], named[v])] for g in sets for v in named}
+    parts = {pair: part for pair, part in parts.items() if part.size}
+    made = _on_views(listed, {g + v: part for (g, v), part in parts.items()}, own)
+    return made, [g for g, _ in parts for _ in range(len(made) // len(parts))]
+
+
+def _find_covariates(covariates: Any, views: Any, columns: Sequence[Any]) -> dict[Any, int]:
+    """A name is a column's; or else a view's, or that of a column within one view."""
+    listed = []
+    for name in () if covariates is None else np.atleast_1d(np.asarray(covariates, dtype=object)):
+        if isinstance(name, str) and name not in columns:
+            every = np.arange(len(columns))
+            view = None if views is None else _read_views(views, columns, every).get((name,))
+            alike = [at for at in every if split_name(columns[at])[1] == name]
+            listed += list(view) if view is not None else alike if len(alike) == 1 else [name]
+        else:
+            listed.append(name)
+    found = find_members(listed, columns, "list of `covariates`").tolist() if listed else []
+    return {columns[at]: at for at in found}
 
 
 def kernel_dictionary(
@@ -92,7 +147,7 @@ def kernel_dictionary(
         View by view, with names such as "age: rbf 0.5".
     """
     columns = column_names(X, np.shape(X)[1] if np.ndim(X) == 2 else check_count("X", X))
-    return _on_views(sweep(widths, degrees), _read_views(views, columns))
+    return _on_views(sweep(widths, degrees), _read_views(views, columns, np.arange(len(columns))))
 
 
 def sweep(
@@ -105,34 +160,44 @@ def sweep(
     ]
 
 
-def _read_views(views: Any, columns: Sequence[Any]) -> dict[Path, Indices]:
-    """Return the positions of each view's columns, by the view's path of names.
+def _read_views(views: Any, columns: Sequence[Any], kept: Indices) -> dict[Path, Indices]:
+    """Return the positions of each view's columns among those `kept`, by the view's path of names.
 
     `views` is "columns" for each column alone, or is written as groups are: labels, paths, or a
     dict from name to columns. Views may overlap, and need not cover the columns. None is the
     usual dictionary's: all the columns together, and then each alone.
     """
     if views is None or is_word(views, "columns"):
-        whole = {("all columns",): np.arange(len(columns))} if views is None else {}
-        return whole | {(name,): np.array([at]) for at, name in enumerate(columns)}
+        whole = {("all columns",): kept} if views is None else {}
+        return whole | {(columns[at],): np.array([at]) for at in kept}
+    # Labels may be given for the kept columns alone.
+    is_short = (
+        isinstance(views, Sized) and not isinstance(views, Mapping) and len(views) == len(kept)
+    )
+    listed, wanted = kept if is_short else range(len(columns)), set(kept.tolist())
     members: dict[Path, list[int]] = {}
-    for path, column in read_paths(views, columns, "column"):
-        members.setdefault(path, []).append(column)
-    return {path: np.array(listed) for path, listed in members.items()}
+    for path, at in read_paths(views, [columns[at] for at in listed], "column"):
+        if listed[at] in wanted:
+            members.setdefault(path, []).append(listed[at])
+    return {path: np.array(own) for path, own in members.items()}
 
 
 def _view_names(views: Iterable[Path]) -> list[Any]:
     return [path[0] if len(path) == 1 else "/".join(map(str, path)) for path in views]
 
 
-def _on_views(kernels: Sequence[Kernel], views: Mapping[Path, Indices]) -> list[Kernel]:
-    """Put each kernel on each view. Where there is one kernel, it takes the views' names."""
+def _on_views(
+    kernels: Sequence[Kernel], views: Mapping[Path, Indices], own: bool = False
+) -> list[Kernel]:
+    """Put each kernel on each view, or its `own`. A view's only kernel takes its name."""
     for kernel in [kernel for kernel in kernels if kernel.columns is not None][:1]:
         raise InputError(f"The kernel {kernel.name!r} has columns, so it takes no views.")
+    several = len(kernels) > 1 and not own
     return [
-        Kernel(kernel.function, columns, name=f"{view}: {kernel.name}" if kernels[1:] else view)
-        for view, columns in zip(_view_names(views), views.values(), strict=True)
+        Kernel(kernel.function, views[path], name=f"{view}: {kernel.name}" if several else view)
+        for view, path in zip(_view_names(views), views, strict=True)
         for kernel in kernels
+        if not own or kernel.name == path[-1]
     ]
 
 

@@ -1,13 +1,13 @@
 """The kernel PCA map (§4.1), which makes a kernel model of any linear one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 from sklearn import get_config
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
@@ -15,17 +15,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.data.bag_input import new_batches, training_bags
 from mil_socp.data.bags import Bags, is_flat
-from mil_socp.data.segments import offsets_of, owners_of, ranges, stack_rows
+from mil_socp.data.segments import dense, offsets_of, owners_of, ranges, stack_rows
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.bandwidth import check_bandwidths
 from mil_socp.kernels.functions import KernelFunction, Sharpness, make_kernel, takes_series
 from mil_socp.kernels.grams import checked_gram
 from mil_socp.kernels.kernel import Kernel, linear_columns
+from mil_socp.kernels.missing import column_means, with_means
 from mil_socp.kernels.views import side_by_side
 from mil_socp.support.checks import check_choice, check_count, check_seed, check_weights
 from mil_socp.support.memory import require_memory
 from mil_socp.support.savable import Savable
-from mil_socp.support.types import Array, Indices, Matrix, Seed
+from mil_socp.support.types import Array, Indices, Mask, Matrix, Seed
 
 # Checking and decomposing the basis's Gram matrix holds about this many copies of it.
 _GRAM_COPIES = 5
@@ -108,9 +109,11 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         mapped = self._fit_scaled(bags, None, sample_weight, warn)
         return Bags(mapped(bags.rows, 0), bags.offsets)
 
-    def _mapped_again(self, chosen: Indices, gram: Array, rows: Matrix, first: int) -> Array:
+    def _mapped_again(
+        self, chosen: Indices, gram: Array, rows: Matrix, first: int, out: Array | None = None
+    ) -> Array:
         """Map a run of the fitted rows. Those in the basis have their kernel values already."""
-        features = self._empty_features(rows)
+        features = self._empty_features(rows) if out is None else out
         known = (chosen >= first) & (chosen < first + len(features))
         features[chosen[known] - first] = gram[known] @ self.projection_
         others = np.setdiff1d(np.arange(len(features)), chosen - first, assume_unique=True)
@@ -156,7 +159,7 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
 
     def _fit_scaled(
         self, bags: Bags, scale: Scaler | None = None, weights: Any = None, warn: bool = False
-    ) -> Callable[[Matrix, int], Array]:
+    ) -> Callable[..., Array]:
         """Fit to ``scale(bags.rows)`` without making it.
 
         Return the function that maps a run of those rows, given the position of its first.
@@ -201,27 +204,52 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
 
 
 def block_features(
-    bags: Bags, weights: Array, kernels: Sequence[Kernel], max_basis: int | None
+    bags: Bags,
+    weights: Array,
+    kernels: Sequence[Kernel],
+    max_basis: int | None,
+    missing: Mapping[int, Mask] | None = None,
 ) -> tuple[Matrix, Indices, dict[int, KernelMap]]:
-    """Turn each kernel into a block of columns: the linear kernels' own first, then the maps'.
+    """Turn each kernel into a block of columns: its own if it is linear, or else a map's.
 
-    Return the columns, the kernel of each, and the `KernelMap` of each kernel that is not linear.
+    Return the columns, the kernel of each, and the maps by kernel. The linear kernels come first,
+    unless the bags are samples, for which `missing` is given and the layout is `KernelStack`'s.
     """
     sources, owners = linear_columns(kernels, bags.n_features)
     same = np.array_equal(sources, np.arange(bags.n_features))
-    parts, blocks, maps = [bags.rows if same else bags.rows[:, sources]], [owners], {}
+    linear = bags.rows if same else bags.rows[:, sources]
+    linear = with_means(linear, column_means(linear, weights)) if missing else linear
+    maps, fills, present = {}, {}, {m: ~absent for m, absent in (missing or {}).items()}
     for m in np.setdiff1d(np.arange(len(kernels)), owners).tolist():
-        kernel = kernels[m]
-        maps[m] = KernelMap(kernel=kernel.function, max_basis=max_basis)
+        maps[m] = KernelMap(kernel=kernels[m].function, max_basis=max_basis)
+        view = kernels[m].view(bags.rows)
+        if m in present:
+            view = view[np.where(present[m], np.arange(len(bags)), present[m].argmax())]
         try:
-            view = Bags(kernel.view(bags.rows), bags.offsets)
-            parts.append(maps[m].fit_map(view, weights, warn=False).rows)
+            given = Bags(view, bags.offsets)
+            read = training_bags(maps[m], given, series=takes_series(maps[m].kernel))
+            fill = maps[m]._fit_scaled(read, None, weights * present.get(m, 1))
         except InputError as error:
-            raise type(error)(f"In the kernel {kernel.name!r}: {error.template}") from None
-        blocks.append(np.full(parts[-1].shape[1], m))
-        what, size = f"The features up to {kernel.name!r}", sum(part.size for part in parts)
-        require_memory(3 * 8.0 * size, what, "Lower max_basis, or use fewer kernels.")
-    return side_by_side([part for part in parts if part.shape[1]]), np.concatenate(blocks), maps
+            raise type(error)(f"In the kernel {kernels[m].name!r}: {error.template}") from None
+        fills[m] = partial(fill, read.rows, 0)
+    if not maps:
+        return linear.copy() if same and missing is not None else linear, owners, maps
+
+    # One array is filled in place, since a copy would double the memory of a large fit.
+    beside = len(owners) if sparse.issparse(linear) else 0
+    blocks = np.r_[
+        owners, np.repeat(list(maps), [one.projection_.shape[1] for one in maps.values()])
+    ]
+    order = np.arange(len(blocks)) if missing is None else blocks.argsort(kind="stable")
+    held = blocks[order[order >= beside]]
+    require_memory(8.0 * linear.shape[0] * len(held), "The kernels' features", "Lower `max_basis`.")
+    columns = np.empty((linear.shape[0], len(held)), order="C" if missing is None else "F")
+    columns[:, np.isin(held, owners)] = dense(linear[:, beside:])
+    for m, fill in fills.items():
+        block = fill(columns[:, (at := np.flatnonzero(held == m))[0] : at[-1] + 1])
+        if m in present:
+            block[~present[m]] = np.average(block, axis=0, weights=weights * present[m])
+    return side_by_side([linear, columns])[:, order] if beside else columns, blocks[order], maps
 
 
 def _draw_basis(bags: Bags, weights: Array, most: int | None, random_state: Seed) -> Indices:

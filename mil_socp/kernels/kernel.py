@@ -89,15 +89,17 @@ class Kernel:
 
 @dataclass(frozen=True, eq=False)
 class ColumnKernels(Sequence[Kernel]):
-    """One linear kernel on each column. It makes a `Kernel` only when asked for one."""
+    """One linear kernel on each column, or on each of `columns`. It makes a `Kernel` on demand."""
 
     names: list[Any]
+    columns: Indices | None = None
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, at: Any) -> Any:
-        return Kernel(Linear(), np.array([range(len(self))[at]]), name=self.names[at])
+        column = (range(len(self)) if self.columns is None else self.columns)[at]
+        return Kernel(Linear(), np.array([column]), name=self.names[at])
 
 
 def names_of(kernels: Sequence[Kernel]) -> list[Any]:
@@ -109,7 +111,7 @@ def linear_columns(kernels: Sequence[Kernel], width: int) -> tuple[Indices, Indi
     """Return the columns that the linear kernels read, in turn, and the kernel of each."""
     every = np.arange(width)
     if isinstance(kernels, ColumnKernels):
-        return every, every
+        return every if kernels.columns is None else kernels.columns, every[: len(kernels)]
     read = [k.view(every[None]).ravel() if k.is_linear else every[:0] for k in kernels]
     return np.concatenate(read), np.repeat(np.arange(len(read)), [len(each) for each in read])
 

@@ -25,6 +25,8 @@ def find_missing(
     `samples` holds their names. The NaN that pads a time series is no gap.
     """
     missing, odd = {}, np.flatnonzero(~np.isfinite(table.sum(axis=0)))
+    if isinstance(kernels, ColumnKernels) and kernels.columns is not None:
+        odd = kernels.columns.searchsorted(odd)
     for m in odd if isinstance(kernels, ColumnKernels) or not odd.size else range(len(kernels)):
         view = kernels[m].view(table).reshape((len(samples), -1))
         absent = all_nan(view) & allowed

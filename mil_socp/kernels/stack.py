@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
-from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils import assert_all_finite, check_array, gen_batches
 
 from mil_socp.data.segments import dense, offsets_of, scale_rows, summing_matrix
 from mil_socp.exceptions import InputError, MemoryLimitError
@@ -40,6 +40,7 @@ from mil_socp.support.types import Array, Indices, Mask, Matrix
 _CHECKED_SAMPLES = 500
 # A variance that is this small a part of the mean square is rounding error.
 _CANCELLED = 1e-13
+_STRIP_ENTRIES = 2**22
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +75,7 @@ class KernelStack:
         """Make one linear kernel of each column of X, of shape (n_samples, n_columns)."""
         count = (table := read_table(X)).shape[1]
         listed = read_names(column_names(X, count) if names is None else names, count)
-        return cls._of(listed, table.T, np.arange(count))
+        return cls.of_features(listed, table.T, np.arange(count))
 
     @classmethod
     def from_grams(cls, grams: Any, *, names: Iterable[Any] | None = None) -> KernelStack:
@@ -114,7 +115,8 @@ class KernelStack:
         weights : array of shape (n_samples,), optional
         """
         if isinstance(kernels, ColumnKernels):
-            return replace(cls.linear(X, names=kernels.names), memory_gb=memory_gb)
+            table = X if kernels.columns is None else X[:, kernels.columns]
+            return replace(cls.linear(table, names=kernels.names), memory_gb=memory_gb)
         table, missing = read_table(X), missing or {}
         listed = read_kernels(kernels, column_names(X, table.shape[1]))
         weights = check_weights(weights, table.shape[0], "sample")
@@ -131,18 +133,19 @@ class KernelStack:
         columns, owners = linear_columns(listed, table.shape[1])
         features = table[:, columns]
         features = with_means(features, column_means(features, weights)) if missing else features
-        stack = cls._of([kernel.name for kernel in listed], features.T, owners)
+        stack = cls.of_features([kernel.name for kernel in listed], features.T, owners)
         return replace(stack, grams=dict(zip(grams, held, strict=True)), memory_gb=memory_gb)
 
     @classmethod
-    def _of(cls, names: list[Any], features: Matrix, owners: Indices) -> KernelStack:
+    def of_features(cls, names: list[Any], features: Matrix, owners: Indices) -> KernelStack:
+        """Make linear kernels of the attributes by these names, with no copy where it can."""
         features = features.tocsr() if sparse.issparse(features) else np.ascontiguousarray(features)
         assert_all_finite(features, input_name="X")
         return cls(names, features, owners, {}, np.ones(len(names)))
 
     @classmethod
     def _of_grams(cls, names: list[Any], grams: list[StoredGram]) -> KernelStack:
-        empty = cls._of(names, np.empty((0, grams[0].order)), np.arange(0))
+        empty = cls.of_features(names, np.empty((0, grams[0].order)), np.arange(0))
         return replace(empty, grams=dict(enumerate(grams)))
 
     def __len__(self) -> int:
@@ -200,7 +203,9 @@ class KernelStack:
         elif sparse.issparse(table):
             spreads = _variance_from(shares @ (table * table), means**2)
         else:
-            spreads = shares @ (table - means) ** 2
+            spreads = np.zeros(len(means))
+            for at in gen_batches(self.n_samples, _STRIP_ENTRIES // (len(means) + 1) + 1):
+                spreads += shares[at] @ (table[at] - means) ** 2
             spreads[spreads <= (_CANCELLED * means) ** 2] = 0
         spreads = self._by_kernel(spreads)
         for m, gram in self.grams.items():
@@ -276,7 +281,7 @@ class KernelStack:
         if any(sigma[m] for m in self.grams):
             return self._of_grams(["merged"], [StoredGram.of(self.combine_upper(sigma))])
         rows = self.weighted_features(sigma)
-        return self._of(["merged"], rows, np.zeros(rows.shape[0], dtype=np.intp))
+        return self.of_features(["merged"], rows, np.zeros(rows.shape[0], dtype=np.intp))
 
     def take(self, kernels: Indices, samples: Indices | None = None) -> KernelStack:
         """Keep some kernels, and some samples. Both are positions, in rising order."""
@@ -305,11 +310,12 @@ class KernelStack:
         return replace(self, grams=self.grams | stored)
 
     def centred(self, weights: Array) -> tuple[KernelStack, Array]:
-        """Return the stack with its features centred, unless they are sparse, and the shifts."""
+        """Centre the features in place, unless they are sparse. Return the stack and the shifts."""
         if sparse.issparse(self.features):
             return self, np.zeros(len(self.owners))
         means = self.features @ weights / weights.sum()
-        return replace(self, features=self.features - means[:, None]), means
+        self.features[:] -= means[:, None]
+        return replace(self), means
 
     def _capacity(self, n_samples: int) -> int:
         spare = (self.memory_gb or np.inf) * 1e9 - _work_bytes(n_samples)
@@ -326,12 +332,14 @@ def _may_store(n_grams: int, n_samples: int, memory_gb: float | None) -> bool:
     if work > budget:
         raise MemoryLimitError(
             f"`memory_gb={memory_gb}` is too little for {n_samples} samples: the combined kernel "
-            f"and its factor alone need {format_bytes(work)}."
+            f"and its factor alone need {format_bytes(work)}. `max_basis=500` needs neither."
         )
     needed = 8 * n_grams * triangle_size(n_samples) + work
-    advice = "Under `memory_gb=`, kernels that are given as functions are computed on demand."
     require_memory(
-        min(needed, budget), f"The {n_grams} Gram matrices of {n_samples} samples", advice
+        min(needed, budget),
+        f"The {n_grams} Gram matrices of {n_samples} samples",
+        "Give the kernels as functions, with `max_basis=500`, which approximates each in memory "
+        "that grows linearly; or with a budget in `memory_gb=`, which computes them on demand.",
     )
     return needed <= budget
 

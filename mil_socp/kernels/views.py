@@ -107,7 +107,7 @@ def split_name(title: Any) -> tuple[str | None, Any]:
 
 
 def separate_tables(X: Any, others: Collection[Any] = ()) -> Mapping[Any, Any] | None:
-    """Return the tables of a dict, or of a frame whose columns have joined names but for `others`."""
+    """Return the tables of a dict, or of a frame with joined names in all but `others`."""
     if not hasattr(X, "loc") or X.ndim != 2:
         return X if isinstance(X, Mapping) and not sparse.issparse(X) else None
     views: dict[str, dict[int, str]] = {}

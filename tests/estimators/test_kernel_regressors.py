@@ -13,7 +13,7 @@ from sklearn.svm import SVR
 from sklearn.utils.estimator_checks import check_estimator
 
 import mil_socp as ms
-from mil_socp.exceptions import InputError
+from mil_socp.exceptions import InputError, MemoryLimitError
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(60, 6)), RNG.normal(size=(9, 6))
@@ -116,6 +116,60 @@ def test_each_target_is_tuned_as_it_would_be_alone(tmp_path):
         )
 
 
+@pytest.mark.parametrize("kernels", ["linear", ["linear", "rbf"]])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_many_targets_share_their_work_and_end_where_each_would_alone(kernels, form):
+    rng, weights = np.random.default_rng(1), np.arange(60) % 3
+    targets = 5 + (X[:, :3] @ rng.normal(size=(3, 9)) + rng.normal(size=(60, 9))) * np.logspace(
+        -4, 4, 9
+    )
+    Cs, norms = np.logspace(-2, 0, 9), np.resize([1, 1, 2, np.inf], 9)
+    estimator = ms.MKLRegressor(kernels=kernels, views=VIEWS)
+    fit = clone(estimator).set_params(C=Cs, norm=norms).fit(form(X + 1), targets, weights)
+    assert [(result.status, result.rounds) for result in fit.result_] == [("optimal", 0)] * 9
+    assert not fit.sigma_.all()
+    for k, y in enumerate(targets.T):
+        alone = estimator.set_params(C=Cs[k], norm=norms[k]).fit(X + 1, y, weights)
+        assert fit.objective_[k] == pytest.approx(alone.objective_[0], rel=2e-5)
+        assert_allclose(fit.sigma_[k] > 0, alone.sigma_[0] > 0)
+        assert_allclose(fit.predict(NEW)[:, k], alone.predict(NEW), atol=0.01 * y.std())
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "estimator", [ms.MKLRegressor(), ms.CKLRegressor(feature_groups="views"), ms.MKLClassifier()]
+)
+def test_a_basis_of_every_sample_gives_the_exact_fit_with_missing_views_too(
+    estimator, form, tmp_path
+):
+    table = np.vstack([X, NEW])
+    table[::7, :2] = table[3::7, 4:] = np.nan
+    y, is_regression = Y[:, 0], not hasattr(estimator, "probability")
+    exact = clone(estimator).set_params(kernels=["rbf", "linear"], views=VIEWS, tol=1e-8)
+    mapped = clone(exact).set_params(max_basis=60)
+    for fit in exact, mapped:
+        fit.fit(form(table[:60]), y if is_regression else y > 3)
+    mapped.save(tmp_path / "mapped.model")
+    method = "predict" if is_regression else "decision_function"
+    scores = [
+        getattr(fit, method)(form(table)) for fit in (exact, ms.load(tmp_path / "mapped.model"))
+    ]
+    assert_allclose(mapped.objective_, exact.objective_, rtol=1e-6)
+    assert_allclose(*scores, atol=5e-3)
+
+
+def test_max_basis_fits_what_is_refused_as_too_large(monkeypatch):
+    monkeypatch.setenv("MIL_SOCP_MEMORY_GB", "0.05")
+    table = np.random.default_rng(0).normal(size=(6000, 6))
+    y = np.sin(2 * table[:, 0]) + table[:, 2] * table[:, 3]
+    estimator = ms.MKLRegressor(kernels="rbf", views=VIEWS)
+    with pytest.raises(MemoryLimitError, match="max_basis"):
+        estimator.fit(table, y)
+    fit = estimator.set_params(max_basis=40, C="auto", cv=2).fit(table[:5000], y[:5000])
+    assert fit.score(table[5000:], y[5000:]) > 0.95
+    assert not fit.support_vectors_.size
+
+
 def test_a_path_and_a_warm_start_take_regressors():
     path = ms.regularisation_path(ms.CKLRegressor(feature_groups=VIEWS), X, Y, [0.01, 1])
     warm = ms.CKLRegressor(feature_groups=VIEWS, warm_start=True).fit(X, Y)
@@ -130,6 +184,8 @@ def test_a_path_and_a_warm_start_take_regressors():
         ({}, np.r_[np.nan, Y[1:, 0]], "NaN"),
         ({"loss": "hinge"}, Y, "squared"),
         ({"loss": "epsilon", "epsilon": -1}, Y, "epsilon"),
+        ({"max_basis": 0}, Y, "max_basis"),
+        ({"max_basis": 9, "kernels": "precomputed"}, Y, "needs columns"),
         ({"C": np.ones(3)}, Y, "needs 2 entries"),
     ],
 )
