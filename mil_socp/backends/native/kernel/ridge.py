@@ -18,7 +18,7 @@ from mil_socp.support.types import Array, Indices, Mask
 
 # Past these sizes it is quicker, or leaner, to solve the problems one by one.
 _MOST_KERNELS, _MOST_ROWS_A_TARGET, _MOST_ENTRIES = 64, 20_000, 5e7
-_BATCH, _STRIP, _MOST_STEPS, _MOMENTUM = 128, 4096, 300, 0.9
+_BATCH, _STRIP, _MOST_STEPS, _MOMENTUM = 400, 4096, 300, 0.9
 # A weight of zero could not grow again.
 _LEAST_WEIGHT, _LEAST_START = 1e-6, 1e-4
 # Single precision can close a gap of this size.
