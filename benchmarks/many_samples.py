@@ -22,7 +22,7 @@ Case = tuple[np.ndarray, np.ndarray, list[str], int]
 
 
 def maize() -> Case:
-    """A county's vegetation index, from its mean weather and soil, and its low and high extremes."""
+    """A county's vegetation index, from its mean weather and soil, and its lows and highs."""
     with np.load(data_dir() / "regression" / "maize.npz") as file:
         table = scale(np.random.default_rng(0).permutation(file["X"].astype(float)))
         views = [name[:2] if name[0] == "Z" else "mean" for name in file["feature_names"][:-1]]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -51,9 +51,9 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         p: float | Sequence[float] = 0.5
         q: float = 0.5
 
-    def _objective(self, model: Any, solution: Any) -> float:
+    def _objective(self, model: ModelT, solution: Any) -> float:
         """Evaluate another fit's solution, or raise `InputError` if it has another shape."""
-        return model.objective(solution)
+        return cast("CKL", model).objective(solution)
 
     @property
     def coef_(self) -> Array:
