@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from mil_socp.data.segments import argmax_by_segment, owners_of
 from mil_socp.exceptions import InputError
+from mil_socp.models.expressions import ExpressionFunction, of_one_variable, values_and_slopes
 from mil_socp.models.parts import Part
 from mil_socp.support.checks import check_choice
 from mil_socp.support.lazy import cp
@@ -20,6 +22,11 @@ from mil_socp.support.types import Array, Indices
 POOLINGS = ("ellipsoid", "mean", "max")
 # Up to this k, finding the highest score k times is quicker than a sort.
 _MOST_PASSES = 12
+_EXAMPLE = "lambda z: (cp.max(z) + cp.mean(z)) / 2"
+# Scores on which a user's pooling is tried: two rows far apart, and two close to the first.
+_TRIALS = np.random.default_rng(0).normal(size=(4, 12)) * [[3], [3], [1e-3], [1e-3]]
+_TRIALS[2:] += _TRIALS[0]
+_TRIAL_OFFSETS = np.array([0, 3, 7, 12])
 
 
 class Pooling(Part):
@@ -42,13 +49,15 @@ class Pooling(Part):
         """Pool each row of `z`, of shape (n_bags, size), in cvxpy."""
         raise NotImplementedError
 
-    @property
+    @cached_property
     def follows_shifts(self) -> bool:
-        """Whether it is known to rise by c when every score does."""
-        return self.kind != "own"
+        """Whether it rises by c when every score does."""
+        if self.kind != "own":
+            return True
+        return np.allclose(*(self(_TRIALS[0] + c, _TRIAL_OFFSETS)[0] - c for c in (-9, 9)))
 
 
-PoolingLike: TypeAlias = str | Pooling
+PoolingLike: TypeAlias = str | Pooling | ExpressionFunction
 
 
 def _sums(values: Array, offsets: Indices) -> Array:
@@ -201,6 +210,40 @@ class SoftMax(Pooling):
         return self.tau * _sums(shares * np.log(relative), offsets)
 
 
+class ExpressionPooling(Pooling):
+    """A function from one bag's scores, as a cvxpy vector, to a convex expression."""
+
+    def __init__(self, function: ExpressionFunction) -> None:
+        self._given, self._function = function, function
+        self._by_size = {5: of_one_variable("pooling", _EXAMPLE, function, 5, entrywise=False)}
+
+    def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
+        """Return each bag's value, and each instance's share."""
+        sizes = np.diff(offsets)
+        values, shares = np.empty(len(sizes)), np.empty(len(z))
+        for size in map(int, np.unique(sizes)):
+            if size not in self._by_size:
+                written = of_one_variable(
+                    "pooling", _EXAMPLE, self._function, size, entrywise=False
+                )
+                self._by_size[size] = written
+            bags = np.flatnonzero(sizes == size)
+            rows = offsets[bags, None] + np.arange(size)
+            found = values_and_slopes(self._by_size[size], z[rows].astype(float))
+            values[bags], shares[rows] = found
+        if np.isfinite(z).all() and np.isnan(values).any():
+            raise InputError(f"The `pooling` gives NaN for a bag of {sizes[np.isnan(values)][0]}.")
+        return values, shares
+
+    def expression(self, z: cp.Expression) -> cp.Expression:
+        """Pool each row in cvxpy."""
+        return cp.hstack([self._function(z[bag]) for bag in range(z.shape[0])])
+
+    def __reduce__(self) -> tuple[type, tuple[ExpressionFunction]]:
+        """Leave the expressions behind: cvxpy numbers its variables afresh in each process."""
+        return ExpressionPooling, (self._function,)
+
+
 class _Adopted(Pooling):
     """A user's plain object, with what a pooling declares."""
 
@@ -223,13 +266,15 @@ def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
         if check_choice("pooling", pooling, POOLINGS) == "ellipsoid":
             return Spread(kappa)
         pooling = Mean() if pooling == "mean" else TopK(1)
-    elif isinstance(pooling, type) or not (callable(pooling) and hasattr(pooling, "expression")):
+    elif not callable(pooling) or (isinstance(pooling, type) and hasattr(pooling, "expression")):
         raise InputError(
-            f"`pooling` must be one of {POOLINGS}, TopK(k), SoftMax(tau), or an object with the "
-            f"methods __call__(z, offsets) and expression(z), not {pooling!r}."
+            f"`pooling` must be one of {POOLINGS}, TopK(k), SoftMax(tau), a function such as "
+            f"{_EXAMPLE}, or an object with the methods __call__(z, offsets) and expression(z), "
+            f"not {pooling!r}."
         )
     elif not isinstance(pooling, Pooling):
-        pooling = _Adopted(pooling)
+        is_class = hasattr(pooling, "expression")
+        pooling = _Adopted(cast("Pooling", pooling)) if is_class else ExpressionPooling(pooling)
     if pooling.kind == "own":
         _check_own(pooling)
     if callable(kappa) or np.any(np.not_equal(kappa, 1)):
@@ -241,22 +286,31 @@ def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
 
 
 def _check_own(pooling: Pooling) -> None:
-    """Try a user's pooling on a few scores: its tangents must lie below it, as CCCP assumes."""
-    offsets, name = np.array([0, 1, 4, 9]), repr(pooling)
-    trials = np.random.default_rng(0).normal(size=(4, 9)) * [[3], [3], [1e-3], [1e-3]]
-    trials[2:] += trials[0]
+    """Try a user's pooling: its two methods must agree, and its tangents must lie below it."""
+    offsets, name = _TRIAL_OFFSETS, f"The `pooling` {pooling!r}"
     try:
-        answers = [[np.asarray(part, float) for part in pooling(z.copy(), offsets)] for z in trials]
+        answers = [
+            [np.asarray(part, float) for part in pooling(z.copy(), offsets)] for z in _TRIALS
+        ]
+        written = pooling.expression(cp.Constant(_TRIALS[:, offsets[-2] :]))
     except Exception as error:
-        raise InputError(f"The `pooling` {name} failed on trial scores: {error!r}") from error
-    if [part.shape for part in answers[0]] != [(3,), (9,)]:
-        raise InputError(
-            f"The `pooling` {name} must return a pair: one value a bag, and one share an instance."
-        )
-    for z, (values, shares) in zip(trials, answers, strict=True):
-        for other, (reached, _) in zip(trials, answers, strict=True):
-            if not (values + _sums(shares * (other - z), offsets) <= reached + 1e-7).all():
+        raise InputError(f"{name} failed on trial scores: {error!r}") from error
+    if [part.shape for part in answers[0]] != [(3,), (12,)]:
+        raise InputError(f"{name} must return a pair: one value a bag, and one share an instance.")
+    for z, (values, shares) in zip(_TRIALS, answers, strict=True):
+        for other, (reached, _) in zip(_TRIALS, answers, strict=True):
+            tangents = values + _sums(shares * (other - z), offsets)
+            if not (tangents <= reached + 1e-7 * (1 + np.abs(reached))).all():
                 raise InputError(
-                    f"The `pooling` {name} falls below its own tangent. It must be convex, and its "
-                    "shares must be its slopes."
+                    f"{name} falls below its own tangent. It must be convex, and its shares must "
+                    "be its slopes."
                 )
+    if getattr(written, "shape", None) != (len(_TRIALS),):
+        raise InputError(f"{name} must have an expression with one value for each row of z.")
+    if written.variables():
+        cp.Problem(cp.Minimize(cp.sum(written))).solve("CLARABEL")
+    if not np.allclose(written.value, [values[-1] for values, _ in answers], 1e-5, 1e-5):
+        raise InputError(
+            f"{name} disagrees with itself: on one bag its expression gives "
+            f"{written.value[0]:.4g}, and calling it gives {answers[0][0][-1]:.4g}."
+        )
