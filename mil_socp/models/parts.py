@@ -3,14 +3,17 @@
 objective = datafit(scores) + penalty(w, b),    scores = pool(X w) + b
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from inspect import getattr_static as lookup
 from typing import ClassVar, Protocol, TypeVar
 
 from mil_socp.exceptions import InputError
+from mil_socp.support.types import Array
 
 _Needed = TypeVar("_Needed")
+ALL = slice(None)
 _MATHEMATICS = {"__call__", "value", "smoothed", "conjugate", "expression", "level", "steepest"}
 
 
@@ -56,6 +59,49 @@ class Part:
     def description(self) -> str:
         """Its name in a message."""
         return f"the `{self.role}` {self!r}"
+
+
+@dataclass(frozen=True, eq=False)
+class Datafit(ABC):
+    """A loss as a function of all the scores. Its constructor checks nothing.
+
+    Attributes
+    ----------
+    y : ndarray with one row for each target
+    is_entrywise : bool
+        Whether it is a sum with one part for each score.
+    has_intercept : bool
+        False where adding one number to every score changes nothing.
+    unit, scale : float
+        The size of a typical score, and of a typical target's loss for each unit of weight.
+    """
+
+    loss: Part
+    y: Array
+    weights: Array
+    is_entrywise: ClassVar[bool] = False
+    has_intercept: ClassVar[bool] = True
+    unit = scale = 1.0
+
+    @property
+    @abstractmethod
+    def residuals(self) -> Array:
+        """By how much each target lies above a constant prediction."""
+
+    def value(self, scores: Array) -> float:
+        """Return the weighted loss. One that has corners overrides this."""
+        return float(self.smoothed(scores, 1.0)[0])
+
+    @abstractmethod
+    def smoothed(self, scores: Array, delta: float, run: slice = ALL) -> tuple[Array, Array]:
+        """Return it with corners rounded over a width `delta`, and its slope by each score.
+
+        An entrywise one may be given the scores of only a `run` of the targets.
+        """
+
+    def best_bias(self, scores: Array) -> float:
+        """Return the b with the least loss for scores + b: zero, where there is no intercept."""
+        return 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

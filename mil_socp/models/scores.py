@@ -10,7 +10,7 @@ from scipy import sparse
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import column_squares
 from mil_socp.models.hyperplane import ColumnMoments, Slope, check_normal
-from mil_socp.models.losses import Entrywise
+from mil_socp.models.parts import Datafit
 from mil_socp.models.poolings import Pooling
 from mil_socp.support.types import Array, Mask, Matrix
 
@@ -44,7 +44,7 @@ def pool_images(pooling: Pooling | None, images: Array, factors: Bags) -> tuple[
 def smoothed_loss(
     runs: Sequence[Bags],
     pool: Callable[[Array, Bags], tuple[Array, Array]],
-    datafit: Entrywise,
+    datafit: Datafit,
     w: Array,
     shifts: Array,
     delta: float,
@@ -60,13 +60,13 @@ def smoothed_loss(
         A datafit that is not entrywise takes one run.
     pool : callable
         Takes a run's images, of shape (..., n_rows), and the run. Returns values and shares.
-    datafit : Entrywise
+    datafit : Datafit
     w : ndarray of shape (n_features,) or (n_models, n_features)
     shifts : ndarray that broadcasts to (..., n_bags)
         The part of each score that is not pooled.
     delta : float
     """
-    shifts = np.broadcast_to(shifts, (*w.shape[:-1], len(datafit.y)))
+    shifts = shifts + np.zeros(len(datafit.y), np.float32)
     total, gradient, pulls, first = np.zeros(w.shape[:-1]), np.zeros(w.shape), [], 0
     for run in runs:
         own, first = slice(first, first + len(run)), first + len(run)
@@ -144,7 +144,7 @@ class Score:
         w = check_normal(w, self.n_features)
         return pooled(self.pooling, self.factors, w)[0] + self.linear @ w + b
 
-    def smoothed(self, datafit: Entrywise, w: Array, b: float, delta: float) -> Slope:
+    def smoothed(self, datafit: Datafit, w: Array, b: float, delta: float) -> Slope:
         """Return the datafit of these scores with its corners rounded, and its gradient."""
         pool, shifts = partial(pool_images, self.pooling), self.linear @ w + b
         value, gradient, slopes = smoothed_loss([self.factors], pool, datafit, w, shifts, delta)
