@@ -1,6 +1,7 @@
 """The eMIL objective."""
 
 import copy
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,8 @@ from scipy.special import expit
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import dense, offsets_of, scale_rows
 from mil_socp.exceptions import InputError
+from mil_socp.models.covariates import check_covariates
+from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hyperplane import (
     ColumnMoments,
     Hyperplane,
@@ -19,7 +22,6 @@ from mil_socp.models.hyperplane import (
     check_normal,
 )
 from mil_socp.models.parts import Part, require
-from mil_socp.models.penalties import Penalties
 from mil_socp.models.pooled_bags import PooledBags
 from mil_socp.models.poolings import Pooling
 from mil_socp.models.scores import Score, column_moments
@@ -40,16 +42,25 @@ class EMIL(SupervisedBags):
     bags : Ellipsoids or PooledBags
         The bags, and how they are scored.
     y : array of shape (n_bags,)
-        +1 or −1; or any numbers, under a loss for regression.
+        +1 or −1; or any numbers, under a loss for regression. Under "cox" it has a row for each
+        bag: the event, 0 or 1, and the time.
     lam : float
         λ, above zero.
     weights : array of shape (n_bags,), optional
         ω, zero or more. One by default.
-    loss : {"hinge", "logistic", "squared", "epsilon"} or Loss
+    loss : {"hinge", "logistic", "squared", "epsilon", "cox"}, function or Loss
+        A function takes cvxpy's margins y·f if it never rises, and otherwise the residuals y − f.
     constraints : function of cvxpy's (w, b), optional
         Returns a list of convex constraints, which every subproblem then has.
     penalty : function of cvxpy's (w, b), optional
         Returns a convex expression, which is added to the objective. With one, `lam` may be zero.
+    l1 : float
+        Adds l1·‖w‖₁ to the objective. With it, `lam` may be zero.
+    bounds : (low, high), optional
+        Bounds on w. Each is a number, an array of shape (n_features,), or None.
+    covariates : list of int, or dict from names to int
+        Columns that are constant within each bag. Neither λ, `l1` nor a bound that is one number
+        reaches their weights.
 
     Attributes
     ----------
@@ -61,14 +72,29 @@ class EMIL(SupervisedBags):
         self.score = require(bags, Score, "EMIL", needs)
         return len(bags), bags.n_features
 
+    def _check_covariates(self, names: Sequence[object]) -> None:
+        """A column that is constant within bags adds its term after the pooling, as b does."""
+        pooling, Z = self.score.pooling, dense(self.score.centres[:, self.free])
+        if pooling and not pooling.follows_shifts:
+            raise InputError("`covariates` need a `pooling` that rises by c when every score does.")
+        varies = self.score.variances_within()[self.free] > 1e-10 * np.square(Z).sum(axis=0)
+        if varies.any():
+            raise InputError(f"Of the `covariates`, {names[varies.argmax()]!r} varies within bags.")
+        check_covariates(Z, self.datafit, names)
+
     @property
     def parts(self) -> tuple[Part, ...]:
         """What loops and backends check their needs against."""
         return (*super().parts, *filter(None, [self.score.pooling]))
 
     def as_ridge(self) -> "EMIL":
-        """Return the nearest model under the ridge alone, on which starts are compared."""
-        return self.changed(extra=Penalties())
+        """Return the nearest model that L-BFGS can descend, on which starts are compared."""
+        return self.changed(extra=self.extra.without("own"))
+
+    def on_centres(self) -> "EMIL":
+        """Return `as_ridge` with each bag shrunk to its centre, which makes it convex."""
+        points = Ellipsoids(self.score.centres, Bags.empty(self.score.centres))
+        return self.as_ridge().changed(score=points, columns=column_moments(points), scatters=None)
 
     def repooled(self, pooling: Pooling) -> "EMIL":
         """Return `as_ridge` on the same instances, uncopied, under any pooling but the mean."""
@@ -108,7 +134,7 @@ class EMIL(SupervisedBags):
         return self.score.witnesses(w)
 
     def smoothed(self, w: ArrayLike, b: float, delta: float) -> Slope:
-        """Return F, less your own terms, with its corners rounded over a width `delta` (§3.3).
+        """Return F, less `l1` and your terms, with corners rounded over a width `delta` (§3.3).
 
         Returns
         -------
@@ -160,7 +186,8 @@ def log_evidence(model: EMIL, mode: Hyperplane) -> float:
     The curvature is the Gauss–Newton part of the Hessian, since the whole may be indefinite. The
     answer is NaN under the user's own terms, or where that matrix does not fit in memory.
     """
-    if model.extra or not fits_in_memory(32.0 * min(len(model.y), model.n_features) ** 2):
+    size = min(len(model.y), model.n_features)
+    if model.extra or model.free.size or not fits_in_memory(32.0 * size**2):
         return np.nan
     scores = model.scores(mode.w, mode.b)
     roots = np.sqrt(model.weights * expit(scores) * expit(-scores))

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self, runtime_checkable
@@ -13,7 +14,14 @@ from mil_socp.data.bags import BagsLike
 from mil_socp.exceptions import InputError
 from mil_socp.models.losses import LossLike, as_loss
 from mil_socp.models.parts import Part
-from mil_socp.models.penalties import ConstraintFunction, Penalties, Penalty, PenaltyFunction, Ridge
+from mil_socp.models.penalties import (
+    BoundsLike,
+    ConstraintFunction,
+    Penalties,
+    Penalty,
+    PenaltyFunction,
+    Ridge,
+)
 from mil_socp.support.checks import check_number, check_weights
 from mil_socp.support.types import Array
 
@@ -112,6 +120,8 @@ class SupervisedBags(ABC):
         The length of w.
     extra : Penalties
         The penalties and constraints other than the `regulariser`.
+    free : ndarray of int
+        The columns that have no penalty.
     """
 
     def __init__(
@@ -124,12 +134,24 @@ class SupervisedBags(ABC):
         loss: LossLike = "hinge",
         constraints: ConstraintFunction | None = None,
         penalty: PenaltyFunction | None = None,
+        l1: float = 0.0,
+        bounds: BoundsLike | None = None,
+        covariates: Iterable[int] | Mapping[str, int] = (),
     ) -> None:
         (count, self.n_features), self.loss = self._keep(bags), as_loss(loss, regression=None)
         self.weights = check_weights(weights, count, "bag")
         self.datafit = self.loss.datafit(y, self.weights)
-        self.y, self.extra = self.datafit.y, Penalties.of(self.n_features, penalty, constraints)
-        self.lam = check_number("lam", lam, allow_zero=bool(self.extra.lines))
+        named = covariates if isinstance(covariates, Mapping) else {k: k for k in covariates}
+        free, width = list(named.values()), self.n_features
+        extra = Penalties.of(width, penalty, constraints, l1=l1, bounds=bounds, free=free)
+        self.extra = replace(extra, unit=self.datafit.unit)
+        self.y, self.free = self.datafit.y, extra.free
+        self.lam = check_number("lam", lam, allow_zero=bool(extra.lines))
+        if named:
+            self._check_covariates(list(named))
+
+    def _check_covariates(self, names: Sequence[object]) -> None:
+        raise InputError(f"{type(self).__name__} takes no `covariates`.")
 
     @abstractmethod
     def _keep(self, bags: BagsLike) -> tuple[int, int]:
@@ -161,7 +183,8 @@ class SupervisedBags(ABC):
 
     def evaluate(self, point: Hyperplane) -> tuple[Hyperplane, float]:
         """Return the solution that a loop should record for `point`, and its objective."""
-        return Hyperplane(point.w, point.b), self.objective(point.w, point.b)
+        w, b = self.penalty.clip(point.w), point.b * self.datafit.has_intercept
+        return Hyperplane(w, b), self.objective(w, b)
 
     @cached_property
     def constant_objective(self) -> float:
@@ -169,11 +192,13 @@ class SupervisedBags(ABC):
         zeros, best = np.zeros(self.n_features), self.datafit.best_bias(np.zeros(len(self.y)))
         return self.objective(zeros, best)
 
-    def changed(self, **attributes: object) -> Self:
+    def changed(self, **attributes: Any) -> Self:
         """Return the same model with other values of these attributes, which are not checked."""
         other = copy.copy(self)
         for cached in ("constant_objective", "penalty"):
             vars(other).pop(cached, None)
+        if "l1" in attributes:
+            other.extra = self.extra.with_l1(attributes.pop("l1"))
         vars(other).update(attributes)
         other.datafit = replace(self.datafit, weights=other.weights)
         return other

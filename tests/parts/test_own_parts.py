@@ -136,7 +136,7 @@ def test_a_penalty_may_make_the_objective_negative():
         ({"constraints": lambda w, b: [w[9] >= 0]}, r"raised IndexError.*shape \(4,\)"),
         ({"constraints": lambda w: [w >= 0]}, "raised TypeError"),
         ({"constraints": ["w >= 0"]}, "must be a function"),
-        ({"constraints": lambda w, b: [cp.Variable(4) >= 0]}, "variable other than"),
+        ({"constraints": lambda w, b: [cp.Variable(4, integer=True) == w]}, "integer variable"),
         ({"penalty": lambda w, b: -cp.norm1(w)}, "not convex"),
         ({"penalty": lambda w, b: -1000 * b}, "unbounded"),
         ({"penalty": lambda w, b: cp.abs(w)}, r"single value.*shape \(4,\)"),
@@ -161,3 +161,52 @@ def test_constraints_need_a_general_solver(loop, way_out):
 def test_a_point_that_breaks_the_constraints_is_never_a_result(constraints):
     with pytest.raises((SolverError, InputError), match=r"breaks the constraints|infeasible"):
         ms.CCCP(solver=ms.backends.SCS(max_iter=3)).run(ms.EMIL(SHAPES, Y, constraints=constraints))
+
+
+def test_variables_of_ones_own_are_minimised_over():
+    size = cp.Variable(4)
+    written_out = ms.EMIL(
+        SHAPES,
+        Y,
+        penalty=lambda w, b: 2 * cp.sum(size),
+        constraints=lambda w, b: [size >= w, size >= -w, cp.sum(size) <= 0.9],
+    )
+    with_atoms = ms.EMIL(
+        SHAPES,
+        Y,
+        penalty=lambda w, b: 2 * cp.norm1(w),
+        constraints=lambda w, b: [cp.norm1(w) <= 0.9],
+    )
+    w = np.array([0.1, -0.2, 0, 0.3])
+    assert written_out.objective(w, 1) == pytest.approx(with_atoms.objective(w, 1))
+    assert written_out.extra.admits(w, 1)
+    assert not written_out.extra.admits(2 * w, 1)
+    found, expected = (ms.CCCP().run(model) for model in (written_out, with_atoms))
+    assert (found.status, found.objective) == ("converged", pytest.approx(expected.objective, 1e-4))
+
+
+@pytest.mark.parametrize(
+    ("method", "wrong", "message"),
+    [
+        ("expression", lambda excess: cp.square(cp.pos(excess)) / 2, "its expression gives"),
+        ("conjugate", lambda slopes: slopes**2 / 2, "its conjugate gives"),
+        ("smoothed", lambda m, delta: (m.clip(0) ** 2, m.clip(0)), "its smoothed slope gives"),
+        ("smoothed", lambda m, delta: (m.clip(0), 2 * m.clip(0)), "its smoothed value gives"),
+        ("steepest", 1.0, "its steepest gives"),
+    ],
+)
+@pytest.mark.parametrize("estimator", [ms.EMILClassifier, ms.MKLClassifier])
+def test_a_loss_whose_methods_disagree_is_refused(method, wrong, message, estimator):
+    loss = SquaredHinge()
+    setattr(loss, method, wrong)
+    with pytest.raises(InputError, match=message):
+        estimator(loss=loss).fit(BAGS if estimator is ms.EMILClassifier else SHAPES.centres, Y)
+
+
+def test_a_pooling_whose_methods_disagree_is_refused():
+    class Halved(SoftCount):
+        def expression(self, z):
+            return super().expression(z) / 2
+
+    with pytest.raises(InputError, match="Halved disagrees with itself"):
+        ms.EMILClassifier(pooling=Halved()).fit(BAGS, Y)
