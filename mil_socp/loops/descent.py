@@ -1,14 +1,16 @@
 """Quasi-Newton descent on a model's smoothed objective."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
-from scipy.optimize import OptimizeResult, minimize
+from scipy.optimize import Bounds, OptimizeResult, minimize
 
 from mil_socp.data.segments import dense
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, SmoothModel
-from mil_socp.support.types import Array
+from mil_socp.models.penalties import Penalties
+from mil_socp.support.types import Array, Mask
 
 # Progress is judged over several iterations, since L-BFGS often gains little in a single one.
 _WINDOW = 5
@@ -18,11 +20,18 @@ _AS_GOOD_AS_ZERO = 1e-30
 _ON_THE_CORNER = 0.01
 # Single precision knows no smaller eigenvalue of a matrix with a unit diagonal.
 _FLATTEST = 1e-5
+# Of more coordinates than this, one at zero moves only if the loss's slope cancels this share of
+# the 1-norm's.
+_WIDE, _SCREEN = 1000, 0.5
 _OPTIONS = {"maxls": 50, "ftol": 0, "gtol": 0}
+Watch: TypeAlias = Callable[[Callable[[], Hyperplane]], bool] | None
 
 
 class Descent:
-    """L-BFGS in coordinates where the columns are centred and about equally curved.
+    """L-BFGS-B in coordinates where the columns are centred and about equally curved.
+
+    Under the 1-norm a weight is the difference of two coordinates that are not negative, which
+    makes the norm linear. Like a bound, that gives exact zeros.
 
     Attributes
     ----------
@@ -31,79 +40,112 @@ class Descent:
     """
 
     def __init__(self, model: SmoothModel) -> None:
-        self._model = model
-        variances = model.columns.variances
-        # A constant column is b's job, so its weight stays at zero.
-        self._varying = np.flatnonzero(variances)
-        self._means = model.columns.means[self._varying]
-        curvature = _ON_THE_CORNER * np.sum(model.weights)
-        self._units = 1 / np.sqrt(model.lam + curvature * variances[self._varying])
+        self._model, self.iterations = model, 0
+        variances, width = model.columns.variances, model.n_features
+        penalty, fit = getattr(model, "penalty", Penalties()), getattr(model, "datafit", None)
+        self._unit, self._scale = (fit.unit, fit.scale) if fit else (1.0, 1.0)
+        low, high = penalty.bounds or (np.full(width, -np.inf), np.full(width, np.inf))
+        penalised = penalty.penalised(np.ones(width))
+        # A constant column is b's job, so its weight stays as near to zero as it may.
+        moves = (variances > 0) & (low < high)
+        self._fixed = np.where(moves, 0, np.clip(0, low, high))
+        split = moves & (penalty.l1 * penalised > 0)
+        rising = np.flatnonzero(moves & (~split | (high > 0)))
+        falling = np.flatnonzero(split & (low < 0))
+        self._columns = columns = np.concatenate([rising, falling])
+        curvature = _ON_THE_CORNER * np.sum(model.weights) / self._unit**2
+        ridges = model.lam / self._scale * penalised[columns]
+        self._units = 1 / np.sqrt(ridges + curvature * variances[columns])
+        self._bias_unit = 1 / np.sqrt(curvature)
+        self._costs = penalty.l1 * penalised[columns] * self._units
+        ends = np.hstack([[low[rising], high[rising]], [-high[falling], -low[falling]]])
+        ends[0] = np.where(split[columns], np.maximum(ends[0], 0), ends[0])
+        self._ends = np.column_stack([ends / self._units, [-np.inf, np.inf]])
+        self._is_bounded = bool(np.isfinite(ends).any())
+        self._units[len(rising) :] *= -1
         self._whitening = None
-        if isinstance(model, EMIL) and model.score.is_large and model.scatters:
+        unbounded = not self._is_bounded
+        if unbounded and isinstance(model, EMIL) and model.score.is_large and model.scatters:
             # Correlated columns cost many iterations, and here each is a pass over all the data.
-            within = np.add(*model.scatters)[np.ix_(self._varying, self._varying)] / 2
-            spread = within + np.cov(dense(model.score.centres[:, self._varying]).T, ddof=0)
-            curved = model.lam * np.eye(len(spread)) + curvature * spread
+            within = np.add(*model.scatters)[np.ix_(columns, columns)] / 2
+            spread = within + np.cov(dense(model.score.centres[:, columns]).T, ddof=0)
+            curved = np.diag(ridges) + curvature * spread
             values, vectors = np.linalg.eigh(self._units * curved * self._units[:, None])
             self._whitening = vectors / np.sqrt(np.maximum(values, _FLATTEST))
-        self._bias_unit = 1 / np.sqrt(curvature)
-        self.iterations = 0
 
     def run(
-        self,
-        start: Hyperplane,
-        delta: float,
-        *,
-        tol: float,
-        max_iter: int,
-        watch: Callable[[Callable[[], Hyperplane]], bool] | None = None,
+        self, start: Hyperplane, delta: float, *, tol: float, max_iter: int, watch: Watch = None
     ) -> Hyperplane:
         """Descend until the relative fall is below `tol`, or for `max_iter` iterations.
 
+        `delta` is in units of a typical score.
         `watch` is called after each iteration with a function that gives the iterate, and
         stops the descent by returning True.
         """
-        values: list[float] = []
+        x, delta, last = self._coordinates(start), delta * self._unit, self.iterations + max_iter
+        costs, moving = np.append(self._costs, 0) * (len(x) > _WIDE), np.zeros(len(x), bool)
+        while self.iterations < last:
+            # The 1-norm holds most coordinates at zero, and SciPy's time grows with all of them.
+            slopes = self._evaluate(x, delta)[1] * self._scale if costs.any() else costs
+            unheld = (x != 0) | (costs == 0)
+            if not ((unheld | (slopes < 0)) & ~moving).any():
+                break
+            moving |= unheld | (slopes < _SCREEN * costs)
+            if self._minimise(x, moving, delta, tol, last - self.iterations, watch):
+                break
+        return self._point(x)
+
+    def _minimise(
+        self, x: Array, moving: Mask, delta: float, tol: float, max_iter: int, watch: Watch
+    ) -> bool:
+        """Move these coordinates of `x`, in place. Tell whether `watch` stopped it."""
+        values, stopped = [], False
+        chosen = slice(None) if moving.all() else np.flatnonzero(moving)
+
+        def evaluate(some: Array) -> tuple[float, Array]:
+            x[chosen] = some
+            value, gradient = self._evaluate(x, delta)
+            return value, gradient[chosen]
 
         def after_iteration(intermediate_result: OptimizeResult) -> None:
+            nonlocal stopped
             self.iterations += 1
-            values.append(intermediate_result.fun)
-            stop = watch is not None and watch(lambda: self._point(intermediate_result.x))
-            level = len(values) > _WINDOW and values[-1 - _WINDOW] <= (1 + tol) * values[-1]
-            if stop or level or 0 <= values[-1] < _AS_GOOD_AS_ZERO:
+            values.append(value := intermediate_result.fun)
+            x[chosen] = intermediate_result.x
+            stopped = watch is not None and watch(lambda: self._point(x))
+            level = len(values) > _WINDOW and values[-1 - _WINDOW] - value <= tol * abs(value)
+            if stopped or level or 0 <= value < _AS_GOOD_AS_ZERO:
                 raise StopIteration
 
-        found = minimize(
-            self._evaluate,
-            self._coordinates(start),
-            args=(delta,),
+        x[chosen] = minimize(
+            evaluate,
+            x[chosen].copy(),
+            bounds=Bounds(*self._ends[:, chosen]) if self._is_bounded else None,
             jac=True,
             method="L-BFGS-B",
             callback=after_iteration,
             options={"maxiter": max_iter, "maxfun": 50 * max_iter} | _OPTIONS,
-        )
-        return self._point(found.x)
+        ).x
+        return stopped
 
     def _coordinates(self, point: Hyperplane) -> Array:
         centred_bias = point.b + self._model.columns.means @ point.w
-        scaled = point.w[self._varying] / self._units
+        scaled = point.w[self._columns] / self._units
         if self._whitening is not None:
             scaled = np.linalg.solve(self._whitening, scaled)
-        return np.append(scaled, centred_bias / self._bias_unit)
+        return np.clip(np.append(scaled, centred_bias / self._bias_unit), *self._ends)
 
     def _point(self, coordinates: Array) -> Hyperplane:
         scaled = coordinates[:-1] if self._whitening is None else self._whitening @ coordinates[:-1]
-        varying = scaled * self._units
-        w = np.zeros(self._model.n_features)
-        w[self._varying] = varying
-        return Hyperplane(w, float(coordinates[-1] * self._bias_unit - self._means @ varying))
+        w = self._fixed + np.bincount(self._columns, scaled * self._units, len(self._fixed))
+        centred_bias = coordinates[-1] * self._bias_unit
+        return Hyperplane(w, float(centred_bias - self._model.columns.means @ w))
 
     def _evaluate(self, coordinates: Array, delta: float) -> tuple[float, Array]:
         point = self._point(coordinates)
         slope = self._model.smoothed(point.w, point.b, delta)
-        gradient = np.empty_like(coordinates)
-        gradient[:-1] = (slope.w[self._varying] - slope.b * self._means) * self._units
+        gradient = (slope.w - slope.b * self._model.columns.means)[self._columns] * self._units
         if self._whitening is not None:
-            gradient[:-1] = gradient[:-1] @ self._whitening
-        gradient[-1] = slope.b * self._bias_unit
-        return slope.value, gradient
+            gradient = gradient @ self._whitening
+        gradient = np.append(gradient + self._costs, slope.b * self._bias_unit)
+        return (slope.value + self._costs @ coordinates[:-1]) / self._scale, gradient / self._scale

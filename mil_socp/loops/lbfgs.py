@@ -26,12 +26,13 @@ class LBFGS(LocalSearch):
 
     A round in the history is about 25 iterations (more, late in a long run), or the end of a
     stage. Its objective is the exact one (Eq. 6), which may rise on the way; the best
-    iterate is returned.
+    iterate is returned. `bounds` and `l1` give weights of exactly zero.
 
     Parameters
     ----------
     deltas : sequence of float
-        The width δ of the rounded corner in each stage.
+        The width δ of the rounded corner in each stage, in margins or in standard deviations of
+        numeric targets.
     tol : float, default 1e-5
         A stage ends when five iterations lower the smoothed objective by less than this share.
     large_tol : float, optional
@@ -40,7 +41,8 @@ class LBFGS(LocalSearch):
     max_iter : int
         The most iterations, over all stages.
     solver : str or Backend
-        Solves the start (Eq. 18).
+        Solves the start (Eq. 18). Under "auto", descent does for `l1`, `bounds`, Cox's loss and
+        one of your own.
     restarts, random_state, n_jobs, time_limit, callback, progress, warn
         As for `CCCP`.
     """
@@ -68,6 +70,9 @@ class LBFGS(LocalSearch):
         if not isinstance(model, SmoothModel):
             raise InputError(f"LBFGS needs a smooth objective, which {type(model).__name__} lacks.")
         super().check_model(model)
+
+    def _starts_by_descent(self, model: EMIL) -> bool:
+        return self.solver == "auto" and bool(model.extra or model.loss.kind in ("own", "cox"))
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Run the stages."""

@@ -4,6 +4,7 @@ import math
 import time
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,8 @@ _TAUS = (0.5, 0.1)
 # The lines that are tried, and the spread of the instances' scores along them, in margins.
 _LINES, _LENGTHS = 4, (0.5, 1.0)
 _TOL, _ITERATIONS = 1e-2, 30
+# Among this many instances a bag, the centres' fit is far too long for a pooling of the highest.
+_MANY, _SHORTENINGS = 100, np.array([0.3, 0.1, 0.03, 0.01])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,9 +90,9 @@ class LocalSearch(Loop[BagModel]):
     def iterate(self, model: BagModel, start: Any, trace: Trace) -> Status:
         """Descend from the start, and then from each restart."""
         with blas_threads_for(getattr(model, "largest_product", math.inf)):
-            self._record_start(model, start, trace)
-            status = self.descend(model, trace)
-            status = self._restart(model, trace, self._escape(model, trace, status))
+            others = self._record_start(model, start, trace)
+            status = self._improve(model, others, trace, self.descend(model, trace))
+            status = self._restart(model, trace, status)
         if status not in _CUT_SHORT and self._falls_outwards(model, trace):
             trace.message = Message(
                 "The objective still falls when w and b are doubled, so the `penalty` may fall "
@@ -104,19 +107,23 @@ class LocalSearch(Loop[BagModel]):
         if extra.own is None or extra.own.penalty is None:
             return False
         w, b = 2 * best.solution.w, 2 * best.solution.b
-        fall = max(10 * self.tol, _LEAST_FALL) * max(abs(best.objective), 1)
+        fall = max(10 * self.tol, _LEAST_FALL) * max(abs(best.objective), trace.scale)
         return extra.admits(w, b) and model.objective(w, b) < best.objective - fall
 
-    def _record_start(self, model: BagModel, start: Any, trace: Trace) -> None:
-        subproblem = report = None
+    def _record_start(self, model: BagModel, start: Any, trace: Trace) -> list[Hyperplane]:
+        """Record the start as round 0, and return any others that deserve a whole descent."""
+        subproblem, report, others = None, None, []
         if start is None and hasattr(model, "initial_hyperplane"):
             start = model.initial_hyperplane()
         elif start is None or not isinstance(model, BagModel):
-            subproblem = steps_for(model).first(model)
-            start, report = self._solve(subproblem, trace)
-            if (better := pooled_start(model, start)) is not None:
-                start, subproblem, report = better, None, None
+            if isinstance(model, EMIL) and self._starts_by_descent(model):
+                start = _descend(model.on_centres(), np.zeros(model.n_features), 1.0, _TOL / 10)
+            else:
+                start, report = self._solve(subproblem := steps_for(model).first(model), trace)
+            if better := pooled_starts(model, start):
+                (start, *others), subproblem, report = better, None, None
         point = as_hyperplane(start, model.n_features)
+        point = replace(point, w=_extra_of(model).clip(point.w))
         if report is None and not _extra_of(model).admits(point.w, point.b):
             subproblem = steps_for(model).bound(model, point, step="tight", form="quadratic")
             point, report = self._solve(subproblem, trace)
@@ -124,6 +131,11 @@ class LocalSearch(Loop[BagModel]):
         is_whole = getattr(model, "is_convex", False) and not isinstance(subproblem, CompositeStep)
         gap = report.gap if report and is_whole else None
         trace.record(*evaluated(model, point), subproblem=subproblem, report=report, gap=gap)
+        return others
+
+    def _starts_by_descent(self, model: EMIL) -> bool:
+        """Tell whether a rough fit of the centres serves, where a solver's would be slow."""
+        return False
 
     def _solve(self, subproblem: Subproblem, trace: Trace) -> tuple[Hyperplane, Report]:
         outcome = trace.solve(resolve_backend(self.solver), subproblem)
@@ -131,15 +143,19 @@ class LocalSearch(Loop[BagModel]):
         found = subproblem.restore(found) if isinstance(subproblem, CompositeStep) else found
         return Hyperplane(found.w, found.b), outcome.report
 
-    def _escape(self, model: BagModel, trace: Trace, status: Status) -> Status:
-        """Where the descent has learnt next to nothing, descend again from class-balanced fits.
+    def _improve(
+        self, model: BagModel, others: list[Hyperplane], trace: Trace, status: Status
+    ) -> Status:
+        """Descend from the `others`, and record only the rounds that do better.
 
-        With a rare class, w = 0 is a local minimum. Only the rounds that do better are recorded.
+        With a rare class, w = 0 is a local minimum. So where the descent has learnt next to
+        nothing, class-balanced fits are further starts.
         """
         if not isinstance(model, SupervisedBags) or status in (Status.OPTIMAL, *_CUT_SHORT):
             return status
-        for balanced in [] if has_learnt(model, trace.best.objective) else model.balanced():
-            start = self._aside(balanced, None, _deadline(trace)).solution
+        balanced = [] if has_learnt(model, trace.best.objective) else model.balanced()
+        fits = (self._aside(each, None, _deadline(trace)).solution for each in balanced)
+        for start in chain(others, fits):
             result = self._aside(model, start, _deadline(trace))
             if result.objective < trace.best.objective - self.tol * abs(trace.best.objective):
                 status, trace.message = result.status, result.message
@@ -169,7 +185,7 @@ class LocalSearch(Loop[BagModel]):
 
     def _aside(self, model: BagModel, start: Hyperplane | None, deadline: float | None) -> Result:
         """Run one descent, in a trace of its own."""
-        aside = Trace(deadline and max(deadline - time.time(), 0))
+        aside = Trace(deadline and max(deadline - time.time(), 0), model=model)
         self._record_start(model, start, aside)
         return aside.result(self.descend(model, aside))
 
@@ -216,49 +232,60 @@ def leave_origin(model: BagModel, point: Hyperplane, objective: float) -> Hyperp
         return point
     if np.ptp(model.scores(point.w, 0.0)) > _LEAST_SPREAD * model.datafit.unit:
         return point
-    found = [(objective, point), *_along_widest(model, 2.0 ** np.arange(-16, 6))]
-    return min(found, key=lambda entry: entry[0])[1]
+    lowest, moved = _along_widest(model, 2.0 ** np.arange(-16, 6))
+    return moved if moved and lowest < objective else point
 
 
-def pooled_start(model: BagModel, centres: Hyperplane) -> Hyperplane | None:
-    """Return a start for pooled bags, whose tangents would settle on the wrong instances.
+def pooled_starts(model: BagModel, centres: Hyperplane) -> list[Hyperplane]:
+    """Return starts for pooled bags, whose tangents would settle on the wrong instances.
 
-    Short descents are compared from three starts: the direction in which positive bags are
-    widest, the fit on the `centres`, and a fit of wide ellipsoids. Large bags take the first
-    alone. Other models get None.
+    The first is the best of three short descents: from the direction in which positive bags are
+    widest, from the fit on the `centres`, and from a fit of wide ellipsoids. Large bags take that
+    direction alone. Among many instances a short descent does not foretell the end, so unless the
+    direction halves the objective, the centres' fit follows: shortened, and as it is.
     """
     if not isinstance(model, EMIL) or (pooling := model.score.pooling) is None:
-        return None
-    if pooling.kind in ("mean", "ellipsoid") or model.lam == 0:
-        return None
+        return []
+    if pooling.kind in ("mean", "ellipsoid") or not (model.lam or model.penalty.l1):
+        return []
     is_max = pooling.kind == "top-k" and vars(pooling)["k"] == 1
-    stages = [SoftMax(tau) for tau in _TAUS] if is_max else [pooling]
+    stages = [SoftMax(tau * model.datafit.unit) for tau in _TAUS] if is_max else [pooling]
     first, *later, wide = map(model.repooled, [*stages, Spread(_KAPPA)])
-    starts = []
-    if model.scatters:
-        starts.append(min(_along_widest(first, _LENGTHS), key=lambda entry: entry[0])[1])
-    if not (starts and model.score.is_large):
+    lowest, point = _along_widest(first, _LENGTHS) if model.scatters else (np.inf, None)
+    if point is None or not model.score.is_large:
         moved = leave_origin(wide, centres, wide.objective(centres.w, centres.b))
-        starts += [centres, _descend(wide, moved.w, 1.0)]
-    elif not later:
-        return starts[0]
-    ends = [_descend(first, start.w, 0.5) for start in starts]
-    point = min(ends, key=lambda end: first.objective(end.w, end.b))
+        raced = filter(None, [point, centres, _descend(wide, moved.w, 1.0)])
+        ends = (_descend(first, start.w, 0.5) for start in raced)
+        point = min(ends, key=lambda end: first.objective(end.w, end.b))
+    elif later:
+        point = _descend(first, point.w, 0.5)
     for stage in later:
         point = _descend(stage, point.w, 0.1)
-    return Hyperplane(point.w, model.datafit.best_bias(model.scores(point.w, 0.0)))
+    starts = [_with_best_bias(model, point.w)]
+    if model.score.factors.sizes.mean() >= _MANY and lowest > first.constant_objective / 2:
+        starts += [_best_along(model.as_ridge(), [centres.w], _SHORTENINGS)[1], centres]
+    return starts
 
 
-def _along_widest(model: EMIL, lengths: ArrayLike) -> list[tuple[float, Hyperplane]]:
-    """Return the points at these `lengths` both ways along each widest direction, with F."""
+def _along_widest(model: EMIL, lengths: ArrayLike) -> tuple[float, Hyperplane | None]:
+    """Search both ways along each widest direction, at these `lengths` in margins."""
+    steps = np.kron([-1, 1], np.asarray(lengths)) * np.ptp(model.datafit.residuals) / 2
+    lines = _widest_directions(model)
+    return _best_along(model, lines, steps) if lines else (np.inf, None)
+
+
+def _best_along(model: EMIL, lines: list[Array], steps: Array) -> tuple[float, Hyperplane]:
+    """Return the least objective among these multiples of the `lines`, and its point."""
     score, datafit, found = model.score, model.datafit, []
-    for line in _widest_directions(model):
+    for line in lines:
         images, linear = images_of(score.factors.rows, line), score.linear @ line
-        for length in np.kron([-1, 1], np.asarray(lengths)) * np.ptp(datafit.residuals) / 2:
-            scores = pool_images(score.pooling, length * images, score.factors)[0] + length * linear
-            w, b = length * line, datafit.best_bias(scores)
+        for step in steps:
+            w = model.penalty.clip(step * line)
+            scores = pool_images(score.pooling, step * images, score.factors)[0] + step * linear
+            scores = scores if model.penalty.bounds is None else score.scores(w, 0.0)
+            b = datafit.best_bias(scores)
             found.append((datafit.value(scores + b) + model.penalty.value(w, b), Hyperplane(w, b)))
-    return found
+    return min(found, key=lambda entry: entry[0])
 
 
 def _widest_directions(model: EMIL) -> list[Array]:
@@ -267,12 +294,13 @@ def _widest_directions(model: EMIL) -> list[Array]:
     Spread is measured against that of all bags, so a few witnesses show beside large, shared
     differences between instances. Without the covariances, only the variances measure it.
     """
-    floor, variances = model.lam / model.weights.sum(), model.columns.variances
+    datafit, variances = model.datafit, model.columns.variances
+    floor = model.lam * datafit.unit**2 / (datafit.scale * model.weights.sum())
     if model.scatters:
         high, low = model.scatters
-        shared = (high + low) / 2 + np.diag(floor + 1e-5 * np.diag(high + low))
+        shared = (high + low) / 2 + np.diag(floor + 1e-5 * (variances + (variances == 0)))
         return list(linalg.eigh(high - low, shared)[1].T[-_LINES:])
-    weights, width = model.weights * model.datafit.residuals, model.n_features
+    weights, width = model.weights * datafit.residuals, model.n_features
     if not model.score.factors.sizes[weights > 0].any():
         return []
     line = units = (variances > 0) / np.sqrt(variances + floor + (variances == 0))
@@ -290,6 +318,10 @@ def _widest_directions(model: EMIL) -> list[Array]:
     return [line / (model.scores(line, 0.0).std() or 1.0)]
 
 
-def _descend(model: EMIL, w: Array, delta: float) -> Hyperplane:
-    start = Hyperplane(w, model.datafit.best_bias(model.scores(w, 0.0)))
-    return Descent(model).run(start, delta, tol=_TOL, max_iter=_ITERATIONS)
+def _descend(model: EMIL, w: Array, delta: float, tol: float = _TOL) -> Hyperplane:
+    start = _with_best_bias(model, model.penalty.clip(w))
+    return Descent(model).run(start, delta, tol=tol, max_iter=_ITERATIONS)
+
+
+def _with_best_bias(model: EMIL, w: Array) -> Hyperplane:
+    return Hyperplane(w, model.datafit.best_bias(model.scores(w, 0.0)))

@@ -21,10 +21,10 @@ from mil_socp.models.parts import Model, Needs
 from mil_socp.support.checks import check_choice, check_count, check_number
 
 ModelT = TypeVar("ModelT", bound=Model)
-# No solver certifies a fall smaller than this, in units of the margin or of the objective.
+# No solver certifies a fall smaller than this, as a share of the objective or of one typical loss.
 _RESOLUTION = 1e-7
 DESCENT_NEEDS = Needs(
-    penalty=("ridge", "smooth mixed norm"),
+    penalty=("ridge", "l1", "bounds", "smooth mixed norm"),
     instead="That takes convex steps: use CCCP (`method='cccp'`).",
 )
 
@@ -37,14 +37,19 @@ class Trace:
     history : list of Round
     message : str
         A loop sets this to say why it stopped short.
+    scale : float
+        The size of one typical loss, beside which an objective can be as good as zero.
     """
 
-    def __init__(self, time_limit: float | None, *listeners: Callable[[Round], object]) -> None:
+    def __init__(
+        self, time_limit: float | None, *listeners: Callable[[Round], object], model: object = None
+    ) -> None:
         self._began = time.perf_counter()
         self._time_limit = time_limit
         self._listeners = listeners
         self.history: list[Round] = []
-        self.message = ""
+        fit, self.message = getattr(model, "datafit", None), ""
+        self.scale = fit.scale * float(fit.weights.mean()) if fit else 1.0
 
     @property
     def seconds(self) -> float:
@@ -125,7 +130,7 @@ class Trace:
 
 def final_status(trace: Trace, report: Report, before: float, after: float, tol: float) -> Status:
     """Tell convergence from a solver that fell short, and write the cause in `trace`."""
-    negligible = 2 * tol * abs(before) + _RESOLUTION * max(abs(before), 1.0)
+    negligible = 2 * tol * abs(before) + _RESOLUTION * max(abs(before), trace.scale)
     certified = report.status == SolveStatus.OPTIMAL
     if before - report.bound <= negligible or (certified and after - before <= negligible):
         return Status.CONVERGED
@@ -216,7 +221,7 @@ class Loop(ABC, Generic[ModelT]):
         self.check_model(model)
         with ExitStack() as stack:
             bar = _progress_bar(stack, type(self).__name__) if self.progress else None
-            trace = Trace(self.time_limit, *filter(None, [bar, self.callback]))
+            trace = Trace(self.time_limit, *filter(None, [bar, self.callback]), model=model)
             try:
                 status = self.iterate(model, start, trace)
             except (KeyboardInterrupt, SolverError) as error:
@@ -276,15 +281,15 @@ def loop_names(family: str) -> list[str]:
 def choose_method(model: EMIL, *, solver: str | Backend = "auto", step: str | None = None) -> str:
     """Return what ``method="auto"`` means for a model of bags.
 
-    It is CCCP, whose steps are certified, unless L-BFGS is the faster and nothing that was named
-    needs a convex step. The native steps win, but on large bags and on parts of the user's own.
+    It is CCCP, whose steps are certified, unless L-BFGS is much the faster and nothing that was
+    named needs a convex step.
     """
-    pooling = model.score.pooling
     if step or solver != "auto" or not DESCENT_NEEDS.allows(model.parts):
         return "cccp"
-    if pooling is None or pooling.kind in ("ellipsoid", "mean"):
-        return "cccp"
-    return "lbfgs" if model.score.is_large or "own" in (model.loss.kind, pooling.kind) else "cccp"
+    kinds, pooling = {part.kind for part in model.parts}, model.score.pooling
+    is_pooled = pooling is not None and pooling.kind not in ("ellipsoid", "mean")
+    slow_steps = is_pooled and (model.score.is_large or "own" in kinds)
+    return "lbfgs" if slow_steps or kinds & {"cox", "l1", "bounds"} else "cccp"
 
 
 def make_loop(method: str | Loop, family: str, /, **settings: Any) -> Loop:

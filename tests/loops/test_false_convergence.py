@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 import mil_socp as ms
 from mil_socp.backends import Native, SolveStatus
 from mil_socp.models.instance_svms import MISVM
+from mil_socp.models.losses import Epsilon
 from tests.support import real_bags
 
 RARE = np.random.default_rng(20).normal(size=(120, 50, 6))
@@ -110,3 +111,20 @@ def test_a_result_rebuilds_its_subproblem_in_a_process_that_has_imported_no_buil
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert "the paper's step" in found.stdout
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
+def test_an_open_gap_is_never_converged_in_any_units(unit):
+    model = ms.EMIL(ms.Ellipsoids.from_bags(X), unit * X[:, :, 0].max(axis=1), loss="squared")
+    assert ms.CCCP(solver=OpenGap(), warn=False).run(model).status == "stalled"
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.parametrize("is_squared", [True, False])
+def test_descent_follows_the_units_of_the_targets(unit, is_squared):
+    def fit(unit):
+        loss, lam = ("squared", 1) if is_squared else (Epsilon(0.1 * unit), 1 / unit)
+        y, bags = unit * X[:, :, 0].max(axis=1), ms.PooledBags(X, ms.SoftMax(0.5 * unit))
+        return ms.LBFGS().run(ms.EMIL(bags, y, lam=lam, loss=loss, bounds=(0, None))).solution.w
+
+    np.testing.assert_allclose(fit(unit) / unit, fit(1), atol=1e-3)

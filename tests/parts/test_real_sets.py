@@ -31,3 +31,28 @@ def test_both_loops_end_as_low_as_plain_cvxpy(data_dir, name, pooling):
     step = result.subproblem(fit.make_models(bags, y)[0], -1)
     native, general = (ms.backends.solve(step, solver).report for solver in ("native", "clarabel"))
     assert native.value == pytest.approx(general.value, rel=1e-5)
+
+
+def test_rare_witnesses_among_real_patches_end_no_higher_than_from_the_means_fit(data_dir):
+    with np.load(data_dir / "cohorts" / "colon_resnet18.npz") as file:
+        X, patients, ill = file["X"].astype(np.float32), file["bag"], file["instance_y"] > 0
+    X, rng, y = (
+        (X - X.mean(axis=0)) / (X.std(axis=0) + 1e-9),
+        np.random.default_rng(4),
+        [1, -1] * 50,
+    )
+    kept = np.isin(patients, rng.permutation(98)[:49])
+    pools = X[kept & ill], X[kept & ~ill]
+    # Made-up bags of 300 patches, with 3 to 15 cancerous ones in each positive bag.
+    bags = [
+        np.vstack(
+            [
+                rng.choice(pool, n, replace=False)
+                for pool, n in zip(pools, (k, 300 - k), strict=True)
+            ]
+        )
+        for k in rng.integers(3, 16, 100) * np.greater(y, 0)
+    ]
+    fit = ms.EMILClassifier(pooling=ms.SoftMax(0.5)).fit(bags, y)
+    means = ms.EMILClassifier(pooling="mean").fit(bags, y).result_[0]
+    assert fit.objective_[0] <= 1.01 * ms.LBFGS().run(fit.make_models(bags, y)[0], means).objective
