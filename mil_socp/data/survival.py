@@ -1,0 +1,92 @@
+"""Censored times: their forms, the spellings of an event, and Harrell's C."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mil_socp.exceptions import InputError
+from mil_socp.support.checks import first_missing
+from mil_socp.support.types import Array, Mask
+
+_EVENTS = dict.fromkeys(["1", "1.0", "true", "yes", "dead", "deceased"], 1.0)
+_EVENTS |= dict.fromkeys(["0", "0.0", "false", "no", "alive", "living"], 0.0)
+
+
+def is_survival(y: object) -> bool:
+    """Tell whether y is a structured array of two fields, or a table of `event` and `time`."""
+    if isinstance(y, np.ndarray):
+        return len(y.dtype.names or ()) == 2
+    return sorted(str(name).lower() for name in getattr(y, "columns", ())) == ["event", "time"]
+
+
+def as_survival(events: ArrayLike, times: ArrayLike) -> NDArray[np.void]:
+    """Return scikit-survival's structured array."""
+    y = np.empty(np.shape(times), [("event", bool), ("time", float)])
+    y["event"], y["time"] = events, times
+    return y
+
+
+def read_survival(y: Any) -> tuple[Mask, Array]:
+    """Check y, and return its events and its times, each of shape (n,). Durations become days."""
+    if not is_survival(y):
+        raise InputError(
+            "Under `loss='cox'`, y must be a DataFrame with the columns 'event' and 'time', or a "
+            "structured array of the event and then the time, as scikit-survival's Surv makes."
+        )
+    names = list(y.dtype.names if isinstance(y, np.ndarray) else y.columns)
+    # Names outrank the order.
+    swapped = names[0].lower() == "time" or names[1].lower() == "event"
+    flags, given = (np.asarray(y[name]) for name in (names[::-1] if swapped else names))
+    events = event_flags(flags)
+    for noun, values in (("event", events), ("time", given)):
+        if (row := first_missing(values)) is not None:
+            raise InputError(f"The {noun} of row {row} is missing. Leave that row out.")
+    try:
+        times = given / np.timedelta64(1, "D") if given.dtype.kind == "m" else given.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Each time must be a number, but {error}.") from None
+    if given.dtype.kind == "M":
+        raise InputError("The times are dates. Give the time from each row's start to its date.")
+    for row in np.flatnonzero(~np.isfinite(times) | (times < 0)):
+        raise InputError(f"The time of row {row} is {times[row]:g}, but must be 0 or more.")
+    return events > 0, times
+
+
+def event_flags(values: ArrayLike, name: str = "event") -> Array:
+    """Return 1 for an event, 0 for a censored time, and NaN where the value is missing.
+
+    Events are 0/1, true/false, yes/no, alive/dead, or as cBioPortal's "1:DECEASED".
+    """
+    given = np.asarray(values, dtype=object)
+    flags = np.full(len(given), np.nan)
+    for row, value in enumerate(given):
+        if (word := str(value).partition(":")[0].strip().lower()) in _EVENTS:
+            flags[row] = _EVENTS[word]
+        elif first_missing(given[row : row + 1]) is None:
+            raise InputError(
+                f"The column {name!r} holds {value!r}, which is neither an event nor a censored "
+                "time. Give 1/0, true/false, yes/no, dead/alive, or 1:DECEASED/0:LIVING."
+            )
+    return flags
+
+
+def concordance(events: Mask, times: Array, risks: Array, weights: Array | None = None) -> float:
+    """Return Harrell's C, or NaN where no pair of rows can be compared.
+
+    A pair is an event, and a row that outlived it or was censored at that time. C is the share of
+    pairs in which the event has the higher risk, with a half for a tie. It forms no n × n matrix.
+    """
+    events, count = np.asarray(events, dtype=bool), len(times)
+    weights = np.ones(count) if weights is None else np.asarray(weights)
+    places = 2 * np.unique(times, return_inverse=True)[1] + ~events
+    ranks, right, total = np.unique(risks, return_inverse=True)[1], 0.0, 0.0
+    # Each pair is counted at the highest bit in which its two places differ.
+    for bit in range(int(places.max(initial=0)).bit_length()):
+        later, blocks = (places >> bit) % 2 == 1, (places >> bit + 1) * count
+        order = np.argsort(keys := (blocks + ranks)[later])
+        sums, own = np.append(0, np.cumsum(weights[later][order])), events & ~later
+        edges = blocks[own] + np.array([0 * ranks, ranks, ranks + 1, 0 * ranks + count])[:, own]
+        first, below, tied, last = sums[np.searchsorted(keys[order], edges)] @ weights[own]
+        right, total = right + (below + tied) / 2 - first, total + last - first
+    return float(right / total) if total > 0 else np.nan
