@@ -1,5 +1,6 @@
 """From any labels, or numbers, and weights to problems, and from their scores back to labels."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,13 +12,17 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
+from mil_socp.data.survival import is_survival, read_survival
 from mil_socp.exceptions import InputError, LabelWarning, warn_caller
 from mil_socp.support.checks import check_weights, first_missing, is_word
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array, Indices, Mask
 
 _NEGATIVE_OF = {"yes": "no", "true": "false", "positive": "negative"}
 # More classes than this, with fewer members each, look like measurements.
 _MANY = 10
+_STANDS_FOR_MISSING = re.compile(r"|nan|n/a|\[.*\]|#.*[!?]|#n/a")
+_NAMES_AN_EVENT = re.compile("event|status|censor|dead|death", re.IGNORECASE)
+_NAMES_A_TIME = re.compile("time|duration|surv|day|week|month|year", re.IGNORECASE)
 _SEVERAL = (
     "y has several labels for a {}. For labels on instances, give each bag one, such as their "
     "maximum. For several labels at once, wrap the estimator in scikit-learn's "
@@ -38,7 +43,7 @@ class Targets:
     classes : ndarray of shape (n_classes,) or None
         None for numeric targets.
     values : ndarray of shape (n_problems, n)
-        ±1, or the numbers.
+        ±1, the numbers, or the times of survival.
     weights : ndarray of shape (n,)
         The `sample_weights` times the class weights.
     unit : {"bag", "sample"}
@@ -46,6 +51,8 @@ class Targets:
         With two classes, the value of ``classes[1]``.
     whole : Targets or None
         Where rows of no weight were dropped, the targets with them.
+    events : ndarray of shape (n,) or None
+        For survival, whether each time ended in an event.
     """
 
     classes: NDArray[Any] | None
@@ -55,6 +62,18 @@ class Targets:
     unit: str
     sign: float = 1.0
     whole: "Targets | None" = None
+    events: Mask | None = None
+
+    @property
+    def ys(self) -> list[Array]:
+        """Each problem's y, as the models take it. Survival's has rows of an event and a time."""
+        return list(self.values) if self.events is None else [np.c_[self.events, self.values[0]]]
+
+    @property
+    def strata(self) -> Indices:
+        """What folds should share out: each row's class, its event, or zero."""
+        events = np.zeros(len(self.weights)) if self.events is None else self.events
+        return events.astype(np.intp) if self.classes is None else self.codes
 
     @cached_property
     def codes(self) -> Indices:
@@ -64,6 +83,11 @@ class Targets:
     def decode(self, scores: Array) -> Indices:
         """Return the position in `classes` that each row of (n, n_problems) scores means."""
         return predict_classes(np.arange(len(scores.T) + 1), squeeze_scores(self.sign * scores))
+
+    def facing(self, positive: object) -> "Targets":
+        """Return two classes with +1 for the one that is `positive`."""
+        sign = 1.0 if positive == np.asarray(self.classes)[1] else -1.0
+        return replace(self, values=self.values * sign * self.sign, sign=sign)
 
     def only(self, rows: Indices) -> "Targets":
         """Give every other row a weight of zero, which is how a fold leaves it out."""
@@ -76,7 +100,8 @@ class Targets:
         """Drop the rows of no weight."""
         rows = np.flatnonzero(self.weights)
         kept = self.values[:, rows], self.weights[rows], self.sample_weights[rows]
-        return Targets(self.classes, *kept, self.unit, self.sign, self)
+        events = None if self.events is None else self.events[rows]
+        return Targets(self.classes, *kept, self.unit, self.sign, self, events)
 
 
 def encode_targets(
@@ -87,7 +112,7 @@ def encode_targets(
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"y has one class only: every {unit} is labelled {classes.tolist()[0]!r}.")
-    warn_about_labels(classes, count, unit)
+    _check_classes(classes, count, unit)
     weights = given = _sample_weights(sample_weight, count, unit)
     if class_weight is not None:
         if is_word(class_weight, "balanced"):
@@ -124,10 +149,32 @@ def numeric_targets(y: Any, count: int, unit: str, *, sample_weight: Any = None)
     return Targets(None, values, weights, weights, unit)
 
 
+def survival_targets(y: Any, count: int, unit: str, *, sample_weight: Any = None) -> Targets:
+    """Check the events and the times of `count` of a `unit`, and make Cox's one problem."""
+    events, times = read_survival(y)
+    values = _entries(times, count, unit, "time")[None]
+    if not events[(weights := _sample_weights(sample_weight, count, unit)) > 0].any():
+        raise InputError(f"There are no events: every {unit} is censored, or has no weight.")
+    return Targets(None, values, weights, weights, unit, events=events)
+
+
+def _looks_like_survival(y: Any) -> bool:
+    """Tell whether y is survival, or two columns that are named and filled as if it were."""
+    names = list(getattr(y, "columns", ()))
+    flags = [name for name in names if _NAMES_AN_EVENT.search(str(name)) and len(set(y[name])) < 3]
+    timed = any(_NAMES_A_TIME.search(str(name)) for name in names if name not in flags)
+    return is_survival(y) or (len(names) == 2 and bool(flags) and timed)
+
+
 def _entries(y: Any, count: int, unit: str, noun: str) -> NDArray[Any]:
     """Return y as an array of `count` rows, in which no `noun` is missing or infinite."""
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
+    if _looks_like_survival(y):
+        raise InputError(
+            "y holds events and times, and a censored time is no target. Use a regressor with "
+            "`loss='cox'`, and name the columns 'event' and 'time'."
+        )
     try:
         given = np.atleast_1d(y.toarray() if sparse.issparse(y) else np.asarray(y))
     except ValueError:
@@ -179,7 +226,7 @@ def _one_label_each(y: Any, count: int, unit: str) -> NDArray[Any]:
 
 
 def positive_class(classes: NDArray[Any], pos_label: Any) -> Any:
-    """Return the class whose bags hold a witness, or None past two classes."""
+    """Return the class whose bags hold a witness. It is None unless two labels say which."""
     listed = classes.tolist()
     if len(listed) > 2:
         if pos_label is None:
@@ -195,32 +242,27 @@ def positive_class(classes: NDArray[Any], pos_label: Any) -> Any:
                 f"`pos_label` is {pos_label!r}, but the classes are {listed}.{recoded}"
             )
         return classes[listed.index(pos_label)]
-    if isinstance(listed[0], str | bytes):
-        first, last = map(_meaning, listed)
-        if isinstance(first, float) and isinstance(last, float):
-            return classes[int(last >= first)]
-        if _NEGATIVE_OF.get(first) == last:
-            return classes[0]
-        if _NEGATIVE_OF.get(last) != first:
-            warn_caller(
-                f"{listed[1]!r} was taken as the positive class, whose bags hold a witness, only "
-                f"because it sorts after {listed[0]!r}. Name the positive class with `pos_label=`.",
-                LabelWarning,
-            )
-    return classes[1]
+    first, last = map(_meaning, listed)
+    if not isinstance(first, str) and not isinstance(last, str):
+        return classes[int(last >= first)]
+    says = [_NEGATIVE_OF.get(first) == last, _NEGATIVE_OF.get(last) == first]
+    return classes[says.index(True)] if any(says) else None
 
 
-def warn_about_labels(classes: NDArray[Any], count: int, unit: str) -> None:
-    """Warn of classes that are spellings of one, or that look like a numeric target."""
+def _check_classes(classes: NDArray[Any], count: int, unit: str) -> None:
+    """Refuse a further class that is another's spelling or a gap, and warn of a numeric target."""
     seen: dict[Any, Any] = {}
-    for label in classes.tolist():
-        if (other := seen.setdefault(_meaning(label), label)) != label:
-            warn_caller(
-                f"The labels {other!r} and {label!r} nearly coincide, but are fitted as different "
-                "classes. If they mean the same, spell them alike.",
-                LabelWarning,
+    for label in classes.tolist() if len(classes) > 2 else ():
+        if (other := seen.setdefault(meaning := _meaning(label), label)) != label:
+            raise InputError(
+                f"The labels {other!r} and {label!r} nearly coincide. Spell them alike if they "
+                "mean the same, and otherwise give them names that differ more, or numbers."
             )
-            return
+        if _STANDS_FOR_MISSING.fullmatch(str(meaning)):
+            raise InputError(
+                f"The label {label!r} stands for a missing one. Leave those {unit}s out, or give "
+                "that class another name."
+            )
     numeric = not any(isinstance(meaning, str) for meaning in seen)
     if numeric and len(classes) > max(_MANY, count / _MANY):
         regressors = "EMILRegressor" if unit == "bag" else "MKLRegressor or CKLRegressor"

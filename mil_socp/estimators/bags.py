@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from mil_socp.backends.protocol import Backend
 from mil_socp.data.bag_input import new_batches, remember_columns, training_bags
 from mil_socp.data.bags import Bags
 from mil_socp.data.blocks import BlockRows
+from mil_socp.data.covariates import check_constant, find_covariates, split_covariates
 from mil_socp.data.outliers import far_value
 from mil_socp.data.segments import linear_scores, offsets_of
 from mil_socp.data.targets import Targets, squeeze_scores
@@ -22,8 +24,10 @@ from mil_socp.kernels.feature_map import KernelMap
 from mil_socp.kernels.functions import KERNELS, KernelFunction, takes_series
 from mil_socp.loops.lbfgs import LBFGS
 from mil_socp.loops.loop import Loop, choose_method, make_loop
+from mil_socp.loops.result import Result
 from mil_socp.models.emil import EMIL
-from mil_socp.models.penalties import ConstraintFunction, PenaltyFunction
+from mil_socp.models.hyperplane import Hyperplane
+from mil_socp.models.penalties import BoundsLike, ConstraintFunction, PenaltyFunction
 from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.models.scores import Pooling, Score, column_moments
@@ -44,6 +48,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
     step: str | None = None
     constraints: ConstraintFunction | None = None
     penalty: PenaltyFunction | None = None
+    bounds: BoundsLike | None = None
 
     _unit, _takes_sparse = "bag", True
     # Whether its fit can read large bags as `BlockRows`, with no copy.
@@ -114,6 +119,16 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
     def _has_own_terms(self) -> bool:
         return self.constraints is not None or self.penalty is not None
 
+    def _own_terms_given(self) -> list[str]:
+        """List the settings that may tell w from −w."""
+        names = ("constraints", "penalty", "bounds")
+        return [name for name in names if getattr(self, name) is not None]
+
+    def _is_symmetric(self, training: Training) -> bool:
+        """Tell whether swapping the classes only changes the sign of the model."""
+        by_mean = self._poolings(1.0)[0].kind == "mean"
+        return hasattr(training, "score") and (by_mean or vars(self)["fitted_on_table_"])
+
     def _training_scores(self, training: TrainingT) -> Array:
         planes = [result.solution for result in self.result_]
         score = cast(MappedTraining, training).score
@@ -176,11 +191,15 @@ class Summarised:
 
 @dataclass(frozen=True, eq=False)
 class MappedTraining(Training):
-    """The mapped bags, as the estimator scores them. `columns` are those kept, unless all are."""
+    """The mapped bags, as the estimator scores them.
+
+    `columns` are those kept, unless all are. `covariates` gives their places in w, by name.
+    """
 
     score: Score
     kernel_map: KernelMap | None = None
     columns: Indices | None = None
+    covariates: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -188,6 +207,8 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
     """Fits one hyperplane, on the columns or on a kernel map of them. By default it is eMIL's."""
 
     lam: Any = 1.0
+    l1: Any = 0.0
+    bounds: BoundsLike | None = None
     kernel: str | KernelFunction = "linear"
     gamma: Any = None
     degree: int = 3
@@ -212,17 +233,19 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         return bag_score(bags, self.pooling, self.kappa, steps=steps)
 
     def _model(self, score: Score, y: Array, **settings: Any) -> Any:
-        """Make one problem's model, given `lam`, `weights`, `constraints` and `penalty`."""
+        """Make one problem's model, given `lam`, `weights` and the other penalties."""
         return EMIL(score, y, loss=self._loss(), **settings)
 
     def _check_values(self) -> None:
         if not callable(self.kernel):
             check_choice("kernel", self.kernel, KERNELS)
-        if not self._is_linear and self._has_own_terms:
+        for name in [] if self._is_linear else self._own_terms_given() + ["l1"] * bool(self.l1):
             raise InputError(
-                "`constraints` and `penalty` need `kernel='linear'`. To constrain a kernel's own "
-                "features, put a KernelMap before the estimator in a Pipeline."
+                f"`{name}` needs `kernel='linear'`. To act on a kernel's own features, put a "
+                "KernelMap before the estimator in a Pipeline."
             )
+        if self._takes_series() and getattr(self, "covariates", None) is not None:
+            raise InputError("`covariates` are columns, and bags of time series have none.")
         super()._check_values()
 
     def _idle_settings(self) -> dict[str, str]:
@@ -236,54 +259,89 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
                 raise InputError(f"That `{name}` needs the instances, which streamed bags lack.")
             remember_columns(self, X.ellipsoids.n_features, X.feature_names)
             targets = self._targets(y, len(X.ellipsoids), "bag", sample_weight)
-            return MappedTraining(targets, X.ellipsoids)
-        (bags, targets), kernel_map = self._weighed_bags(X, y, sample_weight), None
+            return MappedTraining(targets, X.ellipsoids, covariates=self._find_columns())
+        bags, targets = self._weighed_bags(X, y, sample_weight)
+        named, kernel_map, columns = self._find_columns(), None, None
         if not self._is_linear:
             kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})
-            bags = kernel_map.fit_map(bags, targets.sample_weights)
-        elif self._can_narrow(rows := bags.rows):
+            others, Z = split_covariates(bags.rows, list(named.values()))
+            others = Bags(others, bags.offsets) if named else bags
+            bags = kernel_map.fit_map(others, targets.sample_weights)
+            named = {name: bags.n_features + at for at, name in enumerate(named)}
+            bags = Bags(np.hstack([bags.rows, Z]), bags.offsets) if named else bags
+        elif not named and self._can_narrow(rows := bags.rows):
             columns, places = np.unique(rows.indices, return_inverse=True)
-            rows = sparse.csr_array((rows.data, places, rows.indptr))
-            return MappedTraining(targets, self._bag_score(Bags(rows, bags.offsets)), None, columns)
-        return MappedTraining(targets, self._bag_score(bags), kernel_map)
+            bags = Bags(sparse.csr_array((rows.data, places, rows.indptr)), bags.offsets)
+        return MappedTraining(targets, self._bag_score(bags), kernel_map, columns, named)
+
+    def _find_columns(self) -> dict[str, int]:
+        """Check the settings that name columns, and remember and return the covariates."""
+        names = getattr(self, "feature_names_in_", None)
+        for end in self.bounds if isinstance(self.bounds, tuple | list) else ():
+            if hasattr(end, "loc") and names is not None and list(end.index) != list(names):
+                raise InputError("A Series in `bounds` must list X's columns, in their order.")
+        if (covariates := getattr(self, "covariates", None)) is None:
+            return {}
+        named = find_covariates(covariates, names, self.n_features_in_)
+        self.covariate_names_, self.covariate_columns_ = list(named), list(named.values())
+        return named
 
     def _can_narrow(self, rows: Matrix) -> bool:
         """Tell whether to leave out the empty columns, which no function of the user's may see."""
-        if not sparse.issparse(rows) or self._has_own_terms or callable(self.kappa):
+        if not sparse.issparse(rows) or self._own_terms_given() or callable(self.kappa):
             return False
         return bool(rows.nnz and rows.shape[1] > max(_WIDE, _COLUMNS_AN_ENTRY * rows.nnz))
 
     def _models(self, training: MappedTraining) -> list[ModelT]:
-        values = training.targets.values
-        own = {"constraints": self.constraints, "penalty": self.penalty}
-        each = isinstance(self.lam, np.ndarray) and self.lam.shape == (len(values),)
+        targets, count = training.targets, len(training.targets.values)
+        shared = {name: getattr(self, name) for name in self._own_terms_given()}
+        shared |= {"covariates": training.covariates} if training.covariates else {}
+        lams, l1s = (
+            given if isinstance(given, np.ndarray) and given.shape == (count,) else [given] * count
+            for given in (self.lam, self.l1)
+        )
         return [
-            self._model(training.score, y, lam=lam, weights=training.targets.weights, **own)
-            for y, lam in zip(values, self.lam if each else [self.lam] * len(values), strict=True)
+            self._model(training.score, y, lam=lam, l1=l1, weights=targets.weights, **shared)
+            for y, lam, l1 in zip(targets.ys, lams, l1s, strict=True)
         ]
 
     def _grid(self, name: str, training: MappedTraining) -> list[float]:
-        return lam_grid(training.targets, self._loss(), column_moments(training.score).variances)
+        variances = np.delete(
+            column_moments(training.score).variances, [*training.covariates.values()]
+        )
+        return (l1_grid if name == "l1" else lam_grid)(training.targets, self._loss(), variances)
+
+    def _next_start(self, result: Result) -> Hyperplane | None:
+        """Pass over w = 0, which names no witnesses."""
+        return result.solution if result.solution.w.any() else None
 
     def _starts(self, earlier: Self, training: MappedTraining) -> list[tuple[Array, float]] | None:
         """Express the earlier weights in the new features, where the two are alike."""
         old, new, coef = earlier.kernel_map_, training.kernel_map, earlier.coef_
-        if earlier.n_features_in_ != self.n_features_in_:
+        if earlier.n_features_in_ != self.n_features_in_ or not coef.any(axis=1).all():
             return None
         if old is not new:
-            if old is None or new is None or old.basis_.ndim != new.basis_.ndim:
+            adjusted = hasattr(earlier, "covariate_coef_") or training.covariates
+            if old is None or new is None or old.basis_.ndim != new.basis_.ndim or adjusted:
                 return None
             coef = old.scores(new.basis_, coef).T @ new.projection_
         coef = coef if training.columns is None else coef[:, training.columns]
         return list(zip(coef, earlier.intercept_, strict=True))
 
     def _keep(self, training: MappedTraining | None, models: list[ModelT]) -> None:
-        self.kernel_map_, self.lam_ = training.kernel_map if training else None, self.lam
+        self.kernel_map_ = training.kernel_map if training else None
+        self.lam_, self.l1_ = self.lam, self.l1
         self.gamma_ = None if self.kernel_map_ is None else self.kernel_map_.gamma_
         self.coef_: Array = np.array([result.solution.w for result in self.result_])
         if training and training.columns is not None:
             narrow, self.coef_ = self.coef_, np.zeros((len(models), self.n_features_in_))
             self.coef_[:, training.columns] = narrow
+        if training and hasattr(self, "covariate_names_"):
+            self.covariate_coef_ = self.coef_[:, list(training.covariates.values())]
+
+    def _test_batches(self, X: Any) -> Iterator[Bags]:
+        named = (getattr(self, name, []) for name in ("covariate_names_", "covariate_columns_"))
+        return map(partial(check_constant, *named), super()._test_batches(X))
 
     def _takes_series(self) -> bool:
         return not self._is_linear and takes_series(self.kernel)
@@ -291,10 +349,13 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
     def _score_rows(self, rows: Matrix) -> Array:
         if self.kernel_map_ is None:
             return linear_scores(rows, self.coef_) + self.intercept_
-        return self.kernel_map_.scores(rows, self.coef_) + self.intercept_
+        others, Z = split_covariates(rows, getattr(self, "covariate_columns_", []))
+        mapped, free = np.hsplit(self.coef_, [self.coef_.shape[1] - Z.shape[1]])
+        return self.kernel_map_.scores(others, mapped) + Z @ free.T + self.intercept_
 
     def _seen_by_kappa(self, bag: Matrix) -> Matrix:
-        return bag if self.kernel_map_ is None else self.kernel_map_.features(bag)
+        others, Z = split_covariates(bag, getattr(self, "covariate_columns_", []))
+        return np.hstack([self.kernel_map_.features(others), Z]) if self.kernel_map_ else bag
 
 
 def check_estimator_kappa(kappa: Any) -> Any:
@@ -305,3 +366,9 @@ def check_estimator_kappa(kappa: Any) -> Any:
             "new bags. Ellipsoids.from_bags takes one a bag."
         )
     return kappa if callable(kappa) else check_number("kappa", kappa, allow_zero=True)
+
+
+def l1_grid(targets: Targets, loss: Any, variances: Array) -> list[float]:  # SHIM
+    """Return falling values for ``l1="auto"``."""  # SHIM
+    unit = targets.weights.sum() * np.sqrt(np.max(variances) or 1.0)  # SHIM
+    return [float(f"{unit / 2.0**k:.3g}") for k in range(1, 11)]  # SHIM

@@ -8,9 +8,12 @@ from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn import config_context
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
 
 from mil_socp.backends.protocol import Backend
 from mil_socp.data.targets import Targets
@@ -29,11 +32,17 @@ from mil_socp.tuning.folds import Folds, Split, check_calibration, make_splits, 
 from mil_socp.tuning.search import GAMMA_FACTOR, GAMMA_FACTORS, choose, try_grid
 
 # The settings that can be "auto". A path runs along the last, and only gamma changes the Training.
-_TUNABLE = ("gamma", "norm", "C", "lam")
+_TUNABLE = ("gamma", "norm", "C", "lam", "l1")
 # The named kernels on which each setting acts.
 _KERNELS_OF = {"gamma": {"rbf", "poly", "gak"}, "degree": {"poly"}, "coef0": {"poly"}}
 
+# An estimator has these for its loop's sake alone.
+_LOOP_SETTINGS = ("solver", "step", "tol", "max_iter", "time_limit", "restarts")
+
 Candidate = dict[str, float]
+# X, y and sample_weight, as they were given.
+Data = tuple[Any, Any, Any]
+Splits = Sequence[Split]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +79,12 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
 
     # What carries a label: "bag" or "sample".
     _unit: ClassVar[str] = "sample"
-    # Where the training data hold a value far out of scale, a fit says here which.
+    # Where a value of X, or the unit of y, is far out of scale, a fit says so here.
     _far_value = ""
-    # Under metadata routing, groups that are meant for an outer splitter need no refusal here.
-    __metadata_request__fit = {"groups": False}  # noqa: RUF012
+    covariate_names_: list[str]
+    covariate_coef_: Array
+    # Under metadata routing, groups that an outer splitter keeps whole stay whole in here too.
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     @abstractmethod
     def _targets(self, y: Any, count: int, unit: str, sample_weight: Any) -> Targets:
@@ -104,7 +115,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         raise NotImplementedError
 
     def _grid(self, name: str, training: TrainingT) -> Sequence[float]:
-        """Return the values to try for "lam", "C" or "norm", in the order of a warm path."""
+        """Return the values to try for "lam", "l1", "C" or "norm", in the order of a warm path."""
         raise NotImplementedError
 
     def _starts(self, earlier: Self, training: TrainingT) -> Sequence[Any] | None:
@@ -142,16 +153,22 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
             (n, n_channels, n_frames) with "channels"; or, with ``kernels="precomputed"``,
             (n, n, n_kernels), a list or a dict.
         y : array-like of shape (n,)
-            A regressor also takes (n, n_targets).
+            A regressor also takes (n, n_targets). Under ``loss="cox"`` it takes a DataFrame with
+            the columns "event" and "time", or scikit-survival's structured array.
         sample_weight : array-like of shape (n,), optional
         groups : array-like of shape (n,), optional
             Where the fit cross-validates, those with the same label stay in the same fold.
         """
         self._check_settings()
+        self._refuse_unused_settings()
         self._check_rows(X, y=y, sample_weight=sample_weight, groups=groups)
         fresh = self._blank()
         X = list(X) if isinstance(X, Iterator) else X
-        fresh._review(fresh._fit(X, y, sample_weight, groups, self))
+        # The scorers and calibrations within take their weights directly.
+        with config_context(enable_metadata_routing=False):
+            diagnostics = fresh._fit(X, y, sample_weight, groups, self)
+            fresh._finish(diagnostics)
+        warn_if_degenerate(diagnostics, fresh._problem_names(), fresh._far_value)
         fitted = {name: value for name, value in vars(fresh).items() if name.endswith("_")}
         self.__dict__ = vars(self._blank()) | fitted
         return self
@@ -162,9 +179,9 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
     ) -> list[ModelT]:
         """Return each problem's model, as `fit` would minimise it. The estimator is left as it is.
 
-        ``result_[k].subproblem`` takes these. A setting that is "auto" has the value that `fit`
-        chose. Bags of no weight are left out. The linear kernels of MKL and CKL are centred, which
-        changes nothing but b.
+        ``result_[k].subproblem`` takes these. The positive class, and a setting that is "auto", are
+        as `fit` chose them. Bags of no weight are left out. The linear kernels of MKL and CKL are
+        centred, which changes nothing but b.
         """
         self._check_settings()
         self._check_rows(X, y=y, sample_weight=sample_weight)
@@ -173,7 +190,18 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
             raise InputError(f"`{name}` is 'auto', and has no value before `fit` has chosen one.")
         blank = self._blank()._concrete()
         blank._set({name: chosen[name] for name in self._auto_settings()})
-        return blank._models(blank._prepare(X, y, sample_weight))
+        training = blank._prepare(X, y, sample_weight)
+        return blank._models(blank._oriented(training, getattr(self, "pos_label_", None)))
+
+    @available_if(lambda self: getattr(self, "covariates", None) is not None)
+    def covariate_weights(self) -> pd.DataFrame:
+        """Give the coefficients of the `covariates` by name, with a row for each problem."""
+        check_is_fitted(self, "covariate_coef_")
+        return pd.DataFrame(self.covariate_coef_, self._problem_names(), self.covariate_names_)
+
+    def _oriented(self, training: TrainingT, known: object = None) -> TrainingT:
+        """Settle a positive class that the labels leave open: the `known` one, or by folds."""
+        return training
 
     def _check_settings(self) -> None:
         """Refuse bad settings, before any data are read."""
@@ -186,6 +214,17 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         """Do the family's part of `_check_settings`."""
         self._loss()
         self._make_loop()
+
+    def _refuse_unused_settings(self) -> None:
+        """Refuse a setting that the named `method` would pass over. A loop object takes none."""
+        if "method" not in vars(self) or is_word(self.method, "auto"):
+            return
+        loop = self._concrete()._make_loop()
+        used = [] if isinstance(self.method, Loop) else [field.name for field in fields(loop)]
+        for name in _LOOP_SETTINGS:
+            if name not in used and getattr(self, name, None) != getattr(type(self), name, None):
+                way = "Leave it out." if used else "A loop object carries its own settings."
+                raise InputError(f"`{name}` has no effect with `method={self.method!r}`. {way}")
 
     def _check_rows(self, X: Any, **columns: Any) -> None:
         """Refuse ids that are not those of X's rows. Only pandas objects have any."""
@@ -213,23 +252,37 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Self
     ) -> FitDiagnostics:
         """Fit this blank copy of `earlier`."""
-        auto = self._auto_settings()
+        auto, data = self._auto_settings(), (X, y, sample_weight)
         vars(self).update(vars(self._concrete()))
-        prepare = partial(self._prepare, X, y, sample_weight)
-        training, folds, held_out = prepare(), None, None
-        if auto or self._calibrates:
-            splits = trainable(self._splits(training.targets, groups), training.targets)
-            folds = Folds(training.targets, splits, self.scoring if auto else None)
-            if auto:
-                training, held_out = self._tune(auto, folds, training, prepare)
-            else:
-                held_out = self._all_held_out(training, [{}], splits)[0]
+        training, folds, held_out = self._select(self._prepare(*data), auto, data, groups)
         # After a search the fit is the very one that the chosen numbers would give.
         warm = self.warm_start and not auto and hasattr(earlier, "result_")
         warm = warm and earlier._problem_names() == self._problem_names()
         self._learn(training, self._starts(earlier, training) if warm else None)
         scores, causes = self._training_scores(training), partial(self._causes, training)
         return FitDiagnostics(training.targets, scores, causes, folds, held_out)
+
+    def _select(
+        self, training: TrainingT, auto: list[str], data: Data, groups: Any, splits: Splits = ()
+    ) -> tuple[TrainingT, Folds | None, Array | None]:
+        """Cross-validate if that is needed, and take on the best value of each `auto` setting."""
+        if not (auto or splits or self._calibrates):
+            return training, None, None
+        splits = trainable([*splits] or self._splits(training.targets, groups), training.targets)
+        if getattr(self, "covariates", None) is not None:
+            splits = [split for split in splits if self._can_train(training, split)] or splits
+        folds = Folds(training.targets, splits, self.scoring if auto else None)
+        if not auto:
+            return training, folds, self._all_held_out(training, [{}], splits)[0]
+        training, held_out = self._tune(auto, folds, training, partial(self._prepare, *data))
+        return training, folds, held_out
+
+    def _can_train(self, training: TrainingT, split: Split) -> bool:
+        """Tell whether a fold determines the covariates. A rare one may be constant in it."""
+        try:
+            return bool(self._models(replace(training, targets=training.targets.only(split[0]))))
+        except InputError:
+            return False
 
     def _learn(self, training: TrainingT, starts: Sequence[Any] | None = None) -> None:
         """Minimise each problem's model, and set the fitted attributes."""
@@ -256,9 +309,8 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         offered = self._loop_settings() | more
         return kind(**{one.name: offered[one.name] for one in fields(kind) if one.name in offered})
 
-    def _review(self, diagnostics: FitDiagnostics) -> None:
-        """Finish a fit by looking at what it gave."""
-        warn_if_degenerate(diagnostics, self._problem_names(), self._far_value)
+    def _finish(self, diagnostics: FitDiagnostics) -> None:
+        """Set the fitted attributes that come from the training or the held-out scores."""
 
     def _causes(self, training: TrainingT) -> list[str]:
         """Name the settings that may have kept a fit from learning."""

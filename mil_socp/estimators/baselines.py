@@ -21,7 +21,6 @@ from mil_socp.loops.result import Result
 from mil_socp.models import instance_svms as svms
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL, log_evidence
-from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.instance_svms import InstanceModel
 from mil_socp.models.poolings import Mean, SoftMax
 from mil_socp.models.scores import Pooling, Score, column_moments
@@ -62,7 +61,7 @@ class MISVMClassifier(Baseline):
     ----------
     lam : float or "auto"
         λ, which is 1/C.
-    kernel, gamma, degree, coef0, max_basis, solver, tol, max_iter, time_limit, verbose
+    kernel, gamma, degree, coef0, max_basis, solver, tol, max_iter, time_limit, verbose, l1, bounds
         As for `EMILClassifier`.
     class_weight : dict or "balanced", optional
         Weighs bags. An instance has the weight of its bag.
@@ -209,7 +208,7 @@ class MICAClassifier(Baseline):
                 "With `norm=1` MICA's steps are linear programs, which the native backend cannot "
                 "solve. Choose `solver='auto'`, or a general solver such as 'clarabel'."
             )
-        by_simplex = self.norm == 1 and named == "auto" and not self._has_own_terms
+        by_simplex = self.norm == 1 and named == "auto" and not (self._own_terms_given() or self.l1)
         return self._loop_of(CCCP, solver=Simplex() if by_simplex else self.solver)
 
     def _auto_settings(self) -> list[str]:
@@ -233,12 +232,9 @@ class MICAClassifier(Baseline):
         return [float(f"{training.targets.weights.sum() * spread / 3**k:.3g}") for k in range(1, 9)]
 
     def _starts(self, earlier: Self, training: MappedTraining) -> list[tuple[Array, float]] | None:
-        """Pass over a fit in another basis, and one at w = 0, which names no witnesses."""
-        usable = earlier.kernel_map_ is training.kernel_map and earlier.coef_.any(axis=1).all()
+        """Pass over a fit in another basis."""
+        usable = earlier.kernel_map_ is training.kernel_map
         return super()._starts(earlier, training) if usable else None
-
-    def _next_start(self, result: Result) -> Hyperplane | None:
-        return result.solution if result.solution.w.any() else None
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -257,14 +253,14 @@ class GPMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
         As for `EMILClassifier`.
     probability : bool
         Calibrate the model's own probabilities on held-out scores.
-    class_weight, warm_start, constraints, penalty, pos_label, cv, scoring, n_jobs
+    class_weight, warm_start, l1, bounds, constraints, penalty, pos_label, cv, scoring, n_jobs
         As for `EMILClassifier`.
 
     Attributes
     ----------
     log_evidence_ : ndarray of shape (n_problems,)
         Laplace's approximation to log p(y), for comparing λ and kernels on the same bags. It is
-        NaN with `constraints` or a `penalty`.
+        NaN with `l1`, `bounds`, `constraints` or a `penalty`.
     classes_, pos_label_, lam_, coef_, intercept_, objective_, result_, n_iter_, kernel_map_, gamma_
         As for `EMILClassifier`.
     """
@@ -302,7 +298,7 @@ class RobustSVMClassifier(Classifier, HyperplaneEstimator[EMIL]):
     ----------
     lam : float or "auto"
         λ, which is 1/C in Eq. 17.
-    kappa, kernel, gamma, degree, coef0, max_basis, time_limit
+    kappa, l1, bounds, kernel, gamma, degree, coef0, max_basis, time_limit
         As for `EMILClassifier`.
     solver : str or Backend
         A backend object carries the tolerance and the iteration limit.

@@ -11,12 +11,15 @@ from mil_socp.models.losses import Loss
 from mil_socp.support.types import Array
 from mil_socp.tuning.folds import Folds
 
-# Scores that differ by less than this share of the margin, or of the target's range, are level.
-_LEVEL, _LEVEL_OF_NUMBERS = 1e-5, 1e-2
+# Scores that differ by less than this, or this share of a numeric target's range, are level.
+_LEVEL, _LEVEL_OF_NUMBERS = 2e-5, 1e-2
 # A class with less than this share of an even weight is rare.
 _RARE = 0.7
 # A setting is blamed where it regularises this many times more than the middle of its grid.
 _BLAMED_PAST = 4
+# The units of y are blamed where its deviation is this many times C, or 1/λ, and the predictions
+# would have to be stretched by this factor to match it.
+_LARGE_UNITS, _SHRUNK = 10, 1.5
 
 
 class FitDiagnostics(NamedTuple):
@@ -47,8 +50,9 @@ def warn_if_degenerate(fit: FitDiagnostics, problems: Sequence[Any], far_value: 
     """
     targets, classes, counted = fit.targets, fit.targets.classes, fit.targets.weights > 0
     scores, values = fit.scores[counted], targets.values[:, counted]
-    share = _LEVEL_OF_NUMBERS if classes is None else _LEVEL
-    if (level := np.ptp(scores, axis=0) <= share * np.ptp(values, axis=1)).any():
+    is_numeric = classes is None and targets.events is None
+    least = _LEVEL_OF_NUMBERS * np.ptp(values, axis=1) if is_numeric else _LEVEL
+    if (level := np.ptp(scores, axis=0) <= least).any():
         which = f" for {np.array(problems)[level].tolist()}" if len(problems) > 1 else ""
         symptom = f"The fit ended at w = 0{which}, or next to it: its scores barely differ."
     elif classes is not None and len(given := set(classes[targets.decode(scores)].tolist())) == 1:
@@ -78,9 +82,9 @@ def likely_causes(
     """Blame a fit's settings. `name` is "lam" or "C", and `usual` the middle of its grid."""
     for result in (result for result in fit["result_"] if not result.converged):
         return [f"The likely cause is that the run ended with status {result.status!r}."]
-    if loss.regression and -loss.level >= (spread := targets.values.std(axis=1).min()):
+    if loss.kind == "epsilon" and -loss.level >= (spread := targets.values.std(axis=1).min()):
         return [f"y has a standard deviation of only {spread:.3g}: lower `epsilon`, in its units."]
-    owns = [own for own in ("constraints", "penalty") if fit.get(own) is not None]
+    owns = [own for own in ("constraints", "penalty", "bounds", "l1") if fit.get(own)]
     causes, given = [f"Your `{own}` may allow no better model." for own in owns], np.max(fit[name])
     is_strong = (given / usual if name == "lam" else usual / given) > _BLAMED_PAST
     if is_strong and name not in fit.get("best_params_", {}):
@@ -89,3 +93,18 @@ def likely_causes(
             f"`{name}={usual:.1g}` or `{name}='auto'`, or standardise the columns."
         )
     return causes
+
+
+def units_fault(fit: FitDiagnostics, name: str, given: float) -> str:
+    """Say so where "lam" or "C" has shrunk the fit of a loss of bounded slope to a large y."""
+    counted = fit.targets.weights > 0
+    for y, scores in zip(fit.targets.values, fit.scores.T, strict=True):
+        (variance, shared), (_, own) = np.cov(y[counted], scores[counted])
+        spread, C = np.sqrt(variance), given if name == "C" else 1 / given
+        if spread > _LARGE_UNITS * max(1, C) and shared > _SHRUNK * own:
+            return (
+                f"At {given:.3g}, `{name}` regularises strongly for the units of y, whose standard "
+                f"deviation is {spread:.3g}: predictions vary too little. Standardise y, or try "
+                f"`{name}={spread if name == 'C' else 1 / spread:.1g}` or `{name}='auto'`."
+            )
+    return ""

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from mil_socp.backends.native.kernel.ridge import RidgePaths
 from mil_socp.data.bag_input import remember_columns
+from mil_socp.data.covariates import CovariatesLike
 from mil_socp.estimators.bags import HyperplaneEstimator, MappedTraining, check_estimator_kappa
 from mil_socp.estimators.base import Candidate
 from mil_socp.estimators.predictors import Classifier, Regressor
@@ -41,18 +42,27 @@ class EMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
     ----------
     lam : float or "auto"
         λ. Larger values regularise more. "auto" chooses it by cross-validation.
-    pooling : {"ellipsoid", "mean", "max"}, TopK, SoftMax or Pooling
-        How a bag's score follows from its instances' scores.
+    pooling : {"ellipsoid", "mean", "max"}, TopK, SoftMax, function or Pooling
+        How a bag's score follows from its instances' scores. A function takes those in cvxpy.
     kappa : float or function of a bag
         The ellipsoids' reach in standard deviations. See `GaussianKappa` and `ChebyshevKappa`.
-    loss : {"hinge", "logistic"} or Loss
+    loss : {"hinge", "logistic"}, function or Loss
+        A function takes the margins y·f in cvxpy, as ``lambda m: cp.huber(cp.pos(1 - m))`` does.
+    l1 : float or "auto"
+        Adds l1·‖w‖₁ to the objective, which leaves weights at exactly zero. Then `lam` may be zero.
+    bounds : (low, high), optional
+        Bounds on w. Each is a number, an array of shape (n_features,), or None.
+    covariates : list of str or int, optional
+        Columns that are constant within each bag, by name or position. They enter the score
+        linearly, through no kernel. Neither λ, `l1` nor a bound that is one number reaches them.
     constraints : function of cvxpy's (w, b), optional
         Returns a list of convex constraints, such as ``lambda w, b: [w >= 0]``.
     penalty : function of cvxpy's (w, b), optional
-        Returns a convex expression, which is added to the objective. Both need the linear kernel.
+        Returns a convex expression, which is added to the objective. These two, `l1` and `bounds`
+        need the linear kernel.
     pos_label : optional
         Of two classes, the one whose bags hold a witness. By default it is the larger number, or
-        "yes", "true" or "positive". Other text gives a `LabelWarning`, and the last in order.
+        "yes", "true" or "positive". For other text, it is the one with the higher held-out AUC.
     kernel : {"linear", "rbf", "poly", "gak"} or callable
         Any but "linear" goes through a `KernelMap`. With "gak", a bag is a list of time series.
     gamma : float or "auto", optional
@@ -64,9 +74,9 @@ class EMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
     max_basis : int or None
         The most instances in the kernel map's basis. None takes them all.
     method : {"auto", "cccp", "lbfgs"} or Loop
-        "auto" is CCCP for the ellipsoid, and wherever a solver, a step, constraints or a penalty
-        is named; otherwise the faster loop, which on large bags is L-BFGS. A loop object is used
-        as it is, in place of the settings from `solver` to `verbose`.
+        "auto" is CCCP wherever a solver, a step, constraints or a penalty is named, and otherwise
+        the faster loop. A setting that a named loop does not use is refused. A loop object is
+        used as it is, in place of the settings from `solver` to `verbose`.
     solver : str or Backend
         See `available_solvers`.
     step : {"tight", "paper"}, optional
@@ -89,7 +99,8 @@ class EMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
     probability : bool
         Calibrate on held-out scores, which gives `predict_proba`.
     cv : int, splitter or iterable of splits
-        For "auto" settings and for `probability`. An integer means shuffled, stratified folds.
+        For "auto" settings, `probability` and the positive class. An integer means shuffled,
+        stratified folds.
     scoring : str or callable, optional
         What "auto" settings are chosen by. Accuracy by default.
 
@@ -100,7 +111,9 @@ class EMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
         With two classes, the one for which `coef_` and `instance_scores` are high.
     coef_ : ndarray of shape (n_problems, n_features)
         There is one problem for two classes, and otherwise one a class. With a kernel, the
-        features are those of `kernel_map_`.
+        features are those of `kernel_map_`, and then the covariates.
+    covariate_coef_ : ndarray of shape (n_problems, n_covariates)
+        The part of `coef_` for `covariate_names_`. `covariate_weights()` gives it by name.
     intercept_, objective_ : ndarray of shape (n_problems,)
     result_ : list of Result
         Each problem's status and history, on the models that `make_models` gives. Those leave out
@@ -110,8 +123,8 @@ class EMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
     kernel_map_ : KernelMap or None
     gamma_ : float or None
         The bandwidth in use, where the kernel has one.
-    lam_ : float
-        The λ in use.
+    lam_, l1_ : float
+        The values in use.
     cv_results_, best_params_, best_score_, n_splits_
         Where a setting was "auto", as in `GridSearchCV`.
     calibration_ : ndarray of shape (2, n_problems)
@@ -121,6 +134,7 @@ class EMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
     pooling: PoolingLike = "ellipsoid"
     kappa: float | Callable[[Matrix], float] = 1.0
     loss: LossLike = "hinge"
+    covariates: CovariatesLike = None
     pos_label: Any = None
     method: str | Loop = "auto"
     step: str | None = None
@@ -143,12 +157,13 @@ class EMILRegressor(Regressor, HyperplaneEstimator[EMIL]):
     ----------
     lam : float or "auto"
         λ. With the mean and the squared loss it is the `alpha` of ridge regression on bag means.
-    pooling : {"mean", "max", "ellipsoid"}, TopK, SoftMax or Pooling
-    loss : {"squared", "epsilon"} or Loss
-        r²/2, or max(0, |r| − epsilon).
+    pooling : {"mean", "max", "ellipsoid"}, TopK, SoftMax, function or Pooling
+    loss : {"squared", "epsilon", "cox"}, function or Loss
+        r²/2; max(0, |r| − epsilon); or Cox's partial likelihood of censored times, with Breslow's
+        ties and no b. A function takes the residuals r = y − f in cvxpy.
     epsilon : float
         In the units of y.
-    kappa, constraints, penalty, kernel, gamma, degree, coef0, max_basis
+    kappa, l1, bounds, covariates, constraints, penalty, kernel, gamma, degree, coef0, max_basis
         As for `EMILClassifier`.
     method, solver, step, tol, max_iter, time_limit, restarts, random_state, n_jobs, verbose
         As for `EMILClassifier`.
@@ -156,7 +171,7 @@ class EMILRegressor(Regressor, HyperplaneEstimator[EMIL]):
     cv : int, splitter or iterable of splits
         For "auto" settings. An integer means shuffled folds.
     scoring : str or callable, optional
-        What "auto" settings are chosen by. R² by default.
+        What "auto" settings are chosen by. R² by default, or Harrell's C.
 
     Attributes
     ----------
@@ -164,13 +179,18 @@ class EMILRegressor(Regressor, HyperplaneEstimator[EMIL]):
     intercept_, objective_ : ndarray of shape (n_targets,)
     target_names_ : list or None
         The columns of a 2-D y.
-    lam_ : float or ndarray of shape (n_targets,)
+    lam_, l1_ : float or ndarray of shape (n_targets,)
         With "auto", each of several targets has its own.
+    event_times_, log_baseline_hazard_ : ndarray of shape (n_times,)
+        Under "cox", the log of the cumulative hazard at f = 0, from each time of an event on.
+    covariate_names_, covariate_coef_
+        As for `EMILClassifier`.
     result_, n_iter_, kernel_map_, gamma_, cv_results_, best_params_, best_score_, n_splits_
         As for `EMILClassifier`.
     """
 
     pooling: PoolingLike = "mean"
+    covariates: CovariatesLike = None
     kappa: float | Callable[[Matrix], float] = 1.0
     method: str | Loop = "auto"
     step: str | None = None
@@ -188,7 +208,8 @@ class EMILRegressor(Regressor, HyperplaneEstimator[EMIL]):
         centres, targets = training.score.centres, training.targets.only(split[0])
         is_ridge = training.score.is_linear and self._loss().kind == "squared"
         named = not (is_word(self.solver, "auto") and is_word(self.method, "auto"))
-        if not is_ridge or named or self._has_own_terms or min(centres.shape) > _LARGEST_GRAM:
+        others = self._own_terms_given() or np.any(self.l1) or training.covariates
+        if not is_ridge or named or others or min(centres.shape) > _LARGEST_GRAM:
             return super()._held_out(training, candidates, split)
         Cs = [1 / check_number("lam", one.get("lam", self.lam)) for one in candidates]
         columns, _ = KernelStack.linear(centres).centred(targets.weights)

@@ -1,80 +1,118 @@
-"""A regularisation path over C for MKL and CKL."""
+"""Fits along the strength of a penalty: C for MKL and CKL, and λ or `l1` for bags."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from mil_socp.estimators.kernel_estimator import KernelEstimator
+from mil_socp.estimators.base import Estimator
+from mil_socp.estimators.diagnosis import FitDiagnostics
 from mil_socp.exceptions import InputError
-from mil_socp.support.checks import check_number
+from mil_socp.support.checks import check_number, is_word
 from mil_socp.support.types import Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class RegularisationPath:
-    """One fit for each C, in the order given.
+    """One fit for each value of a setting, in the order given.
 
     Attributes
     ----------
-    Cs : ndarray of shape (n_Cs,)
+    setting : {"C", "lam", "l1"}
+    values : ndarray of shape (n_values,)
+        A path along C also has them as `Cs`.
     estimators : list
         The fitted estimators, ready to predict.
-    objective : ndarray of shape (n_Cs, n_problems)
-    sigma : ndarray of shape (n_Cs, n_problems, n_kernels)
-        The kernel weights. `kernel_names` lists its last axis.
-    group_relevance : ndarray of shape (n_Cs, n_problems, n_groups)
+    objective : ndarray of shape (n_values, n_problems)
+    coef : ndarray of shape (n_values, n_problems, n_features)
+        Where the estimators have `coef_`. `feature_names` lists its last axis.
+    sigma : ndarray of shape (n_values, n_problems, n_kernels)
+        Where they weigh kernels. `kernel_names` lists its last axis.
+    group_relevance : ndarray of shape (n_values, n_problems, n_groups)
         The top groups' shares. `group_names` lists its last axis.
     """
 
-    Cs: Array
+    setting: str
+    values: Array
     estimators: list[Any]
 
+    Cs = property(lambda self: self.values)
     objective = property(lambda self: np.array([fit.objective_ for fit in self.estimators]))
+    coef = property(lambda self: np.array([fit.coef_ for fit in self.estimators]))
     sigma = property(lambda self: np.array([fit.sigma_ for fit in self.estimators]))
     group_relevance = property(lambda self: np.array([e.group_relevance_ for e in self.estimators]))
     kernel_names = property(lambda self: self.estimators[0].kernel_names_)
     group_names = property(lambda self: self.estimators[0].group_names_)
 
+    @property
+    def feature_names(self) -> list[str]:
+        """The columns' names, or "x0", "x1" and on where they have none or were mapped."""
+        first = self.estimators[0]
+        names = (
+            [] if getattr(first, "kernel_map_", None) else vars(first).get("feature_names_in_", [])
+        )
+        return list(names) or [f"x{j}" for j in range(first.coef_.shape[1])]
+
     def __repr__(self) -> str:
-        return f"RegularisationPath(Cs={self.Cs.tolist()}, {len(self.kernel_names)} kernels)"
+        return f"RegularisationPath({self.setting}s={self.values.tolist()})"
 
 
 def regularisation_path(
-    estimator: KernelEstimator, X: Any, y: Any, Cs: Iterable[float], *, sample_weight: Any = None
+    estimator: Estimator,
+    X: Any,
+    y: ArrayLike,
+    Cs: Iterable[float] | str | None = None,
+    *,
+    lams: Iterable[float] | str | None = None,
+    l1s: Iterable[float] | str | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> RegularisationPath:
-    """Fit at each C, building the kernels once and starting each fit from the one before.
+    """Fit at each value of C, λ or `l1`, preparing the data once and starting from the fit before.
 
-    The fits run from the largest C to the smallest. Where J is not convex a dropped group stays
-    dropped, so that is the only way in which one fit can start the next.
+    Under a mixed norm that is not convex a dropped group stays dropped, so those fits run from
+    the weakest penalty to the strongest, as all along C do. The others run from the strongest.
 
     Parameters
     ----------
-    estimator : MKLClassifier, CKLClassifier, MKLRegressor or CKLRegressor
-        It gives every setting but C, and is not changed.
+    estimator
+        Any of this package's that has the setting. It gives all the others, and is not changed.
     X, y, sample_weight
         As for its `fit`.
-    Cs : sequence of float
+    Cs, lams, l1s : sequence of float, or "auto"
+        One of them. "auto" is the grid that a search would try; by default, that of C or λ.
 
     Returns
     -------
     RegularisationPath
     """
-    if not isinstance(estimator, KernelEstimator):
+    offered = estimator.get_params() if isinstance(estimator, Estimator) else {}
+    given = {name: v for name, v in (("C", Cs), ("lam", lams), ("l1", l1s)) if v is not None}
+    (name, values), *more = (given or {"C" if "C" in offered else "lam": "auto"}).items()
+    if more or name not in offered:
         raise InputError(
-            f"A path needs an MKLClassifier, CKLClassifier or their regressor, not {estimator!r}."
+            "A path runs along one of `Cs`, for MKL and CKL, or `lams` and `l1s`, for an estimator "
+            f"of bags. It cannot run along {[*given] or name} for {estimator!r}."
         )
-    values = np.array([check_number("Each C", C) for C in Cs] if np.iterable(Cs) else [])
-    if not values.size:
-        raise InputError(f"Cs must list at least one value of C, not {Cs!r}.")
-    template = clone(estimator).set_params(C=float(values[0]))
-    if template._auto_settings():
-        raise InputError("A path varies C alone: give `norm` and `gamma` numbers, not 'auto'.")
+    template = clone(estimator).set_params(**{name: 1.0})
+    if auto := template._auto_settings():
+        raise InputError(f"A path varies `{name}` alone: give {auto} numbers, not 'auto'.")
+    if not is_word(values, "auto"):
+        listed = values if np.iterable(values) else []
+        if not (
+            values := [check_number(f"Each {name}", v, allow_zero=name == "l1") for v in listed]
+        ):
+            raise InputError(f"`{name}s` must list at least one value, not {given[name]!r}.")
     template._check_settings()
-    training, order = template._prepare(X, y, sample_weight), np.argsort(-values)
-    path = list(template._path(training, [{"C": float(C)} for C in values[order]], quiet=False))
+    template._check_rows(X, y=y, sample_weight=sample_weight)
+    training = template._oriented(template._prepare(X, y, sample_weight))
+    grid = template._grid(name, training)
+    steps = np.array(grid if is_word(values, "auto") else values)
+    order = np.argsort(-steps if grid[0] > grid[-1] else steps)
+    path = list(template._path(training, [{name: float(v)} for v in steps[order]], quiet=False))
     for fit in path:
         fit._keep(training, fit._models(training))
-    return RegularisationPath(values, [path[at] for at in np.argsort(order)])
+        fit._finish(FitDiagnostics(training.targets, fit._training_scores(training)))
+    return RegularisationPath(name, steps, [path[at] for at in np.argsort(order)])

@@ -1,6 +1,7 @@
 """How y becomes problems, and scores become labels, probabilities or numbers."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -9,10 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import roc_auc_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from mil_socp.data.survival import concordance, read_survival
 from mil_socp.data.targets import (
     Targets,
     encode_targets,
@@ -20,13 +23,20 @@ from mil_socp.data.targets import (
     positive_class,
     predict_classes,
     squeeze_scores,
+    survival_targets,
 )
-from mil_socp.estimators.base import Estimator
-from mil_socp.estimators.diagnosis import FitDiagnostics
+from mil_socp.estimators.base import Data, Estimator, Splits, Training
+from mil_socp.estimators.diagnosis import FitDiagnostics, units_fault
 from mil_socp.exceptions import InputError
+from mil_socp.models.cox import CoxDatafit
 from mil_socp.models.losses import Loss, LossLike, as_loss
+from mil_socp.support.checks import check_weights
 from mil_socp.support.types import Array
 from mil_socp.tuning.calibration import calibrate
+from mil_socp.tuning.folds import Folds
+
+# With fewer bags in a class, held-out scores cannot tell which class holds the witnesses.
+_FEWEST_TO_CHOOSE = 3
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -108,9 +118,66 @@ class Classifier(ClassifierMixin, Estimator):
         if unit != "bag" or (positive := positive_class(self.classes_, self.pos_label)) is None:
             return targets
         self.pos_label_ = positive
-        if positive == self.classes_[1]:
-            return targets
-        return replace(targets, values=-targets.values, sign=-1.0)
+        return targets.facing(positive)
+
+    def _choose_positive(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    ) -> Any:
+        """Return the `pos_label_` that `fit` would find, or None where there is none."""
+        blank, data = self._blank()._concrete(), (X, y, sample_weight)
+        training = blank._prepare(*data)
+        if blank._lacks_positive:
+            blank._select(training, self._auto_settings(), data, groups)
+        return getattr(blank, "pos_label_", None)
+
+    @property
+    def _lacks_positive(self) -> bool:
+        return self._unit == "bag" and len(self.classes_) == 2 and not hasattr(self, "pos_label_")
+
+    def _oriented(self, training: Training, known: object = None) -> Training:
+        if not self._lacks_positive:
+            return training
+        if known not in self.classes_.tolist():
+            return self._select(training, [], (None, None, None), None)[0]
+        self.pos_label = self.pos_label_ = known
+        return replace(training, targets=training.targets.facing(known))
+
+    def _select(
+        self, training: Training, auto: list[str], data: Data, groups: Any, splits: Splits = ()
+    ) -> tuple[Training, Folds | None, Array | None]:
+        """Where the labels do not say which class holds the witnesses, try both on held-out bags.
+
+        The objective cannot tell: it favours the wrong side where the classes are unequal.
+        """
+        if not self._lacks_positive:
+            return super()._select(training, auto, data, groups, splits)
+        for name in self._own_terms_given():
+            raise self._ask_for_positive(f"that would reverse the meaning of `{name}`")
+        # Ties go to the rarer class, and then to that of the first bag, whatever their names.
+        codes, counts = training.targets.codes, np.bincount(training.targets.codes)
+        labels = self.classes_[sorted((0, 1), key=lambda code: (counts[code], code != codes[0]))]
+        if self._is_symmetric(training):
+            return super()._select(self._oriented(training, labels[0]), auto, data, groups)
+        splits = [one for one in self._splits(training.targets, groups) if np.ptp(codes[one[0]])]
+        held = list({row for _, test in splits for row in test})
+        if np.bincount(codes[held], minlength=2).min() < _FEWEST_TO_CHOOSE:
+            cause = f"folds need {_FEWEST_TO_CHOOSE} bags of each class, in several groups if any"
+            raise self._ask_for_positive(cause)
+        sides = copy(self), copy(self)
+        found = [
+            side._select(side._oriented(training, label), auto, data, groups, splits)
+            for side, label in zip(sides, labels, strict=True)
+        ]
+        better = int(_merit(*found[1][1:]) > _merit(*found[0][1:]))
+        vars(self).update(vars(sides[better]))
+        return found[better]
+
+    def _ask_for_positive(self, cause: str) -> InputError:
+        return InputError(
+            f"The labels {self.classes_.tolist()} do not say which class holds the witnesses. "
+            f"Name it with `pos_label=`. Both cannot be tried, since {cause}.",
+            cause="no_positive_class",
+        )
 
     def _loss(self) -> Loss:
         return as_loss(getattr(self, "loss", "hinge"))
@@ -126,12 +193,19 @@ class Classifier(ClassifierMixin, Estimator):
             raise InputError(f"`probability` must be True or False, not {self.probability!r}.")
         return bool(self.probability)
 
-    def _review(self, diagnostics: FitDiagnostics) -> None:
-        super()._review(diagnostics)
+    def _finish(self, diagnostics: FitDiagnostics) -> None:
         if self.probability and diagnostics.folds is not None and diagnostics.held_out is not None:
             self.calibration_ = calibrate(diagnostics.folds, diagnostics.held_out)
         elif self._scores_are_odds:
             self.calibration_ = np.outer([1.0, 0.0], np.ones(diagnostics.scores.shape[1]))
+
+
+def _merit(folds: Folds, held_out: Array) -> tuple[float, float]:
+    """Return the held-out AUC and, for ties, minus the hinge with equal weight on both classes."""
+    signs, weights = folds.targets.values[0, folds.held], folds.targets.sample_weights[folds.held]
+    hinges = np.maximum(1 - signs * held_out[:, 0], 0)
+    loss = sum(np.average(hinges, weights=weights * (signs == sign)) for sign in set(signs))
+    return round(roc_auc_score(signs, held_out[:, 0], sample_weight=weights), 9), -loss
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -153,15 +227,43 @@ class Regressor(RegressorMixin, Estimator):
         Returns
         -------
         ndarray of shape (n,), or (n, n_targets) where y had two dimensions
+            Under ``loss="cox"``, the log of the relative risk.
         """
         check_is_fitted(self)
         scores = self._scores(X)
         return scores[:, 0] if self.target_names_ is None else scores
 
+    @available_if(lambda self: getattr(self.loss, "kind", self.loss) == "cox")
+    def predict_survival(self, X: Any, times: ArrayLike | None = None) -> Array:
+        """Give the probability of no event up to each time, from Breslow's baseline hazard.
+
+        Parameters
+        ----------
+        X : bags or samples
+            As for `predict`.
+        times : array-like of shape (n_times,), optional
+            By default `event_times_`, at which the curves step. They are level past the last.
+
+        Returns
+        -------
+        ndarray of shape (n, n_times)
+        """
+        check_is_fitted(self, "event_times_")
+        times = np.ravel(self.event_times_ if times is None else times)
+        times = check_weights(times, len(times), "entry", name="times")
+        steps = np.searchsorted(self.event_times_, times, side="right")
+        logs = self.predict(X)[:, None] + np.append(-np.inf, self.log_baseline_hazard_)[steps]
+        with np.errstate(over="ignore"):
+            return np.exp(-np.exp(logs))
+
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return R². The arguments are as for `fit`."""
+        """Return R², or Harrell's C under ``loss="cox"``. The arguments are as for `fit`."""
         self._check_rows(X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)
+        if not hasattr(self, "event_times_"):
+            return super().score(X, y, sample_weight)
+        check_consistent_length(risks := self.predict(X), y)
+        weights = check_weights(sample_weight, len(risks), self._unit, name="sample_weight")
+        return concordance(*read_survival(y), risks, weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -169,6 +271,9 @@ class Regressor(RegressorMixin, Estimator):
         return tags
 
     def _targets(self, y: Any, count: int, unit: str, sample_weight: Any) -> Targets:
+        if self._loss().kind == "cox":
+            self.target_names_: list[Any] | None = None
+            return survival_targets(y, count, unit, sample_weight=sample_weight)
         targets = numeric_targets(y, count, unit, sample_weight=sample_weight)
         names = list(getattr(y, "columns", range(len(targets.values))))
         self.target_names_ = names if len(names) > 1 or np.asarray(y).ndim > 1 else None
@@ -179,3 +284,15 @@ class Regressor(RegressorMixin, Estimator):
 
     def _problem_names(self) -> list[Any]:
         return self.target_names_ or [0]
+
+    def _finish(self, diagnostics: FitDiagnostics) -> None:
+        if (targets := diagnostics.targets).events is not None:
+            datafit = CoxDatafit(self._loss(), targets.ys[0], targets.weights)
+            hazard = datafit.baseline_hazard(diagnostics.scores[:, 0])
+            self.event_times_, self.log_baseline_hazard_ = hazard
+        elif np.isfinite(self._loss().steepest) and not self._far_value:
+            name = "lam" if hasattr(self, "lam") else "C"
+            if (given := np.max(getattr(self, name))) and name not in vars(self).get(
+                "best_params_", ()
+            ):
+                self._far_value = units_fault(diagnostics, name, given)

@@ -12,6 +12,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 import mil_socp as ms
+from mil_socp.exceptions import InputError
 from mil_socp.support.catalogue import CATALOGUE
 
 # Each is tried on every estimator that has all its settings.
@@ -79,6 +80,42 @@ def test_renaming_the_labels_changes_nothing_once_pos_label_follows(fitted, name
     np.testing.assert_allclose(-outputs(renamed, X), outputs(fit, X), atol=0 if has_side else 0.02)
     if has_side:
         np.testing.assert_array_equal(*(np.hstack(e.instance_scores(X)) for e in (renamed, fit)))
+
+
+@cases(lambda estimator: is_classifier(estimator) and not estimator.probability)
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
+def test_swapping_two_names_changes_no_prediction(name):
+    (estimator, X, y), new = problem(name, seed=3, count=18), problem(name, seed=4)[1]
+    names, has_side = np.array(["normal", "cancer"]), "pos_label" in estimator.get_params()
+    first, second = (clone(estimator).set_params(cv=2).fit(X, names[one]) for one in (y, 1 - y))
+    assert np.all(first.predict(new) != second.predict(new))
+    np.testing.assert_allclose(
+        -outputs(first, new), outputs(second, new), atol=0.02 * (not has_side)
+    )
+
+
+@cases(lambda estimator: any(estimator is CASES[one][0] for one in CASES if "default" in one))
+def test_ids_in_another_order_are_refused_and_in_the_same_order_change_nothing(fitted, name):
+    fit, X, y = fitted[name]
+    ids = [f"s{at}" for at in range(len(y))]
+    named, y = (pd.Series if isinstance(X, list) else pd.DataFrame)(X, ids), pd.Series(y, ids)
+    np.testing.assert_allclose(outputs(clone(fit).fit(named, y), X), outputs(fit, X), atol=1e-6)
+    other = pd.Series(np.arange(1.0, len(y) + 1), ids)[::-1]
+    for wrong in ({"y": y[::-1]}, {"groups": other}, {"sample_weight": other}):
+        with pytest.raises(InputError, match=r"another order|takes no sample_weight"):
+            clone(fit).fit(named, **{"y": y} | wrong)
+    with pytest.raises(InputError, match=r"another order.*y\.loc\[X\.index\]"):
+        fit.score(named, y[::-1])
+
+
+@cases(lambda estimator: not is_classifier(estimator))
+@pytest.mark.parametrize("solver", ["auto", "clarabel", "scs"])
+def test_a_fit_under_the_squared_loss_follows_the_units_of_y(name, solver):
+    estimator, X, y = problem(name, count=20)
+    usual = estimator.set_params(solver=solver).fit(X, y).predict(X)
+    for unit in (1e-6, 1e6):
+        predicted = estimator.fit(X, unit * y).predict(X)
+        np.testing.assert_allclose(predicted / unit, usual, atol=0.01 * y.std())
 
 
 @cases(lambda estimator: has_fit_parameter(estimator, "sample_weight"))

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import roc_auc_score
 
 import mil_socp as ms
 from mil_socp.data.outliers import far_value
@@ -22,21 +21,6 @@ def simulated(count=40, size=5):
 
 X, Y = simulated()
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def test_witnesses_are_sought_in_the_class_that_is_named():
-    bags, y = simulated(200, 20)
-    labels = np.array(["normal", "cancer"])[y]
-    with pytest.warns(
-        LabelWarning, match="'normal' was taken as the positive class.*pos_label="
-    ) as caught:
-        guessed = ms.EMILClassifier().fit(bags, labels)
-    assert caught[0].filename == __file__
-    named = ms.EMILClassifier(pos_label="cancer").fit(bags, labels)
-    assert (guessed.pos_label_, named.pos_label_) == ("normal", "cancer")
-    assert roc_auc_score(labels, named.decision_function(bags)) > 0.97
-    assert roc_auc_score(labels, guessed.decision_function(bags)) < 0.8
-    assert named.coef_[0, 0] > 0
 
 
 def test_constraints_speak_of_the_score_that_is_high_for_the_positive_class():
@@ -82,8 +66,13 @@ class TestLabelsThatMislead:
 
     @pytest.mark.parametrize("twin", ["ok.", "OK", " ok"])
     def test_spellings_of_one_label(self, kind, twin):
-        with pytest.warns(LabelWarning, match="nearly coincide"):
+        with pytest.raises(InputError, match="nearly coincide"):
             kind().fit(X[:, 0], np.resize(["ok", "bad", twin], 40))
+
+    @pytest.mark.parametrize("gap", ["[Not Available]", "#VALUE!", "N/A", "[Unknown]", "nan", " "])
+    def test_text_for_a_missing_value_is_no_class(self, kind, gap):
+        with pytest.raises(InputError, match="stands for a missing one"):
+            kind().fit(X[:, 0], np.resize(["negative", "positive", gap], 40))
 
     def test_labels_that_differ_by_a_sign_are_different(self, kind):
         kind().fit(X[:, 0], np.resize(["A+", "A-", "A"], 40))
@@ -126,6 +115,22 @@ def test_a_fit_that_ends_at_zero_says_so(kind):
 def test_a_regression_that_is_nearly_level_is_told_what_does_not_suit_the_scale_of_y(unit, cause):
     with pytest.warns(FitWarning, match=f"w = 0.*{cause}"):
         ms.EMILRegressor(loss="epsilon").fit(X, unit * X[..., 1].mean(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "name"),
+    [(ms.MKLRegressor(kernels="rbf"), "C"), (ms.CKLRegressor(), "C"), (ms.EMILRegressor(), "lam")],
+)
+def test_a_loss_of_bounded_slope_on_a_large_y_is_told_of_the_units(estimator, name):
+    table = np.random.default_rng(0).normal(size=(200, 3))
+    y, model = table[:, 0] + table[:, 1], estimator.set_params(loss="epsilon")
+    model.fit(table, y)
+    with pytest.warns(
+        FitWarning, match=f"{name} regularises strongly for the units of y"
+    ) as caught:
+        model.fit(table, 1000 * y)
+    advised = float(str(caught[0].message).split(f"{name}=")[1].split()[0])
+    assert model.set_params(**{name: advised}).fit(table, 1000 * y).score(table, 1000 * y) > 0.95
 
 
 def test_a_run_that_was_cut_short_is_blamed_before_any_setting():

@@ -38,7 +38,7 @@ class ModelFile:
 def save(estimator: Any, path: FilePath) -> None:
     """Write a fitted estimator to a file, which every later release can open.
 
-    An existing file is replaced only once the new one is complete.
+    An existing file is replaced only if it is a model file, and once the new one is complete.
 
     Parameters
     ----------
@@ -92,6 +92,7 @@ def write_model_file(path: FilePath, estimator: Any, notes: dict[str, Any]) -> N
     if tag_of(estimator.__class__) not in ESTIMATORS:
         raise InputError(f"save takes a fitted estimator, not an object of the class {name}.")
     check_is_fitted(estimator)
+    check_replaceable(path)
     with (
         atomic_path(path) as temporary,
         zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -100,6 +101,14 @@ def write_model_file(path: FilePath, estimator: Any, notes: dict[str, Any]) -> N
         with archive.open(_ARRAYS, "w", force_zip64=True) as member:
             for block in encoder.blocks:
                 member.write(block)
+
+
+def check_replaceable(path: FilePath) -> None:
+    """Refuse to put a model in place of a file of another kind."""
+    if os.path.isfile(os.path.expanduser(path)) and not is_model_file(path):
+        raise InputError(
+            f"{path} exists, and is not a model file. Choose another name for the model."
+        )
 
 
 def is_model_file(path: FilePath) -> bool:

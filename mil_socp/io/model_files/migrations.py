@@ -10,7 +10,9 @@ A new setting or field with a default needs nothing here. For any other change t
 
 from typing import Any
 
-FORMAT_VERSION = 2
+from mil_socp.data.targets import positive_class
+
+FORMAT_VERSION = 3
 _WITH_ONE_LAM = ("emil", "robust_svm", "witness_svm", "relabelled_svm", "instance_svm")
 
 
@@ -20,7 +22,11 @@ def migrate(version: int, tag: str, settings: dict[str, Any], state: dict[str, A
         # A fit could not yet choose the positive class, λ, or MKL's norm.
         if tag in (*_WITH_ONE_LAM, "emil_cv", "composite_emil") and len(state["classes_"]) == 2:
             state["pos_label_"] = state["classes_"][1]
+            if positive_class(state["classes_"], None) == state["classes_"][0]:
+                settings["pos_label"] = state["pos_label_"]
         if tag in _WITH_ONE_LAM:
             state["lam_"] = settings["lam"]
         if tag == "mkl":
             state["norm_"] = float(settings["norm"])
+    if version < 3 and "kernel_map_" in state:
+        state["l1_"] = 0.0

@@ -71,6 +71,7 @@ RECORDS = {
     "spread_pooling": "mil_socp.models.poolings:Spread",
     "hinge_loss": "mil_socp.models.losses:Hinge",
     "logistic_loss": "mil_socp.models.losses:Logistic",
+    "cox_loss": "mil_socp.models.losses:Cox",
     "squared_loss": "mil_socp.models.losses:Squared",
     "epsilon_loss": "mil_socp.models.losses:Epsilon",
 }
