@@ -24,7 +24,7 @@ class BagData:
     bags : list of ndarray or csr_array, each of shape (n_i, n_features)
         A bag of time series is a list of arrays instead.
     y : ndarray of shape (n_bags,) or None
-        One label a bag, or None for unlabelled bags.
+        One label, or one event and time, a bag. None for unlabelled bags.
     bag_ids : ndarray of shape (n_bags,)
         In order of first appearance.
     feature_names : list of str or None
@@ -33,7 +33,9 @@ class BagData:
     metadata : DataFrame or None
         What else is known of each bag, such as its patient: row i is bag i.
     coordinates : list of ndarray, each of shape (n_i, n_axes), or None
-        Where each instance lies. Neither of these two is ever a feature.
+        Where each instance lies.
+    instance_labels : list of ndarray, each of shape (n_i,), or None
+        Each instance's own label. None of these three is ever a feature.
     """
 
     bags: list[Matrix]
@@ -43,6 +45,7 @@ class BagData:
     credit: str = ""
     metadata: pd.DataFrame | None = field(default=None, kw_only=True)
     coordinates: list[Array] | None = field(default=None, kw_only=True)
+    instance_labels: list[NDArray[Any]] | None = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         start = f"{type(self).__name__}({len(self.bags)} bags"

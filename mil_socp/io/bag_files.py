@@ -19,10 +19,12 @@ from mil_socp.io.folders import SHARD_PATTERN, holds_whole_bags, is_shard_folder
 from mil_socp.io.formats.arff import write_arff
 from mil_socp.io.formats.npz import write_npz
 from mil_socp.io.formats.readers import read_rows
+from mil_socp.io.formats.sheets import Sheets
 from mil_socp.io.formats.sparse_text import write_sparse_text
-from mil_socp.io.tables.cells import id_text, tidy, to_labels
+from mil_socp.io.tables.cells import id_text, tidy
 from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, listing, simplify
-from mil_socp.io.tables.rows import gather
+from mil_socp.io.tables.labels import Missing, with_types
+from mil_socp.io.tables.rows import Rows, gather
 from mil_socp.io.tables.source import (
     SIZE_LIMIT,
     TABLE_FORMATS,
@@ -43,14 +45,18 @@ _WRITERS = {"npz": write_npz, "arff": write_arff, "sparse": write_sparse_text}
 def read_bags(
     path: FilePath,
     *,
-    labels: Any = None,
+    labels: Sheets | None = None,
     label: Column | None = None,
+    time: Column | None = None,
+    event: Column | None = None,
+    missing: str | Sequence[str | float] | None = None,
     bag: Column | None = None,
     features: Sequence[Column] | None = None,
     ignore: Column | Sequence[Column] | None = None,
     metadata: Column | Sequence[Column] | None = None,
     coordinates: Sequence[Column] | None = None,
     instance_labels: bool = False,
+    layer: str | None = None,
     format: str | None = None,
     header: bool | None = None,
     separator: str | None = None,
@@ -61,22 +67,26 @@ def read_bags(
     index_base: int | None = None,
     size_limit: float = SIZE_LIMIT,
 ) -> BagData:
-    """Read bags from a table, ARFF, KEEL, C4.5, sparse text, MATLAB or .npz file, or a folder.
+    """Read bags from a table, an .h5ad, .npz, ARFF, C4.5, MATLAB or sparse file, or a folder.
 
     Parameters
     ----------
     path : str or path
-        A folder holds one .npy, .npz, .h5 or table for each bag, or else shards.
-    labels : path or DataFrame, optional
-        For a folder: a sheet with a row for each bag, which names its file, with or without the
-        suffix. `label`, `bag`, `metadata` and `sheet` then refer to it.
+        A folder holds one .npy, .npz, .h5, .pt, .fcs or table for each bag, or else shards.
+    labels : path or DataFrame, or a list of them, optional
+        For a folder: a sheet with a row for each bag, which names its file. Several sheets are
+        joined on the columns that they share. The settings that name columns then refer to it.
     label, bag : str or int, optional
-        A table's columns, each by name or by position from 0. With a header, the default is the
-        column with an obvious name, such as "class" or "bag_id". A table with no header needs
-        both. ``label=False`` reads no labels.
+        Columns of a table or of `obs`, each by name or by position from 0. With a header, the
+        default is the column with an obvious name, such as "class" or "bag_id". A table with no
+        header needs both. ``label=False`` reads no labels.
+    time, event : str or int, optional
+        The columns of a censored time, in place of `label`. `y` is then a structured array.
+    missing : str or sequence, optional
+        What else marks a missing label, besides such marks as NA. Any other text is then a class.
     features : sequence of str or int, optional
-        The columns to read, in this order. The default is all the others, except those named as
-        an instance's id or label.
+        The columns to read, in this order. The default is all the others, except those named like
+        ids, labels or positions, which become metadata and coordinates.
     ignore : str, int or a sequence of them, optional
         Columns to leave out.
     metadata : str, int or a sequence of them, optional
@@ -86,8 +96,10 @@ def read_bags(
         Columns that say where an instance lies.
     instance_labels : bool
         Whether the labels are those of instances. A bag then takes the largest of its own.
-    format : {"csv", "tsv", "xlsx", "parquet", "arff", "c45", "sparse", "matlab", "npz"}, optional
-        By default, what the extension stands for.
+    layer : str, optional
+        The layer or the entry of `obsm` to read from an .h5ad, in place of `X`.
+    format : str, optional
+        Such as "csv", "c45", "sparse" or "matlab". By default, what the extension stands for.
     header : bool, optional
         Whether a table has a row of names. By default, this is found from its first rows.
     separator, decimal : str, optional
@@ -119,7 +131,7 @@ def read_bags(
     Warns
     -----
     ReadingWarning
-        Of features that are named like labels, ids or positions, and of files passed over.
+        Of bags left out for want of a label, and of columns and files passed over.
     """
     settings = {name: value for name, value in locals().items() if name in _SETTINGS}
     if labels is None and is_shard_folder(path):
@@ -169,7 +181,8 @@ def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None =
     data = _checked(data, y)
     if data.feature_names is None and format not in ("npz", "sparse"):
         data = replace(data, feature_names=[f"x{j}" for j in range(data.bags[0].shape[1])])
-    if changed := _changed_by_reading(data, Source(path=Path(path), format=format)):
+    source = Source(path=Path(path), format=format, missing=())
+    if changed := _changed_by_reading(data, source):
         raise InputError(
             f"{listing(changed)} would not read back from {path}: text may not have white space "
             "at its ends, a label may not look missing or like another, and a feature may not be "
@@ -193,8 +206,9 @@ def _checked(data: Any, y: Any) -> BagData:
             raise InputError(f"There are {len(own)} {what}, but {len(bags)} bags.")
     if names and len(names) != bags.n_features:
         raise InputError(f"There are {len(names)} feature names, but {bags.n_features} features.")
-    if data.coordinates is not None and list(map(len, data.coordinates)) != bags.sizes.tolist():
-        raise InputError("The coordinates must hold one row for each instance of each bag.")
+    for parts in (data.coordinates, data.instance_labels):
+        if parts is not None and list(map(len, parts)) != bags.sizes.tolist():
+            raise InputError("Coordinates and instance labels need one row for each instance.")
     for texts in (ids, names or ()):
         for text in (t for t, uses in Counter(map(tidy, texts)).items() if uses > 1 or not t):
             raise InputError(f"The bag id or feature name {text!r} is empty or repeated.")
@@ -207,12 +221,13 @@ def _checked(data: Any, y: Any) -> BagData:
 
 def _changed_by_reading(data: BagData, source: Source) -> list[str]:
     """Return the labels, ids and names that a format would lose, merge or misread."""
-    texts = [] if data.y is None or source.is_typed else list(map(str, np.unique(data.y).tolist()))
+    classes = [] if data.y is None or source.format == "npz" else np.unique(data.y).tolist()
+    texts, lines = list(map(str, classes)), np.arange(len(classes))
     try:
-        back = to_labels(np.array(texts, dtype=object), np.arange(len(texts)), source)
+        back = with_types(Rows(None, None, np.array(texts, object), None, lines, source)).labels
     except FileFormatError:
         return texts
-    if len(set(() if back is None else back)) < len(texts):
+    if len({label for label in np.asarray(back) if not isinstance(label, Missing)}) < len(texts):
         return texts
     names = (data.feature_names or []) * (is_table := source.format in TABLE_FORMATS)
     texts += names + data.bag_ids.tolist() * is_table

@@ -104,12 +104,9 @@ def without_features(path):
 @pytest.mark.parametrize(
     ("name", "make", "message"),
     [
-        ("007.npy", lambda path: None, r"no file in .* for '007'"),
-        ("008.npy", lambda path: write(path, BAGS[0]), r"for '007'"),
         ("s.2.npz", lambda path: write(path, BAGS[0]), r"s\.2\.npy and s\.2\.npz would be one"),
         ("007.npy", lambda path: write(path, np.ones((2, 5))), r"007\.npy: .*5 features.*has 3"),
         ("007.npy", lambda path: path.touch(), r"007\.npy: the file is empty"),
-        ("007.npy", lambda path: write(path, np.ones((0, 3))), r"007\.npy: the bag is empty"),
         ("007.npy", lambda path: write(path, np.ones(3)), r"007\.npy: .*shape \(3,\)"),
         ("007.npy", lambda path: write(path, BAGS[2] * np.nan), r"007\.npy, row 1, column 0"),
         ("007.npy", lambda path: write(path, np.array([[{}]])), r"007\.npy: .*pickle"),
@@ -124,7 +121,8 @@ def without_features(path):
     ],
 )
 def test_a_bad_file_is_named(folder, name, make, message):
-    (folder / "007.npy").unlink()
+    if name.startswith("007"):
+        (folder / "007.npy").unlink()
     make(folder / name)
     with pytest.raises(FileFormatError, match=message):
         read(folder)
@@ -133,11 +131,11 @@ def test_a_bad_file_is_named(folder, name, make, message):
 @pytest.mark.parametrize(
     ("sheet", "settings", "message"),
     [
-        (SHEET + "007.npy,ill,1,41\n", {}, r"line 5: the file '007\.npy' is on line 4 too"),
-        (SHEET.replace("well", ""), {}, "line 3: the label is missing"),
-        (SHEET, {"label": None}, "'status', 'case', 'age' could each be the label"),
+        (SHEET + "007.npy,ill,1,41\n", {}, r"line 5: the name '007' is on line 4 too"),
+        ("PATIENT,FILENAME\np,s.2.npy\nq,007.npy\n", {"label": None}, "there is no label"),
+        (SHEET, {"label": None}, "'status', 'age' could each be the label"),
         (SHEET, {"bag": "slyde"}, "Did you mean 'slide'"),
-        ("slide,status\nq,1\nr,0\n", {}, "names of the data, such as '007.npy'.*row is 'q', '1'"),
+        ("slide,status\nq,1\nr,0\n", {}, "names of the data, such as '007'.*row is 'q', '1'"),
         (SHEET, {"labels": None}, "Give the sheet as labels="),
     ],
 )
@@ -168,7 +166,7 @@ def read_sheet_of(folder, names, text, **settings):
     ],
 )
 def test_a_first_row_with_no_file_is_not_taken_for_the_header(tmp_path, top, settings):
-    with pytest.raises(FileFormatError, match=r"for '(a0|zed)'|'zed' names none"):
+    with pytest.warns(ReadingWarning, match=r"1 of 4 rows have no file: '(a0|zed)'"):
         read_sheet_of(tmp_path, "a1 a2 a3", f"{top} / a1,1 / a2,0 / a3,1", **settings)
 
 
@@ -195,15 +193,66 @@ def test_titles_separators_and_letter_case_in_a_sheet(tmp_path, text, settings):
 
 @pytest.mark.parametrize("text", ["0,1 / 1,0 / 2,0", "0,target / 1,target / 2,other"])
 def test_a_first_row_that_only_looks_like_a_header_is_data(tmp_path, text):
-    with pytest.raises(FileFormatError, match="for '0'"):
+    with pytest.warns(ReadingWarning, match="no file: '0'"):
         read_sheet_of(tmp_path, "1 2", text)
 
 
 def test_ids_that_lost_their_zeros_match_one_file_only(tmp_path):
     text = "slide,status / 10,1 / 2,0 / 1,1"
     assert read_sheet_of(tmp_path, "001 002 010", text).bag_ids.tolist() == ["010", "002", "001"]
-    with pytest.raises(FileFormatError, match=r"for '1'"):
-        read_sheet_of(tmp_path, "01", text)
+    with pytest.warns(ReadingWarning, match="no file: '1'|no label .*: '001', '01'"):
+        assert read_sheet_of(tmp_path, "01", text).bag_ids.tolist() == ["010", "002"]
+
+
+@pytest.mark.parametrize("end", [".0", ".fcs", ".ome.tiff", ".qptiff", ".vsi", ".h5"])
+def test_a_name_matches_with_any_suffix(tmp_path, end):
+    data = read_sheet_of(tmp_path, "1001 1002", f"slide,status / 1002{end},1 / 1001{end},0")
+    assert (data.bag_ids.tolist(), data.y.tolist()) == (["1002", "1001"], [1, 0])
+
+
+def test_a_row_is_not_matched_to_another_section_of_its_slide(tmp_path):
+    with pytest.warns(ReadingWarning, match="'S1.b'|'S1.a'"):
+        data = read_sheet_of(tmp_path, "S1.a S2.svs", "slide,status / S1.b,1 / S2,0")
+    assert data.bag_ids.tolist() == ["S2.svs"]
+
+
+def test_the_labelled_overlap_is_used_and_the_rest_is_named(tmp_path):
+    np.save(tmp_path / "s6.npy", np.empty((0, 3)))
+    text = "slide,status / s1,1 / s2,0 / s3,NA / s4,0 / s6,1 / s9,other"
+    with pytest.warns(ReadingWarning) as caught:
+        data = read_sheet_of(tmp_path, "s1 s2 s3 s4 s5", text)
+    assert (data.bag_ids.tolist(), data.y.tolist()) == (["s1", "s2", "s4"], [1, 0, 0])
+    assert [str(warning.message).partition(": ")[2] for warning in caught] == [
+        "1 of 6 rows have no file: 's9'.",
+        "2 of 6 bags have no label ('NA' on line 4, no row): 's3', 's5'. They are left out.",
+        "1 of 4 bags have no instances: 's6.npy'. They are left out.",
+    ]
+    with pytest.warns(ReadingWarning, match="no file|no instances"):
+        new = read_folder(tmp_path, tmp_path / "sheet.csv", may_lack=["label"])
+    assert (len(new.bags), new.y) == (5, None)
+    with pytest.raises(FileFormatError, match=r"4 of 6 bags have no label.*Under half"):
+        read_sheet_of(tmp_path, "", "slide,status / s1,1 / s2,0")
+
+
+def test_text_files_are_bags_where_there_are_no_others(tmp_path):
+    for name, bag in zip(NAMES, BAGS, strict=True):
+        np.savetxt(tmp_path / f"{name}.txt", bag)
+    (tmp_path / "sheet.csv").write_text(SHEET)
+    assert read(tmp_path).bag_ids.tolist() == NAMES
+    with pytest.warns(ReadingWarning, match=r"passed over 'sheet\.csv'"):
+        np.testing.assert_array_equal(ms.read_bags(tmp_path).bags[0], BAGS[2])
+
+
+def test_a_folder_with_no_bags_says_what_it_holds(tmp_path):
+    (tmp_path / "a.svs").write_text("an image")
+    (tmp_path / "ill").mkdir()
+    with pytest.raises(FileFormatError, match=r"only 'a\.svs', 'ill/'"):
+        ms.read_bags(tmp_path)
+    (tmp_path / "well").mkdir()
+    for name in ("ill", "well"):
+        np.save(tmp_path / name / "a.npy", BAGS[0])
+    with pytest.raises(FileFormatError, match="the subfolders 'ill/', 'well/' each hold bags"):
+        ms.read_bags(tmp_path)
 
 
 @pytest.mark.parametrize("top", ["no,slide", "no,wsi", ",wsi"])
@@ -237,9 +286,9 @@ def test_a_folder_is_read_with_no_second_copy(tmp_path, monkeypatch):
 
 
 def test_a_folder_of_tables_gets_one_remark_and_its_columns_are_matched_by_name(tmp_path):
-    (tmp_path / "a.csv").write_text("f,tile_x\n1,2\n")
-    (tmp_path / "b.csv").write_text("tile_x,f\n3,4\n5,6\n")
-    with pytest.warns(ReadingWarning, match="'tile_x' are named") as caught:
+    (tmp_path / "a.csv").write_text("f,g,tile_x\n1,2,7\n")
+    (tmp_path / "b.csv").write_text("tile_x,g,f\n8,3,4\n9,5,6\n")
+    with pytest.warns(ReadingWarning, match="no feature is made of 'tile_x'") as caught:
         bags = ms.read_bags(tmp_path).bags
     assert (len(caught), [bag.tolist() for bag in bags]) == (1, [[[1, 2]], [[4, 3], [6, 5]]])
     with pytest.raises(InputError, match=r"a\.csv is a file.*with label="):

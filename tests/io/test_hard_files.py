@@ -42,7 +42,7 @@ def test_a_stated_index_base_keeps_the_columns_in_place(saved):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "stream"])
-def test_columns_named_like_labels_ids_or_positions_are_remarked_on(tmp_path, suffix):
+def test_columns_named_like_labels_ids_or_positions_are_no_features(tmp_path, suffix):
     names = ["bag", "label", "y", "outcome", "patient_id", "x_coord", "f", "valid", "x0"]
     frame, path = pd.DataFrame(np.eye(9), columns=names), tmp_path / f"t.{suffix}"
     frame["bag"] = range(9)
@@ -50,9 +50,12 @@ def test_columns_named_like_labels_ids_or_positions_are_remarked_on(tmp_path, su
     if suffix != "stream":
         getattr(frame, f"to_{suffix.replace('xlsx', 'excel')}")(path, index=False)
     given = frame if suffix == "stream" else path
-    expected = r"'y', 'outcome', 'patient_id', 'x_coord' are named like.*ignore="
+    expected = r"'y', 'outcome', 'patient_id', 'x_coord': such names.*features="
     with pytest.warns(ReadingWarning, match=expected):
-        assert read(given).feature_names == names[2:]
+        assert (data := read(given)).feature_names == names[6:]
+    if suffix != "stream":
+        assert list(data.metadata) == ["y", "outcome", "patient_id"]
+        assert np.ravel(data.coordinates).tolist() == frame.x_coord.tolist()
     assert read(given, ignore=names[2:6]).feature_names == names[6:]
     assert read(given, features=["y"]).feature_names == ["y"]
 
@@ -240,7 +243,7 @@ def test_numeric_targets_follow_the_decimal_mark(saved):
 
 def test_a_slip_among_numeric_targets_is_named(saved):
     rows = "".join(f"{bag},{y},1\n" for bag, y in enumerate([1.5, "(2.5)", 3, 4, 5.5]))
-    with pytest.warns(ReadingWarning, match=r"numbers, but for '\(2\.5\)' on line 3"):
+    with pytest.raises(FileFormatError, match=r"line 3: '\(2\.5\)', among numbers"):
         ms.read_bags(saved(f"bag,target,f\n{rows}"))
 
 

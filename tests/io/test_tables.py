@@ -94,7 +94,7 @@ def test_a_table_as_people_save_it(saved, spelling):
         (CLEAN + "8,1,1_0,3\n", "line 5, column 'a': '1_0' is not a number"),
         (CLEAN + "8,1,1e999,3\n", "line 5, column 'a': .* is not a finite"),
         (CLEAN + ",1,2,3\n", "line 5, column 'bag': the bag id is missing"),
-        (CLEAN + "8,,2,3\n", "line 5: the label is missing"),
+        (CLEAN + "7,,2,3\n", "line 5: the label is missing in only some rows of bag '7'"),
         (CLEAN + "Total,2,5.75,1251.5\n", "line 5: the row holds the totals"),
         (EUROPEAN + "8;1;2.5;3\n", "line 5, column 'a': '2.5' .* decimal="),
         ("bag;label;a\n1;1;1.234\n2;0;5\n", "line 2, column 'a': the mark in '1.234' .* decimal="),
@@ -265,7 +265,7 @@ def test_chunks_add_up_to_the_table(tmp_path, suffix):
 def test_chunks_keep_one_kind_of_label_and_count_lines(saved):
     path = saved("bag,label,a\np,ill,1\nq,2,1\n")
     assert [c.labels.item() for c in read_table_chunks(path, chunk_bytes=1)] == ["ill", "2"]
-    for last, message in (("9,,1,1", "labels from here"), ("9,1,x,1", "'x' is not a number")):
+    for last, message in (("9,ill,1,1", "labels from here"), ("9,1,x,1", "'x' is not a number")):
         with pytest.raises(FileFormatError, match=f"line 6.*{message}"):
             list(read_table_chunks(saved(f"{CLEAN}\n{last}\n"), chunk_bytes=1))
 

@@ -88,6 +88,12 @@ def test_scipy_reads_our_arff(tmp_path):
     assert np.array_equal(records["bag"][2].tolist(), bags[2])
 
 
+def test_a_long_number_stays_whole_in_a_workbook(tmp_path):
+    write_table(tmp_path / "a.xlsx", pd.DataFrame({"id": [12345678901234567, 7]}))
+    cells = openpyxl.load_workbook(tmp_path / "a.xlsx").active["A"]
+    assert [cell.value for cell in cells] == ["id", "12345678901234567", 7]
+
+
 def test_text_is_never_a_formula(tmp_path):
     texts = ["=1+1", "+1", "-x", "@a", "\t=1", " =1"]
     write_table(tmp_path / "a.csv", pd.DataFrame([[*texts[:-1], -0.5]], columns=texts))
@@ -111,6 +117,7 @@ def test_text_is_never_a_formula(tmp_path):
         ("a.svm", {"y": np.array(["1", "1.0"] * 4)}, "would not read back"),
         ("a.npz", {"y": np.ones(3)}, "8 bags"),
         ("a.xlsx", {"bag_ids": np.array([*IDS[1:], "\x07"])}, "control character"),
+        ("a.xlsx", {"bag_ids": np.array([*IDS[1:], "a\uffff"])}, "control character"),
         ("a.mat", {}, "only read"),
     ],
 )

@@ -84,7 +84,7 @@ def _with_keel_roles(header: str, columns: Columns, contents: list[int]) -> Sour
         return columns.locate(keyword, names[:1] if contents else names)
 
     source, inputs = columns.source, listed("input")
-    if source.label is None:
+    if source.label is source.time is None:
         source = replace(source, label=columns.only(listed("output"), "label"))
     if source.bag is None and not source.samples and inputs and inputs[0] not in contents:
         source = replace(source, bag=inputs[0])
@@ -140,8 +140,8 @@ def _sparse_entries(text: str, width: int, line: int, source: Source) -> dict[in
 def _relational_rows(rows: list[Row], outer: Columns, content: int, inner: Attributes) -> Rows:
     """Return the bags' instances. Weka has the id before them, and the class after."""
     source, bags, labels = outer.source, outer.locate("bag"), outer.locate("label")
-    if content in bags + labels:
-        raise source.error("this holds the instances, not an id or a label.", None, content)
+    if content in bags + labels or source.time is not None:
+        raise source.error("a relational file has only an id, the instances and a label to name.")
     bag = outer.only(bags or [j for j in range(content) if j not in labels], "bag")
     others = [j for j in range(content + 1, outer.width) if j != bag]
     label = outer.only(others if source.label is None else labels, "label")

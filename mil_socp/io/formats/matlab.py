@@ -1,5 +1,6 @@
 """MATLAB files, in the three layouts that multiple-instance data comes in."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,19 @@ def read_matlab(source: Source) -> Rows:
     with source.parsing("a MATLAB file of bags"), source.path.open("rb") as file:
         if matlab.matfile_version(file)[0] == 2:
             raise source.error("this is a version 7.3 MAT-file. Save it in MATLAB with '-v7'.")
-        contents = matlab.loadmat(file)
-        X, ids, labels = _unpack({k: v for k, v in contents.items() if k[:2] != "__"}, source)
-        return stored_rows(X, ids, np.array(labels or [""] * len(ids), object), None, source)
+        variables = {k: v for k, v in matlab.loadmat(file).items() if not k.startswith("__")}
+        X, ids, labels = _unpack(variables, source)
+        y = np.array(labels or [""] * len(ids), object)
+        if not any(map(_is_cell, variables.values())) or "bag_ids" in map(str.lower, variables):
+            return stored_rows(X, ids, y, None, source)
+        # A cell array ends each instance with its own label, which would give the answer away.
+        last = (X[:, [-1]].toarray() if sparse.issparse(X) else X[:, -1]).ravel()
+        is_label = np.isin(last, (-1, 0, 1)).all() or set(_texts(last)) <= set(labels)
+        is_label = is_label and X.shape[1] > 1
+        rows = stored_rows(X[:, :-1] if is_label else X, ids, y, None, source)
+        # Often that is only the bag's label again.
+        is_own = is_label and len(set(zip(ids, last, strict=True))) > len(set(ids))
+        return replace(rows, instance_labels=np.array(_texts(last), object) if is_own else None)
 
 
 def _unpack(variables: dict[str, Any], source: Source) -> tuple[Matrix, list[str], list[str]]:
@@ -73,11 +84,7 @@ def _from_cell(cell: NDArray[Any], source: Source) -> tuple[Matrix, list[str], l
             raise source.error(f"the bag has conflicting labels: {sorted(own)}.", number)
         ids += [str(number)] * bag.shape[0]
         labels += [own.pop() if own else ""] * bag.shape[0]
-    X = stack_rows(list(cell[:, 0]))
-    # This layout ends each instance with its own label, which would give the answer away.
-    last = X[:, [-1]].toarray() if sparse.issparse(X) else X[:, -1]
-    is_label = np.isin(last, (-1, 0, 1)).all() or set(_texts(last)) <= set(labels)
-    return (X[:, :-1] if is_label and X.shape[1] > 1 else X), ids, labels
+    return stack_rows(list(cell[:, 0])), ids, labels
 
 
 def _from_dataset(record: NDArray[Any], source: Source) -> tuple[Matrix, list[str], list[str]]:

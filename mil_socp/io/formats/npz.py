@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,12 +14,14 @@ from scipy import sparse
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.data.segments import stack_rows
+from mil_socp.exceptions import FileFormatError
 from mil_socp.io.tables.rows import Rows, as_features, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Array
 
 FORMAT_VERSION = 1
 _CSR_KEYS = ("data", "indices", "indptr", "shape")
+_KEYS = {*_CSR_KEYS, "X", "bag", "bag_ids", "y", "instance_y", "feature_names", "metadata_names"}
 # A file's arrays by name. Each is read when it is called.
 Arrays = dict[str, Callable[[], NDArray[Any]]]
 
@@ -51,13 +53,14 @@ def open_npz(source: Source) -> Iterator[Arrays]:
 
 def as_coordinates(stored: NDArray[Any], rows: Rows) -> Array:
     """Check the stored places of some instances."""
-    count, source = len(rows.lines), replace(rows.source, one_bag=False)
+    count, source = len(rows.lines), rows.source
     if stored.shape[:-1] not in ((count,), (1, count)) or stored.dtype.kind not in "iuf":
         raise source.error(
             f"the coordinates (coords) must be numbers, with one row for each of the {count} "
             f"instances, but are {stored.dtype} of shape {stored.shape}."
         )
-    return as_features(stored.reshape(count, -1), source, rows.lines, ["coords"] * stored.shape[-1])
+    places = stored.reshape(count, -1).astype(float)
+    return as_features(places, source, rows.lines, ["coords"] * places.shape[1])
 
 
 def read_npz(source: Source) -> Rows:
@@ -84,11 +87,17 @@ def read_npz(source: Source) -> Rows:
             labels = np.where(np.isnan(labels), "", labels.astype(object))
         names = arrays["feature_names"].tolist() if "feature_names" in arrays else None
         rows = stored_rows(X, ids, labels, names, source)
-        titles = enumerate(map(str, arrays.get("metadata_names", ())))
-        metadata = {name: _by_row(arrays[f"metadata_{j}"], name, bag, source) for j, name in titles}
+        titles = {f"metadata_{j}": str(n) for j, n in enumerate(arrays.get("metadata_names", ()))}
+        metadata = {}
+        for key in (key for key in arrays if key not in _KEYS):
+            with suppress(FileFormatError):
+                metadata[titles.get(key, key)] = _by_row(arrays[key], key, bag, source)
         if "coords" in arrays:
             rows = replace(rows, coordinates=as_coordinates(arrays["coords"], rows))
-        return replace(rows, credit=str(arrays.get("credit", "")), metadata=metadata)
+        if np.shape(marks := arrays.get("instance_y")) == bag.shape:
+            rows = replace(rows, instance_labels=marks)
+        credit = str(arrays.get("credit", ""))
+        return replace(rows, credit=credit, metadata=metadata, header=list(metadata))
 
 
 def _by_row(values: NDArray[Any], key: str, bag: NDArray[Any], source: Source) -> NDArray[Any]:
@@ -118,8 +127,8 @@ def write_npz(path: Path, data: BagData) -> None:
         "feature_names": data.feature_names,
         "credit": data.credit,
     }
-    if data.coordinates is not None:
-        arrays["coords"] = np.concatenate(data.coordinates)
+    for key, parts in (("coords", data.coordinates), ("instance_y", data.instance_labels)):
+        arrays[key] = None if parts is None else np.concatenate(parts)
     if data.metadata is not None:
         arrays["metadata_names"] = list(map(str, data.metadata))
         for j, (_, column) in enumerate(data.metadata.items()):

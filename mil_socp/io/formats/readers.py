@@ -1,7 +1,6 @@
 """Each format's reader, and the checks that all share: for a whole file, or chunk by chunk."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,13 @@ from mil_socp.data.bags import column_names
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.formats.arff import arff_chunks, is_keel
 from mil_socp.io.formats.c45 import c45_chunks
+from mil_socp.io.formats.h5ad import read_h5ad
 from mil_socp.io.formats.matlab import read_matlab
 from mil_socp.io.formats.npz import read_npz
 from mil_socp.io.formats.sparse_text import read_sparse_text
-from mil_socp.io.tables.cells import to_labels, to_metadata
-from mil_socp.io.tables.columns import as_list, remark_on_columns
+from mil_socp.io.tables.columns import as_list
 from mil_socp.io.tables.files import CHUNK_BYTES, cells_of, open_table, typed_table
+from mil_socp.io.tables.labels import labelled, with_types
 from mil_socp.io.tables.rows import Rows, join_rows, stored_rows, table_rows
 from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, Source
 from mil_socp.support.checks import check_count
@@ -35,32 +35,22 @@ def read_rows(source: Source) -> Rows:
         own = {"arff": arff_chunks, "c45": c45_chunks}.get(source.format)
         rows = join_rows(own(source) if own else table_rows(open_table(source)), source)
         _refuse_totals(rows)
-        left_to_us = source.label is None and source.features is None
+        left_to_us = source.label is source.time is source.features is None
         if rows.labels is None and left_to_us and not source.samples and source.format != "arff":
             _refuse_hidden_label(rows)
-    elif source.samples or source.format not in _BAG_READERS:
+    elif source.samples or source.format not in (*_BAG_READERS, "h5ad"):
         raise source.error("a table must be CSV, TSV, Parquet, xlsx, ARFF or C4.5.")
-    elif (as_list(source.bag) or as_list(source.label)) and "label" not in source.may_lack:
+    elif source.format == "h5ad":
+        rows = read_h5ad(source)
+    elif as_list(source.bag) + as_list(source.label) + as_list(source.time) and not source.may_lack:
         raise source.error("this format has its own bags and labels: drop `bag=` and `label=`.")
     else:
         rows = _BAG_READERS[source.format](source)
     if as_list(source.metadata) and not (rows.metadata or rows.header or source.may_lack):
-        raise source.error("`metadata=` names columns of a long table, which this file is not.")
-    # The files of a folder get one remark in all.
-    if not source.one_bag:
-        remark_on_columns(rows.feature_names, rows.source)
-    return with_types(rows)
-
-
-def with_types(rows: Rows, *, as_text: bool = False) -> Rows:
-    """Give the labels and the metadata their types."""
-    source, labels, lines = rows.source, rows.labels, rows.lines
-    if labels is not None and labels.dtype == object:
-        texts, labels = labels, None
-        with suppress(FileFormatError) if "label" in source.may_lack else nullcontext():
-            labels = to_labels(texts, lines, source, rows.decimal, as_text)
-    metadata = {k: to_metadata(v, lines, source, rows.decimal) for k, v in rows.metadata.items()}
-    return replace(rows, labels=labels, metadata=metadata)
+        raise source.error("`metadata=` names columns, and this file has none but its features.")
+    # Another view may hold the labels that this one lacks.
+    (rows,) = [with_types(rows)] if source.view else labelled([with_types(rows)])
+    return rows
 
 
 def _refuse_totals(rows: Rows) -> None:
@@ -118,7 +108,8 @@ def memory_chunks(chunks: Any, **columns: Any) -> Iterator[Rows]:
         raise InputError(f"Expected a path or an iterable of tables, not {type(chunks).__name__}.")
     for index, chunk in enumerate(chunks):
         # Like Parquet, a table in memory has rows rather than lines, and types of its own.
-        source = Source(path=Path(f"Chunk {index}"), format="parquet", size_limit=None, **columns)
+        own = columns | {"size_limit": None, "quiet": index > 0}
+        source = Source(path=Path(f"Chunk {index}"), format="parquet", **own)
         is_tuple = isinstance(chunk, tuple) and len(chunk) in (2, 3)
         X, ids, y = (*chunk, None)[:3] if is_tuple else (chunk, None, None)
         if getattr(X, "ndim", None) != 2 or (sparse.issparse(X) and not is_tuple):
@@ -140,13 +131,11 @@ def memory_chunks(chunks: Any, **columns: Any) -> Iterator[Rows]:
 def alike(chunks: Iterable[Rows], name: str) -> Generator[Rows, None, None]:
     """Hold each chunk to the first: its kind of labels, and its columns in their order."""
     first_kind = ""
-    for chunk in chunks:
-        rows, source = with_types(chunk, as_text=first_kind == "text"), chunk.source
-        labels = rows.labels
+    for rows in labelled(with_types(chunk, as_text=first_kind == "text") for chunk in chunks):
+        source, labels = rows.source, rows.labels
         kind = "missing" if labels is None else "numbers" if labels.dtype.kind in "biuf" else "text"
         if not first_kind:
             first_kind, first = kind, replace(rows, X=rows.X[:0].copy())
-            remark_on_columns(rows.feature_names, source)
         if kind != first_kind and "label" not in source.may_lack:
             raise source.error(
                 f"labels from here to {source.place(rows.lines[-1])} are {kind}, but those "

@@ -1,52 +1,80 @@
-"""A sheet with one row for each bag or sample: its id, its label, and whatever else is known."""
+"""Sheets with a row for each bag or sample: its id, its label, and whatever else is known."""
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mil_socp.exceptions import InputError
-from mil_socp.io.formats.readers import with_types
-from mil_socp.io.tables.cells import id_text, tidy
-from mil_socp.io.tables.columns import ID_NAMES, LABEL_NAMES, Roles, listing, simplify
+from mil_socp.io.tables.cells import id_text, loosely, tidy
+from mil_socp.io.tables.columns import ID_NAMES, LABEL_NAMES, as_list, listing, simplify
 from mil_socp.io.tables.files import Table, cells_of, open_table, typed_table
-from mil_socp.io.tables.header import Known
+from mil_socp.io.tables.labels import Missing, with_types
 from mil_socp.io.tables.rows import Rows, frame_rows
-from mil_socp.io.tables.source import TABLE_FORMATS, Source
+from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, Source
+
+Sheet: TypeAlias = FilePath | pd.DataFrame | pd.Series | Mapping[Any, Any]
+Sheets: TypeAlias = Sheet | Sequence[Sheet]
+# Gives the bag or sample that a cell names, or else "".
+Finder = Callable[[str], str]
 
 
-def read_sheet(
-    sheet: Any, is_known: Known, settings: Mapping[str, Any], examples: Sequence[str]
-) -> Rows:
-    """Read a file, a DataFrame, or a mapping from id to label, as rows with no features.
+def read_sheets(sheets: Sheets, names: list[str], settings: Mapping[str, Any]) -> Rows:
+    """Read the rows that are about the bags or samples in `names`, with those as their ids.
 
-    A sheet may hold no number at all, so its header and its column of ids are found from the ids
-    that `is_known` accepts. `examples` are ids for a message to show.
+    A sheet may hold no number at all, so its header and its column of ids are found from them.
     """
-    table = _open(sheet, is_known, settings)
+    find, each = finder(names), sheets if isinstance(sheets, list | tuple) and sheets else [sheets]
+    tables = [_open(sheet, find if len(each) == 1 else None, settings) for sheet in each]
+    table = tables[0] if len(tables) == 1 else _joined(tables, find)
     source, frame = table.source, table.whole()
-    (key,) = table.locate("bag") or [_id_column(table, frame, is_known, examples)]
-    wanted, labels = table.locate("metadata"), table.locate("label")
-    others = [j for j in range(table.width) if j != key and (not table.names or table.names[j])]
-    if source.label is None:
-        free = [j for j in others if j not in wanted]
-        labels = [j for j in free if simplify(str(table.title(j))) in LABEL_NAMES | {"y"}] or free
-    if (label := table.only(labels, "label", ", or pass `label=False`")) == key:
-        raise source.error("one column cannot be both the id and the label.")
-    if source.metadata is None:
-        wanted = [j for j in others if j != label]
-    return with_types(frame_rows(frame, table, Roles([], [], key, label, wanted), table.decimal))
+    texts = _texts(table, frame)
+    key = _id_column(table, texts, find, names)
+    is_known = (found := texts[key].map(find)) != ""
+    if lost := list(filter(None, texts[key][~is_known])):
+        unit = "sample" if source.samples else "file"
+        source.remark(f"{len(lost)} of {len(frame)} rows have no {unit}: {listing(lost)}.")
+    rows = frame_rows(frame[is_known], table, table.sheet_roles(key), table.decimal)
+    source.refuse_repeats("the name", found[is_known], rows.lines)
+    return with_types(replace(rows, ids=found[is_known].to_numpy(str)))
 
 
-def _open(sheet: Any, is_known: Known, settings: Mapping[str, Any]) -> Table:
+def finder(names: Sequence[str]) -> Finder:
+    """Match names in spite of folders, suffixes, letter case and zeros, where only one fits."""
+
+    def stems(name: str) -> list[str]:
+        shorter = re.sub(r".*[/\\]|\.[^\W\d]\w*$", "", name, count=1)
+        return [name] if shorter == name else [name, *stems(shorter)]
+
+    def unique(pairs: list[tuple[str, str]]) -> dict[str, str]:
+        counts = Counter(key for key, _ in pairs)
+        return {key: name for key, name in pairs if counts[key] == 1}
+
+    exact, near = set(names), unique([(loosely(name), name) for name in names])
+    longer = unique([(stem, name) for name in names for stem in stems(name)[1:]])
+
+    @cache
+    def find(text: str) -> str:
+        fits = (stem if stem in exact else near.get(loosely(stem)) for stem in stems(text[-255:]))
+        return next(filter(None, fits), longer.get(text, ""))
+
+    return find
+
+
+def _open(sheet: object, find: Finder | None, settings: Mapping[str, Any]) -> Table:
     own: dict[str, Any] = {**settings, "format": None}
     if isinstance(sheet, str | os.PathLike):
         if (source := Source.at(sheet, **own)).format not in TABLE_FORMATS:
             raise source.error("a sheet of labels must be CSV, TSV, xlsx or Parquet.")
-        return open_table(source, is_known, ID_NAMES)
-
+        return open_table(source, find, ID_NAMES)
     if isinstance(sheet, Mapping | pd.Series):
         sheet = pd.DataFrame(list(sheet.items()), columns=["bag", "label"])
     if not isinstance(sheet, pd.DataFrame) or sheet.empty:
@@ -57,26 +85,78 @@ def _open(sheet: Any, is_known: Known, settings: Mapping[str, Any]) -> Table:
     return typed_table(frame, list(map(str, frame.columns)), source)
 
 
-def _id_column(table: Table, frame: pd.DataFrame, is_known: Known, examples: Sequence[str]) -> int:
+def _texts(table: Table, frame: pd.DataFrame) -> pd.DataFrame:
+    texts = {j: [tidy(id_text(cell)) for cell in cells_of(frame[j], table.source)] for j in frame}
+    return pd.DataFrame(texts, frame.index, dtype=object)
+
+
+def _joined(tables: list[Table], find: Finder) -> Table:
+    """Add to the sheet that names the most data the others' columns, by those that they share."""
+    frames = {table: _texts(table, table.whole()) for table in tables}
+    first, *others = sorted(tables, key=lambda t: -frames[t].map(find).nunique().max())
+    source, names, joined = first.source, list(first.names or ()), frames[first]
+    for table in others:
+        own, places = frames[table], {simplify(name): j for j, name in enumerate(names) if name}
+        shared, other = table.named(places), table.source.path
+        if not shared:
+            cause = f"this sheet has {listing(names)}, and {other} {listing(table.names or ())}"
+            raise source.error(f"the sheets share no column to join them on: {cause}.")
+        own = own[(own[shared] != "").all(axis=1)].drop_duplicates()
+        ours = joined[[places[simplify(str(table.title(j)))] for j in shared]]
+        keys, wanted = (f.map(loosely).agg(", ".join, axis=1) for f in (own[shared], ours))
+        table.source.refuse_repeats(f"in {table.titles(shared)},", keys, own.index)
+        if not wanted.isin(keys).any():
+            raise source.error(f"no row agrees with one of {other} in {table.titles(shared)}.")
+        added = own.drop(columns=shared).set_axis(keys).reindex(wanted, fill_value="")
+        joined = pd.concat([joined, added.set_axis(joined.index)], axis=1, ignore_index=True)
+        names += [(table.names or [])[j] for j in added]
+        source = replace(source, path=Path(f"{source.path} with {other.name}"), format="csv")
+    decimal = min(table.decimal for table in tables)
+    return Table(source, names, len(names), [], lambda *_: [joined], decimal)
+
+
+def _id_column(table: Table, texts: pd.DataFrame, find: Finder, examples: list[str]) -> int:
     """Return the column that names the most of the data."""
-    texts = [[tidy(id_text(cell)) for cell in cells_of(frame[j], table.source)] for j in frame]
-    counts = [sum(map(is_known, set(column))) for column in texts]
-    if not max(counts):
+    found = {j: tuple(map(find, texts[j])) for j in table.locate("bag") or texts}
+    counts = {j: len(set(own) - {""}) for j, own in found.items()}
+    if not (most := max(counts.values())):
         raise table.source.error(
             f"no column holds the names of the data, such as {listing(examples[:3])}: the columns "
-            f"are {table.titles(range(table.width))}, and the first row is "
-            f"{listing([own[0] for own in texts])}. Spell the names alike."
+            f"are {table.titles(list(found))}, and the first row is {listing([*texts.iloc[0]])}. "
+            + ("A view needs one sample a row." if table.source.samples else "Spell them alike.")
         )
     # Row numbers that pandas or R wrote have no name.
-    names = [simplify(name) for name in table.names or map(str, range(table.width))]
-    free = [j for j, name in enumerate(names) if name and name not in LABEL_NAMES]
-    free = [j for j in free if j not in table.locate("label")]
-    best = [j for j, count in enumerate(counts) if count == max(counts)]
-    best = [j for j in best if j in free] or best
+    taken = [*table.named({"", *LABEL_NAMES}), *table.locate("label")]
+    free, usual = [j for j in found if j not in taken], table.named(ID_NAMES)
+    best = [j for j in free if counts[j] == most] or [j for j in found if counts[j] == most]
     if all(map(str.isdecimal, texts[best[0]])):
         # A row counter may match more files than the ids do, where some files are missing.
-        usual = [j for j in free if names[j] in ID_NAMES and names[best[0]] not in ID_NAMES]
-        best += [j for j in free if 2 * counts[j] > max(counts)] + usual
-    distinct = {tuple(os.path.splitext(text)[0] for text in texts[j]): j for j in best[::-1]}
+        best += [j for j in free if 2 * counts[j] > most or (j in usual and best[0] not in usual)]
+    distinct = {found[j]: j for j in best[::-1]}
     table.only(sorted(distinct.values()), "id" if table.source.samples else "bag")
     return best[0]
+
+
+def merged(files: list[Rows], ids: list[str]) -> Rows:
+    """Return what some files say of each id, as rows with no features."""
+    has_labels = any(rows.labels is not None for rows in files)
+    y = _column(files, ids, None) if has_labels else None
+    metadata = {name: _column(files, ids, name) for rows in files for name in rows.metadata}
+    X, lines = np.empty((len(ids), 0)), np.arange(len(ids)) + 1
+    return Rows(X, np.array(ids), y, None, lines, files[-1].source, metadata=metadata)
+
+
+def _column(files: list[Rows], ids: list[str], column: str | None) -> NDArray[Any]:
+    """Return each id's value in a column, or its label, from whichever files have one."""
+    found = dict.fromkeys(ids, (None if column else Missing("no row"), Path()))
+    for rows in files:
+        if (values := rows.labels if column is None else rows.metadata.get(column)) is None:
+            continue
+        must_agree = column is None or column in as_list(rows.source.metadata)
+        for name, value, line in zip(rows.names, values.tolist(), rows.lines, strict=True):
+            if isinstance((first := found[name])[0], Missing | None):
+                found[name] = value, rows.source.path
+            elif must_agree and value != first[0] and not isinstance(value, Missing | None):
+                cause = f"sample {name!r} has {value!r} here and {first[0]!r} in {first[1]}."
+                raise rows.source.error(cause, line, column)
+    return np.fromiter((value for value, _ in found.values()), object)

@@ -1,5 +1,6 @@
-"""A file that holds one bag: named arrays, or a table."""
+"""A file that holds one bag: named arrays, a cytometer's events, or a table."""
 
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from mil_socp.io.tables.source import Source
 from mil_socp.support.checks import import_extra
 
 _FEATURES, _COORDINATES = ("features", "X", "feats", "embeddings"), ("coords", "coordinates")
+_CLOCKS = {"time", "hdrt", "timestamp", "event", "eventnumber", "filenumber"}
 
 
 def is_one_bag(path: Path) -> bool:
@@ -32,9 +34,9 @@ def is_one_bag(path: Path) -> bool:
 def read_bag(source: Source) -> Rows:
     """Read a bag's instances, with their coordinates."""
     source = replace(source, samples=True, one_bag=True, bag=False, label=False)
-    if source.format not in ARRAY_FORMATS:
-        return read_rows(source)
-    with ARRAY_FORMATS[source.format](source) as arrays:
+    if source.format not in _OPENERS:
+        return _read_fcs(source) if source.format == "fcs" else read_rows(source)
+    with _OPENERS[source.format](source) as arrays:
         if "bag" in arrays and len(set(arrays["bag"]().flat)) > 1:
             raise source.error("the file holds several bags, and here a file is one bag.")
         others = [name for name in arrays if name not in _COORDINATES and "/" not in name]
@@ -44,12 +46,53 @@ def read_bag(source: Source) -> Rows:
                 f"{listing(list(arrays)) or 'none'}."
             )
         X, places = arrays[keys[0]](), [arrays[name]() for name in _COORDINATES if name in arrays]
+        marks = arrays["instance_y"]() if "instance_y" in arrays else None
     # A data loader adds an axis for its batch of one.
-    X = X[0] if X.ndim == 3 and len(X) == 1 else X
+    rows = _checked(X[0] if X.ndim == 3 and len(X) == 1 else X, None, source)
+    coordinates = as_coordinates(places[0], rows) if places else None
+    marks = marks if np.shape(marks) == rows.lines.shape else None
+    return replace(rows, coordinates=coordinates, instance_labels=marks)
+
+
+def _checked(X: NDArray[Any], names: list[str] | None, source: Source) -> Rows:
     if X.shape[:1] == (0,):
-        raise source.error("the bag is empty: it has no instances.")
-    rows = stored_rows(X, None, None, None, replace(source, coordinates=None))
-    return replace(rows, coordinates=as_coordinates(places[0], rows)) if places else rows
+        raise source.error("the bag is empty: it has no instances.", cause="no_rows")
+    return stored_rows(X, None, None, names, source if names else replace(source, coordinates=None))
+
+
+def _read_fcs(source: Source) -> Rows:
+    """Read the events on a linear scale. A channel is named by its marker, if that is its own."""
+    flowio = import_extra("flowio", extra="fcs", purpose="Reading .fcs")
+    with source.parsing("an .fcs file"), source.path.open("rb") as file:
+        data = flowio.FlowData(file, ignore_offset_error=True)
+        X, markers = data.as_array(), [marker.strip() for marker in data.pns_labels]
+        if len(X) != data.event_count:
+            raise ValueError(f"it has {len(X)} of its {data.event_count} events")
+    pairs = list(zip(markers, data.pnn_labels, strict=True))
+    names = [own if own and markers.count(own) == 1 else f"{own} {at}".strip() for own, at in pairs]
+    kept = [j for j, (_, detector) in enumerate(pairs) if simplify(detector) not in _CLOCKS]
+    return _checked(X[:, kept], [names[j] for j in kept], source)
+
+
+@contextmanager
+def _open_pt(source: Source) -> Iterator[Arrays]:
+    torch = import_extra("torch", extra="torch", purpose="Reading .pt")
+    with source.parsing("a .pt file"):
+        try:
+            held = torch.load(source.path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError:
+            held = None
+        tensors = held if isinstance(held, dict) else {"features": held}
+        if not all(map(torch.is_tensor, tensors.values())):
+            raise source.error("the file must hold a tensor, or a dict of tensors, and no more.")
+        # NumPy has no bfloat16.
+        tensors = {k: t.float() if t.dtype == torch.bfloat16 else t for k, t in tensors.items()}
+        arrays: Arrays = {str(k): partial(t.numpy, force=True) for k, t in tensors.items()}
+        # Slideflow keeps the tiles' positions in a file of their own.
+        if (index := source.path.with_suffix(".index.npz")).is_file():
+            with open_npz(replace(source, path=index)) as members:
+                arrays["coords"] = members["arr_0"]().copy
+        yield arrays
 
 
 @contextmanager
@@ -71,4 +114,5 @@ def _open_hdf5(source: Source) -> Iterator[Arrays]:
         yield {name: partial(read, name) for name in names if hasattr(store.get(name), "dtype")}
 
 
-ARRAY_FORMATS = {"npy": _open_npy, "npz": open_npz, "hdf5": _open_hdf5}
+_OPENERS = {"npy": _open_npy, "npz": open_npz, "hdf5": _open_hdf5, "pt": _open_pt}
+BAG_FORMATS = (*_OPENERS, "fcs")

@@ -8,14 +8,15 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
-from mil_socp.exceptions import FileFormatError
 from mil_socp.io.tables.source import Column, Source
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array
 
-_MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "<null>"})
+# The usual marks, and those of TCGA's and the GDC's clinical sheets, and Excel's errors.
+_MISSING = re.compile(
+    r"|\?|na|n/a|nan|null|<na>|<null>|'--|not (available|reported)"
+    r"|\[(not .*|unknown|discrepancy|pending)\]|#(n/a|name\?|(value|div/0|ref|num|null)!)"
+)
 _TRUTH = {"true": True, "false": False}
 _NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’ \xa0\u2009\u202f]\d+)*\.?|[.,]\d+)(?:[eE][-+]?\d+)?")
 _PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
@@ -46,8 +47,9 @@ def tidy(text: str) -> str:
 
 
 def loosely(name: str) -> str:
-    """Drop what spreadsheets and R change in an id: its case, punctuation and leading zeros."""
-    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\W_]+", " ", name.casefold())).strip()
+    """Drop what spreadsheets and R change in an id: its case, punctuation and spare zeros."""
+    words = re.sub(r"(?<=\d)\.0+$|[\W_]+", " ", name.casefold())
+    return re.sub(r"(?<!\d)0+(?=\d)", "", words).strip()
 
 
 def id_text(value: object) -> str:
@@ -61,7 +63,7 @@ def id_text(value: object) -> str:
 
 def is_missing(cell: str) -> bool:
     """Tell whether a cell is empty, or holds one of the usual marks for a missing value."""
-    return cell.strip().lower() in _MISSING
+    return _MISSING.fullmatch(cell.strip().lower()) is not None
 
 
 def is_number(cell: str) -> bool:
@@ -130,51 +132,18 @@ def _to_number(cell: str, line: int, column: Column | None, decimal: str, source
     raise source.error(cause, line, column)
 
 
-def to_labels(
-    values: NDArray[Any], lines: Indices, source: Source, decimal: str = ".", as_text: bool = False
-) -> NDArray[Any] | None:
-    """Give labels their natural type, unless `as_text`. None means that all are missing."""
-    if not (line_of := _present(values, lines, source)):
-        return None
-    for line in (line for cell, line in zip(values, lines, strict=True) if cell not in line_of):
-        raise source.error("the label is missing. Fill it in, or pass `label=False`.", line)
-    meaning = {} if as_text or source.is_typed else _natural(line_of, decimal, source)
-    if not meaning and not source.is_typed:
-        refuse_lookalikes("label", pd.Series(values, lines), source)
-        words = [text for text in line_of if not is_number(text)]
-        if not as_text and 0 < len(words) < len(line_of) / 4:
-            word = f"{words[0][:40]!r} on {source.place(line_of[words[0]])}"
-            source.remark(f"the labels are numbers, but for {word}, so all are read as text.")
-    return np.array([meaning.get(cell, cell) for cell in values])
-
-
-def refuse_lookalikes(what: str, texts: pd.Series, source: Source) -> None:
-    """Refuse two spellings of one class or group, among texts that are indexed by line."""
-    spellings: dict[str, tuple[int, str]] = {}
-    for line, text in texts.drop_duplicates().items():
-        key = unicodedata.normalize("NFKC", text).casefold().rstrip("." * (what == "group"))
-        if (first := spellings.setdefault(key, (line, text)))[1] != text:
-            cause = f"{text!r} and {first[1]!r} look like one {what}: see {source.place(first[0])}"
+def refuse_lookalikes(what: str, line_of: dict[str, int], source: Source) -> None:
+    """Refuse two spellings of one class or group, given each text's first line."""
+    spellings: dict[str, str] = {}
+    for text, line in line_of.items():
+        key = unicodedata.normalize("NFKC", text).casefold().rstrip(".,;:")
+        key = re.sub(r"(?<=[a-z])[\s_-]+(?=[a-z])|[\u200b-\u200d\ufeff]", "", key)
+        if (first := spellings.setdefault(key, text)) != text:
+            cause = f"{text!r} and {first!r} look like one {what} ({source.place(line_of[first])})"
             raise source.error(f"{cause}. Spell them alike.", line)
 
 
-def to_metadata(values: NDArray[Any], lines: Indices, source: Source, decimal: str) -> NDArray[Any]:
-    """Give a column its natural type, unless two values would merge. What is missing is None."""
-    line_of, meaning = _present(values, lines, source), {}
-    with suppress(FileFormatError):
-        meaning = {} if source.is_typed else _natural(line_of, decimal, source)
-    if len(set(meaning.values())) < len(line_of):
-        meaning = {value: value for value in line_of}
-    return np.array([meaning.get(value) for value in values])
-
-
-def _present(values: NDArray[Any], lines: Indices, source: Source) -> dict[Any, int]:
-    """Return the values that are not missing, in order, each with its first line."""
-    firsts = pd.Series(values, lines, object).drop_duplicates().items()
-    return {v: line for line, v in firsts if id_text(v) and (source.is_typed or not is_missing(v))}
-
-
-def _natural(line_of: dict[str, int], decimal: str, source: Source) -> dict[str, Any]:
+def natural(line_of: dict[str, int], decimal: str, source: Source) -> dict[str, Any]:
     """Return the boolean, integer or float that each text spells, if all of them spell one."""
     if all(text.lower() in _TRUTH for text in line_of):
         return {text: _TRUTH[text.lower()] for text in line_of}

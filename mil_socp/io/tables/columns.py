@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mil_socp.exceptions import InputError
+from mil_socp.io.tables.cells import is_number
 from mil_socp.io.tables.source import Column, Source
 
 # Names are compared without case, spaces or punctuation.
@@ -19,29 +20,37 @@ BAG_NAMES |= {"milbag", "molecule", "moleculename"}
 LABEL_NAMES = {"label", "labels", "class", "target", "baglabel", "bagclass", "classlabel"}
 SAMPLE_NAMES = {"id", "sample", "sampleid", "samplename", "name"}
 ID_NAMES = BAG_NAMES | SAMPLE_NAMES | {"slide", "slideid", "file", "filename", "image", "imageid"}
+ID_NAMES |= {"patient", "patientid", "caseid"}
 # What pandas calls an index that has no name.
 INDEX_NAMES = {"unnamed0", "indexlevel0"}
 INSTANCE_NAMES = {"id", "instance", "instanceid", "instancename", "instanceno", "instanceindex"}
-INSTANCE_NAMES |= {"conformation", "conformationname", *INDEX_NAMES}
-INSTANCE_NAMES |= {"instancelabel", "instanceclass", "instlabel"}
+INSTANCE_LABEL_NAMES = {"instancelabel", "instanceclass", "instlabel"}
+INSTANCE_NAMES |= {"conformation", "conformationname", *INDEX_NAMES, *INSTANCE_LABEL_NAMES}
 # These are matched in lower case, with one space between a name's words.
-_SUSPECTS = re.compile(
-    r"y|y (true|pred)|(.* )?(labels?|outcome|diagnosis|id|uuid)|class|target|response|truth"
-    r"|(patient|subject|case|slide|sample)( ?(id|no|nr|number))?|index|fold|latitude|longitude"
-    r"|(.* )?coord(inate)?s?( .*)?|[xyz] ?(pos|position|coord)"
+_OUTCOMES = r"y|y (true|pred)|(.* )?(labels?|outcome|diagnosis)|class|target|response|truth"
+_IDS = (
+    r"(.* )?(id|uuid|patient|donor|barcode)|index|fold|file ?name|remarks?|notes|comments?"
+    r"|(patient|subject|case|donor|participant|slide|sample)( ?(id|no|nr|number|name))?"
+)
+_POSITIONS = (
+    r"(.* )?coord(inate)?s?( .*)?|[xyz] ?(pos|position|coord|centroid)|latitude|longitude"
     r"|(pos|position|coord|tile|patch|centroid) ?([xyz]|row|col)"
 )
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The positions of a table's columns, by what they hold. `axes` are the coordinates."""
+    """The positions of a table's columns, by what they hold.
+
+    `axes` are the coordinates. `targets` is empty, or the label, or the event and the time.
+    """
 
     features: list[int]
     axes: list[int]
     bag: int | None = None
-    label: int | None = None
+    targets: list[int] = field(default_factory=list)
     metadata: list[int] = field(default_factory=list)
+    instance_label: int | None = None
 
 
 def simplify(name: str) -> str:
@@ -91,7 +100,7 @@ class Columns:
             return []
         columns = as_list(getattr(self.source, setting) if columns is None else columns)
         setting = "id" if setting == "bag" and self.source.samples else setting
-        if len(columns) > 1 and setting in ("bag", "id", "label"):
+        if len(columns) > 1 and setting in ("bag", "id", "label", "time", "event"):
             raise InputError(f"`{setting}` takes one column, not {columns!r}.")
         return [j for column in columns for j in self._find(column, setting)]
 
@@ -119,6 +128,19 @@ class Columns:
             text = f"no column is named {column!r}, which the model needs. Name it in `{setting}=`."
         raise source.error(text, cause="no_such_column")
 
+    def named(self, names: Collection[str]) -> list[int]:
+        """Return the columns whose simplified name is one of these."""
+        return [j for j, words in enumerate(self._words) if words.replace(" ", "") in names]
+
+    def like(self, pattern: str) -> list[int]:
+        """Return the columns whose name, as words in lower case, matches a pattern."""
+        return [j for j, words in enumerate(self._words) if re.fullmatch(pattern, words)]
+
+    @cached_property
+    def _words(self) -> list[str]:
+        spaced = (re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name) for name in self.names or ())
+        return [name.strip().casefold() for name in spaced]
+
     def only(self, found: Sequence[int], setting: str, advice: str = "") -> int | None:
         """Return the column that could play a role, if there is one, and refuse several."""
         if len(found) > 1:
@@ -142,25 +164,51 @@ class Columns:
                 raise source.error(f"{count} features are named {name!r}. Give each its own name.")
         return Roles(features, axes)
 
-    def roles(self, skip: Collection[int] = (), index: int | None = None) -> Roles:
-        """Apply all the settings and the usual names. An unnamed `index` may name the samples."""
-        source, bags, labels = self.source, self.locate("bag"), self.locate("label")
-        metadata = self.locate("metadata")
-        if not self.names and not source.samples and (not bags or source.label is None):
+    def _targets(self, usual: list[int], advice: str) -> list[int]:
+        """Return the columns that the settings make the target, or else the `usual` one."""
+        source, pair = self.source, self.locate("event") + self.locate("time")
+        if source.time is not None:
+            return pair if len(pair) == 2 and source.label is not False else []
+        if source.label is not None or (source.may_lack and len(usual) > 1):
+            return self.locate("label")
+        return as_list(self.only(usual, "label", advice))
+
+    def sheet_roles(self, key: int, skip: Collection[int] = ()) -> Roles:
+        """Return the roles in a table of no features. Columns in `skip` count only on request."""
+        source, asked, ids = self.source, self.locate("metadata"), self.like(_IDS)
+        others = [j for j in range(self.width) if j not in (key, *skip, *self.named({""}), *asked)]
+        free = [j for j in others if j not in ids]
+        usual = [j for j in self.named(LABEL_NAMES | {"y"}) if j in free]
+        if key in (targets := self._targets(usual or free, ", or pass `label=False`")):
+            raise source.error("one column cannot be both the id and the label.")
+        if others and not (free or targets or source.may_lack) and source.label is None:
+            cause = f"there is no label, only the ids {self.titles([key, *others])}"
+            raise source.error(
+                f"{cause}. Add the sheet of labels to `labels=`, or pass `label=False`."
+            )
+        kept = [j for j in others if j not in targets and (source.metadata is None or j in ids)]
+        return Roles([], [], key, targets, asked + kept)
+
+    def roles(self, head: list[list[str]], skip: Collection[int] = ()) -> Roles:
+        """Apply all the settings and the usual names, given the table's first rows."""
+        source, bags, asked = self.source, self.locate("bag"), self.locate("metadata")
+        is_bare = source.label is None and source.time is None
+        if not self.names and not source.samples and (not bags or is_bare):
             raise source.error(
                 "the table has no header, so give both `bag=` and `label=` as positions from 0 "
                 "(`label=False` if there are no labels)."
             )
+        outcome = [j for key in ("label", "time", "event") for j in self.locate(key)]
         given = [j for key in ("ignore", "features", "coordinates") for j in self.locate(key)]
-        taken = {*bags, *labels, *metadata, *given}
-        free = {j: simplify(name) for j, name in enumerate(self.names or ()) if j not in taken}
+        taken = {*bags, *outcome, *asked, *given}
 
-        def named(names: Collection[str]) -> list[int]:
-            return [j for j, name in free.items() if name in names]
+        def free(columns: list[int]) -> list[int]:
+            return [j for j in columns if j not in taken]
 
+        unnamed, index = self._row_names(head)
         if not bags and source.samples:
-            bags = [] if source.bag is False else (named(SAMPLE_NAMES) + as_list(index))[:1]
-        elif not (bags := bags or named(BAG_NAMES)):
+            bags = [] if source.bag is False else (free(self.named(SAMPLE_NAMES)) + index)[:1]
+        elif not (bags := bags or free(self.named(BAG_NAMES))):
             raise source.error(
                 "no column says which bag a row belongs to: the columns are "
                 f"{listing(self.names or ())}. Name it with `bag=`. A table that has no bag column "
@@ -168,35 +216,47 @@ class Columns:
                 cause="no_bag_column",
             )
         bag = self.only(bags, "bag", ", and the others with `ignore=`")
-        strays = [j for j in named(BAG_NAMES) if source.samples and source.features is None]
+        strays = free(self.named(BAG_NAMES)) if source.samples and source.features is None else []
         if strays and not source.one_bag:
             raise source.error(
                 "this looks like a table of bags, and its bag ids would become a feature. "
                 "Use a model of bags, or name the column in `ignore=` or `features=`.",
                 column=self.title(strays[0]),
             )
-        usual = named(LABEL_NAMES) or ([] if labels else named({"y"}))
-        if usual and usual == named({"y"}) and named({"x"}):
+        usual, plane = free(self.named(LABEL_NAMES)), free(self.named({"x", "y"}))
+        if is_bare and not usual and (usual := free(self.named({"y"}))) and len(plane) > 1:
             cause = "this may be the label or a coordinate. Name it in `label=` or `coordinates=`."
             raise source.error(cause, column=self.title(usual[0]))
-        if source.label is None or (labels and source.features is None):
-            labels = labels + usual
-        advice = ", and the others with `ignore=` or, if they are features, with `features=`"
-        label = self.only(labels, "label", advice)
-        keys = [j for j in (bag, label) if j is not None]
-        roles = self.select({*skip, *keys, *usual, *strays, *named(INSTANCE_NAMES)}, metadata)
-        for j in (j for j in keys if j in roles.features or bag == label):
+        targets = self._targets(usual, "")
+        marks = free(self.named(INSTANCE_LABEL_NAMES))
+        taken |= {*skip, *unnamed, *bags, *targets, *strays, *self.named(INSTANCE_NAMES)}
+        taken |= set(usual if source.label is False else ())
+        places = free(sorted(self.like(_POSITIONS + "|[xyz]" * (len(plane) > 1))))
+        notes = [j for j in free(self.like(f"{_IDS}|{_OUTCOMES}") + usual) if j not in places]
+        # A sample has no instances to place, and positions may be all that a table measures.
+        is_all = len(taken.union(places, notes)) == self.width and source.features is None
+        places = [] if is_all or (source.samples and not source.one_bag) else places
+        aside = sorted({*places, *notes})
+        roles = self.select(taken.union(aside), asked)
+        for j in (j for j in bags + targets if j in roles.features or bag in targets):
             cause = "the id and the label are two columns, and cannot be features too."
             raise source.error(cause, column=self.title(j))
-        return Roles(roles.features, roles.axes, bag, label, metadata)
+        if aside and source.features is None:
+            source.remark(
+                f"no feature is made of {self.titles(aside)}: such names mean labels, ids or "
+                "positions. To learn from one, list the features with `features=`."
+            )
+        axes = roles.axes or [j for j in places if all(is_number(cells[j]) for cells in head)]
+        metadata = list(dict.fromkeys(asked + notes))
+        return Roles(roles.features, axes, bag, targets, metadata, marks[0] if marks else None)
 
-
-def remark_on_columns(names: list[str] | None, source: Source) -> None:
-    """Name the features that look like labels, ids or positions, unless the user chose them."""
-    words = {n: re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", n).strip().lower() for n in names or ()}
-    found = [name for name, text in words.items() if _SUSPECTS.fullmatch(text)]
-    if found and source.features is None:
-        source.remark(
-            f"the features {listing(found)} are named like labels, ids or positions. Leave them "
-            "out with `ignore=`, `metadata=` or `coordinates=`, or confirm them with `features=`."
-        )
+    def _row_names(self, head: list[list[str]]) -> tuple[list[int], list[int]]:
+        """Return the unnamed columns that are empty or an index, and those that may hold ids."""
+        unnamed, worded = self.named({"", *INDEX_NAMES}), []
+        values = {j: [cells[j] for cells in head] for j in (0, *unnamed)}
+        for j in [j for j in values if j in unnamed or self.source.view]:
+            # A leading zero marks a code, such as 007, where other numbers may only count the rows.
+            has_words = any(not is_number(cell) or re.match(r"0\d", cell) for cell in values[j])
+            worded += [j] * (has_words and all(values[j]) and (j == 0 or bool(self._words[j])))
+        is_index = all(cell.isdigit() or not is_number(cell) for cell in values[0])
+        return [j for j in unnamed if not any(values[j]) or (j == 0 and is_index)], worded

@@ -292,5 +292,5 @@ def _open_parquet(source: Source) -> Table:
 
     names: list[str] = []
     if (first := next(frames((), ".", 1), None)) is None:
-        raise source.error("the file has no rows of data.")
+        raise source.error("the file has no rows of data.", cause="no_rows")
     return replace(typed_table(first, names, source), frames=frames)

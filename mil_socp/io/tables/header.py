@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import dropwhile, zip_longest
 
 from mil_socp.io.tables.cells import is_missing, is_number, tidy, unescape
-from mil_socp.io.tables.columns import BAG_NAMES, LABEL_NAMES, SAMPLE_NAMES, as_list, simplify
+from mil_socp.io.tables.columns import BAG_NAMES, LABEL_NAMES, SAMPLE_NAMES, simplify
 from mil_socp.io.tables.source import Source
 
 # A row's line in its file, and its cells.
 Row = tuple[int, list[str]]
 # Tells whether a cell is the id of a bag or a sample, which marks its row as data.
-Known = Callable[[str], bool]
+Known = Callable[[str], object]
 
 HEAD_ROWS = 60
 
@@ -44,7 +44,7 @@ def find_layout(
     header, start = _find_header(top, source, is_known, titles) if top else (None, 0)
     names = [] if header is None else top[header][1]
     if not (head := [row for row in top[start:] if not is_comment(row[1], len(names))]):
-        raise source.error("the file has no rows of data.")
+        raise source.error("the file has no rows of data.", cause="no_rows")
     table = [cells for _, cells in head] + [names] * bool(names)
     margin = min(next(j for j, cell in enumerate(cells) if cell) for cells in table)
     # numpy.savetxt starts its header with "# ".
@@ -67,7 +67,7 @@ def _find_header(
     columns = list(zip_longest(*body, fillvalue=""))
     numeric = [j for j, own in enumerate(columns) if 2 * sum(map(is_number, own)) >= len(body)]
     wide = [i for i, c in enumerate(table) if 2 * (len(c) - c.count("")) > full or len(c) == width]
-    given = [name for name in as_list(source.bag) + as_list(source.label) if isinstance(name, str)]
+    given = [name for name in (source.bag, source.label, source.time) if isinstance(name, str)]
     wanted = {*BAG_NAMES, *LABEL_NAMES, *titles, *map(simplify, given)}
     wanted |= SAMPLE_NAMES if source.samples else set()
 

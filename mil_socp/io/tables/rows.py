@@ -1,6 +1,5 @@
 """Checked rows of a file, from a table or from stored arrays, and their sorting into bags."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,12 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from mil_socp.data.bag_data import BagData, sort_into_bags
-from mil_socp.io.tables.cells import find_decimal, id_text, is_number, to_numbers
-from mil_socp.io.tables.columns import INDEX_NAMES, Columns, Roles, simplify
+from mil_socp.io.tables.cells import find_decimal, id_text, to_numbers
+from mil_socp.io.tables.columns import Columns, Roles
 from mil_socp.io.tables.files import Table, cells_of
 from mil_socp.io.tables.source import STREAM_ADVICE, Column, Source
 from mil_socp.support.memory import require_memory
-from mil_socp.support.types import Array, Indices, Matrix
+from mil_socp.support.types import Array, Indices, Mask, Matrix
+
+_BY_ROW = ("X", "ids", "labels", "lines", "coordinates", "instance_labels")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Rows:
     Attributes
     ----------
     X : ndarray or csr_array of shape (n_rows, n_features)
-        Finite, in float64, or float32 in the file of one bag. A sheet of labels has no features.
+        Finite. In float64, but for the float32 of an .h5ad or of one bag's file.
     ids : ndarray of str, of shape (n_rows,), or None
         Each row's bag or, in a table of samples, its name.
     labels : ndarray of shape (n_rows,) or None
@@ -41,6 +42,7 @@ class Rows:
     credit : str
     metadata : dict of ndarray, each of shape (n_rows,)
     coordinates : ndarray of shape (n_rows, n_axes) or None
+    instance_labels : ndarray of shape (n_rows,) or None
     decimal : str
         The table's decimal mark, which holds for its labels too.
     header : list of str
@@ -57,6 +59,7 @@ class Rows:
     credit: str = ""
     metadata: dict[str, NDArray[Any]] = field(default_factory=dict)
     coordinates: Array | None = None
+    instance_labels: NDArray[Any] | None = None
     decimal: str = "."
     header: Sequence[str] = ()
 
@@ -64,6 +67,11 @@ class Rows:
     def names(self) -> list[str]:
         """The ids as a list, which is empty if there are none."""
         return [] if self.ids is None else self.ids.tolist()
+
+    def take(self, which: Mask) -> "Rows":
+        """Return some of the rows."""
+        arrays = {key: own[which] for key in _BY_ROW if (own := getattr(self, key)) is not None}
+        return replace(self, **arrays, metadata={k: v[which] for k, v in self.metadata.items()})
 
     def columns_like(self, model: "Rows") -> Matrix:
         """Return `X` with the columns of another file or chunk, by name where both have names."""
@@ -81,7 +89,7 @@ def table_rows(
     table: Table, chunk_bytes: int | None = None, skip: Iterable[int] = ()
 ) -> Iterator[Rows]:
     """Yield a table as checked chunks, whose labels and metadata are still text."""
-    source, roles = table.source, _table_roles(table, set(skip))
+    source, roles = table.source, table.roles(table.head, set(skip))
     numeric = roles.features + roles.axes
     top = (cells[j] for cells in table.head for j in numeric)
     decimal = source.decimal or ("." if source.is_typed else find_decimal(top, table.decimal))
@@ -95,29 +103,17 @@ def frame_rows(frame: pd.DataFrame, table: Table, roles: Roles, decimal: str) ->
     X = _numbers(frame, roles.features, table, decimal)
     if roles.bag is not None:
         ids = _ids(cells_of(frame[roles.bag], source), lines, table.title(roles.bag), source)
-    labels = None if roles.label is None else cells_of(frame[roles.label], source)
-    names = table.names and [table.names[j] for j in roles.features]
-    found = {"bag": roles.bag, "label": roles.label}
+    y = [cells_of(frame[j], source) for j in roles.targets]
+    labels = np.fromiter(zip(*y, strict=True), object) if len(y) > 1 else next(iter(y), None)
+    names, marks = table.names and [table.names[j] for j in roles.features], roles.instance_label
+    found = {"bag": roles.bag, "label": roles.targets[0] if len(roles.targets) == 1 else None}
     return replace(
         Rows(X, ids, labels, names, lines, source, decimal=decimal, header=table.names or ()),
         roles={role: table.title(j) for role, j in found.items() if j is not None},
         metadata={str(table.title(j)): cells_of(frame[j], source) for j in roles.metadata},
         coordinates=_numbers(frame, roles.axes, table, decimal) if roles.axes else None,
+        instance_labels=None if marks is None else cells_of(frame[marks], source),
     )
-
-
-def _table_roles(table: Table, skip: set[int]) -> Roles:
-    """Leave out the unnamed columns that hold nothing, or the row names that pandas and R write."""
-    index = None
-    for j, name in enumerate(table.names or ()):
-        if not name or simplify(name) in INDEX_NAMES:
-            values = [cells[j] for cells in table.head]
-            if not any(values) or (j == 0 and all(c.isdigit() or not is_number(c) for c in values)):
-                skip.add(j)
-            # A leading zero marks a code, such as 007, where other numbers may only count the rows.
-            is_worded = all(values) and any(not is_number(c) or re.match(r"0\d", c) for c in values)
-            index = j if is_worded and (name or j == 0) else index
-    return table.roles(skip, index)
 
 
 def _numbers(frame: pd.DataFrame, chosen: list[int], table: Table, decimal: str) -> Array:
@@ -183,7 +179,7 @@ def join_rows(chunks: Iterable[Rows], source: Source) -> Rows:
         return parts[0]
     stacked: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("X", "ids", "labels", "lines", "coordinates")
+        for name in _BY_ROW
         if getattr(chunk, name) is not None
     }
     metadata = {name: np.concatenate([p.metadata[name] for p in parts]) for name in chunk.metadata}
@@ -206,15 +202,18 @@ def as_features(
     if X.dtype == object:
         cells = [list(map(str, row)) for row in X.tolist()]
         return to_numbers(cells, lines, titles, decimal, source)
-    is_single = source.one_bag and X.dtype in (np.float16, np.float32)
+    may_be_single = source.one_bag or (source.format == "h5ad" and not sparse.issparse(X))
+    is_single = may_be_single and X.dtype in (np.float16, np.float32)
     X = X.astype(np.float32 if is_single else float, copy=False)
+    numbers = X.data if sparse.issparse(X) else X.ravel("K")
     is_wrong = np.isinf if source.allow_missing else lambda cells: ~np.isfinite(cells)
-    if is_wrong(X.data if sparse.issparse(X) else X).any():
+    # The sum of squares takes one quick pass, and is finite unless some entry is huge or is not.
+    if not np.isfinite(np.vdot(numbers, numbers)) and is_wrong(numbers).any():
         entries = sparse.coo_array(X)
         at = np.argmax(is_wrong(entries.data))
         # A number's text gets the same message as a cell of a table would.
         line, title = lines[entries.row[at]], titles[entries.col[at]]
-        to_numbers([[str(entries.data[at])]], [line], [title], ".", source)
+        to_numbers([[id_text(entries.data[at])]], [line], [title], ".", source)
     return X
 
 
@@ -223,17 +222,25 @@ def gather(rows: Rows, *, instance_labels: bool = False) -> BagData:
     index = BagIndex(instance_labels)
     owners = index.number(rows)
     first_rows = np.unique(owners, return_index=True)[1]
+    columns = Columns(rows.source, list(rows.header), len(rows.header))
+    asked = [columns.title(j) for j in columns.locate("metadata")] if rows.header else rows.metadata
+    advice = "`metadata=` is for what holds throughout a bag. Leave it out with `ignore=`."
+    steady = {}
     for name, values in rows.metadata.items():
-        advice = "`metadata=` is for what holds throughout a bag. Leave it out with `ignore=`."
-        _refuse_conflict(rows, values[first_rows[owners]], name, advice)
+        if name in asked:
+            _refuse_conflict(rows, values[first_rows[owners]], name, advice)
+        if (values == values[first_rows[owners]]).all():
+            steady[name] = values
+    marks = rows.labels if instance_labels else rows.instance_labels
     return BagData(
         sort_into_bags(rows.X, owners),
         index.labels,
         index.ids,
         rows.feature_names,
         rows.credit,
-        metadata=metadata_frame(rows, first_rows),
+        metadata=metadata_frame(replace(rows, metadata=steady), first_rows),
         coordinates=None if rows.coordinates is None else sort_into_bags(rows.coordinates, owners),
+        instance_labels=None if marks is None else sort_into_bags(marks, owners),
     )
 
 

@@ -28,11 +28,14 @@ _SUFFIXES = {
     "arff": ".arff",
     "c45": ".data .test",
     "csv": ".csv .dat .txt",
+    "fcs": ".fcs",
+    "h5ad": ".h5ad",
     "hdf5": ".h5 .hdf5",
     "matlab": ".mat",
     "npy": ".npy",
     "npz": ".npz",
     "parquet": ".parquet .pq",
+    "pt": ".pt .pth",
     "sparse": ".svm",
     "tsv": ".tab .tsv",
     "xlsx": ".xlsm .xlsx",
@@ -79,12 +82,17 @@ class Source:
     `may_lack` name need not be there. With "label" among them, faulty labels count as none; with
     "features", the names are a model's, and do not apply to a file that has none.
     A `view` is one of several files, and so may lack any column but its ids and features.
+    A `quiet` file makes no remarks, since the first of its folder has made them.
     """
 
     path: Path
     format: str
     label: Column | None = None
+    time: Column | None = None
+    event: Column | None = None
+    missing: str | Sequence[str | float] | None = None
     bag: Column | None = None
+    layer: str | None = None
     features: Column | Sequence[Column] | None = None
     ignore: Column | Sequence[Column] | None = None
     metadata: Column | Sequence[Column] | None = None
@@ -102,8 +110,13 @@ class Source:
     allow_missing: bool = False
     may_lack: Collection[str] = ()
     view: bool = False
+    quiet: bool = False
 
     def __post_init__(self) -> None:
+        if (self.time is None) != (self.event is None) or (self.time is not None and self.label):
+            raise InputError("`time=` and `event=` go together, in place of `label=`.")
+        if self.layer is not None and self.format != "h5ad":
+            raise InputError(f"`layer=` is for an .h5ad file, and {self.path} is none.")
         if self.decimal is not None:
             check_choice("decimal", self.decimal, (".", ","))
         if self.separator is not None and len(self.separator.encode()) != 1:
@@ -128,7 +141,7 @@ class Source:
     @property
     def is_typed(self) -> bool:
         """Whether the format has types and nulls of its own, so that its text is meant as text."""
-        return self.format in ("parquet", "npz")
+        return self.format in ("parquet", "npz", "h5ad")
 
     def place(self, line: int) -> str:
         """Name a line of text, or a row in the formats that have no lines."""
@@ -144,7 +157,8 @@ class Source:
 
     def remark(self, text: str) -> None:
         """Warn of something in the file that is read, but that the user should look at."""
-        warn_caller(f"{self.path}: {text}", ReadingWarning)
+        if not self.quiet:
+            warn_caller(f"{self.path}: {text}", ReadingWarning)
 
     def refuse_repeats(self, what: str, names: Iterable[str], lines: Iterable[int]) -> None:
         """Refuse a name that stands on two lines."""

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,6 +17,7 @@ from mil_socp.support.atomic import atomic_path
 from mil_socp.support.checks import import_extra
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+_NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def write_table(path: FilePath, frame: pd.DataFrame, *, format: str | None = None) -> None:
@@ -69,10 +71,12 @@ def _workbook(frame: pd.DataFrame) -> bytes:
 
 
 def _cell(sheet: Any, value: object) -> object:
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
 
+    # A spreadsheet keeps 15 digits of a number.
+    value = str(value) if isinstance(value, int) and abs(value) >= 10**15 else value
     if isinstance(value, str):
-        if ILLEGAL_CHARACTERS_RE.search(value) or len(value) > _CELL_CHARACTERS:
+        if _NOT_XML.search(value) or len(value) > _CELL_CHARACTERS:
             cause = "it has a control character or is too long"
             raise InputError(f"xlsx cannot hold {value[:40]!r}: {cause}.")
         cell = WriteOnlyCell(sheet, value)

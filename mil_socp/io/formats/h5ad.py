@@ -1,0 +1,51 @@
+"""AnnData's .h5ad: a matrix of cells, with their bags, labels and metadata in `obs`."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from mil_socp.data.bags import column_names
+from mil_socp.io.formats.npz import as_coordinates
+from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_LABEL_NAMES, listing
+from mil_socp.io.tables.files import typed_table
+from mil_socp.io.tables.rows import Rows, frame_rows, stored_rows
+from mil_socp.io.tables.source import Source
+from mil_socp.support.checks import import_extra
+
+_SAMPLE_NAMES = {"sample", "sampleid", "samplename", "origident", "slide", "slideid"}
+
+
+def read_h5ad(source: Source) -> Rows:
+    """Read `obs` and one matrix: `X`, or the layer or the entry of `obsm` that `layer` names."""
+    read = import_extra("anndata.io", extra="anndata", purpose="Reading .h5ad").read_elem
+    h5py = import_extra("h5py", extra="anndata", purpose="Reading .h5ad")
+    with source.parsing("an .h5ad file"), h5py.File(source.path, "r") as store:
+        keys = {name: f"{at}/{name}" for at in ("obsm", "layers") for name in store.get(at, ())}
+        keys |= {name: key for name, key in (("X", "X"), ("raw", "raw/X")) if key in store}
+        if (key := keys.get(layer := source.layer or "X")) is None:
+            raise source.error(f"there is no {layer!r}. `layer=` may be {listing(list(keys))}.")
+        stored = store[key] if hasattr(store[key], "shape") else store[key].get("data")
+        # Sparse values take eight bytes each, and their indices four more.
+        size = 12 if stored != store[key] else max(stored.dtype.itemsize, 4)
+        source.check_size(size * math.prod(getattr(stored, "shape", ())))
+        X, obs = read(store[key]), read(store["obs"])
+        var = None if key.startswith("obsm") else store["raw/var" if layer == "raw" else "var"]
+        names = list(column_names(X) or ()) if var is None else list(map(str, read(var).index))
+        places = np.asarray(read(store["obsm/spatial"])) if "obsm/spatial" in store else None
+    table = typed_table(obs, list(map(str, obs.columns)), source)
+    bags = table.locate("bag") or table.named(BAG_NAMES) or table.named(_SAMPLE_NAMES)
+    if (bag := table.only(bags, "bag")) is None:
+        raise source.error(f"name a cell's bag with `bag=`, among {listing(table.names or ())}.")
+    frame = table.whole()
+    varies = frame.groupby(frame[bag], observed=True).nunique().gt(1).any()
+    roles = table.sheet_roles(bag, set(varies.index[varies]))
+    marks = table.only(table.named(INSTANCE_LABEL_NAMES)[:1], "instance label")
+    roles = replace(roles, axes=table.locate("coordinates"), instance_label=marks)
+    rows = frame_rows(frame, table, roles, ".")
+    X = X if sparse.issparse(X) else np.asarray(X)
+    cells = stored_rows(X, rows.ids, None, names or None, replace(source, coordinates=None))
+    if rows.coordinates is None and places is not None:
+        rows = replace(rows, coordinates=as_coordinates(places, rows))
+    return replace(rows, X=cells.X, feature_names=cells.feature_names)
