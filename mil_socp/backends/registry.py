@@ -1,28 +1,59 @@
 """Backends by name, and what "auto" picks."""
 
 import pkgutil
+import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from mil_socp.backends.native.backend import Native
 from mil_socp.backends.protocol import Backend, Hints, Outcome
 from mil_socp.builders.subproblem import Subproblem
-from mil_socp.exceptions import InputError, MissingDependencyError
+from mil_socp.exceptions import InputError, MissingDependencyError, SolverError
 from mil_socp.support.checks import check_choice
+
+_WIDE_GAP = 1e-4
 
 
 class Auto:
-    """The native backend where it applies, then the simplex method, and otherwise Clarabel."""
+    """The native backend where it applies, then the simplex method, and otherwise Clarabel.
+
+    Where Clarabel fails or leaves a wide gap, ECOS and then SCS have a try.
+    """
 
     name = "auto"
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
-        """Solve with the chosen backend, whose name the report gives."""
+        """Solve with the chosen backend. The report names it, and any that fell short before."""
         if (native := Native()).can_solve(subproblem):
             return native.solve(subproblem, hints)
         from mil_socp.backends.simplex import Simplex
 
-        chosen = Simplex() if Simplex().can_solve(subproblem) else _by_name("clarabel")
-        return chosen.solve(subproblem, hints)
+        if Simplex().can_solve(subproblem):
+            return Simplex().solve(subproblem, hints)
+        outcomes, failures, hints = [], [], hints or Hints()
+        for name in ("clarabel", "ecos", "scs"):
+            began = time.perf_counter()
+            try:
+                outcome = _by_name(name).solve(subproblem, hints)
+                outcomes += [outcome] * subproblem.admits(outcome.solution)
+            except SolverError as error:
+                failures.append(error)
+            except (InputError, MissingDependencyError):
+                # The other two may lack a cone, or be absent. Clarabel's refusal is the user's.
+                if name == "clarabel":
+                    raise
+            if hints.time_limit is not None:
+                left = max(hints.time_limit - time.perf_counter() + began, 0)
+                hints = replace(hints, time_limit=left)
+            if outcomes and (outcomes[-1].report.gap <= _WIDE_GAP or hints.time_limit == 0):
+                break
+        if not outcomes:
+            raise next(iter(failures), SolverError("No point meets the constraints.", "clarabel"))
+        best = min(outcomes, key=lambda outcome: outcome.report.gap)
+        note = "" if best.report.solver == "clarabel" else ", after clarabel fell short"
+        return replace(
+            best, report=replace(best.report, native_status=best.report.native_status + note)
+        )
 
 
 # Backends that need cvxpy or scikit-learn are named by path, and imported only when used.

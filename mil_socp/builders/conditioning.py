@@ -12,8 +12,7 @@ from mil_socp.support.types import Array, Indices, Matrix
 
 # Centring a constant column leaves rounding of about this size, relative to the constant.
 _CENTRING_ERROR = 1e-13
-# General solvers equilibrate sizes within this factor of one well enough themselves.
-_MODERATE = 30
+_FREER = 100
 # A row this many times longer than the median must not set the origin for the rest.
 _OUTLIER = 100
 
@@ -25,7 +24,7 @@ class Conditioning:
     Attributes
     ----------
     origin : ndarray of shape (n_features,)
-        Zero for sparse data, which centring would fill.
+        For sparse data, which centring would fill, it is zero but in the free columns.
     columns : ndarray of int
         Those that vary. The others have w = 0 at the optimum.
     scales : ndarray or None
@@ -38,23 +37,29 @@ class Conditioning:
 
     @classmethod
     def of(cls, hinges: Hinges, *, rescale: bool = False) -> "Conditioning":
-        """Choose the change for these data. `rescale` brings extreme columns to size."""
-        count = len(hinges.signs)
-        dense = not sparse.issparse(hinges.slopes)
+        """Choose the change for these data. `rescale` brings every column to size."""
+        count, free = len(hinges.signs), hinges.penalty.free
         origin = np.zeros(hinges.n_features)
-        if dense:
+        if not sparse.issparse(hinges.slopes):
             shares = usual_shares(hinges.slopes, hinges.lam)
             origin = (shares * hinges.signs) @ hinges.slopes / shares.sum()
+        elif free.size:
+            origin[free] = hinges.signs @ hinges.slopes[:, free] / count
         squares = _squares(hinges, origin) + column_squares(hinges.factors.rows)
         varies = squares > count * (_CENTRING_ERROR * origin) ** 2
         # Solvers need a variable, even where no column varies.
         columns = np.flatnonzero(varies) if varies.any() else np.arange(1)
-        if not rescale:
+        if rescale:
+            # λ counts too, or a column of rounding noise would be blown up with its penalty.
+            lam = hinges.relative_lam * hinges.penalty.penalised(np.ones(len(origin)))
+            sizes = np.sqrt((squares + lam)[columns] / count)
+            return cls(origin, columns, np.where(sizes > 0, sizes, 1.0))
+        if not varies[free].any():
             return cls(origin, columns)
-        # λ counts too, or a column of rounding noise would be blown up with its penalty.
-        sizes = np.sqrt((squares[columns] + (hinges.lam or hinges.penalty.l1**2)) / count)
-        extreme = np.abs(np.log(sizes)) > np.log(_MODERATE)
-        return cls(origin, columns, np.where(extreme, sizes, 1.0) if extreme.any() else None)
+        # The native solver puts a ridge on each step in a free column, which must be slight.
+        wanted = _FREER * max(_FREER * hinges.relative_lam, hinges.penalty.penalised(squares).max())
+        scales = np.where(np.isin(columns, free), np.sqrt(squares[columns] / wanted), 1.0)
+        return cls(origin, columns, scales)
 
     def suits(self, hinges: Hinges) -> bool:
         """Tell whether a problem with the same factors varies only in the columns kept."""
@@ -68,12 +73,14 @@ class Conditioning:
         """Return the changed problem. Pass `factors` where they have been changed already."""
         if factors is None:
             factors = Bags(self._restrict(hinges.factors.rows), hinges.factors.offsets)
-        linear = hinges.linear - hinges.linear_bias * self.origin
+        linear, free = hinges.linear - hinges.linear_bias * self.origin, hinges.penalty.free
+        free = np.flatnonzero(np.isin(self.columns, free)) if free.size else free
         return replace(
             hinges,
             slopes=self._restrict(_centred(hinges, self.origin)),
             factors=factors,
             linear=linear[self.columns] / self._divisors,
+            penalty=replace(hinges.penalty, free=free),
         )
 
     def forward(self, point: HingePoint) -> HingePoint:
@@ -111,7 +118,9 @@ def usual_shares(rows: Matrix, lam: float) -> Array:
 
 def _centred(hinges: Hinges, origin: Array) -> Matrix:
     if sparse.issparse(hinges.slopes):
-        return hinges.slopes
+        if not hinges.penalty.free.size:
+            return hinges.slopes
+        return hinges.slopes - sparse.csr_array(hinges.signs[:, None]) @ sparse.csr_array([origin])
     # A second temporary of this size would cost more than the arithmetic.
     shifts = hinges.signs[:, None] * origin
     return np.subtract(hinges.slopes, shifts, out=shifts)

@@ -25,7 +25,7 @@ class HingeEncoding(Encoding):
     bags : ndarray of shape (n_terms,)
         The bag of each term.
     scales : ndarray of shape (n_features,), optional
-        The penalties are taken of w / scales, for columns that were divided by these.
+        The ridge is taken of w / scales, for columns that were divided by these.
     """
 
     def __init__(
@@ -38,7 +38,8 @@ class HingeEncoding(Encoding):
         )
         self._hinges, self._bags = hinges, bags
         self._w = cp.Variable(hinges.n_features, name="w")
-        self._ridge = Ridge(hinges.lam, scales)
+        reached = hinges.penalty.penalised(np.ones(hinges.n_features)) > 0
+        self._ridge = Ridge(hinges.lam, scales if reached.all() else np.where(reached, 1, np.inf))
         self._b = cp.Variable(name="b")
         self._xi = cp.Variable(len(bags), name="xi")
         self._margins: list[tuple[Indices, cp.Constraint]] = []
@@ -46,14 +47,15 @@ class HingeEncoding(Encoding):
         self.blocks = []
 
         cornered = hinges.loss.has_corner
-        loss = hinges.weights @ (self._xi if cornered else hinges.loss.expression(self._xi))
+        if hinges.cox:
+            loss, cones = hinges.cox.expression(self._xi)
+            self.blocks += [Block("risk set", *cones), Block("no intercept", self._b == 0)]
+        else:
+            loss = hinges.weights @ (self._xi if cornered else hinges.loss.expression(self._xi))
         if not loss.is_convex():
-            raise InputError(
-                f"The expression of the `loss` {hinges.loss!r} is not convex in cvxpy."
-            )
-        weights = self._w if scales is None else cp.multiply(1 / scales, self._w)
+            raise InputError(f"The `loss` {hinges.loss!r} is not convex by cvxpy's rules.")
         if hinges.penalty:
-            loss += hinges.penalty.expression(weights, self._b)
+            loss += hinges.penalty.expression(self._w, self._b)
         if hinges.linear_bias or hinges.linear.any():
             loss += hinges.linear @ self._w + hinges.linear_bias * self._b
         if form == "epigraph":
@@ -64,8 +66,9 @@ class HingeEncoding(Encoding):
             self._add_margin(np.flatnonzero(hinges.factors.sizes == height))
         if cornered:
             self.blocks.append(Block("slack", self._xi >= 0, bags, "bag"))
-        for constraint in hinges.penalty.conditions(weights, self._b):
-            self.blocks.append(Block("own constraint", constraint))
+        for name, other in (("bound", "own"), ("own constraint", "bounds")):
+            conditions = hinges.penalty.without(other).conditions(self._w, self._b)
+            self.blocks += [Block(name, each) for each in conditions]
         self.problem = cp.Problem(
             cp.Minimize(objective), [block.constraint for block in self.blocks]
         )
@@ -85,7 +88,9 @@ class HingeEncoding(Encoding):
         for terms, constraint in self._images:
             if constraint.dual_value is not None:
                 u[factors.row_indices(terms)] = np.ravel(constraint.dual_value)
-        return HingePoint(np.array(self._w.value, dtype=float), float(self._b.value), a, u)
+        w, b = np.array(self._w.value, dtype=float), float(self._b.value)
+        own = (each.constraint.dual_value for each in self.blocks if each.name == "own constraint")
+        return HingePoint(w, b, a, u, constraint_duals=tuple(own))
 
     def _epigraph(self, loss: cp.Expression) -> cp.Expression:
         theta = cp.Variable(name="theta")

@@ -1,9 +1,12 @@
 """The subproblem that eMIL's builders give."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from mil_socp.builders.conditioning import Conditioning
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.encoding import Encoding, symbols
@@ -15,6 +18,8 @@ from mil_socp.support.tables import escape_latex
 from mil_socp.support.types import Array, Indices, Mask
 
 FORMS = ("epigraph", "quadratic")
+# General solvers equilibrate sizes within this factor of one well enough themselves.
+_MODERATE = 30
 
 
 class HingeProblem(Subproblem):
@@ -75,13 +80,23 @@ class HingeProblem(Subproblem):
         return HingeEncoding(self.hinges, self.form, self.bags)
 
     def encode_for_reuse(self) -> Encoding:
-        """Write it for a backend: conditioned and refillable, or checkable in the standard form."""
+        """Write it for a backend: refillable, or else a standard form in its own units."""
         from mil_socp.builders.reusable_encoding import ReusableEncoding
         from mil_socp.conic.compilation import StandardEncoding
 
-        if self.hinges.has_closed_dual:
-            return ReusableEncoding(self)
-        return StandardEncoding(self.encode(), self.offset)
+        hinges, unit = self.hinges, self.hinges.penalty.unit
+        change = Conditioning.of(hinges, rescale=True)
+        sizes = cast("Array", change.scales)
+        extreme = np.abs(np.log([*sizes, unit])) > np.log(_MODERATE)
+        # Under the ridge alone, the scale of a column can go to its penalty.
+        in_own_units = extreme.any() if hinges.penalty else extreme[-1]
+        if hinges.has_closed_dual and not (in_own_units or hinges.penalty.free.size):
+            scales = np.where(extreme[:-1], sizes, 1.0) if extreme.any() else None
+            return ReusableEncoding(self, replace(change, scales=scales))
+        w = np.full(hinges.n_features, unit / np.median(sizes))
+        w[change.columns] = unit / sizes
+        units, scale = {"w": w, "b": unit, "xi": unit, "z": unit}, hinges.weights.mean()
+        return StandardEncoding(self.encode(), self.offset, units, scale * hinges.scale)
 
     def dual_residuals(self, solution: HingePoint) -> Residuals:
         """Return the standard form's residuals if they were kept, and else the multipliers'."""
@@ -91,7 +106,9 @@ class HingeProblem(Subproblem):
         a, u = hinges.feasible_duals(solution.a, solution.u)
         moved = np.abs(a - solution.a)
         np.maximum.at(moved, hinges.factors.owners, np.abs(u - solution.u))
-        slopes = np.abs(hinges.lam * solution.w + hinges.dual_parts(a, u)[1])
+        slopes = np.abs(
+            hinges.lam * hinges.penalty.penalised(solution.w) + hinges.dual_parts(a, u)[1]
+        )
         slopes = np.maximum(slopes - hinges.penalty.l1, 0)
         in_w, in_margin = f"w[{slopes.argmax()}]", f"margin of bag {self.bags[moved.argmax()]}"
         return Residuals(
@@ -128,13 +145,16 @@ class HingeProblem(Subproblem):
         """Return the objective and then the constraints, in symbols."""
         hinges = self.hinges
         penalties = "".join(" + {}" for _ in hinges.penalty.lines)
-        formula = f"Σ ω_i {{}}{penalties}{self._linear_term}"
+        formula = f"Σ ω_i {'e_i ' * bool(hinges.cox)}{{}}{penalties}{self._linear_term}"
         rest = symbols(formula, hinges.loss.line, *hinges.penalty.lines)
         head = [symbols("{} + {}", Ridge.line, rest) if hinges.lam else rest]
         if self.form == "epigraph":
             cone = symbols("‖(γ, sqrt(λ/2) w)‖ ≤ 1 − γ")
             head = [symbols("θ"), cone, symbols("γ = ½ [1 + {} − θ]", rest)]
         tail = [symbols("ξ ≥ 0")] if hinges.loss.has_corner else []
+        tail += [member.line for member in hinges.penalty if member.kind == "bounds"]
+        if hinges.penalty.free.size:
+            tail.append(symbols(f"w_j; has no penalty for j in {hinges.penalty.free.tolist()}"))
         if self.has_own_terms:
             written = (b.constraint for b in self.encoding.blocks if b.name == "own constraint")
             tail += [Line(str(entry), rf"\text{{{escape_latex(entry)}}}") for entry in written]

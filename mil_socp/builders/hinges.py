@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
+from scipy import sparse
 
 from mil_socp.conic.residuals import Certificate, Residuals
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import scale_rows
+from mil_socp.models.cox import CoxDatafit
 from mil_socp.models.losses import Hinge, Loss
 from mil_socp.models.parts import Needs, Part
 from mil_socp.models.penalties import Penalties
@@ -18,6 +20,8 @@ from mil_socp.support.types import Array, Indices, Matrix
 _CLOSED_DUAL = Needs(
     loss=("hinge", "epsilon", "logistic", "squared"), pooling=("top-k", "soft-max"), penalty=("l1",)
 )
+# A slope this small beside its terms is rounding.
+_LEVEL = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +38,9 @@ class HingePoint:
         The stacked multipliers of the norms, with ‖u_i‖ ≤ a_i; or a_i times the instances' shares.
     residuals : Residuals or None
     bound : float
-        Where the parts are the user's own, what the standard form says of this point.
+        Where the dual has no closed form, what the standard form says of this point.
+    constraint_duals : tuple
+        The `dual_value` of each of the user's constraints.
     """
 
     w: Array
@@ -43,6 +49,7 @@ class HingePoint:
     u: Array
     residuals: Residuals | None = None
     bound: float = -np.inf
+    constraint_duals: tuple[Array, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,7 +78,11 @@ class Hinges:
     pooling : Pooling or None
         Stands in place of the norm.
     penalty : Penalties
-        What is added to the ridge, with any constraints.
+        What is added to the ridge, with any constraints, and the `free` columns that none reach.
+    scale : float
+        The size of a typical loss, for each unit of weight.
+    cox : CoxDatafit or None
+        The part of it that rises with the scores stands in place of the sum.
     """
 
     lam: float
@@ -86,6 +97,8 @@ class Hinges:
     loss: Loss = field(default_factory=Hinge)
     pooling: Pooling | None = None
     penalty: Penalties = field(default_factory=Penalties)
+    scale: float = 1.0
+    cox: CoxDatafit | None = None
 
     @property
     def n_features(self) -> int:
@@ -96,6 +109,12 @@ class Hinges:
     def caps(self) -> Array:
         """The largest multiplier of each term."""
         return self.weights * np.where(self.weights > 0, self.loss.steepest, 0)
+
+    @property
+    def relative_lam(self) -> float:
+        """λ, or else the 1-norm's like, where a typical score, loss and weight are all one."""
+        unit, size = self.penalty.unit, self.scale * float(self.weights.mean())
+        return self.lam * unit**2 / size or (self.penalty.l1 * unit / size) ** 2
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -114,9 +133,13 @@ class Hinges:
 
     def value(self, w: Array, b: float) -> float:
         """Return the objective at (w, b)."""
-        loss = self.weights @ self.loss.value(self.violations(w, b))
+        excess, cox, reached = self.violations(w, b), self.cox, self.penalty.penalised(w)
+        if cox:
+            loss = cox.value(excess) + cox.event_weights @ excess
+        else:
+            loss = self.weights @ self.loss.value(excess)
         linear = self.linear @ w + self.linear_bias * b + self.constant
-        return float(0.5 * self.lam * (w @ w) + linear + loss + self.penalty.value(w, b))
+        return float(self.lam / 2 * (reached @ reached) + linear + loss + self.penalty.value(w, b))
 
     def feasible_duals(self, a: Array, u: Array) -> tuple[Array, Array]:
         """Move rough multipliers into 0 ≤ a ≤ ω, c₀ + e·a = 0, and ‖u_i‖ ≤ a_i or its like."""
@@ -132,14 +155,26 @@ class Hinges:
             room = np.where(heavy, 0, self.weights - clipped)
             if room.any():
                 restored += room * min(1.0, (abs(excess) - held) / room.sum())
-        if self.pooling is not None:
-            if len(u) and self.pooling.kind != "own":
-                shares = cast("TopK | SoftMax", self.pooling).feasible_shares(*self._shares(a, u))
-                u = restored[self.factors.owners] * shares
-            return restored, u
-        reach = np.maximum(self.factors.norms(u), clipped)
-        shrink = np.divide(restored, reach, out=np.zeros_like(reach), where=reach > 0)
-        return restored, u * shrink[self.factors.owners]
+        shares, owners = u, self.factors.owners
+        if self.pooling is None:
+            shares = u / np.maximum(self.factors.norms(u), np.maximum(clipped, 1e-200))[owners]
+        elif len(u) and self.pooling.kind != "own":
+            shares = cast("TopK | SoftMax", self.pooling).feasible_shares(*self._shares(a, u))
+        if self.penalty.free.size:
+            restored = self._without_free_slope(restored, shares)
+        return restored, restored[owners] * shares
+
+    def _without_free_slope(self, a: Array, shares: Array) -> Array:
+        """Move `a`, each by its room, until the loss is level along b and the free columns."""
+        free = self.penalty.free
+        Z = (self.slopes + self.factors.combine(shares))[:, free]
+        Z = np.column_stack([Z.toarray() if sparse.issparse(Z) else Z, self.signs])
+        sizes, linear = np.abs(Z).max(axis=0) + 1e-300, [*self.linear[free], self.linear_bias]
+        for _ in range(3):
+            roots = np.sqrt(np.minimum(a, self.caps - a))
+            move = np.linalg.lstsq((Z / sizes).T * roots, (linear + a @ Z) / sizes, rcond=None)[0]
+            a = np.clip(a - roots * move, 0, self.caps)
+        return a
 
     def dual_parts(self, a: Array, u: Array) -> tuple[float, Array]:
         """Return the dual objective without the ridge's part, and the loss's slope by w."""
@@ -156,10 +191,14 @@ class Hinges:
 
     def dual_value(self, a: Array, u: Array) -> float:
         """Return the dual objective, which is a lower bound where (a, u) is feasible."""
-        value, pull = self.dual_parts(a, u)
+        (value, pull), free = self.dual_parts(a, u), self.penalty.free
+        if any(abs(pull[j]) > _LEVEL * a.sum() * abs(self.slopes[:, [j]]).max() for j in free):
+            return -np.inf
         if self.lam == 0:
             # The 1-norm alone gives a finite bound only where it outweighs the slope.
-            shrink = self.penalty.l1 / max(np.abs(pull).max(), self.penalty.l1)
+            shrink = self.penalty.l1 / max(
+                np.abs(self.penalty.penalised(pull)).max(), self.penalty.l1
+            )
             value, pull = self.dual_parts(shrink * a, shrink * u)
         return value + self.penalty.least_with(pull, self.lam)
 

@@ -43,9 +43,8 @@ class _Problem(Protocol):
 class ReusableEncoding(Encoding):
     """A conditioned `HingeProblem`, with placeholders for its moving slopes and linear part."""
 
-    def __init__(self, subproblem: _Problem) -> None:
-        self._source = subproblem
-        self._change = Conditioning.of(subproblem.hinges, rescale=True)
+    def __init__(self, subproblem: _Problem, change: Conditioning) -> None:
+        self._source, self._change = subproblem, change
         changed = self._changed = self._change.apply(subproblem.hinges)
         moving = np.flatnonzero(subproblem.moving)
         slopes = changed.slopes[moving]

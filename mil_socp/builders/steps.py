@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +13,11 @@ from mil_socp.builders.subproblem import Subproblem, builder
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import means_by_segment, scale_rows, stack_rows
 from mil_socp.exceptions import InputError
+from mil_socp.models.cox import CoxDatafit
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, SmoothModel, check_normal
 from mil_socp.models.instance_svms import MISVM, Annealed, InstanceModel, Labelling
-from mil_socp.models.losses import Loss, terms_of
+from mil_socp.models.losses import Loss, Terms, terms_of
 from mil_socp.models.parts import Needs
 from mil_socp.models.scores import Score
 from mil_socp.support.checks import check_choice
@@ -44,7 +45,8 @@ def emil_socp(
         Where the positive bags' witnesses are taken.
     step : {"paper", "tight"}
         "paper" is Eq. 21 and 22. "tight" replaces each positive bag by its witness: the bound is
-        never higher, has no cones for positive bags, and serves every loss.
+        never higher, has no cones for positive bags, and serves every loss. Under Cox's, it
+        takes the tangent of each event's own score.
     form : {"epigraph", "quadratic"}
         "epigraph" minimises θ, as Eq. 22 does. "quadratic" keeps (λ/2)‖w‖² in the objective,
         which is better scaled for small λ.
@@ -57,10 +59,13 @@ def emil_socp(
     """
     check_step(step, model.loss)
     w = check_normal(w, model.n_features)
-    score, (owners, signs, _) = model.score.for_steps, terms_of(model.loss, model.y)
+    score = model.score.for_steps
     pooled = "" if score.pooling is None else f", pooled by {score.pooling!r}"
     if step == "paper":
         return _paper_step(model, w, form, f"eMIL, the paper's step{pooled}")
+    if model.loss.kind == "cox":
+        return _cox_step(model, score, w, form, f"eMIL, the step of Cox's loss{pooled}")
+    owners, signs, _ = terms_of(model.loss, model.y)
     falling = signs < 0
     points, constants = score.tangents(w, np.bincount(owners, falling) > 0)
     slopes = stack_rows([score.linear, points]) if model.loss.regression else points
@@ -79,11 +84,12 @@ def centre_svm(model: EMIL, *, form: str = "quadratic") -> HingeProblem:
     model : EMIL
     form : {"quadratic", "epigraph"}
     """
-    centres = model.score.centres[terms_of(model.loss, model.y).owners]
-    hinges = _hinges(model, centres, Bags.empty(centres))
-    lines = _margins(model.loss, _CENTRE, _CENTRE)
     title = f"The {'SVM' if model.loss.kind == 'hinge' else 'fit'} on the centres"
-    return HingeProblem(hinges, title, lines, form, bags=terms_of(model.loss, model.y).owners)
+    if model.loss.kind == "cox":
+        return _cox_step(model, model.on_centres().score, np.zeros(model.n_features), form, title)
+    centres = model.score.centres[owners := terms_of(model.loss, model.y).owners]
+    hinges = _hinges(model, centres, Bags.empty(centres))
+    return HingeProblem(hinges, title, _margins(model.loss, _CENTRE, _CENTRE), form, bags=owners)
 
 
 @builder
@@ -108,9 +114,15 @@ def check_step(step: str, loss: Loss) -> None:
         _PAPER_STEP.check([loss], "The paper's step")
 
 
-def _hinges(model: EMIL, points: Matrix, factors: Bags, constants: Array | float = 0.0) -> Hinges:
+def _hinges(
+    model: EMIL,
+    points: Matrix,
+    factors: Bags,
+    constants: Array | float = 0.0,
+    terms: Terms | None = None,
+) -> Hinges:
     """Give each term of the loss the score point·w + constant + b, and its factor's reach."""
-    owners, signs, levels = terms_of(model.loss, model.y)
+    owners, signs, levels = terms or terms_of(model.loss, model.y)
     return Hinges(
         lam=model.penalty.ridge,
         weights=model.weights[owners],
@@ -122,28 +134,41 @@ def _hinges(model: EMIL, points: Matrix, factors: Bags, constants: Array | float
         loss=model.loss,
         pooling=model.score.for_steps.pooling if factors.offsets[-1] else None,
         penalty=model.penalty.without_ridge,
+        scale=model.datafit.scale,
+    )
+
+
+def _less_tangents(model: EMIL, score: Score, w: Array, levels: Array, falling: Array) -> Hinges:
+    """Return a term that rises with each exact score, less `falling` times its tangent at `w`."""
+    points, constants = score.tangents(w, falling > 0)
+    terms = Terms(np.arange(len(levels)), np.ones(len(levels)), levels)
+    return replace(
+        _hinges(model, score.linear, score.factors, terms=terms),
+        linear=-(falling @ points),
+        linear_bias=-float(falling.sum()),
+        constant=-float(falling @ constants),
     )
 
 
 def _paper_step(model: EMIL, w: Array, form: str, title: str) -> HingeProblem:
     """Use max(0, 1 − f) = max(0, f − 1) − (f − 1), with the tangent in the last f alone."""
-    score, positive = model.score.for_steps, model.y > 0
-    weights, (points, constants) = model.weights * positive, score.tangents(w, positive)
-    hinges = replace(
-        _hinges(model, score.linear, score.factors),
-        levels=-model.y,
-        slopes=score.linear,
-        signs=np.ones(len(model.y)),
-        linear=-(weights @ points),
-        linear_bias=-float(weights.sum()),
-        constant=float(weights @ (1 - constants)),
-    )
+    score = model.score.for_steps
+    hinges = _less_tangents(model, score, w, -model.y, model.weights * (model.y > 0))
+    hinges = replace(hinges, constant=hinges.constant - hinges.linear_bias)
     line = f"{_exact(score)} ≤ ξ_i + y_i; for every bag"
     return HingeProblem(hinges, title, [line], form, " − Σ₊ ω_i (p_i·w + b)")
 
 
+def _cox_step(model: EMIL, score: Score, w: Array, form: str, title: str) -> HingeProblem:
+    """Each risk set's log-sum-exp rises with the scores, and each event's own score falls."""
+    cox = cast("CoxDatafit", model.datafit)
+    hinges = _less_tangents(model, score, w, np.zeros(len(score)), cox.event_weights)
+    lines = [f"{_exact(score)} ≤ ξ_i; for every bag, whose event e is 0 or 1", "b = 0"]
+    return HingeProblem(replace(hinges, cox=cox), title, lines, form, " − Σ ω_i e_i p_i·w")
+
+
 def _exact(score: Score) -> str:
-    if score.is_linear:
+    if not score.factors.offsets[-1]:
         return _CENTRE
     return "‖A_i w‖ + q_i·w + b" if score.pooling is None else "pool(X_i w) + b"
 

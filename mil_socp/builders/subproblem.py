@@ -169,7 +169,7 @@ class Subproblem(ABC):
     def duals(
         self, solution: Any = None, *, names: Iterable[object] | None = None, tol: float = 1e-4
     ) -> Duals:
-        """Return the dual value of each bag or sample, and the support.
+        """Return the dual value of each bag or sample and of your constraints, and the support.
 
         Parameters
         ----------
@@ -180,14 +180,18 @@ class Subproblem(ABC):
         tol : float
             Solvers stop short of zero, so values up to this part of the largest are no support.
         """
-        solution = self.decode() if solution is None else solution
-        values = np.array(self.multipliers(self._with_duals(solution)), dtype=float)
+        solution = self._with_duals(self.decode() if solution is None else solution)
+        values = np.array(self.multipliers(solution), dtype=float)
         floor = check_number("tol", tol, allow_zero=True) * values.max()
         return Duals(
             values=values,
             names=check_names(names, len(values), self.unit),
             support=np.flatnonzero(values > max(floor, 0)),
             unit=self.unit,
+            constraints=[
+                np.concatenate(each, axis=None) if isinstance(each, list) else np.array(each, float)
+                for each in getattr(solution, "constraint_duals", ())
+            ],
         )
 
     def coefficient_range(self) -> Description:

@@ -1,5 +1,6 @@
 """From an encoding to its standard form, and between its cvxpy values and points of that form."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,8 @@ from scipy import sparse
 from mil_socp.conic.cvxpy_internals import Compiled, multipliers_of, set_multipliers, set_value
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.conic.residuals import conic_residuals
-from mil_socp.conic.standard_form import Columns, ConeBlock, StandardForm
+from mil_socp.conic.standard_form import LINEAR, Columns, ConeBlock, StandardForm
+from mil_socp.data.segments import offsets_of, scale_columns, scale_rows
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array
 
@@ -45,17 +47,18 @@ class Compilation:
         problem = cp.Problem(encoding.problem.objective, encoding.problem.constraints)
         if problem.is_mixed_integer():
             raise InputError("The standard form has no place for integer variables.")
-        compiled = Compiled(problem, "clarabel", {"use_quad_obj": quadratic})
+        compiled = Compiled(problem, "clarabel", {"use_quad_obj": quadratic, "ignore_dpp": True})
         data = compiled.data
-        self._variables = {variable.id: variable for variable in problem.variables()}
-        self._constraints = {constraint.id: constraint for constraint in problem.constraints}
-        self._blocks = encoding.blocks
+        # cvxpy replaces some of a user's variables and constraints, which are then auxiliary.
+        sizes = {variable.id: variable.size for _, variable in compiled.columns}
+        self._variables = {v.id: v for v in problem.variables() if sizes.get(v.id) == v.size}
         names = {key: variable.name() for key, variable in self._variables.items()}
         self._columns = {
             each.id: Columns(names.get(each.id, AUXILIARY), at, int(each.size))
             for at, each in compiled.columns
         }
         self._rows = _lay_out_rows(compiled.constraints, encoding.blocks)
+        self._constraints = {c.id: c for c in problem.constraints if c.id in self._rows}
         negated, width = isinstance(problem.objective, cp.Maximize), len(data["c"])
         self.form = StandardForm(
             P=_without_zeros(data.get("P", (width, width))),
@@ -78,12 +81,13 @@ class Compilation:
         return x, z
 
     def assign(self, x: Array, z: Array) -> None:
-        """Undo `point`: give the variables, and the constraints that have owners, their values."""
+        """Undo `point`: give the variables and the constraints their values."""
         for key, variable in self._variables.items():
             set_value(variable, x[self._columns[key].columns].reshape(variable.shape, order="F"))
-        for block in self._blocks:
-            if block.owners is not None:
-                set_multipliers(block.constraint, z[self._rows[block.constraint.id].rows])
+        for key, constraint in self._constraints.items():
+            values, is_linear = z[self._rows[key].rows], self._rows[key].kind in LINEAR
+            shape = constraint.shape if is_linear else values.shape
+            set_multipliers(constraint, values.reshape(shape, order="F"))
 
 
 def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, ConeBlock]:
@@ -132,31 +136,43 @@ class StandardEncoding(Encoding):
     cvxpy keeps no values for the variables and cones that it adds. Where a problem has no dual in
     closed form, those values are the only way to check a solver's answer. The solution of `inner`
     must be a dataclass with the fields `residuals` and `bound`.
+
+    `sizes` has the typical size of variables by name, and `scale` that of the objective. The
+    solver's problem is in those units, so it is the same in any units of the data.
     """
 
-    def __init__(self, inner: Encoding, offset: float) -> None:
+    def __init__(
+        self,
+        inner: Encoding,
+        offset: float,
+        sizes: Mapping[str, Array | float] | None = None,
+        scale: float = 1.0,
+    ) -> None:
         self._inner, self._compiled = inner, Compilation(inner, offset)
-        form = self._compiled.form
+        form, self._scale = self._compiled.form, scale
+        self._rows, self._units = _equilibrate(form, sizes or {}, scale)
         self._x = x = cp.Variable(len(form.c), name="x")
-        rows = sparse.csr_array(form.A)
+        A = scale_rows(scale_columns(sparse.csr_array(form.A), self._units), self._rows)
         self.blocks = [
-            Block(block.name, _in_cones(form.b[block.rows] - rows[block.rows] @ x, block))
-            for block in form.blocks
+            Block(each.name, _in_cones((self._rows * form.b)[each.rows] - A[each.rows] @ x, each))
+            for each in form.blocks
         ]
-        objective = form.c @ x
+        objective = form.c * self._units / scale @ x
         if (curved := np.flatnonzero(form.P.diagonal())).size:
-            square = form.P[:, curved][curved]
+            units = sparse.diags_array(self._units[curved])
+            square = units @ form.P[:, curved][curved] @ units / scale
             if square.nnz == len(curved):
-                objective += cp.sum_squares(cp.multiply(np.sqrt(square.data / 2), x[curved]))
+                objective += cp.sum_squares(cp.multiply(np.sqrt(square.diagonal() / 2), x[curved]))
             else:
                 objective += cp.quad_form(x[curved], cp.psd_wrap(square.toarray() / 2))
         self.problem = cp.Problem(cp.Minimize(objective), [b.constraint for b in self.blocks])
 
     def decode(self) -> Any:
         """Read the solution through the inner encoding, with the standard form's residuals."""
-        form, x = self._compiled.form, np.asarray(self._x.value, dtype=float)
+        form, x = self._compiled.form, self._units * self._x.value
         pairs = zip(self.blocks, form.blocks, strict=True)
         z = np.concatenate([cone_multipliers(block.constraint, cones) for block, cones in pairs])
+        z *= self._rows * self._scale
         self._compiled.assign(x, z)
         # The multipliers bound the optimum exactly where this is zero, and to first order here.
         imbalance = float(np.abs(form.P @ x + form.c + z @ form.A) @ np.abs(x))
@@ -166,8 +182,32 @@ class StandardEncoding(Encoding):
         )
 
 
+def _equilibrate(
+    form: StandardForm, sizes: Mapping[str, Array | float], scale: float
+) -> tuple[Array, Array]:
+    """Return factors for the rows, equal within a cone, and units for the variables.
+
+    The largest coefficient of each cone becomes one. A variable of no given size takes its unit
+    from the cones that it shares with those already sized.
+    """
+    units = np.concatenate([np.resize(sizes.get(v.name, 0.0), v.size) for v in form.variables])
+    heights = np.concatenate([np.full(block.count, block.size) for block in form.blocks])
+    costs = np.maximum(np.abs(form.c) / scale, np.sqrt(form.P.diagonal() / scale))
+    A = abs(sparse.csr_array(form.A))
+    while True:
+        reach = np.maximum(scale_columns(A, units).max(axis=1).toarray().ravel(), np.abs(form.b))
+        reach = np.repeat(np.maximum.reduceat(reach, offsets_of(heights)[:-1]), heights)
+        rows = 1 / np.where(reach > 0, reach, np.inf)
+        if units.all():
+            return np.where(rows > 0, rows, 1), units
+        reach = scale_rows(A, rows).max(axis=0).toarray().ravel()
+        found = (units == 0) & (reach > 0)
+        units[found] = 1 / np.clip(reach, costs, 1e300)[found]
+        units[(units == 0) & ~found.any()] = 1
+
+
 def _in_cones(slack: cp.Expression, block: ConeBlock) -> cp.Constraint:
-    if block.kind in ("zero", "nonnegative"):
+    if block.kind in LINEAR:
         # Written so that cvxpy's multipliers have the standard form's signs.
         return -slack == 0 if block.kind == "zero" else slack >= 0
     cones = cp.reshape(slack, (block.size, block.count), order="F")

@@ -151,16 +151,21 @@ class Duals(Table):
         The positions, in rising order, of those that hold the solution in place.
     unit : str
         "bag" or "sample".
+    constraints : list of ndarray
+        The multipliers of your own constraints, by position, as cvxpy's `dual_value` gives them.
+        The parts of a cone's are joined.
     """
 
     values: Array
     names: list[str]
     support: Indices
     unit: str
+    constraints: list[Array]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as plain values, ready for `json.dumps`."""
         lists = {"values": self.values.tolist(), "support": self.support.tolist()}
+        lists["constraints"] = [multipliers.tolist() for multipliers in self.constraints]
         return {"unit": self.unit, "names": list(self.names), **lists}
 
     def to_frame(self) -> pd.DataFrame:

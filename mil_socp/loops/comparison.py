@@ -1,6 +1,7 @@
 """Run several loops from one start, and set them side by side."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -45,6 +46,8 @@ def compare(
 ) -> Comparison:
     """Run each loop on `model` from the same start.
 
+    Loops that differ only in their solver take no `loose` steps, so that they follow one path.
+
     Parameters
     ----------
     model : EMIL, CKL or any other model that all the loops take
@@ -67,4 +70,19 @@ def compare(
             raise InputError(f"{name!r} must be a loop, such as CCCP(), not {loop!r}.")
     if start is None:
         start = next(iter(named.values())).initial(model)
-    return Comparison({name: loop.run(model, start) for name, loop in named.items()})
+    return Comparison({name: loop.run(model, start) for name, loop in paired(named).items()})
+
+
+def paired(loops: Mapping[str, Loop]) -> dict[str, Loop]:
+    """Return the loops, with no `loose` steps in those that differ only in their solver.
+
+    Only the native backend can end a step early, which would send it on a path of its own.
+    """
+    rest = {name: (type(loop), vars(loop) | {"solver": None}) for name, loop in loops.items()}
+    strict: dict[str, Any] = {"loose": False}
+    return {
+        name: replace(loop, **strict)
+        if hasattr(loop, "loose") and list(rest.values()).count(rest[name]) > 1
+        else loop
+        for name, loop in loops.items()
+    }

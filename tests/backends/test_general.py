@@ -9,7 +9,7 @@ import pytest
 import mil_socp as ms
 from mil_socp.backends import SCS, Clarabel, CvxpySolver, general, solve
 from mil_socp.exceptions import InputError, MissingDependencyError, SolverError
-from tests.support import random_bags, random_model
+from tests.support import objectives, random_bags, random_model
 
 
 def start_of(**parts):
@@ -108,3 +108,31 @@ def test_a_breakdown_at_the_default_tolerance_gets_one_looser_try(monkeypatch):
     with pytest.raises(SolverError, match=r"NumericalError.*scale"):
         solve(step, Clarabel(tol=1e-9))
     assert asked == [1e-8, 1e-6, 1e-9]
+
+
+def test_auto_goes_on_to_another_solver_and_says_so(monkeypatch):
+    start = start_of(constraints=lambda w, b: [w >= 0])
+    expected = solve(start).report.value
+    monkeypatch.setattr(Clarabel, "read_status", lambda self, raw: ("NumericalError", None))
+    report = solve(start).report
+    assert report.solver in ("ecos", "scs") and "after clarabel" in report.native_status
+    assert report.value == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(SolverError, match="clarabel failed"):
+        solve(start, "clarabel")
+
+
+def test_auto_fits_a_soft_maximum_of_many_instances_under_constraints():
+    bags = np.random.default_rng(0).normal(size=(60, 100, 10))
+    bags[1::2, 0, :2] += 4
+    fit = ms.EMILClassifier(pooling=ms.SoftMax(0.5), constraints=lambda w, b: [w >= 0], tol=1e-2)
+    assert fit.fit(bags, np.arange(60) % 2).result_[0].converged
+    assert fit.score(bags, np.arange(60) % 2) > 0.9 and fit.coef_.min() > -1e-6
+
+
+def test_loops_that_differ_only_in_their_solver_follow_one_path():
+    model = random_model(n_bags=40, n_features=12, lam=0.3)
+    loops = {name: ms.CCCP(solver=name) for name in ("native", "clarabel")}
+    native, clarabel = map(objectives, ms.compare(model, loops).values())
+    np.testing.assert_allclose(native, clarabel, rtol=1e-4)
+    alone = ms.compare(model, [ms.CCCP(), ms.LBFGS()])["cccp"]
+    assert "sufficient" in {entry.report.status for entry in alone.history[1:]}

@@ -5,11 +5,13 @@ With the notation of terms.py, it follows the slack s and the multipliers z to
     λ w + c + Mᵀz = 0,    Cᵀs + h + M w + e b = ∇ψ(z),    s ∘ ((ω, 0, …) + C z) = 0.
 
 The multipliers are always feasible, so every iterate gives a value and a lower bound.
+A free column keeps the ridge, but about its latest weight, so that only its steps are damped.
 The step is written twice: in C (core/), and in NumPy for installs with no compiler.
 """
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +29,7 @@ from mil_socp.backends.native.hinge.terms import DualTerms, PoolTerms
 from mil_socp.backends.protocol import Goal
 from mil_socp.builders.conditioning import usual_shares
 from mil_socp.builders.hinges import HingePoint, Hinges
+from mil_socp.models.penalties import Penalties
 from mil_socp.support.types import Array, Matrix
 
 _MOST_RETREAT = 0.3
@@ -53,7 +56,8 @@ class InteriorPoint(ABC):
 
     def __init__(self, hinges: Hinges, near: HingePoint | None) -> None:
         pooled = hinges.pooling is not None and hinges.factors.offsets[-1]
-        self.hinges, self.terms = hinges, (PoolTerms if pooled else DualTerms)(hinges)
+        self.terms, self._free = (PoolTerms if pooled else DualTerms)(hinges), hinges.penalty.free
+        self.hinges = replace(hinges, linear=hinges.linear.astype(float), penalty=Penalties())
         # A linear term whose pull would drown the others' starts with a smaller multiplier.
         terms, damping = self.terms, np.sqrt(usual_shares(hinges.slopes, hinges.lam))
         damping = np.where(hinges.linear_bias or hinges.factors.sizes, 1.0, damping)
@@ -75,11 +79,24 @@ class InteriorPoint(ABC):
     def step(self) -> bool:
         """Move the iterate, and measure it. False means that rounding prevented that."""
 
+    @abstractmethod
+    def measure(self) -> None:
+        """Find the value, the bound and the residuals."""
+
+    def _recentre(self) -> None:
+        """Put the ridge of the free columns about their weights, through the linear part."""
+        if self._free.size:
+            lam, w = self.hinges.lam, self.plane[self._free]
+            self.hinges.linear[self._free] = self.terms.hinges.linear[self._free] - lam * w
+            self.measure()
+            self.value, self.bound = np.array([self.value, self.bound]) + lam / 2 * (w @ w)
+
     def run(self, goal: Goal, pause_at: float = 0.0) -> tuple[HingePoint, str]:
         """Step until `goal` ends it, or the relative gap is below `pause_at`, which gives "paused".
 
         Returns the best primal point together with the best multipliers.
         """
+        self._recentre()
         value, bound, nearest, idle = self.value, self.bound, math.inf, 0
         primal = dual = self.point
         while not (ending := goal.ending(value, bound)):
@@ -95,6 +112,7 @@ class InteriorPoint(ABC):
                 ending = "limited by rounding" if near_the_end else "no further progress"
                 break
             goal.iterations += 1
+            self._recentre()
             point = self.point
             if self.value < value:
                 value, primal = self.value, point
@@ -155,7 +173,7 @@ class ReferencePoint(InteriorPoint):
         self._cones, self._corrections = self.terms.cones(), form.corrections
         self._system = NewtonSystem(hinges, form)
         self._images = images_of(hinges, self.plane[:-1], self.plane[-1])
-        self._measure()
+        self.measure()
 
     @np.errstate(divide="raise", invalid="raise", over="raise")
     def step(self) -> bool:
@@ -165,7 +183,7 @@ class ReferencePoint(InteriorPoint):
             self._system.factor(self.terms.weighting(scaling))
             predictor = self._direction(scaling, np.zeros_like(self.pair[0]))
             self._move(self._correct(scaling, predictor))
-            self._measure()
+            self.measure()
         except (np.linalg.LinAlgError, FloatingPointError):
             return False
         return True
@@ -207,7 +225,8 @@ class ReferencePoint(InteriorPoint):
         self._images = images_of(self.hinges, self.plane[:-1], self.plane[-1])
         self.terms.settle(self.pair, self._images)
 
-    def _measure(self) -> None:
+    def measure(self) -> None:
+        """Find the value, the bound and the residuals."""
         hinges, point = self.hinges, self.point
         rest, pull = hinges.dual_parts(point.a, point.u)
         imbalance = hinges.linear_bias + float(hinges.signs @ point.a)
@@ -276,6 +295,10 @@ class CompiledPoint(InteriorPoint):
         numbers = (hinges.lam, hinges.linear_bias, hinges.constant, loss, terms.k, terms.tau)
         method = (_FORMS.index(form.by), form.patience or 0, form.corrections)
         self._core = _core.create(ROUTINES, arrays, numbers, method)
+        self.measure()
+
+    def measure(self) -> None:
+        """Find the value, the bound and the residuals."""
         outcome, value, bound = _core.measure(self._core)
         self.value, self.bound = (value, bound) if outcome == _DONE else (math.nan, math.nan)
 

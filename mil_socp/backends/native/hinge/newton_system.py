@@ -188,4 +188,4 @@ def direct_costs(hinges: Hinges) -> tuple[float, float]:
 
 def _stiffness(hinges: Hinges) -> float:
     squares = column_squares(hinges.slopes).sum() + column_squares(hinges.factors.rows).sum()
-    return float(squares / len(hinges.signs) * hinges.weights.mean() / hinges.lam)
+    return float(squares / len(hinges.signs) / hinges.relative_lam)

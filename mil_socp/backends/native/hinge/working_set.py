@@ -20,7 +20,7 @@ from mil_socp.builders.conditioning import Conditioning, usual_shares
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.data.bags import Bags
-from mil_socp.data.segments import offsets_of, scale_rows
+from mil_socp.data.segments import offsets_of, scale_columns, scale_rows
 from mil_socp.models.parts import Needs
 from mil_socp.models.scores import pooled
 from mil_socp.support.threads import blas_threads_for
@@ -94,7 +94,8 @@ class Part:
     def _take_out_means(self, factors: Bags) -> Bags:
         """A pooling moves with its scores, so a bag's mean row may go to its term's slope.
 
-        That centres a dense bag. And the top k of at most k scores is their mean: no row is left.
+        That centres a dense bag, and a sparse one's free columns. And the top k of at most k scores
+        is their mean: no row is left.
         """
         owners, short = self._owners, self._heights <= max(top_of(self._whole), 1)
         shares = np.where(short[owners], 1.0, usual_shares(factors.rows, self._whole.lam))
@@ -102,7 +103,11 @@ class Part:
         kept = ~short[owners]
         rows, self._kept_rows = factors.rows[kept], self._rows[kept]
         if sparse.issparse(means):
-            means = scale_rows(means, short.astype(float))
+            whole, means = means, scale_rows(means, short.astype(float))
+            if self._whole.penalty.free.size:
+                others = self._whole.penalty.penalised(np.ones(rows.shape[1]))
+                means = scale_columns(means, others) + scale_columns(whole, 1 - others)
+                rows = scale_columns(rows, others)
         else:
             rows -= means[owners[kept]]
         self._means = means
