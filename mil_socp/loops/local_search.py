@@ -148,13 +148,13 @@ class LocalSearch(Loop[BagModel]):
     ) -> Status:
         """Descend from the `others`, and record only the rounds that do better.
 
-        With a rare class, w = 0 is a local minimum. So where the descent has learnt next to
-        nothing, class-balanced fits are further starts.
+        With a rare class or a large `l1`, w = 0 is a local minimum. So where the descent has
+        learnt next to nothing, the fits of easier models are further starts.
         """
         if not isinstance(model, SupervisedBags) or status in (Status.OPTIMAL, *_CUT_SHORT):
             return status
-        balanced = [] if has_learnt(model, trace.best.objective) else model.balanced()
-        fits = (self._aside(each, None, _deadline(trace)).solution for each in balanced)
+        easier = [] if has_learnt(model, trace.best.objective) else model.easier()
+        fits = (self._aside(each, None, _deadline(trace)).solution for each in easier)
         for start in chain(others, fits):
             result = self._aside(model, start, _deadline(trace))
             if result.objective < trace.best.objective - self.tol * abs(trace.best.objective):

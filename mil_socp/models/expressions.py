@@ -130,8 +130,6 @@ def values_and_slopes(expression: cp.Expression, rows: Array) -> tuple[Array, Ar
 
 def _forward(node: Any, rows: Array) -> tuple[Array, _Pullback]:
     """Return the node's value for each row, and what carries a slope by it back to the rows."""
-    from cvxpy.atoms.elementwise.elementwise import Elementwise
-
     if node.ndim > 1:
         raise NotImplementedError
     if node.is_constant():
@@ -142,7 +140,11 @@ def _forward(node: Any, rows: Array) -> tuple[Array, _Pullback]:
     given = [value for value, _ in found]
     if kind in _RESHAPES:
         value, partials = np.broadcast_to(given[0], (len(rows), node.size)), [np.ones(1)]
-    elif kind in _ARITHMETIC or isinstance(node, Elementwise):
+    elif kind == "maximum":
+        # Differences would give each of three equal arguments a half.
+        largest = np.argmax(np.broadcast_arrays(*given), axis=0)
+        value, partials = node.numeric(given), [largest == k for k in range(len(given))]
+    elif kind in _ARITHMETIC or isinstance(node, cp.atoms.elementwise.elementwise.Elementwise):
         value, partials = node.numeric(given), _differences(node, given)
     else:
         value, *partials = _reduce(kind.removesuffix("Approx"), node, *given)

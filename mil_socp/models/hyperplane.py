@@ -203,18 +203,20 @@ class SupervisedBags(ABC):
         other.datafit = replace(self.datafit, weights=other.weights)
         return other
 
-    def balanced(self) -> list[Self]:
-        """Return the model with equal weight on both classes' bags, and on their losses.
+    def easier(self) -> list[Self]:
+        """Return the model with a tenth of its `l1`, and with equal weight on both classes.
 
-        The two differ where a bag may have several losses. One that changes nothing is left out.
+        Those weights go by bags and by losses, which differ where a bag may have several losses.
+        A change that changes nothing is left out.
         """
+        weaker = [self.changed(l1=self.extra.l1 / 10)] if self.extra.l1 else []
         if self.loss.regression:
-            return []
+            return weaker
         positive, zeros = self.y > 0, np.zeros(self.n_features)
         missed, mistaken = self.total_loss(zeros, -1.0), self.total_loss(zeros, 1.0)
         shares = [self.weights[positive].sum() / self.weights.sum()]
         shares += [missed / (missed + mistaken)] if self.loss.has_corner else []
-        return [
+        return weaker + [
             self.changed(weights=self.weights / np.where(positive, 2 * share, 2 - 2 * share))
             for share in dict.fromkeys(np.round(shares, 9))
             if share != 0.5

@@ -62,6 +62,15 @@ def test_columns_that_were_screened_out_return_when_they_should():
     np.testing.assert_allclose(slopes[~zero], -0.03 * np.sign(found.w[~zero]), atol=1e-4)
 
 
+@pytest.mark.parametrize("loop", [ms.LBFGS(), ms.CCCP()])
+def test_an_l1_that_zeroes_the_fit_of_the_centres_does_not_end_the_fit(loop):
+    X, y = np.random.default_rng(0).normal(size=(60, 20, 8)), np.resize([1, -1], 60)
+    X[y > 0, 0, 0] += 7
+    model = ms.EMIL(ms.Ellipsoids.from_bags(X), y, l1=20.0)
+    assert not ms.LBFGS().initial(model).w.any()
+    assert loop.run(model).objective <= 1.01 * loop.run(model, (np.eye(8)[0], -2.0)).objective < 55
+
+
 def test_a_constant_column_keeps_to_its_bounds():
     bags = [np.column_stack([bag, np.full(len(bag), 7.0)]) for bag in BAGS]
     fits = [

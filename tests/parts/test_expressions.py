@@ -113,6 +113,11 @@ def test_values_and_slopes_of_many_bags_are_cvxpys_own(function):
         np.testing.assert_allclose(slope, expression.grad[z].toarray().ravel(), atol=1e-7)
 
 
+def test_equal_arguments_of_a_maximum_share_one_slope():
+    pooled = ms.PooledBags([[[2.0]]], lambda z: cp.maximum(cp.max(z), cp.mean(z), cp.sum(z)))
+    assert pooled.witnesses([1.0]) == [[2.0]]
+
+
 def test_a_pooling_pickles_where_its_function_does():
     pooled = ms.PooledBags(BAGS, top)
     np.testing.assert_array_equal(
