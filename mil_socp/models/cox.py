@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from mil_socp.data.survival import read_survival
 from mil_socp.exceptions import InputError
 from mil_socp.models.parts import ALL, Datafit
 from mil_socp.support.lazy import cp
@@ -114,15 +115,11 @@ class CoxDatafit(Datafit):
 def check_survival(y: ArrayLike, weights: Array, noun: str) -> Array:
     """Return a copy of `y` as rows of an event and a time, from those or a structured array."""
     given = np.asarray(y)
-    if given.dtype.names:
-        given = np.column_stack([given[name] for name in given.dtype.names])
-    if given.shape != (len(weights), 2) or given.dtype.kind not in "biuf":
+    if given.shape == (len(weights), 2):
+        given = np.rec.fromarrays(given.T, names="event,time")
+    if not given.dtype.names or given.shape != weights.shape:
         raise InputError(f"Under `loss='cox'`, y must hold an event and a time for each {noun}.")
-    events, times = given.T
-    if (odd := np.flatnonzero((events != 0) & (events != 1))).size:
-        raise InputError(f"The event of {noun} {odd[0]} is {events[odd[0]]:g}: it must be 0 or 1.")
-    if (odd := np.flatnonzero(~np.isfinite(times) | (times < 0))).size:
-        raise InputError(f"The time of {noun} {odd[0]} is {times[odd[0]]:g}: it must be 0 or more.")
-    if not (events * weights).any():
+    events, times = read_survival(given)
+    if not weights[events].any():
         raise InputError(f"There are no events: every {noun} is censored, or has no weight.")
-    return given.astype(float)
+    return np.column_stack([events, times])

@@ -81,8 +81,8 @@ def test_max_pooling_recovers_the_weights_of_simulated_bags():
     [
         (TIMES, "an event and a time for each bag"),
         (np.column_stack([0 * EVENTS, TIMES]), "no events"),
-        (np.column_stack([TIMES + 2, EVENTS]), "must be 0 or 1"),
-        (np.column_stack([EVENTS, TIMES - 9]), "time of bag 0 is -"),
+        (np.column_stack([TIMES + 2, EVENTS]), "event"),
+        (np.column_stack([EVENTS, TIMES - 9]), "time of row 0 is -"),
     ],
 )
 def test_bad_survival_is_refused_with_its_cause(y, message):
