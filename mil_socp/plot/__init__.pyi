@@ -5,6 +5,7 @@ from .electrodes import scalp_frames as scalp_frames
 from .held_out import calibration as calibration
 from .held_out import heatmap as heatmap
 from .held_out import predictions as predictions
+from .held_out import survival_curves as survival_curves
 from .kernels import kernel_weights as kernel_weights
 from .kernels import regularisation_path as regularisation_path
 from .kernels import relevance as relevance

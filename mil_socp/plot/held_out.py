@@ -1,13 +1,16 @@
 """What a model predicts: against what was observed, and for each instance on a slide."""
 
+import warnings
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
-from scipy.stats import binomtest
+from scipy.stats import CensoredData, binomtest, ecdf
 
+from mil_socp.data.survival import read_survival
 from mil_socp.exceptions import InputError
 from mil_socp.plot import canvas
-from mil_socp.plot.canvas import BLUE, GREY, Axes, one_axes, plain
+from mil_socp.plot.canvas import BLUE, GREY, VERMILION, Axes, one_axes, plain
 from mil_socp.support.checks import check_count
 from mil_socp.support.types import Array, Mask
 
@@ -94,6 +97,41 @@ def draw_rates(
     return ax
 
 
+def survival_curves(y: ArrayLike, risk: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """Draw Kaplan–Meier curves of the rows above the median risk and of the others.
+
+    Ticks are censored times, and each band is a 95 % interval. Use risks that were held out.
+
+    Parameters
+    ----------
+    y : structured array or DataFrame of n events and times
+        As ``loss="cox"`` takes it.
+    risk : array of shape (n,)
+    ax : matplotlib Axes, optional
+    """
+    events, times = read_survival(y)
+    risks = canvas.as_finite("risk", risk, times.shape)
+    ax, is_high = one_axes(ax, (6, 4.2)), risks > np.median(risks)
+    for name, at, tint in (("high", is_high, VERMILION), ("low", ~is_high, BLUE))[
+        not is_high.any() :
+    ]:
+        curve = ecdf(CensoredData.right_censored(times[at], ~events[at])).sf
+        steps, censored = np.append(0, curve.quantiles), times[at & ~events]
+        label = f"{name} risk: {at.sum()}, with {events[at].sum()} events"
+        ax.step(steps, [1, *curve.probabilities], where="post", color=tint, label=label)
+        ax.plot(
+            censored, curve.evaluate(censored), "|", color=tint, markersize=5, markeredgewidth=0.7
+        )
+        # SciPy warns that there is no interval where a curve is at 0 or 1.
+        with warnings.catch_warnings(action="ignore"):
+            band = curve.confidence_interval(method="log-log")
+        low, high = band.low.probabilities, band.high.probabilities
+        ax.fill_between(steps[1:], low, high, step="post", color=tint, alpha=0.12, lw=0)
+    ax.set(xlim=(0, None), ylim=(-0.02, 1.02), xlabel="time", ylabel="share without an event")
+    canvas.legend_above(ax, *ax.get_legend_handles_labels(), across=2)
+    return ax
+
+
 def heatmap(
     scores: ArrayLike,
     coordinates: ArrayLike,
@@ -111,7 +149,8 @@ def heatmap(
     ----------
     scores : array of shape (n_instances,)
         One bag's entry of `instance_scores`, or of `instance_shares`.
-    coordinates : array of shape (n_instances, 2)
+    coordinates : array of shape (n_instances, n_axes)
+        One axis is drawn as a strip. Past two, the first two are drawn.
     limits : (float, float), optional
         The scores at the two ends of the colours. Give several bags the same, to compare them.
         By default they are the least and the greatest that are drawn.
@@ -119,7 +158,8 @@ def heatmap(
     ax : matplotlib Axes, optional
     """
     values = canvas.as_finite("scores, of one bag and one class,", scores, ("n_instances",))
-    places = canvas.as_finite("coordinates", coordinates, (len(values), 2))
+    places = canvas.as_finite("coordinates", coordinates, (len(values), "n_axes"))
+    places = np.pad(places, [(0, 0), (0, 1)])[:, :2]
     distinct, corner = np.unique(places, axis=0), places.min(axis=0)
     gaps = KDTree(distinct).query(distinct, k=2, p=np.inf)[0][:, 1]
     size = np.median(gaps) if len(distinct) > 1 else 1.0

@@ -25,7 +25,7 @@ _LINE, _CHARACTER = 10, 5.5
 # The palette's lighter colours, on which dark text can be read.
 _LIGHT = ("#56B4E9", "#E69F00", "#CC79A7", "#F0E442")
 _SMALLEST_LINE = 6
-_MOST_GROUPS, _MOST_NAMED = 30, 10
+_MOST_GROUPS, _MOST_NAMED, _MOST_LINES = 30, 10, 300
 _MARKERS = "os^DvP"
 Fit: TypeAlias = BaseEstimator | Result
 Model: TypeAlias = CKL | CompositeEMIL | None
@@ -111,9 +111,9 @@ def relevance(
 def regularisation_path(
     path: RegularisationPath, *, level: int = 0, positive: Hashable = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw each group's relevance against C, and along the top how many are kept.
+    """Draw each group's relevance, or each feature's weight, and along the top how many are kept.
 
-    The six that rise highest are named, and the rest are grey.
+    The six that rise highest are named, and the next 300 are grey.
 
     Parameters
     ----------
@@ -126,26 +126,32 @@ def regularisation_path(
     """
     if not isinstance(path, RegularisationPath):
         raise InputError(f"path must be what regularisation_path gives, not {type(path).__name__}.")
-    order = np.argsort(path.Cs)
-    Cs, trees = path.Cs[order], [read_tree(path.estimators[k], None, positive) for k in order]
-    level = trees[0].telling(level)
-    shares, names = np.array([tree.shares(level) for tree in trees]), trees[0].names(level)
-    peaks = shares.max(axis=0)
+    order, first = np.argsort(path.values), path.estimators[0]
+    if has_kernels := hasattr(first, "leaf_norms_"):
+        trees = [read_tree(path.estimators[k], None, positive) for k in order]
+        level = trees[0].telling(level)
+        heights, names = np.array([tree.shares(level) for tree in trees]), trees[0].names(level)
+    else:
+        heights = path.coef[order, _problem(first, len(first.coef_), positive)]
+        names = list(map(plain, path.feature_names))
+    values, peaks = path.values[order], np.abs(heights).max(axis=0)
     ranked = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
     named, rest = ranked[: len(PALETTE)], ranked[len(PALETTE) :]
 
     ax = one_axes(ax, (7, 4), boxed=True)
-    grey = ax.plot(Cs, shares[:, rest], color=GREY, linewidth=0.7, alpha=0.6)
+    grey = ax.plot(values, heights[:, rest[:_MOST_LINES]], color=GREY, linewidth=0.7, alpha=0.6)
     lines = [
-        ax.plot(Cs, shares[:, node], color=tint, marker=marker, markersize=4)[0]
+        ax.plot(values, heights[:, node], color=tint, marker=marker, markersize=4)[0]
         for node, tint, marker in zip(named, PALETTE, _MARKERS, strict=False)
     ]
     labels = [names[node] for node in named] + [f"{len(rest)} more"] * bool(grey)
     canvas.legend_beside(ax, lines + grey[:1], labels)
-    ax.set(xscale="log", xlabel="C", ylabel="share of the relevance")
-    canvas.log_ticks(ax.xaxis, Cs)
-    top, step = ax.secondary_xaxis("top"), 1 + len(Cs) // 13
-    top.set_xticks(Cs[::step], np.count_nonzero(shares[::step], axis=1).astype(str))
+    ax.set(xlabel=path.setting, ylabel="share of the relevance" if has_kernels else "weight")
+    if values[0] > 0:
+        ax.set_xscale("log")
+        canvas.log_ticks(ax.xaxis, values)
+    top, step = ax.secondary_xaxis("top"), 1 + len(values) // 13
+    top.set_xticks(values[::step], np.count_nonzero(heights[::step], axis=1).astype(str))
     top.minorticks_off()
     top.set_xlabel(f"kept, of {len(names)}")
     return ax
@@ -274,12 +280,15 @@ def read_tree(fit: Fit, model: Model, positive: Hashable) -> Tree:
             f"This {type(fit).__name__} has no kernel weights to draw. Give a fitted estimator "
             "that learns them, such as CKLClassifier, or a Result and model=, the CKL it ran on."
         )
-    # A regressor has a problem for each target, which goes by its name or its position.
-    count = len(found.sigma_)
+    k = _problem(found, len(found.sigma_), positive)
+    return Tree(found.hierarchy_, found.leaf_norms_[k], found.sigma_[k], list(found.kernel_names_))
+
+
+def _problem(found: BaseEstimator, count: int, positive: Hashable) -> int:
+    """Return the position of a class, or of a target that goes by its name or its position."""
     classes = np.asarray(getattr(found, "classes_", range(count))).tolist()
     if positive not in classes:
         classes = getattr(found, "target_names_", None) or classes
     if positive not in (classes if count > 1 else [None, *classes]):
         raise InputError(f"Each has its own weights: positive must be one of {classes}.")
-    k = classes.index(positive) if count > 1 else 0
-    return Tree(found.hierarchy_, found.leaf_norms_[k], found.sigma_[k], list(found.kernel_names_))
+    return int(classes.index(positive)) if count > 1 else 0

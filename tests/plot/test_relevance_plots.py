@@ -85,6 +85,16 @@ def test_a_path_is_drawn_in_order_of_c():
     assert ticks(ax.child_axes[0].get_xticklabels()) == [str(n) for n in (shares > 0).sum(axis=1)]
 
 
+def test_a_path_of_bags_draws_each_weight():
+    data = ms.datasets.make_witness_bags(30, n_features=4, random_state=0)
+    path = regularisation_path(ms.EMILClassifier(), data.bags, data.y, l1s=[10, 0.1, 3])
+    ax, weights = ms.plot.regularisation_path(path), path.coef[[1, 2, 0], 0]
+    for line, name in zip(ax.lines, ticks(ax.get_legend().texts), strict=True):
+        assert line.get_ydata() == pytest.approx(weights[:, int(name[1:])])
+    assert ax.get_xlabel() == "l1"
+    assert ticks(ax.child_axes[0].get_xticklabels()) == [str(n) for n in (weights != 0).sum(axis=1)]
+
+
 def test_a_scalp_is_hollow_where_the_median_is_zero():
     draws = [[0, 1, 9, 1e-12], [0, 2, 0, 1e-12], [5, 3, 0, 1e-12]]
     ax = ms.plot.scalp(draws, POSITIONS, ["Cz", "$^$", "T8", "Fz"])

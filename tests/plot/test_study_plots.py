@@ -42,7 +42,7 @@ def test_predictions_stand_against_the_observed_on_equal_axes():
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
     [
-        ("heatmap", ([1, 2], [[0, 0]]), r"shape \(2, 2\)"),
+        ("heatmap", ([1, 2], [[0, 0]]), r"shape \(2, n_axes\)"),
         ("heatmap", ([[1, 2]], [[0, 0]]), "one bag and one class"),
         ("heatmap", ([1], [[0, np.nan]]), "finite"),
         ("calibration", ([0, 1], [-1, 2]), "look like scores"),
