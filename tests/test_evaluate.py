@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LassoCV, LogisticRegression, Ridge
+from sklearn.linear_model import LassoCV, LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -21,6 +21,7 @@ from sklearn.model_selection import (
     cross_val_predict,
     cross_validate,
 )
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -66,34 +67,60 @@ def test_each_fold_scores_as_in_scikit_learn(model, y, scorers):
     assert list(first.prediction) == list(cross_val_predict(model, X, y, cv=study.splits[:3]))
 
 
-def test_weighted_measures_are_scikit_learn_s():
-    w = RNG.integers(0, 3, size=60).astype(float)
-    found, folds = Predictions.of(KNeighborsClassifier(4).fit(X, Y), X, "ill"), np.zeros(60, int)
-    got = measure(Y, found, folds, w[None])
-    for key, wanted in {
-        "auc": metrics.roc_auc_score(Y == "ill", found.probabilities[:, 0], sample_weight=w),
-        "sensitivity": metrics.recall_score(Y, found.predicted, pos_label="ill", sample_weight=w),
-        "specificity": metrics.recall_score(Y, found.predicted, pos_label="well", sample_weight=w),
+def test_influences_are_the_slopes_of_scikit_learn_s_weighted_measures():
+    classes = Predictions.of(KNeighborsClassifier(4).fit(X, Y), X, "ill")
+    numbers, hit = Predictions.of(Ridge().fit(X, TARGET), X), Y == "ill"
+    got = measure(Y, classes, np.zeros(60, int)) | measure(TARGET, numbers, np.zeros(60, int))
+
+    def correlation(a, b, sample_weight):
+        c = np.cov(a, b, aweights=sample_weight)
+        return c[0, 1] / np.sqrt(c[0, 0] * c[1, 1])
+
+    for key, (function, *pair) in {
+        "auc": (metrics.roc_auc_score, hit, classes.probabilities[:, 0]),
+        "sensitivity": (metrics.recall_score, hit, classes.predicted == "ill"),
+        "specificity": (metrics.recall_score, ~hit, classes.predicted == "well"),
+        "balanced_accuracy": (metrics.balanced_accuracy_score, Y, classes.predicted),
+        "r2": (metrics.r2_score, TARGET, numbers.predicted),
+        "rmse": (metrics.root_mean_squared_error, TARGET, numbers.predicted),
+        "mae": (metrics.mean_absolute_error, TARGET, numbers.predicted),
+        "correlation": (correlation, TARGET, numbers.predicted),
     }.items():
-        assert got[key] == pytest.approx(wanted)
-    found = Predictions.of(Ridge().fit(X, TARGET), X)
-    got = measure(TARGET, found, folds, w[None])
-    pair = [np.repeat(values, w.astype(int)) for values in (TARGET, found.predicted)]
-    assert got["r2"] == pytest.approx(metrics.r2_score(*pair))
-    assert got["mae"] == pytest.approx(metrics.mean_absolute_error(*pair))
-    assert got["correlation"] == pytest.approx(stats.pearsonr(*pair).statistic)
+        plain, *moved = (function(*pair, sample_weight=1 + w) for w in 1e-6 * np.eye(5, 60, -1))
+        assert got[key].value == pytest.approx(plain)
+        assert_allclose(got[key].influence[:4], (np.array(moved) - plain) / 1e-6, atol=1e-6)
 
 
-def test_intervals_resample_groups_as_scipy_would():
-    groups = np.repeat(np.arange(60), 8)
-    study = evaluate({"ridge": Ridge()}, X[groups], TARGET[groups], groups=groups, cv=3)
-    errors = (study.predictions.prediction - study.predictions.label).abs().to_numpy()[::8]
-    wanted = stats.bootstrap((errors,), np.mean, method="percentile", rng=0).confidence_interval
-    assert_allclose(study.scores.loc["ridge", "mae"], [errors.mean(), *wanted], atol=0.015)
+def test_copies_of_a_row_within_its_group_do_not_narrow_an_interval():
+    plain = evaluate({"m": LinearRegression()}, X, TARGET, cv=3)
+    rows = np.repeat(np.arange(60), 8)
+    splits = [[np.flatnonzero(np.isin(rows, side)) for side in split] for split in plain.splits]
+    copied = evaluate({"m": LinearRegression()}, X[rows], TARGET[rows], groups=rows, cv=splits)
+    assert_allclose(copied.scores, plain.scores)
+
+
+def test_intervals_hold_chance_on_noise_however_many_repeats():
+    held = []
+    for seed in range(40):
+        noise, y = np.random.default_rng(seed).normal(size=(40, 3)), np.arange(40) % 2
+        scores = evaluate({"m": GaussianNB()}, noise, y, cv=2, repeats=4).scores.loc["m"]
+        held += [row.low <= 0.5 <= row.high for row in (scores.loc["auc"], scores.loc["accuracy"])]
+    assert np.mean(held) >= 0.93
+
+
+def test_a_study_with_no_errors_has_wilson_s_intervals():
+    y = np.arange(60) % 2
+    study = evaluate({"a": GaussianNB(), "b": LogisticRegression()}, X + 20 * y[:, None], y, cv=5)
+    # Nadeau and Bengio's effective size, with Student's quantile.
+    size = 60 / (1 + 5 / 4)
+    low = size / (size + stats.t.ppf(0.975, 59) ** 2)
+    for key in ("accuracy", "auc"):
+        assert_allclose(study.scores.loc["a", key], [1, low, 1])
+        assert study.difference("a", "b").high[key] > 0.03
 
 
 def test_differences_are_paired():
-    study = evaluate({"a": Ridge(1), "b": Ridge(1.1), "c": Ridge(1e4)}, X, TARGET, cv=3)
+    study = evaluate({"a": Ridge(1), "b": Ridge(1.1), "c": Ridge(1e4)}, X, TARGET + X[:, 0], cv=3)
     own, close = study.scores.loc["a", "rmse"], study.difference("a", "b").loc["rmse"]
     assert close.high - close.low < (own.high - own.low) / 50
     assert study.difference("a", "c").loc["rmse"].high < 0
@@ -119,10 +146,11 @@ def test_groups_stay_whole_and_reach_the_search_inside():
     assert list(study.predictions.fold[:60]) != list(study.predictions.fold[60:])
 
 
-def test_leave_one_out_ranks_all_the_scores_together():
-    study = evaluate({"m": LogisticRegression()}, X[:20], Y[:20], cv=LeaveOneOut())
-    wanted = metrics.roc_auc_score(Y[:20], study.predictions.score)
-    assert study.scores.loc["m", "auc"].estimate == pytest.approx(wanted)
+def test_leave_one_out_of_classes_is_refused_with_folds_on_offer():
+    groups = np.arange(60) // 2
+    for settings in ({"cv": LeaveOneOut()}, {"cv": LeaveOneGroupOut(), "groups": groups}):
+        with pytest.raises(InputError, match=r"one class only.*cv=10"):
+            evaluate(LogisticRegression(), X, groups % 2, **settings)
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array, pd.DataFrame])
@@ -164,7 +192,7 @@ def test_the_positive_class_turns_scores_and_weights():
         ({"groups": np.arange(60) % 3, "cv": 5}, "5 folds need as many groups of each class"),
         ({"groups": Y}, "class 'ill' has 1"),
         ({"groups": np.arange(60) % 6, "cv": KFold(3).split(X)}, "group 0 on both sides"),
-        ({"groups": [None, *range(59)]}, "groups has no entry for sample 0"),
+        ({"groups": [None, *range(59)]}, "groups has no entry for row 0"),
         ({"groups": [1, 2]}, "each of the 60 samples"),
         ({"cv": KFold(3), "repeats": 2}, "a splitter that repeats"),
         ({"cv": [(np.flatnonzero(Y == "ill"), np.flatnonzero(Y != "ill"))]}, "none to learn"),
@@ -265,24 +293,58 @@ def test_one_model_s_positive_class_holds_for_all():
     assert metrics.roc_auc_score(data.y, named) > 0.8
 
 
-def test_one_small_fold_of_both_classes_does_not_decide_the_auc():
-    groups = np.arange(60) // 2
-    y = groups % 2
-    table, y[1] = X + np.outer(y, [1.5, 0, 0, 0]), 1
-    study = evaluate({"m": LogisticRegression()}, table, y, groups=groups, cv=LeaveOneGroupOut())
-    wanted = metrics.roc_auc_score(y, study.predictions.score)
-    assert study.scores.estimate["m", "auc"] == pytest.approx(wanted)
-
-
 @pytest.mark.parametrize("cv", [10, LeaveOneOut()])
 def test_the_folds_intercepts_make_no_correlation(cv):
     def correlation(model, y):
         return evaluate({"m": model}, X, y, cv=cv).scores.loc["m", "correlation"]
 
-    noise = np.random.default_rng(1).normal(size=(5, 60))
-    assert not any(correlation(Ridge(1e4), y).high < 0 for y in noise)
+    noise = np.random.default_rng(1).normal(size=(8, 60))
+    assert abs(np.mean([correlation(Ridge(1e4), y).estimate for y in noise])) < 0.15
     assert correlation(Ridge(1e-9), X[:, 0]).estimate == pytest.approx(1)
     assert correlation(Ridge(), TARGET).low > 0
+
+
+def test_every_correlation_on_noise_in_few_groups_is_given():
+    groups, found = np.arange(60) // 5, []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        table, y = rng.normal(size=(12, 4))[groups] + 0.1 * X, rng.normal(size=12)[groups]
+        found.append(evaluate({"m": Ridge()}, table, y, groups=groups).scores.estimate.iloc[-1])
+    assert min(found) < 0 and abs(np.mean(found)) < 0.15
+
+
+def test_groups_of_unlike_sizes_get_other_folds_in_each_repeat():
+    groups = np.repeat(np.arange(20), np.arange(5, 25))
+    study = evaluate(GaussianNB(), groups[:, None], groups % 2, groups=groups, cv=5, repeats=5)
+    assert len({tuple(test) for _, test in study.splits}) > 20
+
+
+@pytest.mark.parametrize(
+    ("name", "is_found"),
+    [
+        *((name, True) for name in ("case", "PATIENT", "DonorID", "bcr_patient_barcode")),
+        *((name, True) for name in ("Subject no.", "case_submitter_id")),
+        *((name, False) for name in ("patient_age", "case_control", "site", "showcase")),
+    ],
+)
+def test_a_repeating_column_of_people_makes_the_groups(name, is_found):
+    sheet = pd.DataFrame({"subject": range(60), name: np.arange(60) // 3, "is_case": Y == "ill"})
+    study = evaluate(GaussianNB(), X, Y, metadata=sheet, cv=2)
+    assert study.groups_column == (name if is_found else None)
+    assert (f"20 groups by {name!r}" in str(study)) == is_found
+    if is_found:
+        assert (study.predictions.groupby("group").fold.nunique() == 1).all()
+        assert (
+            "group" not in evaluate(GaussianNB(), X, Y, metadata=sheet, groups="none").predictions
+        )
+
+
+@pytest.mark.parametrize("pair", [("7", "7.0"), ("7", "007"), ("p7", "P7"), ("p7", "p7 ")])
+def test_two_spellings_of_a_group_are_refused(pair):
+    cases = [*pair, *map(str, range(100, 158))]
+    for settings in ({"groups": cases}, {"metadata": pd.DataFrame({"case": cases})}):
+        with pytest.raises(InputError, match=f"both {pair[0]!r} and {pair[1]!r}"):
+            evaluate(GaussianNB(), X, Y, **settings)
 
 
 def test_a_worst_case_s_score_agrees_with_what_it_was_taken_for(tmp_path):

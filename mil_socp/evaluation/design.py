@@ -1,19 +1,70 @@
 """What all the models of a study share: the labels, the groups and the folds."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
+from mil_socp.data.survival import is_survival
 from mil_socp.exceptions import InputError
-from mil_socp.support.checks import check_count
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.checks import check_choice, check_count, is_word
+from mil_socp.support.types import Indices
 from mil_socp.tuning.folds import Split, draw_splits, given_splits
 
 _FOLDS = 10
+_PERSON = re.compile(
+    r"(patient|(?<![a-z])case|subject|donor|participant)s?"
+    r"([\W_]*(submitter|ids?|uuid|identifier|n[or]|num|number|name|(bar)?code|key))*\W*$"
+)
+_STATUSES = {0, 1, "case", "control", "yes", "no", "y", "n", "true", "false"}
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
+
+
+def find_groups(
+    metadata: pd.DataFrame | None, groups: ArrayLike | str | None
+) -> tuple[str | None, NDArray[Any] | None]:
+    """Return the name of the column that makes the groups, if one does, and each row's group.
+
+    `groups` is as `evaluate` takes it. Blanks are refused, and so are two spellings of one name.
+    """
+    table = pd.DataFrame() if metadata is None else pd.DataFrame(metadata).rename(columns=str)
+    if groups is None:
+        counts = {name: own.nunique() for name, own in table.items() if _names_people(name, own)}
+        groups = min(counts, key=counts.__getitem__, default="none")
+    if is_word(groups, "none"):
+        return None, None
+    name = check_choice("groups", groups, [*table, "none"]) if isinstance(groups, str) else None
+    values, spellings = np.atleast_1d(groups if name is None else table[name]), dict[object, str]()
+    what = "`groups`" if name is None else f"The column {name!r}, which makes the groups,"
+    way_out = "" if name is None else ", or pass `groups='none'`"
+    for row, value in enumerate(values.ravel().tolist()):
+        if pd.isna(value) or not str(value).strip():
+            raise InputError(f"{what} has no entry for row {row}. Fill it in{way_out}.")
+        if (first := spellings.setdefault(_meaning(value), str(value))) != str(value):
+            raise InputError(
+                f"{what} has both {first!r} and {str(value)!r}, which differ only in letter case, "
+                f"spaces or the form of a number. Spell each group one way{way_out}."
+            )
+    return name, values
+
+
+def _meaning(name: object) -> Decimal | str:
+    text = str(name).strip().casefold()
+    return Decimal(text) if _NUMBER.fullmatch(text) else text
+
+
+def _names_people(name: str, column: pd.Series) -> bool:
+    """Tell whether a column is named like a patient's id, and repeats in any spelling."""
+    texts = column.dropna().astype(object).map(_meaning)
+    # "case" may also be the opposite of "control".
+    is_status = "case" in name.lower() and set(texts) <= _STATUSES
+    return bool(_PERSON.search(name.lower())) and not texts.is_unique and not is_status
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,48 +73,54 @@ class Design:
 
     Attributes
     ----------
-    y, ids : ndarray of shape (n,)
-    groups : ndarray of shape (n,) or None
+    y, ids, groups : ndarray of shape (n,)
+    groups_column : str or None
     unit : {"bag", "sample"}
     classes : list
-        Empty where y is numeric.
-    positive : object
-        The positive class of two, and otherwise None.
+        Empty where y is numeric, or censored times.
     counts : dict
         How many bags, instances and features there are, where that is known.
-    feature_names : list of str or None
-    coordinates : list of ndarray, each of shape (n_i, 2), or None
     cv, repeats, seed
         As `evaluate` takes them.
     """
 
     y: NDArray[Any]
     ids: NDArray[Any]
-    groups: NDArray[Any] | None
-    unit: str
-    classes: list[Any]
-    positive: Any
-    counts: dict[str, int]
-    feature_names: list[str] | None
-    coordinates: list[Array] | None
-    cv: Any
-    repeats: int
-    seed: int
+    groups: NDArray[Any] | None = None
+    groups_column: str | None = None
+    unit: str = "sample"
+    classes: list[Any] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    feature_names: list[str] | None = None
+    cv: Any = None
+    repeats: int = 1
+    seed: int = 0
+
+    @property
+    def main_measure(self) -> str:
+        """The key of the measure that stands for a model."""
+        return "auc" if self.classes else "concordance" if is_survival(self.y) else "r2"
+
+    @cached_property
+    def strata(self) -> NDArray[Any]:
+        """What the folds share out evenly: the classes, the events, or nothing."""
+        if is_survival(self.y):
+            return self.y["event"]
+        return self.y if self.classes else np.zeros(len(self.y))
 
     @cached_property
     def owners(self) -> Indices:
         """The number of each row's group. Without groups, each row is its own."""
         if self.groups is None:
             return np.arange(len(self.y))
-        return np.unique(list(map(str, self.groups)), return_inverse=True)[1]
+        return pd.factorize(np.array(list(map(str, self.groups))))[0]
 
     @cached_property
     def splits(self) -> list[Split]:
         """The training rows and the test rows of each fold, over all repeats."""
         if self.is_drawn:
             count, rng = self._count_folds(), np.random.RandomState(self.seed)
-            strata = self.y if self.classes else np.zeros(len(self.y))
-            draws = (draw_splits(count, strata, self.groups, rng) for _ in range(self.repeats))
+            draws = (draw_splits(count, self.strata, self.groups, rng) for _ in range(self.repeats))
             splits = [split for drawn in draws for split in drawn]
         elif self.repeats > 1:
             raise InputError("`repeats` is for a number of folds. Give a splitter that repeats.")
@@ -71,8 +128,6 @@ class Design:
             splits = given_splits(self.cv, self.y, self.groups)
         if not splits or not all(len(test) for _, test in splits):
             raise InputError("`cv` gives no folds, or an empty one. A generator is read only once.")
-        for train, test in splits:
-            self._check(train, test)
         return splits
 
     @property
@@ -102,38 +157,63 @@ class Design:
             fold += 1
         return np.array(places)
 
+    @cached_property
+    def units(self) -> Indices:
+        """For each of `rows`, a number that it shares with its group in its repeat."""
+        return self.places[self.folds, 0] * len(self.y) + self.owners[self.rows]
+
+    @property
+    def times(self) -> int:
+        """The number of repeats, whether drawn or given."""
+        return int(self.places[-1, 0]) + 1
+
     def describe(self) -> str:
         """Say how the folds were made."""
-        apart = "" if self.groups is None else f", each of {self.owners.max() + 1} groups whole"
+        named = f" by {self.groups_column!r}" if self.groups_column else ""
+        apart = f", each of {self.owners.max() + 1} groups{named} whole" * (self.groups is not None)
         if not self.is_drawn:
             return f"{len(self.splits)}, as given{apart}"
-        kind = "stratified" if self.classes else "shuffled"
+        kind = "shuffled" if self.main_measure == "r2" else "stratified"
         count = len(self.splits) // self.repeats
         return f"{self.repeats} × {count}, {kind}{apart}, with seed {self.seed}"
+
+    def check(self) -> None:
+        """Refuse folds that leak, that cannot be learnt from, or whose measures would be biased."""
+        for train, test in self.splits:
+            if (shared := test[np.isin(self.owners[test], self.owners[train])]).size:
+                what, names = (
+                    (self.unit, self.ids) if self.groups is None else ("group", self.groups)
+                )
+                raise InputError(
+                    f"`cv` puts the {what} {names.tolist()[shared[0]]!r} on both sides of a fold, "
+                    "which is a leak. Give a number of folds, or a splitter of groups."
+                )
+            if absent := [name for name in self.classes if name not in self.y[train]]:
+                raise InputError(
+                    f"One fold tests on every {self.unit} of class {absent[0]!r}, and leaves none "
+                    "to learn from. Use other folds, or leave that class out."
+                )
+        held = [self.strata[test] for _, test in self.splits]
+        paired = [len(set(own)) > 1 if self.classes else own.any() and len(own) > 1 for own in held]
+        if self.main_measure != "r2" and np.array(paired)[self.folds].mean() < 0.5:
+            raise InputError(
+                "Most folds of `cv` hold out one class only, or no pair with an event, as in "
+                "leave-one-out. Scores from different fits cannot be ranked together without bias. "
+                "Give a number of folds, such as `cv=10`, which are then stratified."
+            )
 
     def _count_folds(self) -> int:
         asked = 2 if self.cv is None else check_count("The number of folds", self.cv, least=2)
         what = f"{self.unit}s" if self.groups is None else "groups"
-        sizes = {name: len(set(self.owners[self.y == name])) for name in self.classes}
-        rarest = min(sizes, key=sizes.__getitem__, default=None)
-        fewest = sizes[rarest] if sizes else int(self.owners.max()) + 1
+        kinds = {f" of each class, but class {name!r} has": self.y == name for name in self.classes}
+        if self.main_measure == "concordance":
+            kinds = {" with an event, but there are": self.strata}
+        sizes = {lack: len(set(self.owners[members])) for lack, members in kinds.items()}
+        sizes = sizes or {", but there are": int(self.owners.max()) + 1}
+        lack, fewest = min(sizes.items(), key=lambda item: item[1])
         if fewest < asked:
-            lack = f" of each class, but class {rarest!r} has" if sizes else ", but there are"
             advice = " Ask for fewer folds." * (fewest > 1)
             raise InputError(f"{asked} folds need as many {what}{lack} {fewest}.{advice}")
-        # A fold of one number would have no R² and no correlation.
-        most = fewest if sizes else min(fewest, max(2, len(self.y) // 3))
+        # A fold of one number would have no R², and no pair.
+        most = fewest if self.classes else min(fewest, max(2, len(self.y) // 3))
         return min(_FOLDS, most) if self.cv is None else asked
-
-    def _check(self, train: Indices, test: Indices) -> None:
-        if (shared := test[np.isin(self.owners[test], self.owners[train])]).size:
-            what, names = (self.unit, self.ids) if self.groups is None else ("group", self.groups)
-            raise InputError(
-                f"`cv` puts the {what} {names.tolist()[shared[0]]!r} on both sides of a fold, "
-                "which is a leak. Give a number of folds, or a splitter of groups."
-            )
-        if absent := [name for name in self.classes if name not in self.y[train]]:
-            raise InputError(
-                f"One fold tests on every {self.unit} of class {absent[0]!r}, and leaves none to "
-                "learn from. Use other folds, or leave that class out."
-            )

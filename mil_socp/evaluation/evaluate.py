@@ -1,16 +1,17 @@
 """Cross-validate several estimators on the same folds."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, clone, is_classifier, is_regressor
 from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -19,21 +20,25 @@ from tqdm.auto import tqdm
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.data.bags import bag_batches, column_names, is_flat
+from mil_socp.data.covariates import find_covariates
 from mil_socp.data.segments import means_by_segment, stack_rows
+from mil_socp.data.survival import as_survival, is_survival, read_survival
 from mil_socp.data.targets import encode_targets, numeric_targets, positive_class
 from mil_socp.estimators.kernel_estimator import KernelEstimator
-from mil_socp.estimators.pipelines import parts_of, step_texts
-from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.fold import run_fold
+from mil_socp.estimators.mkl import MKLRegressor
+from mil_socp.estimators.pipelines import parts_of, step_texts, steps_of
+from mil_socp.evaluation.design import Design, find_groups
+from mil_socp.evaluation.fold import Folds, run_fold
+from mil_socp.evaluation.instances import known_instances
+from mil_socp.evaluation.permutations import columns_of, p_values, run_permuted, statistics
 from mil_socp.evaluation.study import Study
+from mil_socp.evaluation.workers import run_all
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.views import check_row_order, join_views, separate_tables
-from mil_socp.support.checks import check_choice, check_count, first_missing
-from mil_socp.support.threads import return_as
-from mil_socp.support.types import Array
+from mil_socp.support.checks import check_count
+from mil_socp.support.types import Matrix
 
 Models = dict[str, BaseEstimator]
-BASELINE = "ridge on bag means"
 _RIDGES = (0.01, 0.1, 1, 10, 100, 1000, 10000)
 
 
@@ -42,19 +47,22 @@ def evaluate(
     X: Any,
     y: Any = None,
     *,
-    groups: Any = None,
+    groups: ArrayLike | str | None = None,
     cv: Any = None,
     repeats: int = 1,
     random_state: int = 0,
     pos_label: Any = None,
     baseline: bool = True,
-    ids: Any = None,
+    permutations: int = 0,
+    ids: ArrayLike | None = None,
     feature_names: Sequence[str] | None = None,
-    coordinates: Any = None,
+    metadata: pd.DataFrame | None = None,
+    coordinates: Sequence[ArrayLike] | None = None,
+    instance_labels: Sequence[ArrayLike] | None = None,
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> Study:
-    """Cross-validate classifiers, or regressors, on the same folds.
+    """Cross-validate classifiers, regressors or survival models, on the same folds.
 
     Parameters
     ----------
@@ -63,30 +71,35 @@ def evaluate(
         alone, with no `FunctionTransformer`, sees each bag's mean.
     X : bags, samples or BagData
         As the estimators take it; a dict of views is joined first. A `BagData` also gives `y`,
-        `ids`, `feature_names` and `coordinates`.
+        `ids`, `feature_names`, `metadata`, `coordinates` and `instance_labels`.
     y : array-like of shape (n,)
-    groups : array-like of shape (n,) or str, optional
-        Rows of one group, such as a patient, stay in one fold, also in a search within `fit`, and
-        are resampled together. With a `BagData`, it may be a column of its `metadata`.
+        Labels, numbers, or events and times as ``loss="cox"`` takes them.
+    groups : array-like of shape (n,), a column of `metadata`, or "none"
+        Rows of one group stay in one fold, also in a search within `fit`. By default they are a
+        column that repeats, and is named like a patient, case, subject or donor.
     cv : int, splitter or iterable of splits, optional
-        A number means shuffled folds, stratified for classes. The default is 10, or as many as
-        the rarest class allows.
+        A number means shuffled folds, stratified by class or event. The default is 10, or as many
+        as the rarest class allows.
     repeats : int
         How many times to draw a number of folds.
     random_state : int
-        Seeds the folds and the confidence intervals.
+        Seeds the folds and the permutations.
     pos_label : optional
-        The positive class of two, which every estimator with a `pos_label` is given. By default
-        the estimators' own, or else the later in sorted order.
+        The positive class of two, which every estimator with a `pos_label` is given. See
+        `Study.positive` for the default.
     baseline : bool
-        For bags of rows, also run "ridge on bag means", which tunes itself.
+        Also run a self-tuned ridge "on bag means", and a model of the "covariates alone", where
+        there are such.
+    permutations : int
+        How many times to run the estimators again on permuted y, for p-values. 199 is usual.
     ids : array-like of shape (n,), optional
         Names for the rows, in place of their positions.
     feature_names : sequence of str, optional
-    coordinates : list of (n_i, 2) arrays, optional
-        The instances' positions, for the report's heatmaps.
+    metadata : DataFrame with n rows, optional
+    coordinates, instance_labels : list of arrays, of shape (n_i, n_axes) and (n_i,), optional
+        For `Study.instances`, the report's heatmaps, and the measure "instance_auc".
     n_jobs : int, optional
-        Runs the fits side by side, through joblib.
+        The most fits to run side by side, as far as the memory allows. −1 is one for each core.
     verbose : bool
         Show a progress bar.
 
@@ -96,14 +109,12 @@ def evaluate(
     """
     if isinstance(X, BagData):
         y, ids = X.y if y is None else y, X.bag_ids if ids is None else ids
-        coordinates = X.coordinates if coordinates is None else coordinates
         feature_names = X.feature_names if feature_names is None else feature_names
-        if isinstance(groups, str):
-            known = {} if X.metadata is None else X.metadata
-            groups = np.asarray(known[check_choice("groups", groups, list(known))])
-        X = X.bags
+        coordinates = X.coordinates if coordinates is None else coordinates
+        instance_labels = X.instance_labels if instance_labels is None else instance_labels
+        metadata, X = X.metadata if metadata is None else metadata, X.bags
     models = _named(estimators)
-    check_row_order(X, y=y, groups=groups, ids=ids)
+    check_row_order(X, y=y, groups=groups, ids=ids, metadata=metadata)
     takes_grams = any(get_tags(model).input_tags.pairwise for model in models.values())
     if (tables := separate_tables(X)) is not None and not takes_grams:
         X = join_views(tables)
@@ -113,48 +124,60 @@ def evaluate(
     unit, counts = _count(X, models, takes_grams)
     if feature_names is None:
         feature_names = column_names(X[0] if unit == "bag" else X) or ()
-    count = counts[f"{unit}s"]
+    count, (column, groups) = counts[f"{unit}s"], find_groups(metadata, groups)
     y, classes = _labels(y, count, unit, classify=is_classifier(next(iter(models.values()))))
-    models, positive = _agree_on_positive(models, pos_label, classes)
     design = Design(
         y=y,
         ids=np.arange(count) if ids is None else _one_each("ids", ids, count, unit),
         groups=None if groups is None else _one_each("groups", groups, count, unit),
+        groups_column=column,
         unit=unit,
         classes=classes,
-        positive=positive,
         counts=counts,
         feature_names=list(feature_names) or None,
-        coordinates=None if coordinates is None else _positions(coordinates, X, unit),
         cv=cv,
         repeats=check_count("repeats", repeats),
         seed=check_count("random_state", random_state, least=0),
     )
-    splits = range(len(design.splits))
-    pooled = [name for name, model in models.items() if unit == "bag" and _takes_rows(model)]
-    means = _bag_means(X) if pooled or (baseline and unit == "bag") else None
-    if pooled and means is None:
-        raise InputError(f"{pooled[0]!r} takes a table, and these bags have no means to make one.")
-    if baseline and means is not None and BASELINE not in models:
-        ridge = (RidgeClassifierCV if classes else RidgeCV)(alphas=_RIDGES)
-        scaler = StandardScaler(with_mean=not sparse.issparse(means))
-        models[BASELINE] = make_pipeline(scaler, ridge)
-        pooled.append(BASELINE)
-
-    tasks = [
-        delayed(run_fold)(models[name], means if name in pooled else X, design, split)
-        for name, split in product(models, splits)
-    ]
-    done = Parallel(n_jobs, return_as=return_as())(tasks)
-    folds = list(tqdm(done, "Folds", len(tasks), unit="fold", disable=not verbose))
-    for message in {str(said): said for fold in folds for said in fold.warnings}.values():
-        warnings.warn(message, stacklevel=2)
-    by_model = {name: folds[k * len(splits) :][: len(splits)] for k, name in enumerate(models)}
-    about = {
-        name: "each bag's mean, then " * (name in pooled) + ", then ".join(step_texts(model))
-        for name, model in models.items()
+    design.check()
+    sizes = list(map(_size, X)) if unit == "bag" else []
+    instances = known_instances(sizes, coordinates, instance_labels)
+    models, positive = _agree_on_positive(models, pos_label, classes)
+    runs = dict.fromkeys(models, check_count("permutations", permutations, least=0))
+    free = {
+        name: _covariates(own, design) for name, own in models.items() if baseline or runs[name]
     }
-    return Study(design, by_model, about)
+    models, tables = _with_baselines(models, X, design, free if baseline else None)
+
+    splits, tasks = range(len(design.splits)), []
+    for name, model in models.items():
+        own = [partial(run_fold, model, design, k) for k in splits]
+        own += [
+            partial(run_permuted, model, design, free[name], k) for k in range(runs.get(name, 0))
+        ]
+        tasks += [
+            partial(_on_table, task, tables[name]) if name in tables else task for task in own
+        ]
+    done = iter(list(tqdm(run_all(tasks, X, n_jobs), "Folds", len(tasks), disable=not verbose)))
+    folds, tests = {}, {}
+    for name in models:
+        folds[name] = list(islice(done, len(splits)))
+        if permuted := list(islice(done, runs.get(name, 0))):
+            tests[name] = p_values(statistics(design, folds[name]), permuted)
+    said = {str(one): one for own in folds.values() for fold in own for one in fold.warnings}
+    for message in said.values():
+        warnings.warn(message, stacklevel=2)
+
+    if positive is None and len(classes) == 2:
+        positive = _usual_positive(folds, design)
+    folds = {name: [fold.facing(positive) for fold in own] for name, own in folds.items()}
+    prefix = {name: "each bag's mean, then " for name in tables if unit == "bag"}
+    about = {k: prefix.get(k, "") + ", then ".join(step_texts(own)) for k, own in models.items()}
+    return Study(design, folds, about, tests, instances, X)
+
+
+def _on_table(task: Any, table: Matrix, _: object) -> object:
+    return task(table)
 
 
 def _named(given: Mapping[str, BaseEstimator] | BaseEstimator) -> Models:
@@ -193,6 +216,8 @@ def _count(X: Any, models: Models, takes_grams: bool) -> tuple[str, dict[str, in
 def _labels(y: Any, count: int, unit: str, *, classify: bool) -> tuple[NDArray[Any], list[Any]]:
     if classify:
         return np.ravel(y), np.asarray(encode_targets(y, count, unit).classes).tolist()
+    if is_survival(y):
+        return _one_each("y", as_survival(*read_survival(y)), count, unit), []
     first, *others = numeric_targets(y, count, unit).values
     if others:
         raise InputError(f"A study has one target, but y has {1 + len(others)}. Evaluate each.")
@@ -203,16 +228,7 @@ def _one_each(name: str, given: Any, count: int, unit: str) -> NDArray[Any]:
     values = np.asarray(given)
     if values.shape != (count,):
         raise InputError(f"{name} has shape {values.shape}. Name each of the {count} {unit}s.")
-    blank = [row for row, value in enumerate(values) if not str(value)]
-    if (row := next(iter(blank), first_missing(values))) is not None:
-        raise InputError(f"{name} has no entry for {unit} {row}.")
     return values
-
-
-def _positions(coordinates: Sequence[Array], X: Any, unit: str) -> list[Array]:
-    if unit != "bag" or list(map(np.shape, coordinates)) != [(_size(bag), 2) for bag in X]:
-        raise InputError("coordinates must have an array of shape (instances, 2) for each bag.")
-    return list(coordinates)
 
 
 def _size(bag: Any) -> int:
@@ -230,16 +246,65 @@ def _agree_on_positive(models: Models, given: Any, classes: list[Any]) -> tuple[
         raise InputError(f"A study has one positive class, but `pos_label` names {named}.")
     if named and (len(classes) != 2 or named[0] not in classes):
         raise InputError(f"`pos_label` must be one of two classes, but y has {classes[:10]}.")
-    if len(classes) != 2 or not (named or own):
-        return models, classes[1] if len(classes) == 2 else None
+    if len(classes) != 2:
+        return models, None
     positive = positive_class(np.array(classes, dtype=object), *named or [None])
     told = {name: dict.fromkeys(keys if named else (), positive) for name, keys in settings.items()}
     return {name: clone(own).set_params(**told[name]) for name, own in models.items()}, positive
 
 
-def _bag_means(bags: Any) -> Any:
-    """Return a table of the bags' means, or None if they are not all rows of finite numbers."""
-    try:
-        return stack_rows([means_by_segment(some.rows, some.offsets) for some in bag_batches(bags)])
-    except InputError:
-        return None
+def _usual_positive(folds: Folds, design: Design) -> Any:
+    """Return the class in which most fits sought witnesses. A tie goes to the earliest fit's."""
+    votes = Counter(fold.pos_label for own in folds.values() for fold in own)
+    del votes[None]
+    return design.classes[design.classes.index(max(votes, key=votes.__getitem__)) if votes else 1]
+
+
+def _covariates(model: BaseEstimator, design: Design) -> list[int]:
+    """Return the columns of X that the model takes as covariates."""
+    *steps, last = steps_of(model)
+    if (given := getattr(getattr(last, "estimator", last), "covariates", None)) is None:
+        return []
+    names, views = (
+        getattr(last, "names", None) or design.feature_names,
+        getattr(last, "views", None),
+    )
+    listed = []
+    for one in np.atleast_1d(np.array(given, dtype=object)).tolist():
+        view = [name for name in names or () if str(name).startswith(f"{one}::")]
+        listed += list(views.get(one, ()) if isinstance(views, Mapping) else ()) or view or [one]
+    in_order = all(isinstance(getattr(s, "transformer", s), OneToOneFeatureMixin) for s in steps)
+    if not (in_order or set(listed) <= set(design.feature_names or ())):
+        raise InputError(
+            "The steps of this Pipeline may move its covariates, so they cannot be found in X. "
+            "Give them by name, or pass `baseline=False` and no `permutations`."
+        )
+    names = names if in_order else design.feature_names
+    return list(find_covariates(listed, names, design.counts.get("features", 0)).values())
+
+
+def _with_baselines(
+    models: Models, X: Any, design: Design, covariates: dict[str, list[int]] | None
+) -> tuple[Models, dict[str, Matrix]]:
+    """Add the baselines, unless `covariates` is None. Return too the tables that stand for X."""
+    pooled = [name for name, model in models.items() if design.unit == "bag" and _takes_rows(model)]
+    means = None if design.unit == "bag" else X
+    if design.unit == "bag" and (pooled or covariates is not None):
+        try:
+            means = stack_rows([means_by_segment(own.rows, own.offsets) for own in bag_batches(X)])
+        except InputError as error:
+            for name in pooled:
+                raise InputError(f"{name!r} takes a table of the bags' means. {error}") from None
+    tables, added = dict.fromkeys(pooled, means), {}
+    if covariates is not None and means is not None:
+        if design.unit == "bag":
+            added["ridge on bag means"] = means
+        if columns := sorted({column for own in covariates.values() for column in own}):
+            added["covariates alone"] = columns_of(means, columns)
+    for name in [name for name in added if name not in models]:
+        ridge = (RidgeClassifierCV if design.classes else RidgeCV)(alphas=_RIDGES)
+        if design.main_measure == "concordance":
+            ridge = MKLRegressor(loss="cox", C="auto", views=np.zeros(added[name].shape[1], int))
+        scaler = StandardScaler(with_mean=not sparse.issparse(added[name]))
+        models, tables[name] = models | {name: make_pipeline(scaler, ridge)}, added[name]
+    return models, tables

@@ -1,10 +1,7 @@
 """Fit one model on one fold, and keep only what a study needs of it."""
 
-import threading
 import time
-import warnings
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +11,14 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing, get_tags
 
 from mil_socp.estimators.named_weights import WeightLearner
-from mil_socp.estimators.pipelines import groups_keywords, instance_scores, last_step, steps_of
+from mil_socp.estimators.pipelines import groups_keywords, last_step, steps_of, transformed
 from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.predictions import Predictions
+from mil_socp.evaluation.predictions import Predictions, standardised
+from mil_socp.evaluation.workers import recorded_warnings
 from mil_socp.support.types import Array, Indices
 
 Folds = dict[str, list["Fold"]]
+_ROWS_FOR_SCALE = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,61 +31,79 @@ class Fold:
     seconds : float
         The time of the fit.
     warnings : list of Warning
-    relevance : dict of DataFrame
-        As `relevance_of` gives it.
+    nodes : DataFrame
+        Each group's and kernel's "relevance" and "norm", by level and name, once for each problem.
     weights : DataFrame or None
         A linear model's, with a row for each positive class and a column for each feature.
-    instance_scores : dict from row to ndarray
-        For the first repeat, where there are coordinates.
+    instances : dict
+        The "score" and "share" of the test instances, each of shape (n_instances, n_problems).
+    pos_label : optional
+        The class in which the estimator sought witnesses, if it did.
     """
 
     predictions: Predictions
     seconds: float
-    warnings: list[Warning | str]
-    relevance: dict[str, pd.DataFrame]
+    warnings: list[Warning]
+    nodes: pd.DataFrame
     weights: pd.DataFrame | None
-    instance_scores: dict[int, Array]
+    instances: dict[str, Array]
+    pos_label: Any
+
+    def facing(self, positive: Any) -> "Fold":
+        """Return the fold with every score and weight high for this one of two classes."""
+        if (found := self.predictions.facing(positive)) is self.predictions:
+            return self
+        weights = None if self.weights is None else -self.weights.set_axis([positive])
+        instances = {key: -own if key == "score" else own for key, own in self.instances.items()}
+        return replace(self, predictions=found, weights=weights, instances=instances)
 
 
-def run_fold(model: BaseEstimator, X: Any, design: Design, split: int) -> Fold:
+def run_fold(
+    model: BaseEstimator, design: Design, split: int, X: Any, *, in_full: bool = True
+) -> Fold:
     """Fit a clone on the training rows of one of the design's splits, and ask it of the others."""
     train, test = design.splits[split]
     model, against = clone(model), train if get_tags(model).input_tags.pairwise else None
     groups = None if design.groups is None else design.groups[train]
-    X_test = _take(X, test, against)
-    # Warnings are held back, to be shown once. The filters are global, so only one thread may.
-    is_main = threading.current_thread() is threading.main_thread()
-    recording = warnings.catch_warnings(record=True) if is_main else nullcontext([])
+    X_test, y, instances = _take(X, test, against), design.y[train], {}
     # The groups are addressed by the steps' names, which routing would refuse.
-    with recording as caught, config_context(enable_metadata_routing=False):
-        keywords = groups_keywords(model, groups, design.y[train])
-        began = time.perf_counter()
-        model.fit(_take(X, train, against), design.y[train], **keywords)
+    with recorded_warnings() as said, config_context(enable_metadata_routing=False):
+        keywords, began = groups_keywords(model, groups, y), time.perf_counter()
+        model.fit(_take(X, train, against), y, **keywords)
         seconds = time.perf_counter() - began
         if hasattr(estimator := last_step(model), "decision_function_shape"):
             # libsvm's classifiers must score each class, and not each pair. They predict the same.
             estimator.decision_function_shape = "ovr"
-        found = Predictions.of(model, X_test, design.positive)
-    is_mapped = design.coordinates is not None and design.places[split, 0] == 0
-    is_mapped &= hasattr(estimator, "instance_scores")
-    by_row = dict(zip(test, instance_scores(model, X_test), strict=True)) if is_mapped else {}
-    weights = _weights(model, design.feature_names, found.positives)
-    said = [entry.message for entry in caught]
-    return Fold(found, seconds, said, relevance_of(estimator), weights, by_row)
+        found = Predictions.of(model, X_test, pos_label := getattr(estimator, "pos_label_", None))
+        if in_full and design.main_measure == "r2":
+            some = train[:: len(train) // _ROWS_FOR_SCALE + 1]
+            fitted = np.ravel(model.predict(_take(X, some, against)))
+            pair = (
+                standardised(design.y[test], design.y[some]),
+                standardised(found.predicted, fitted),
+            )
+            found = replace(found, scaled=np.column_stack(pair))
+        if in_full and design.unit == "bag" and hasattr(estimator, "instance_scores"):
+            bags = transformed(model, X_test)
+            for key in ("score", "share"):
+                if method := getattr(estimator, f"instance_{key}s", None):
+                    instances[key] = np.vstack([own.reshape(len(own), -1) for own in method(bags)])
+    weights = _weights(model, design.feature_names, found.positives) if in_full else None
+    return Fold(found, seconds, said, _nodes(estimator), weights, instances, pos_label)
 
 
-def relevance_of(estimator: BaseEstimator) -> dict[str, pd.DataFrame]:
-    """Return the share of each "group" and each "kernel", where there are several of them.
-
-    Each table has a row for each problem, and a column for each name.
-    """
-    if not isinstance(estimator, WeightLearner):
-        return {}
-    tree, leaves = estimator.hierarchy_, estimator.relevance(-1)
-    by_kernel = [tree.sum_by_kernel(row) for row in leaves.to_numpy()]
-    kernels = pd.DataFrame(by_kernel, leaves.index, list(map(str, estimator.kernel_names_)))
-    groups = estimator.relevance(0).rename(columns=str) if tree.depth > 1 else pd.DataFrame()
-    return {key: v for key, v in (("group", groups), ("kernel", kernels)) if v.shape[1] > 1}
+def _nodes(estimator: BaseEstimator) -> pd.DataFrame:
+    rows: list[tuple[str, str, float, float]] = []
+    if isinstance(estimator, WeightLearner):
+        tree, top, leaves = estimator.hierarchy_, estimator.relevance(0), estimator.relevance(-1)
+        for k, norms in enumerate(estimator.leaf_norms_):
+            by_group = top.columns, top.iloc[k], tree.node_norms(norms, 0)
+            by_kernel = estimator.kernel_names_, *map(tree.sum_by_kernel, (leaves.values[k], norms))
+            for level, own in (("group", by_group), ("kernel", by_kernel))[tree.depth == 1 :]:
+                if len(own[0]) > 1:
+                    rows += [(level, str(name), *rest) for name, *rest in zip(*own, strict=True)]
+    index = pd.MultiIndex.from_tuples([row[:2] for row in rows], names=["level", "name"])
+    return pd.DataFrame([row[2:] for row in rows], index, ["relevance", "norm"], float)
 
 
 def _take(X: Any, rows: Indices, against: Indices | None) -> Any:
@@ -116,7 +133,4 @@ def _weights(model: BaseEstimator, names: Any, positives: list[Any]) -> pd.DataF
         names = None
     if names is None or len(names) != coef.shape[1]:
         names = [f"x{j}" for j in range(len(coef.T))]
-    # A bag estimator's own weights are already towards its pos_label.
-    is_first = len(positives) == 1 and positives[0] == estimator.classes_[0]
-    coef = -coef if is_first and not hasattr(estimator, "pos_label") else coef
     return pd.DataFrame(coef, positives or [""], list(map(str, names)))

@@ -1,15 +1,16 @@
-"""The usual measures, each for many weightings of the rows at once.
+"""The usual measures, each with every row's influence on it, and their confidence intervals."""
 
-They are scikit-learn's with `sample_weight`. A bootstrap needs thousands of weightings, which
-one call for each would make slower than the fits.
-"""
-
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
-from mil_socp.evaluation.predictions import Predictions
+from mil_socp.data.survival import is_survival
+from mil_socp.evaluation.design import Design
+from mil_socp.evaluation.predictions import Predictions, standardised
 from mil_socp.support.types import Array, Indices, Mask
 
 TITLES = {
@@ -23,98 +24,187 @@ TITLES = {
     "rmse": "RMSE",
     "mae": "MAE",
     "correlation": "correlation",
+    "concordance": "Harrell's C",
+    "instance_auc": "instance AUC",
 }
+# These are means of long-tailed values, and their intervals are widened by as much as simulations
+# with few groups showed to be needed. The other measures are proportions.
+_WIDENING = {"log_loss": 1.15, "rmse": 1.15, "mae": 1.1, "r2": 1.25, "correlation": 1.2}
+_PAIRS_AT_ONCE, _SIDES = 2**22, np.array([-1, 1])
 
 
-def measure(y: NDArray[Any], found: Predictions, folds: Indices, w: Array) -> dict[str, Array]:
-    """Return each measure for each row of weights `w`. One that is undefined there is NaN."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        if not found.positives:
-            return _of_numbers(y, found.predicted, folds, w)
-        return _of_classes(y, found, folds, w)
+class Estimate(NamedTuple):
+    """A measure. To first order, its error is the sum of the rows' `influence`.
 
-
-def comparable(hit: Mask, folds: Indices) -> list[Mask]:
-    """Return the sets of rows whose scores may be ranked together.
-
-    Each fold's model has a scale and an intercept of its own, so these are the folds that hold
-    both classes. Where most rows lie in other folds, as in leave-one-out, all are taken together.
+    `shares` are the rows' weights in it, which add up to one.
     """
-    mixed = np.intersect1d(folds[hit], folds[~hit])
-    if np.isin(folds, mixed).mean() <= 0.5:
-        return [np.ones_like(hit)]
-    return [folds == fold for fold in mixed]
+
+    value: float
+    influence: Array
+    shares: Array
 
 
-def _mean(values: NDArray[Any], w: Array) -> Array:
-    return w @ values / w.sum(axis=1)
+def measure(
+    y: NDArray[Any], found: Predictions, folds: Indices, groups: Indices | None = None
+) -> dict[str, Estimate]:
+    """Return each measure over these held-out rows. One that is undefined is NaN.
+
+    `groups` numbers the rows that share a group and a fold. It bears on the influences alone.
+    """
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if is_survival(y):
+            count = partial(_survival_pairs, y, found.predicted)
+            return {"concordance": _of_pairs(count, folds, groups)}
+        return _of_classes(y, found, folds, groups) if found.positives else _of_numbers(y, found)
 
 
-def _mean_of_defined(values: list[Array]) -> Array:
-    return np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0)
+def estimates(y: NDArray[Any], found: Predictions) -> dict[str, float]:
+    """Return each measure of one model's predictions."""
+    return {key: own.value for key, own in measure(y, found, np.zeros(len(y), int)).items()}
 
 
-def _of_numbers(y: Array, predicted: Array, folds: Indices, w: Array) -> dict[str, Array]:
-    errors = predicted - y
+def instance_auc(hit: Mask, scores: Array, rows: Indices, design: Design) -> Estimate:
+    """Return the AUC of instances, given the place of each one's bag in `design.rows`."""
+
+    def count(sets: Indices) -> Array:
+        pairs = _ranked_pairs(hit, scores, sets[rows])
+        return np.array([np.bincount(rows, own, len(sets)) for own in pairs])
+
+    with np.errstate(invalid="ignore"):
+        return _of_pairs(count, design.folds, design.units)
+
+
+def interval(key: str, own: Estimate, design: Design) -> tuple[float, float, float]:
+    """Return a measure, and the ends of its 95 % interval."""
+    value, (variance, factor, count) = own.value, _variance(own, design)
+    reach = _WIDENING.get(key, 1) * np.sqrt(factor * variance) * _SIDES
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        if key in ("log_loss", "rmse", "mae"):
+            ends = value * np.exp(reach / (value or 1))
+        elif key == "r2":
+            ends = 1 - (1 - value) * np.exp(-reach / (1 - value or 1))
+        elif key == "correlation":
+            ends = np.tanh(np.arctanh(value) + reach / (1 - value**2 or 1))
+        else:
+            # Wilson's interval, with the variance at the value under test raised as if the further
+            # errors came a group at a time. That keeps a width where there are no errors.
+            shrink, pull = 1 + factor / count, factor / count * (0.5 - value)
+            wilson = (pull + np.sqrt(pull**2 + shrink * factor * variance) * _SIDES) / shrink
+            ends = np.clip(value + np.sort([*reach, *wilson])[[0, -1]], 0, 1)
+    return value, ends[0], ends[1]
+
+
+def difference(key: str, a: Estimate, b: Estimate, design: Design) -> tuple[float, float, float]:
+    """Return one model's measure less another's, and the ends of its paired 95 % interval."""
+    paired = Estimate(a.value - b.value, a.influence - b.influence, a.shares)
+    variance, factor, _ = _variance(paired, design)
+    if key in _WIDENING:
+        reach = _WIDENING[key] * np.sqrt(factor * variance)
+    else:
+        # Two models may agree on every row by chance, so one disagreement is added each way.
+        reach = min(np.sqrt(factor * (variance + 2 * (design.times * a.shares @ a.shares) ** 2)), 1)
+    return paired.value, paired.value - reach, paired.value + reach
+
+
+def _variance(own: Estimate, design: Design) -> tuple[float, float, float]:
+    """Return one repeat's variance, the factor on it for 95 %, and the effective number of groups.
+
+    Repeats test the same rows again, so they are not counted as more data. Every held-out row also
+    trains the other folds' models, for which Nadeau and Bengio's correction allows.
+    """
+    sums, shares = (np.bincount(design.units, part) for part in (own.influence, own.shares))
+    count = 1 / (design.times * shares @ shares)
+    if not count > 1.001:
+        return np.nan, np.nan, np.nan
+    trained = np.mean([len(train) for train, _ in design.splits])
+    factor = stdtrit(count - 1, 0.975) ** 2 * (1 + len(design.rows) / design.times / trained)
+    return design.times * sums @ sums * count / (count - 1), factor, count
+
+
+def _ratio(tops: NDArray[Any], bottoms: NDArray[Any] | None = None) -> Estimate:
+    bottoms = np.ones(len(tops)) if bottoms is None else bottoms
+    value = tops.sum() / (total := bottoms.sum())
+    return Estimate(float(value), (tops - value * bottoms) / total, bottoms / total)
+
+
+def _mean_of_defined(several: list[Estimate]) -> Estimate:
+    defined = [own for own in several if np.isfinite(own.value)] or several
+    return Estimate(*(np.mean(part, axis=0) for part in zip(*defined, strict=True)))
+
+
+def _of_numbers(y: Array, found: Predictions) -> dict[str, Estimate]:
+    squares, spread = (found.predicted - y) ** 2, standardised(y, y) ** 2 * y.var()
+    mse, unexplained = _ratio(squares), _ratio(squares, spread if spread.any() else np.nan * y)
+    pair = found.scaled.T if found.scaled.size else (y, found.predicted)
+    u, v = (standardised(values, values) for values in pair)
+    r, root = np.clip(np.mean(u * v), -1, 1) if u.any() else np.nan, np.sqrt(mse.value)
     return {
-        "r2": 1 - _mean(errors**2, w) / _variance(y, w),
-        "rmse": np.sqrt(_mean(errors**2, w)),
-        "mae": _mean(np.abs(errors), w),
-        "correlation": _correlation(y, predicted, folds, w),
+        "r2": Estimate(1 - unexplained.value, -unexplained.influence, mse.shares),
+        "rmse": Estimate(root, mse.influence / (2 * root or 1), mse.shares),
+        "mae": _ratio(np.sqrt(squares)),
+        "correlation": Estimate(r, (u * v - r * (u**2 + v**2) / 2) / len(y), mse.shares),
     }
 
 
-def _covariance(a: Array, b: Array, w: Array) -> Array:
-    a, b = a - a.mean(), b - b.mean()
-    return _mean(a * b, w) - _mean(a, w) * _mean(b, w)
-
-
-def _variance(values: Array, w: Array) -> Array:
-    variance = _covariance(values, values, w)
-    # What rounding leaves of a constant's variance must not be divided by.
-    return np.where(variance > 1e-12 * values.var() + 1e-24 * np.mean(values**2), variance, np.nan)
-
-
-def _pearson(a: Array, b: Array, w: Array) -> Array:
-    return _covariance(a, b, w) / np.sqrt(_variance(a, w) * _variance(b, w))
-
-
-def _correlation(y: Array, predicted: Array, folds: Indices, w: Array) -> Array:
-    """Average the folds' own, as a model's intercept is low just where its test rows are high.
-
-    Where most of y's variance lies between the folds, as in leave-one-out, all rows are taken
-    together. The intercepts then pull the result down, so a negative one means nothing.
-    """
-    sets = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-    sizes = np.array(list(map(len, sets)))
-    if sizes @ [y[at].var() for at in sets] < len(y) * y.var() / 2:
-        is_positive = np.cov(y, predicted)[0, 1] > 0
-        return _pearson(y, predicted, w) if is_positive else np.full(len(w), np.nan)
-    each = np.array([_pearson(y[at], predicted[at], w[:, at]) for at in sets])
-    return sizes @ np.nan_to_num(each) / (sizes @ np.isfinite(each))
-
-
-def _of_classes(y: NDArray[Any], found: Predictions, folds: Indices, w: Array) -> dict[str, Array]:
+def _of_classes(
+    y: NDArray[Any], found: Predictions, folds: Indices, groups: Indices | None
+) -> dict[str, Estimate]:
     right, hits = found.predicted == y, np.array([y == name for name in found.positives])
     members = [hits[0], ~hits[0]] if len(hits) == 1 else hits
-    recalls = [_mean(right, w * member) for member in members]
+    recalls = [_ratio(right & member, member) for member in members]
     areas = [
-        _mean_of_defined([_auc(hit[at], scores[at], w[:, at]) for at in comparable(hit, folds)])
+        _of_pairs(partial(_ranked_pairs, hit, scores), folds, groups)
         for hit, scores in zip(hits, found.ranking.T, strict=True)
     ]
-    values = {"accuracy": _mean(right, w), "balanced_accuracy": _mean_of_defined(recalls)}
+    values = {"accuracy": _ratio(right), "balanced_accuracy": _mean_of_defined(recalls)}
     values["auc"] = _mean_of_defined(areas)
     if len(hits) == 1:
         values["sensitivity"], values["specificity"] = recalls
     if (chances := found.probabilities.T).size:
         of_truth = np.where(hits, chances, 1 - chances if len(hits) == 1 else 0).sum(axis=0)
-        values["log_loss"] = _mean(-np.log(of_truth.clip(np.finfo(float).eps)), w)
+        values["log_loss"] = _ratio(-np.log(of_truth.clip(np.finfo(float).eps)))
     return values
 
 
-def _auc(hit: Mask, scores: Array, w: Array) -> Array:
-    order = np.argsort(scores)
-    ties = np.unique(scores[order], return_index=True)[1]
-    ups, downs = (np.add.reduceat((w * side)[:, order], ties, axis=1) for side in (hit, ~hit))
-    beaten = downs.cumsum(axis=1) - downs / 2
-    return (ups * beaten).sum(axis=1) / (ups.sum(axis=1) * downs.sum(axis=1))
+def _of_pairs(
+    count: Callable[[Indices], Array], folds: Indices, groups: Indices | None
+) -> Estimate:
+    """Average the folds' shares of pairs in the right order, as each fit has a scale of its own.
+
+    `count` pairs the rows within sets, and gives each row's number of right pairs, and of all.
+    """
+    pairs = count(folds)
+    totals = np.bincount(folds, pairs[1])[folds]
+    found = _ratio(*pairs / np.where(totals > 0, totals, 1))
+    # A pair has a half at each of its rows. It is lost whole with either, but once with a group.
+    right, total = 2 * pairs - (0 if groups is None else count(groups))
+    influence = (right - found.value * total) / totals.clip(1) / len(np.unique(folds[totals > 0]))
+    return found._replace(influence=influence)
+
+
+def _ranked_pairs(hit: Mask, scores: Array, folds: Indices) -> Array:
+    starts, pairs = folds * len(hit), np.empty((2, len(hit)))
+    keys = starts + np.unique(scores, return_inverse=True)[1]
+    for side in (hit, ~hit):
+        edges = [starts[side], keys[side], keys[side] + 1, starts[side] + len(hit)]
+        first, below, tied, last = np.searchsorted(np.sort(keys[~side]), edges)
+        pairs[:, side] = np.abs((below + tied) / 2 - (first if side is hit else last)), last - first
+    return pairs
+
+
+def _survival_pairs(y: NDArray[np.void], risks: Array, folds: Indices) -> Array:
+    """Pair each event with the rows of its fold that outlived it, or were censored at its time."""
+    order, pairs = (
+        2 * np.unique(y["time"], return_inverse=True)[1] + ~y["event"],
+        np.zeros((2, len(y))),
+    )
+    for fold in np.flatnonzero(np.bincount(folds) > 1):
+        rows = np.flatnonzero(folds == fold)
+        for events in np.array_split(rows[y["event"][rows]], 1 + len(rows) ** 2 // _PAIRS_AT_ONCE):
+            counted = order[events, None] < order[rows]
+            both = np.array(
+                [counted * (1 + np.sign(risks[events, None] - risks[rows])) / 2, counted]
+            )
+            pairs[:, events] += both.sum(axis=2)
+            pairs[:, rows] += both.sum(axis=1)
+    return pairs

@@ -1,7 +1,7 @@
 """What any fitted model says about some bags or samples, in one form."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,15 @@ class Predictions:
         The positive class of two, or all classes where there are more. Empty for a regressor.
     scores, probabilities : ndarray of shape (n, n_positives)
         High for that class. A model with no probabilities has no columns of them.
+    scaled : ndarray of shape (n, 2), or empty
+        In a study of a regressor: y and the predictions, standardised by the fold's training rows.
     """
 
     predicted: NDArray[Any]
     positives: list[Any]
     scores: Array
     probabilities: Array
+    scaled: Array = field(default_factory=lambda: np.empty((0, 2)))
 
     @classmethod
     def of(cls, model: BaseEstimator, X: Any, positive: Any = None) -> "Predictions":
@@ -48,17 +51,23 @@ class Predictions:
         # This package's own predictions follow from their scores, which are costly to repeat.
         is_own = isinstance(last_step(model), Estimator)
         predicted = predict_classes(classes, scores) if is_own else model.predict(X)
-        kept = np.arange(len(classes))
-        if len(classes) == 2:
-            is_first = positive == classes[0]
-            kept, scores = kept[[0 if is_first else 1]], (-scores if is_first else scores)[:, None]
+        kept, scores = slice(len(classes) == 2, None), np.reshape(scores, (len(scores), -1))
         chances = np.empty((len(scores), 0)) if chances is None else chances[:, kept]
-        return cls(predicted, classes[kept].tolist(), scores.astype(float), chances)
+        return cls(predicted, classes[kept].tolist(), scores.astype(float), chances).facing(
+            positive
+        )
+
+    def facing(self, positive: Any) -> "Predictions":
+        """Return the answers for two classes with this one positive. None changes nothing."""
+        if positive is None or [positive] == self.positives or len(self.positives) != 1:
+            return self
+        chances = 1 - self.probabilities
+        return replace(self, positives=[positive], scores=-self.scores, probabilities=chances)
 
     @classmethod
     def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
         """Put several one after another."""
-        keys = ("predicted", "scores", "probabilities")
+        keys = ("predicted", "scores", "probabilities", "scaled")
         whole = {key: np.concatenate([getattr(part, key) for part in parts]) for key in keys}
         return cls(positives=parts[0].positives, **whole)
 
@@ -72,6 +81,12 @@ class Predictions:
         scores = by_class("score", self.scores, self.positives)
         chances = by_class("probability", self.probabilities, self.positives)
         return scores | chances | {"prediction": self.predicted}
+
+
+def standardised(values: Array, by: Array) -> Array:
+    """Measure `values` in deviations of `by` from its mean. Where `by` is constant, give zeros."""
+    varies = by.std() > 1e-12 * np.abs(by).max()
+    return (values - by.mean()) / by.std() if varies else np.zeros(len(values))
 
 
 def by_class(title: str, values: Array, positives: list[Any]) -> dict[str, NDArray[Any]]:

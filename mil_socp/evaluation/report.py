@@ -15,12 +15,12 @@ from sklearn.metrics import confusion_matrix, roc_curve
 from mil_socp import __version__
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.fold import Fold, Folds
-from mil_socp.evaluation.measures import TITLES, comparable
+from mil_socp.evaluation.measures import TITLES
 from mil_socp.evaluation.predictions import Predictions
 from mil_socp.io.tables.source import FilePath
 from mil_socp.plot import canvas
 from mil_socp.plot.canvas import GREY, Axes
-from mil_socp.plot.held_out import draw_rates, heatmap, predictions
+from mil_socp.plot.held_out import draw_rates, heatmap, predictions, survival_curves
 from mil_socp.support.atomic import atomic_path
 from mil_socp.support.types import Array, Indices, Mask
 
@@ -31,16 +31,24 @@ _RATES = np.linspace(0, 1, 401)
 
 
 def write_report(
-    path: FilePath, design: Design, folds: Folds, found: dict[str, Predictions], **shown: object
+    path: FilePath,
+    design: Design,
+    folds: Folds,
+    found: dict[str, Predictions],
+    instances: dict[str, pd.DataFrame],
+    **shown: Any,
 ) -> None:
     """Fill the template with what is `shown`, and with what is drawn from the folds."""
     y, positives = design.y[design.rows], next(iter(found.values())).positives
     shown["curves"] = {
         name: _roc(y == name, [own.ranking[:, k] for own in found.values()], design.folds)
         for k, name in enumerate(positives[:_CLASSES_DRAWN])
-        if 0 < np.mean(y == name) < 1
+        if len(np.intersect1d(design.folds[y == name], design.folds[y != name]))
     }
-    shown["sections"] = {name: _section(design, found[name], own) for name, own in folds.items()}
+    shown["sections"] = {
+        name: _section(design, found[name], own, instances.get(name), shown["top"].get(name))
+        for name, own in folds.items()
+    }
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
@@ -51,15 +59,32 @@ def write_report(
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def _section(design: Design, found: Predictions, folds: list[Fold]) -> dict[str, Any]:
+def _section(
+    design: Design,
+    found: Predictions,
+    folds: list[Fold],
+    instances: pd.DataFrame | None,
+    top: dict[str, Any] | None,
+) -> dict[str, Any]:
     """Gather what is shown of one model."""
     y, cases = design.y[design.rows], _cases(design, found)
     section = {
         "seconds": np.mean([fold.seconds for fold in folds]),
         "warnings": Counter(text for fold in folds for text in set(map(str, fold.warnings))),
         "worst": cases[cases.wrong > 0].head(_WORST).to_dict("records"),
-        "slides": _slides(design, cases, folds),
+        "slides": _slides(design, cases, instances)
+        if "x" in getattr(instances, "columns", ())
+        else [],
+        "shares": top and _shares(design, top["shares"]),
     }
+    if design.main_measure == "concordance":
+        # Each fit's risks have a scale and an origin of their own, so they are ranked in its fold.
+        ranks = pd.Series(found.predicted).groupby(design.folds).rank()
+        centred = ranks / ranks.groupby(design.folds).transform("mean")
+        risks = centred.groupby(design.rows).mean()
+        return section | {
+            "survival": survival_curves(design.y[risks.index], risks, ax=_axes((5, 3.8)))
+        }
     if not design.classes:
         return section | {"scatter": predictions(y, found.predicted, ax=_axes())}
     has_chances = bool(found.probabilities.size)
@@ -75,10 +100,13 @@ def _section(design: Design, found: Predictions, folds: list[Fold]) -> dict[str,
 def _cases(design: Design, found: Predictions) -> pd.DataFrame:
     """Return each bag or sample with its mean result over the repeats, from the worst down."""
     y = design.y[design.rows]
-    table = pd.DataFrame({"prediction": found.predicted, "wrong": found.predicted != y})
-    if not design.classes:
-        table["value"], table["error"] = found.predicted, np.abs(found.predicted - y)
+    table = pd.DataFrame({"prediction": found.predicted, "value": found.predicted})
+    if design.main_measure == "concordance":
+        table["wrong"] = table["error"] = 0
+    elif not design.classes:
+        table["wrong"], table["error"] = found.predicted != y, np.abs(found.predicted - y)
     else:
+        table["wrong"] = found.predicted != y
         hits, scores = np.column_stack([y == name for name in found.positives]), found.scores
         # How far the score of the true class falls short of zero, or of the best other class's.
         own, rival = (hits * scores).sum(axis=1), np.where(hits, -np.inf, scores).max(axis=1)
@@ -89,35 +117,47 @@ def _cases(design: Design, found: Predictions) -> pd.DataFrame:
     cases = by_row[["value", "error", "wrong"]].mean()
     worst = table.loc[by_row.error.idxmax()].set_axis(cases.index)
     cases["prediction"], cases["worst_value"] = worst.prediction, worst.value
-    cases["id"], cases["label"] = design.ids[cases.index], design.y[cases.index]
+    cases["id"], cases["label"] = design.ids[cases.index], design.y[cases.index].tolist()
     cases["group"] = None if design.groups is None else design.groups[cases.index]
     return cases.sort_values("error", ascending=False, kind="stable")
 
 
-def _slides(design: Design, cases: pd.DataFrame, folds: list[Fold]) -> list[dict[str, Any]]:
+def _slides(design: Design, cases: pd.DataFrame, instances: pd.DataFrame) -> list[dict[str, Any]]:
     """Draw the bags with the highest scores, those with the lowest, and the worst errors."""
-    scores = {row: own for fold in folds for row, own in fold.instance_scores.items()}
-    if not scores or design.coordinates is None:
-        return []
-    cases = cases[cases.index.isin(scores)]
+    instances = instances[instances["repeat"] == 0]
+    instances = instances.set_axis(design.rows[instances.index])
+    cases = cases[cases.index.isin(instances.index)]
     wrong = cases[cases.wrong > 0.5].index[:_SLIDES_OF_A_KIND]
     ranked = cases.drop(wrong).sort_values("value", ascending=False).index
     kinds = dict.fromkeys(ranked[:_SLIDES_OF_A_KIND], "among the highest")
     kinds |= {row: "among the lowest" for row in ranked[-_SLIDES_OF_A_KIND:] if row not in kinds}
     kinds |= dict.fromkeys(wrong, "among the worst errors")
-    shown = {row: scores[row] for row in kinds}
-    if len(design.classes) > 2:
-        shown = {row: own[:, design.classes.index(design.y[row])] for row, own in shown.items()}
+    column = "score" if "score" in instances else "score_{}"
+    shown = {row: instances.loc[[row], column.format(design.y[row])] for row in kinds}
     values = np.concatenate(list(shown.values()))
     # The lower half is background, and would take the colours that witnesses need.
     limits = float(np.median(values)), float(values.max())
     cases = cases.loc[list(kinds)].assign(kind=list(kinds.values())).to_dict("index")
     for row, case in cases.items():
-        case["ax"] = heatmap(
-            shown[row], design.coordinates[row], limits=limits, ax=_axes((3.6, 2.9))
-        )
+        places = instances.loc[[row]].filter(["x", "y"])
+        case["ax"] = heatmap(shown[row], places, limits=limits, ax=_axes((3.6, 2.9)))
         case["ax"].set_axis_off()
     return list(cases.values())
+
+
+def _shares(design: Design, shares: pd.Series) -> dict[str, Any]:
+    """Draw each bag's share of top instances, against its class, its target or its time."""
+    ax, y = _axes(), design.y[shares.index]
+    places, kinds = (y["time"], y["event"]) if y.dtype.names else (y, 0 * shares)
+    if design.classes:
+        kinds = y == design.classes[1]
+        places = kinds + np.random.default_rng(0).uniform(-0.25, 0.25, len(y))
+        ax.set(xticks=[], xlim=(-0.5, 1.5))
+    tints = [canvas.colour(int(kind)) for kind in kinds]
+    ax.scatter(places, 100 * shares, s=16, c=tints, lw=0, alpha=np.clip(200 / len(y), 0.2, 0.8))
+    across = {"auc": "class", "r2": "observed", "concordance": "time"}[design.main_measure]
+    ax.set(xlabel=across, ylabel="top instances, in % of the bag")
+    return {"ax": ax, "means": {name: shares[y == name].mean() for name in design.classes}}
 
 
 def _visible(value: object) -> str:
@@ -134,9 +174,9 @@ def _number(value: float, sign: str = "") -> str:
 
 def _roc(hit: Mask, scores: list[Array], folds: Indices) -> Axes:
     """Draw one curve for each model's scores, over the same sets of rows as the AUC."""
-    ax = _axes()
+    ax, mixed = _axes(), np.intersect1d(folds[hit], folds[~hit])
     for k, own in enumerate(scores):
-        curves = [roc_curve(hit[at], own[at])[:2] for at in comparable(hit, folds)]
+        curves = [roc_curve(hit[at], own[at])[:2] for at in folds == mixed[:, None]]
         mean = np.mean([np.interp(_RATES, *curve) for curve in curves], axis=0)
         ax.plot([0, *_RATES], [0, *mean], color=canvas.colour(k), zorder=len(scores) - k)
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=1, zorder=0)

@@ -1,0 +1,107 @@
+"""Run a study's fits side by side, within the memory and on one copy of the bags."""
+
+import os
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+from unittest.mock import patch
+
+import numpy as np
+from joblib import Parallel, delayed, effective_n_jobs
+from sklearn import config_context, get_config
+
+from mil_socp.data.bags import Bags
+from mil_socp.data.segments import offsets_of
+from mil_socp.exceptions import MemoryLimitError
+from mil_socp.support.atomic import scratch_folder
+from mil_socp.support.memory import LIMIT_VARIABLE, available_bytes
+from mil_socp.support.threads import return_as
+
+_Answer = TypeVar("_Answer")
+# Less work than this is done sooner than processes can be started to share it.
+_START_SECONDS, _SMALL_BYTES = 3.0, 2**22
+# A worker holds its libraries, and a few copies of the data as a fold is scaled and fitted.
+_WORKER_BYTES, _COPIES = 2e8, 3
+# The warnings of each thread that is recording, and the hook on the process that they share.
+_CAUGHT: dict[int, list[Warning]] = {}
+_LOCK, _HOOK = threading.Lock(), ExitStack()
+
+
+def run_all(tasks: list[Callable[[Any], _Answer]], X: Any, n_jobs: int | None) -> Iterator[_Answer]:
+    """Yield each task's answer on X, in order. Where they run changes none of them."""
+    parts = X if isinstance(X, list) else X.values() if isinstance(X, dict) else [X]
+    size = sum(getattr(part, "nbytes", 8 * getattr(part, "size", 0)) for part in parts)
+    workers, share, began, done = effective_n_jobs(n_jobs), None, time.perf_counter(), 0
+    if n_jobs is not None and workers > 1:
+        room = available_bytes()
+        workers = int(np.clip(room // (_WORKER_BYTES + _COPIES * size), 1, workers))
+        share = room / workers
+    while done < len(tasks):
+        ahead = (time.perf_counter() - began) / max(done, 1) * (len(tasks) - done)
+        if workers > 1 and not (
+            (n_jobs or 0) < 0 and size < _SMALL_BYTES and ahead < _START_SECONDS
+        ):
+            break
+        yield tasks[done](X)
+        done += 1
+    else:
+        return
+    with scratch_folder(tempfile.gettempdir()) as folder:
+        sent = _mapped(X, folder / "rows.npy") if share and size >= _SMALL_BYTES else X
+        calls = (delayed(_run)(own, sent, get_config(), share, os.getpid()) for own in tasks[done:])
+        answers = Parallel(n_jobs and workers, return_as=return_as(), mmap_mode="c")(calls)
+        too_large = False
+        for answer in answers:
+            if too_large := too_large or answer is None:
+                continue
+            yield answer
+            done += 1
+    # A fit that outgrew its share has the whole of the memory here.
+    yield from (task(X) for task in tasks[done:])
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[Warning]]:
+    """Hold back this thread's warnings. `catch_warnings` alone would take other threads' too."""
+
+    def show(message: Any, *where: Any) -> None:
+        own = _CAUGHT.get(threading.get_ident())
+        shown(message, *where) if own is None else own.append(message)
+
+    with _LOCK:
+        if not _CAUGHT:
+            _HOOK.enter_context(warnings.catch_warnings(action="always", category=UserWarning))
+            shown, warnings.showwarning = warnings.showwarning, show  # type: ignore[assignment]
+        caught = _CAUGHT[threading.get_ident()] = []
+    try:
+        yield caught
+    finally:
+        with _LOCK:
+            del _CAUGHT[threading.get_ident()]
+            if not _CAUGHT:
+                _HOOK.close()
+
+
+def _run(task: Callable[[Any], Any], X: Any, config: Any, share: float | None, caller: int) -> Any:
+    limit = {LIMIT_VARIABLE: str(share / 1e9)} if share and os.getpid() != caller else {}
+    try:
+        with patch.dict(os.environ, limit), config_context(**config):
+            return task(list(X) if isinstance(X, Bags) else X)
+    except MemoryLimitError:
+        return None
+
+
+def _mapped(X: Any, path: os.PathLike[str]) -> Any:
+    """Stack dense bags in a file that all workers map. joblib does that for large arrays only."""
+    if not isinstance(X, list) or not all(type(bag) is np.ndarray for bag in X):
+        return X
+    if len({(bag.shape[1:], bag.dtype) for bag in X}) > 1 or X[0].dtype.hasobject:
+        return X
+    offsets = offsets_of(list(map(len, X)))
+    shape = (int(offsets[-1]), *X[0].shape[1:])
+    np.concatenate(X, out=np.lib.format.open_memmap(path, "w+", X[0].dtype, shape))
+    return Bags(np.asarray(np.load(path, mmap_mode="c")), offsets)
