@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from distributed.deploy import Cluster
 
 ClusterLike: TypeAlias = "Client | Cluster | str | None"
-_LOOPBACK = "127.0.0.1"
+_LOOPBACK, _SPAWN = "127.0.0.1", "distributed.nanny.pre-spawn-environ"
 
 
 class ClusterError(MilSocpError, ConnectionError):
@@ -89,7 +90,7 @@ def open_client(
     elif cluster is None:
         with suppress(ValueError):
             cluster = distributed.Client.current()
-    client = stack.enter_context(_local_cluster(n_workers)) if cluster is None else cluster
+    client = _local_cluster(stack, n_workers) if cluster is None else cluster
     if not isinstance(client, distributed.Client):
         try:
             if isinstance(client, str):
@@ -135,18 +136,19 @@ async def _ping(address: str) -> None:
     await (await connect(address, **Security().get_connection_args("client"))).close()
 
 
-def _local_cluster(n_workers: int | None) -> Cluster:
+def _local_cluster(stack: ExitStack, n_workers: int | None) -> Cluster:
     import dask
     from distributed import LocalCluster
 
-    # Dask's default makes glibc return every freed array to the system, and a solver then pays
-    # for fresh pages in each iteration.
-    with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
-        return LocalCluster(
-            n_workers=n_workers,
-            threads_per_worker=1,
-            host=_LOOPBACK,
-            dashboard_address=None,
-            # With no dashboard the scheduler still serves HTTP, by default on the fixed port 8787.
-            scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
-        )
+    # Dask hands these variables to its workers by setting them in this process.
+    for name in [*dask.config.get(_SPAWN), "PYTHONHASHSEED"]:
+        stack.callback(os.environ.update, {name: os.environ[name]} if name in os.environ else {})
+        stack.callback(os.environ.pop, name, None)
+    # By default glibc is made to return every freed array, so that a solver pays for fresh pages.
+    stack.enter_context(dask.config.set({f"{_SPAWN}.MALLOC_TRIM_THRESHOLD_": None}))
+    # With no dashboard the scheduler still serves HTTP, by default on the fixed port 8787.
+    private = {"host": _LOOPBACK, "scheduler_kwargs": {"dashboard_address": f"{_LOOPBACK}:0"}}
+    cluster = LocalCluster(
+        n_workers=n_workers, threads_per_worker=1, dashboard_address=None, **private
+    )
+    return stack.enter_context(cluster)

@@ -18,7 +18,7 @@ from mil_socp.cluster.connection import ClusterError, ClusterLike, open_client, 
 from mil_socp.cluster.shards import Coding, Shard
 from mil_socp.data.segments import stack_rows
 from mil_socp.data.targets import encode_targets, positive_class
-from mil_socp.estimators.bags import check_estimator_kappa
+from mil_socp.estimators.bags import Summarised, check_estimator_kappa
 from mil_socp.estimators.emil import EMILClassifier, fill_classifier
 from mil_socp.exceptions import FileFormatError, FitWarning, InputError, MilSocpError, warn_caller
 from mil_socp.io.folders import SHARD_PATTERN
@@ -30,6 +30,7 @@ from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import ColumnMoments, Hyperplane, Slope, as_hyperplane, check_normal
 from mil_socp.support.checks import check_number
 from mil_socp.support.threads import blas_threads_for
+from mil_socp.support.types import Array
 
 _Answer = TypeVar("_Answer")
 _Group = list[Shard] | MilSocpError
@@ -59,7 +60,7 @@ class ShardedEMIL:
     kappa : float or function of a bag
     class_weight : dict or "balanced", optional
     pos_label : label, optional
-        The class whose bags hold a witness, as for `EMILClassifier`.
+        The class whose bags hold a witness. By default it is found as by `EMILClassifier`.
     cluster, timeout
         As for `connect`.
     **settings
@@ -140,11 +141,8 @@ class ShardedEMIL:
 
     def initial_hyperplane(self) -> Hyperplane:
         """Return the fit to a sample of each class, which is made on the client."""
-        draw = partial(Shard.sample, coding=self._coding, size=_SAMPLE_BYTES / len(self.paths))
-        shapes, y, weights = zip(*self._map(draw), strict=True)
-        factors = [factor for part in shapes for factor in part.factors]
-        sample = Ellipsoids.from_moments(stack_rows([s.centres for s in shapes]), factors=factors)
-        model = EMIL(sample, np.concatenate(y), lam=self.lam, weights=np.concatenate(weights))
+        sample, y, weights = self._sample(self._coding)
+        model = EMIL(sample, y, lam=self.lam, weights=weights)
         return as_hyperplane(LBFGS(tol=1e-3, warn=False).run(model), self.n_features)
 
     def classifier(self, result: Result) -> EMILClassifier:
@@ -213,9 +211,22 @@ class ShardedEMIL:
         targets = encode_targets(y, len(y), "bag", class_weight=self.class_weight)
         self.classes, self.n_bags = np.asarray(targets.classes), len(y)
         self.weights = np.bincount(targets.codes, targets.weights)
+        each = self.weights / np.bincount(targets.codes)
         self.pos_label = positive_class(self.classes, pos_label)
-        hits = (y != self.pos_label, y == self.pos_label)
-        return y[hits[1]][:1], np.array([targets.weights[own][0] for own in hits])
+        if self.pos_label is None:
+            sample, signs, weights = self._sample((self.classes[1:], each))
+            both_ways = EMILClassifier(lam=self.lam, kappa=self.kappa, method="lbfgs", tol=1e-3)
+            labels = self.classes[1 * (signs > 0)]
+            self.pos_label = both_ways._choose_positive(Summarised(sample, None), labels, weights)
+        is_positive = self.classes == self.pos_label
+        return self.classes[is_positive], each[np.argsort(is_positive)]
+
+    def _sample(self, coding: Coding) -> tuple[Ellipsoids, Array, Array]:
+        draw = partial(Shard.sample, coding=coding, size=_SAMPLE_BYTES / len(self.paths))
+        shapes, y, weights = zip(*self._map(draw), strict=True)
+        factors = [factor for part in shapes for factor in part.factors]
+        sample = Ellipsoids.from_moments(stack_rows([s.centres for s in shapes]), factors=factors)
+        return sample, np.concatenate(y), np.concatenate(weights)
 
 
 # Bad input is returned rather than raised, since Dask would log it as a crash of the task.

@@ -2,6 +2,7 @@ import socket
 
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 import mil_socp as ms
@@ -76,3 +77,10 @@ def test_searches_run_on_the_workers(client):
         scores = search.fit(bags, y).cv_results_["mean_test_score"]
     assert tasks_run(client) > before
     np.testing.assert_array_equal(scores, search.fit(bags, y).cv_results_["mean_test_score"])
+
+
+def test_a_study_s_warnings_come_back_from_the_workers(client, tmp_path):
+    with ms.cluster.parallel(client), pytest.warns(ConvergenceWarning):
+        study = ms.evaluate(ms.EMILClassifier(max_iter=1), *random_bags(), cv=2, baseline=False)
+    study.write(tmp_path / "report.html")
+    assert "warned in 2 of 2 folds" in (tmp_path / "report.html").read_text("utf-8")

@@ -1,10 +1,12 @@
 """Restarted workers, rare positives, and a positive class that sorts first."""
 
+import os
+
 import numpy as np
 import pytest
 
 import mil_socp as ms
-from mil_socp.exceptions import FitWarning, LabelWarning
+from mil_socp.exceptions import FitWarning
 from tests.support import random_bags
 
 pytest.importorskip("distributed")
@@ -13,14 +15,18 @@ BAGS, Y = random_bags(n_bags=20)
 QUICK = ms.LBFGS(deltas=(1.0, 0.1), tol=1e-2)
 
 
-def test_the_shards_are_read_again_after_every_worker_is_restarted(tmp_path):
+def test_the_shards_are_read_again_after_every_worker_is_restarted(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("MKL_NUM_THREADS", "2")
+    before = dict(os.environ)
     ms.write_shards(tmp_path, BAGS, Y, n_shards=2)
     with ms.cluster.connect(n_workers=1) as client, ms.ShardedEMIL(tmp_path) as model:
         expected = model.objective(np.ones(4), 0)
-        client.restart_workers(list(client.nthreads()))
+        client.restart_workers(list(client.nthreads()), timeout=120)
         assert model.objective(np.ones(4), 0) == expected
-        client.restart()
+        client.restart(timeout=120)
         assert model.objective(np.ones(4), 0) == expected
+    assert dict(os.environ) == before
 
 
 def test_rare_positives_leave_the_origin(client, tmp_path):
@@ -32,12 +38,12 @@ def test_rare_positives_leave_the_origin(client, tmp_path):
         assert ms.LBFGS().run(model).objective <= 28.8
 
 
-def test_the_positive_class_is_named_or_warned_of(client, tmp_path):
+@pytest.mark.parametrize("named", [None, "cancer"])
+def test_the_positive_class_is_named_or_found(client, tmp_path, named):
     labels = np.where(Y > 0, "cancer", "normal")
     ms.write_shards(tmp_path, BAGS, labels, n_shards=2)
-    with pytest.warns(LabelWarning, match="'normal' was taken as the positive class"):
-        ms.ShardedEMIL(tmp_path).close()
-    with ms.ShardedEMIL(tmp_path, pos_label="cancer") as model:
+    with ms.ShardedEMIL(tmp_path, pos_label=named) as model:
+        assert model.pos_label == "cancer"
         result = QUICK.run(model)
     scores = ms.Ellipsoids.from_bags(BAGS).scores(result.solution.w, result.solution.b)
     classifier = model.classifier(result)
