@@ -1,7 +1,6 @@
 """Seeded generators of small bags: of normal instances, of digit images, and of time series."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -17,19 +16,7 @@ Size = int | tuple[int, int]
 _DIGITS_CREDIT = "Optical Recognition of Handwritten Digits: Alpaydin and Kaynak 1998; UCI"
 # The share of defects that strike a second sensor as well.
 _SECOND_STRIKE = 0.15
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SimulatedBags(BagData):
-    """A `BagData` that also knows the truth about each instance.
-
-    Attributes
-    ----------
-    instance_labels : list of ndarray, each of shape (n_i,)
-        +1 for an instance that makes its bag positive, and -1 for the others.
-    """
-
-    instance_labels: list[Indices]
+SimulatedBags = BagData  # SHIM
 
 
 def make_witness_bags(
@@ -42,7 +29,7 @@ def make_witness_bags(
     n_witnesses: int = 1,
     positive_fraction: float = 0.5,
     random_state: Seed = None,
-) -> SimulatedBags:
+) -> BagData:
     """Simulate bags of standard normal instances, with a shifted witness in each positive bag.
 
     Parameters
@@ -62,8 +49,8 @@ def make_witness_bags(
 
     Returns
     -------
-    SimulatedBags
-        With labels of ±1, in random order.
+    BagData
+        With labels of ±1 in random order, and `instance_labels` of +1 for the witnesses.
     """
     check_count("n_features", n_features)
     given = min(2, n_features) if shifted_features is None else shifted_features
@@ -76,7 +63,7 @@ def make_witness_bags(
     bags = draw.normal_bags(n_features)
     for bag, labels in zip(bags, truth, strict=True):
         bag[np.ix_(labels > 0, columns)] += shift
-    return SimulatedBags(bags, draw.y, draw.ids, instance_labels=truth)
+    return BagData(bags, draw.y, draw.ids, instance_labels=truth)
 
 
 def make_spread_bags(
@@ -158,7 +145,7 @@ def make_digit_bags(
     n_witnesses: int = 1,
     positive_fraction: float = 0.5,
     random_state: Seed = None,
-) -> SimulatedBags:
+) -> BagData:
     """Draw bags of real 8 × 8 digit images. A bag is positive if it holds `digit`.
 
     No download is needed. The two subsets never share an image, whatever their seeds. Within a
@@ -179,7 +166,7 @@ def make_digit_bags(
 
     Returns
     -------
-    SimulatedBags
+    BagData
         Each instance is 64 pixels from 0 to 1; ``instance.reshape(8, 8)`` is the image.
     """
     from sklearn.datasets import load_digits
@@ -200,7 +187,7 @@ def make_digit_bags(
         chosen[places] = np.resize(images, len(places))
     bags = np.split(digits.data[chosen] / 16, np.cumsum(draw.sizes)[:-1])
     names = list(digits.feature_names)
-    return SimulatedBags(bags, draw.y, draw.ids, names, _DIGITS_CREDIT, instance_labels=truth)
+    return BagData(bags, draw.y, draw.ids, names, _DIGITS_CREDIT, instance_labels=truth)
 
 
 def make_wheel_bags(
@@ -212,7 +199,7 @@ def make_wheel_bags(
     noise: float = 0.05,
     positive_fraction: float = 0.5,
     random_state: Seed = None,
-) -> SimulatedBags:
+) -> BagData:
     """Simulate the vertical force of train wheels as they pass sensors in the track.
 
     A bag is a wheel, and an instance is one sensor's series: a plateau, whose height is the
@@ -235,7 +222,7 @@ def make_wheel_bags(
 
     Returns
     -------
-    SimulatedBags
+    BagData
         Each bag is a list of `n_sensors` arrays of shape (length,). Defective wheels are +1.
     """
     defect = check_number("defect", defect, allow_zero=True)
@@ -248,7 +235,7 @@ def make_wheel_bags(
         load = rng.uniform(0.9, 1.1)
         series = zip(draw.counts("length", length, n_sensors, 8), struck > 0, strict=True)
         bags.append([_force(samples, load, defect * hit, noise, rng) for samples, hit in series])
-    return SimulatedBags(bags, draw.y, draw.ids, instance_labels=truth)
+    return BagData(bags, draw.y, draw.ids, instance_labels=truth)
 
 
 def _force(

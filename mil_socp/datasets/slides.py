@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from mil_socp.datasets.simulated import Draw, SimulatedBags, Size
+from mil_socp.data.bag_data import BagData
+from mil_socp.datasets.simulated import Draw, Size
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_count, check_number
 from mil_socp.support.memory import require_memory
@@ -25,7 +26,7 @@ def make_slide_bags(
     positive_fraction: float = 0.5,
     population: int = 0,
     random_state: Seed = None,
-) -> SimulatedBags:
+) -> BagData:
     """Simulate slides of tissue, as bags of tiles that each have an embedding and a position.
 
     A tile is one of six kinds of tissue, plus correlated noise of variance 1, plus a small offset
@@ -55,7 +56,7 @@ def make_slide_bags(
 
     Returns
     -------
-    SimulatedBags
+    BagData
         Bags in float32, with labels of ±1, each tile's `coordinates` in pixels, and the column
         "case" in `metadata`.
     """
@@ -94,9 +95,7 @@ def make_slide_bags(
         truth.append(np.where(np.isin(np.arange(size), lesion), 1, -1))
     ids = np.array([f"slide{number:03}" for number in range(n_bags)])
     cases = pd.DataFrame({"case": [f"case{number:03}" for number in case]})
-    return SimulatedBags(
-        bags, y, ids, instance_labels=truth, metadata=cases, coordinates=coordinates
-    )
+    return BagData(bags, y, ids, instance_labels=truth, metadata=cases, coordinates=coordinates)
 
 
 def _outline(size: int, rng: np.random.Generator) -> Array:
