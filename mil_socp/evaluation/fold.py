@@ -92,18 +92,25 @@ def run_fold(
     return Fold(found, seconds, said, _nodes(estimator), weights, instances, pos_label)
 
 
-def _nodes(estimator: BaseEstimator) -> pd.DataFrame:
-    rows: list[tuple[str, str, float, float]] = []
-    if isinstance(estimator, WeightLearner):
-        tree, top, leaves = estimator.hierarchy_, estimator.relevance(0), estimator.relevance(-1)
-        for k, norms in enumerate(estimator.leaf_norms_):
-            by_group = top.columns, top.iloc[k], tree.node_norms(norms, 0)
-            by_kernel = estimator.kernel_names_, *map(tree.sum_by_kernel, (leaves.values[k], norms))
-            for level, own in (("group", by_group), ("kernel", by_kernel))[tree.depth == 1 :]:
-                if len(own[0]) > 1:
-                    rows += [(level, str(name), *rest) for name, *rest in zip(*own, strict=True)]
-    index = pd.MultiIndex.from_tuples([row[:2] for row in rows], names=["level", "name"])
-    return pd.DataFrame([row[2:] for row in rows], index, ["relevance", "norm"], float)
+def relevance_of(estimator: BaseEstimator) -> dict[str, pd.DataFrame]:
+    """Return each problem's share of each "group" and "kernel", where there are several."""
+    if not isinstance(estimator, WeightLearner):
+        return {}
+    tree, leaves = estimator.hierarchy_, estimator.relevance(-1)
+    by_kernel = [tree.sum_by_kernel(row) for row in leaves.to_numpy()]
+    kernels = pd.DataFrame(by_kernel, leaves.index, list(map(str, estimator.kernel_names_)))
+    groups = estimator.relevance(0).rename(columns=str) if tree.depth > 1 else pd.DataFrame()
+    return {key: v for key, v in (("group", groups), ("kernel", kernels)) if v.shape[1] > 1}
+
+
+def _nodes(fit: BaseEstimator) -> pd.DataFrame:
+    keys, rows = [], []
+    for level, shares in relevance_of(fit).items():
+        of = fit.hierarchy_.node_norms if level == "group" else fit.hierarchy_.sum_by_kernel
+        keys += [(level, name) for name in shares] * len(shares)
+        rows += zip(shares.to_numpy().flat, np.ravel(list(map(of, fit.leaf_norms_))), strict=True)
+    index = pd.MultiIndex.from_tuples(keys, names=["level", "name"])
+    return pd.DataFrame(rows, index, ["relevance", "norm"], float)
 
 
 def _take(X: Any, rows: Indices, against: Indices | None) -> Any:
