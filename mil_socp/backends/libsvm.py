@@ -61,6 +61,8 @@ class LibSVM(Settings):
                 "Choose 'native' or 'clarabel'."
             )
         self.needs.check(subproblem.parts, self.name)
+        if subproblem.model.risk.free.shape[1] > 1:
+            raise InputError(f"libsvm cannot take `covariates`. {self.needs.instead}")
         model, began = subproblem.convex, time.perf_counter()
         kept, squared = np.flatnonzero(model.weights), model.loss.kind == "squared"
         y, caps = model.y[kept], model.caps[kept]
@@ -83,9 +85,10 @@ class LibSVM(Settings):
             fit = kind(kernel=kernel, **limits, **self.options).fit(data, y, sample_weight=caps)
         solved, alpha = time.perf_counter(), np.zeros(len(model.y))
         alpha[kept[fit.support_]] = fit.dual_coef_[0]
+        found = model.completed(np.ones(1), alpha * model.risk.signs, np.zeros(0))
         return Outcome.certified(
             subproblem,
-            subproblem.from_convex(model.completed(np.ones(1), alpha * model.risk.signs)),
+            subproblem.from_convex(found),
             solver=self.name,
             tol=self.tol,
             native_status="iteration limit" if fit.fit_status_ else "solved",

@@ -1,19 +1,20 @@
 """Write the subproblems of MKL and CKL in cvxpy, and read their solutions back."""
 
-from collections.abc import Callable
-from fractions import Fraction
+from __future__ import annotations
 
-import cvxpy as cp
+from collections.abc import Callable
+
 import numpy as np
-from cvxpy.utilities.power_tools import gm_constrs
 from scipy import sparse
 
 from mil_socp.conic.encoding import Block, Encoding
-from mil_socp.data.segments import offsets_of, stack_rows
+from mil_socp.data.segments import stack_rows
 from mil_socp.exceptions import SolverError
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.ckl import CKL
-from mil_socp.models.kernel_machine import KernelMachine, Risk
+from mil_socp.models.kernel_machine import CoxRisk, KernelMachine
+from mil_socp.models.norm_cones import norm_cones
+from mil_socp.support.lazy import cp
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
 
@@ -21,8 +22,7 @@ from mil_socp.support.types import Array, Indices, Matrix
 _BYTES_PER_COEFFICIENT = 150
 # Eigenvalues below this part of the largest are rounding error.
 _NEGLIGIBLE = 1e-13
-# A power that is no fraction with a denominator up to this gets power cones.
-_LARGEST_DENOMINATOR = 1024
+_Restore = Callable[[KernelMachine], KernelMachine]
 
 
 def kernel_factor(kernels: KernelStack, m: int) -> Matrix:
@@ -49,13 +49,22 @@ def leaf_factors(model: CKL) -> tuple[Matrix, Indices]:
 
 
 class PrimalEncoding(Encoding):
-    """The SVM on a factor of the model's one kernel, in the variables w, b and ξ."""
+    """The SVM on a factor of the model's one kernel, in the variables w, b, γ and ξ.
 
-    def __init__(self, model: CKL, restore: Callable[[KernelMachine], KernelMachine]) -> None:
-        self._model, self._restore = model, restore
+    Solvers' tolerances are partly absolute, so for them it is `scaled`: y is centred, and the
+    variables are in units of its spread.
+    """
+
+    def __init__(self, model: CKL, restore: _Restore, *, scaled: bool = False) -> None:
+        self._model, self._restore, risk = model, restore, model.risk
         self._factor, self._owners = leaf_factors(model)
-        self._w = cp.Variable(len(self._owners), name="w")
-        loss = self._loss(model.risk, self._factor @ self._w + cp.Variable(name="b"))
+        self._unit, self._w = risk.unit if scaled else 1.0, cp.Variable(len(self._owners), name="w")
+        scores = self._factor @ self._w + (cp.Variable(name="b") if risk.has_intercept else 0)
+        covariates, self._gamma = risk.free[:, 1:], None
+        if covariates.size:
+            self._gamma = cp.Variable(covariates.shape[1], name="gamma")
+            scores += covariates @ self._gamma
+        loss = self._loss(scores, scaled)
         objective = cp.Minimize(0.5 * cp.sum_squares(self._penalised()) + loss)
         self.problem = cp.Problem(objective, [block.constraint for block in self.blocks])
 
@@ -64,10 +73,11 @@ class PrimalEncoding(Encoding):
         duals, risk = self.blocks[0].constraint.dual_value, self._model.risk
         if duals is None:
             raise SolverError("The solver gave no dual values, which α is read from.")
-        alpha = np.ravel(duals).astype(float)
+        alpha, gamma = np.ravel(duals), np.zeros(0) if self._gamma is None else self._gamma.value
         if len(alpha) > len(risk.y):
             alpha = -(risk.terms.signs * alpha).reshape(2, -1).sum(axis=0)
-        return self._restore(self._model.completed(self._leaf_sigma(alpha), alpha))
+        alpha, gamma = self._unit * alpha, self._unit * gamma
+        return self._restore(self._model.completed(self._leaf_sigma(alpha), alpha, gamma))
 
     def _penalised(self) -> cp.Variable:
         """Return the variable whose length is Ω, having added the blocks that make it so."""
@@ -76,47 +86,45 @@ class PrimalEncoding(Encoding):
     def _leaf_sigma(self, alpha: Array) -> Array:
         return np.ones(1)
 
-    def _loss(self, risk: Risk, scores: cp.Expression) -> cp.Expression:
+    def _loss(self, scores: cp.Expression, scaled: bool) -> cp.Expression:
         """Return the loss, having started `blocks` with those that tie ξ to the scores."""
-        samples = np.arange(len(risk.y)) if risk.loss.kind == "squared" else risk.terms.owners
-        xi, caps = cp.Variable(len(samples), name="xi"), risk.caps[samples]
-        if risk.loss.kind == "squared":
-            self.blocks = [Block("margin", risk.y - scores == xi, samples, "sample")]
+        risk, unit = self._model.risk, self._unit
+        by_sample = risk.loss.kind in ("squared", "cox")
+        samples = np.arange(len(risk.y)) if by_sample else risk.terms.owners
+        xi, caps = cp.Variable(len(samples), name="xi"), risk.weights[samples]
+        if isinstance(risk, CoxRisk):
+            rising, cones = risk.expression(xi)
+            self.blocks = [Block("margin", xi - scores == 0, samples, "sample")]
+            self.blocks += [Block("risk set", cone) for cone in cones]
+            return rising - risk.event_weights @ (xi + np.log(risk.C))
+        if by_sample:
+            y = risk.residuals / unit if scaled else risk.y
+            self.blocks = [Block("margin", y - scores == xi, samples, "sample")]
             return 0.5 * cp.sum_squares(cp.multiply(np.sqrt(caps), xi))
-        excess = risk.terms.levels + cp.multiply(risk.terms.signs, scores[samples])
+        levels = risk.dual_levels / unit if scaled else risk.terms.levels
+        excess = levels + cp.multiply(risk.terms.signs, scores[samples])
         self.blocks = [Block("margin", excess <= xi, samples, "sample")]
         if risk.loss.has_corner:
             self.blocks.append(Block("slack", xi >= 0, samples, "sample"))
-            return caps @ xi
+            return caps / unit @ xi
         # A sample of no weight would leave a cone whose variables nothing bounds.
-        return caps[caps > 0] @ risk.loss.expression(xi[caps > 0])
+        return caps[caps > 0] / unit**2 @ risk.loss.expression(unit * xi[caps > 0])
 
 
 class MixedNormEncoding(PrimalEncoding):
     """The same on every leaf's factor, with a variable that bounds each node's norm."""
 
-    def __init__(self, model: CKL) -> None:
-        super().__init__(model, lambda solution: solution)
-
     def _penalised(self) -> cp.Variable:
         tree = self._model.hierarchy
-        below, labels = cp.Variable(tree.n_leaves, name="a"), (tree.leaf_kernels, "kernel")
-        self.blocks += _euclidean_cones("kernel norm", self._w, self._owners, below, labels)
+        below = cp.Variable(tree.n_leaves, name="a")
+        for cone, leaves in norm_cones(self._w, self._owners, below, 2):
+            self.blocks.append(Block("kernel norm", cone, tree.leaf_kernels[leaves], "kernel"))
         for level, parents in reversed(list(enumerate(tree.parents))):
-            power, role = tree.powers[level], "group norm" if level else "mixed norm"
             name = "omega" if level == 0 else "g" if tree.depth == 2 else f"g{level - 1}"
             above = cp.Variable(parents.max() + 1, name=name)
-            children, labels = labels, (np.arange(above.size), "group")
-            if power == 2:
-                self.blocks += _euclidean_cones(role, below, parents, above, labels)
-            else:
-                # With θ = 1/power, child ≤ share^θ parent^(1−θ); the shares add up to the parent.
-                shares = below if power == 1 else cp.Variable(below.size, name=f"share_{below}")
-                cones = geometric_mean_cones(below, shares, above[parents], 1 / power)
-                self.blocks += [Block(role, cone, *children) for cone in cones]
-                adding = sparse.csr_array((np.ones(below.size), (parents, np.arange(below.size))))
-                total = adding @ shares <= above
-                self.blocks.append(Block(role, total, *labels) if level else Block(role, total))
+            for cone, nodes in norm_cones(below, parents, above, tree.powers[level]):
+                group = Block("group norm", cone, nodes, "group")
+                self.blocks.append(group if level else Block("mixed norm", cone))
             below = above
         return below
 
@@ -124,7 +132,7 @@ class MixedNormEncoding(PrimalEncoding):
         """Read each σ as the multiple of Φᵀ(αy) that is nearest to w."""
         risk = self._model.risk
         pulls = (risk.feasible(alpha) * risk.signs) @ self._factor
-        along = np.bincount(self._owners, pulls * self._w.value).clip(min=0)
+        along = np.bincount(self._owners, pulls * self._w.value * self._unit).clip(min=0)
         squares = np.bincount(self._owners, pulls**2)
         return along / np.where(squares > 0, squares, 1) * self._model.hierarchy.leaf_scales
 
@@ -132,11 +140,11 @@ class MixedNormEncoding(PrimalEncoding):
 class DualEncoding(Encoding):
     """The SVM's dual. The kernel enters by its factor, since quad_form rejects some of low rank."""
 
-    def __init__(self, model: CKL, restore: Callable[[KernelMachine], KernelMachine]) -> None:
+    def __init__(self, model: CKL, restore: _Restore) -> None:
         self._model, self._restore, risk, caps = model, restore, model.risk, model.caps
         self._alpha = alpha = cp.Variable(len(caps), name="alpha")
         samples, live = np.arange(len(caps)), caps > 0
-        self.blocks = [Block("balance", risk.signs @ alpha == 0)]
+        self.blocks = [Block("balance", (risk.free.T * risk.signs) @ alpha == 0)]
         if risk.loss.kind == "squared":
             gain = risk.y @ alpha - 0.5 * cp.sum_squares(alpha[live] / np.sqrt(caps[live]))
             self.blocks += [Block("cap", alpha[~live] == 0, samples[~live], "sample")] * (0 in caps)
@@ -155,31 +163,24 @@ class DualEncoding(Encoding):
         self.problem = cp.Problem(objective, [block.constraint for block in self.blocks])
 
     def decode(self) -> KernelMachine:
-        """Read α."""
-        return self._restore(self._model.completed(np.ones(1), np.array(self._alpha.value, float)))
+        """Read α, and γ from the duals of the balance."""
+        alpha, gamma = np.array(self._alpha.value), self.blocks[0].constraint.dual_value[1:]
+        return self._restore(self._model.completed(np.ones(1), alpha, gamma))
 
 
-def geometric_mean_cones(
-    x: cp.Expression, first: cp.Expression, second: cp.Expression, theta: float
-) -> list[cp.Constraint]:
-    """Write x ≤ first^θ second^(1−θ), entry by entry, in second-order cones where θ allows."""
-    weight = Fraction(theta).limit_denominator(_LARGEST_DENOMINATOR)
-    if abs(weight - theta) > 1e-12:
-        return [cp.PowCone3D(first, second, x, theta)]
-    return [] if first is x else gm_constrs(x, [first, second], (weight, 1 - weight))
+class SigmaEncoding(Encoding):
+    """The σ step. Each t_m bounds a_m²/σ_m, as a share of Ω², by a rotated cone."""
 
+    def __init__(self, model: CKL, norms: Array, *, scaled: bool = False) -> None:
+        weights, omega = model.weight_set, model.hierarchy.norm(norms) or 1.0
+        self._leaves, t = weights.leaves, cp.Variable(len(norms), name="t")
+        cones = cp.SOC(t + self._leaves, cp.vstack([2 * norms / omega, t - self._leaves]))
+        self.blocks = [Block("share", cones, model.hierarchy.leaf_kernels, "kernel")]
+        self.blocks += [Block("simplex", each) for each in weights.simplex]
+        self.blocks += [Block("own constraint", each) for each in weights.own]
+        objective = cp.Minimize((1 if scaled else 0.5 * omega**2) * cp.sum(t))
+        self.problem = cp.Problem(objective, [block.constraint for block in self.blocks])
 
-def _euclidean_cones(
-    role: str, below: cp.Variable, parents: Indices, above: cp.Variable, labels: tuple[Indices, str]
-) -> list[Block]:
-    """Bound the length of each node's children by its variable. `labels` name the nodes."""
-    sizes, order, blocks = np.bincount(parents), np.argsort(parents, kind="stable"), []
-    for size in np.unique(sizes):
-        nodes = np.flatnonzero(sizes == size)
-        children = below[order[(offsets_of(sizes)[nodes, None] + np.arange(size)).ravel()]]
-        if size == 1:
-            cones = [children <= above[nodes], -children <= above[nodes]]
-        else:
-            cones = [cp.SOC(above[nodes], cp.reshape(children, (size, len(nodes)), order="F"))]
-        blocks += [Block(role, cone, labels[0][nodes], labels[1]) for cone in cones]
-    return blocks
+    def decode(self) -> Array:
+        """Read the leaves' weights."""
+        return np.maximum(self._leaves.value, 0)

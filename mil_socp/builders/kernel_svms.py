@@ -1,4 +1,4 @@
-"""The builders of MKL and CKL: the SVM for fixed σ, and the whole problem as one cone program."""
+"""The builders of MKL and CKL: the SVM for fixed σ, the σ for fixed f, and both at once."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mil_socp.builders import kernel_encoding as written
 from mil_socp.builders.subproblem import Subproblem, builder
 from mil_socp.conic.encoding import Encoding, symbols
 from mil_socp.conic.residuals import Certificate, Residuals
@@ -43,6 +44,7 @@ class KernelProblem(Subproblem):
 
     unit, structure = "sample", "kernels"
     model: CKL
+    form: str
     sigma: Array | None
 
     @property
@@ -63,6 +65,17 @@ class KernelProblem(Subproblem):
         """Undo `to_convex`."""
         return solution
 
+    def encode(self, *, scaled: bool = False) -> Encoding:
+        """Write the problem in cvxpy."""
+        if self.form == "dual":
+            return written.DualEncoding(self.convex, self.from_convex)
+        kind = written.PrimalEncoding if self.form == "primal" else written.MixedNormEncoding
+        return kind(self.convex, self.from_convex, scaled=scaled)
+
+    def encode_for_reuse(self) -> Encoding:
+        """Write it in units that suit a solver."""
+        return self.encode(scaled=True)
+
     def multipliers(self, solution: KernelMachine) -> Array:
         """Return |α|."""
         return np.abs(solution.alpha)
@@ -75,7 +88,8 @@ class KernelProblem(Subproblem):
     def dual_residuals(self, solution: KernelMachine) -> Residuals:
         """Measure α's own conditions. The functions, slacks and norms all follow from α and σ."""
         alpha, risk, found = solution.alpha, self.model.risk, self.certify(solution)
-        outside, imbalance = np.abs(alpha - risk.clip(alpha)), abs(risk.signs @ alpha)
+        outside = np.abs(alpha - alpha.clip(*risk.limits))
+        imbalance = np.abs(alpha * risk.signs @ risk.free).max()
         worst = f"margin of sample {outside.argmax()}" if outside.max() > imbalance else "b"
         breach = float(max(imbalance, outside.max()))
         return Residuals(
@@ -98,14 +112,14 @@ class WeightedSVM(KernelProblem):
         self.title = f"The σ-reweighted SVM ({form})"
         self.model = require(model, CKL, "weighted_svm", "a CKL model")
         if form == "dual" and model.loss.kind not in _DUALS:
-            raise InputError("A loss of your own has no dual in cvxpy: use `form='primal'`.")
+            raise InputError(f"{model.loss!r} has no dual in cvxpy: use `form='primal'`.")
         sigma = model.hierarchy.equal_sigma if sigma is None else sigma
         self.sigma = check_weights(sigma, len(model.kernels), "kernel", name="sigma")
 
     @property
     def needs_cones(self) -> bool:
         """False where the loss makes both forms quadratic programs."""
-        return self.model.loss.cone not in ("linear", "quadratic")
+        return self.model.loss.kind not in ("hinge", "epsilon", "squared")
 
     @cached_property
     def convex(self) -> CKL:
@@ -120,18 +134,12 @@ class WeightedSVM(KernelProblem):
         """Give the model's kernels their fixed weights."""
         return replace(solution, sigma=self.sigma)
 
-    def encode(self) -> Encoding:
-        """Write the problem in cvxpy."""
-        from mil_socp.builders.kernel_encoding import DualEncoding, PrimalEncoding
-
-        kind = PrimalEncoding if self.form == "primal" else DualEncoding
-        return kind(self.convex, self.from_convex)
-
     def formulation_lines(self) -> list[Line]:
         """Return the objective and then the constraints, in symbols."""
         if self.form == "dual":
             gain, *constraints = _DUALS[self.model.loss.kind]
             beta = "α" if self.model.loss.regression else "(αy)"
+            constraints += [f"Zᵀ{beta} = 0"] * (self.model.risk.free.shape[1] > 1)
             return [symbols(f) for f in (f"½ {beta}ᵀ(Σ_m σ_m K_m){beta} − {gain}", *constraints)]
         factor = symbols("φ_i·φ_j = Σ_m σ_m K_m(x_i, x_j)")
         return [*_primal_lines(self.model, "½‖w‖²", "φ_i·w"), factor]
@@ -166,11 +174,13 @@ def weighted_svm(
 class MixedNormSVM(KernelProblem):
     """The SVM under the mixed norm. `mixed_norm_svm` builds it."""
 
-    title, needs_cones = "The mixed-norm SVM", True
+    title, form, needs_cones = "The mixed-norm SVM", "one-shot", True
 
     def __init__(self, model: CKL, norms: Array | None, sigma: Array | None) -> None:
         self.model = require(model, CKL, "mixed_norm_svm", "a CKL model")
         self.sigma, self._norms = sigma, norms
+        if model.constraints:
+            raise InputError("With `constraints` on σ, use Wrapper (`method='wrapper'`).")
         if not model.is_convex:
             self.title += ", on a tangent to its norm"
             if norms is None:
@@ -186,12 +196,6 @@ class MixedNormSVM(KernelProblem):
         if self._norms is None or model.is_convex:
             return model
         return model.on(model.kernels, model.hierarchy.tangent(self._norms))
-
-    def encode(self) -> Encoding:
-        """Write the problem in cvxpy."""
-        from mil_socp.builders.kernel_encoding import MixedNormEncoding
-
-        return MixedNormEncoding(self.convex)
 
     def formulation_lines(self) -> list[Line]:
         """Return the objective and then the constraints, in symbols."""
@@ -233,9 +237,71 @@ def mixed_norm_svm(
     return MixedNormSVM(model, norms, sigma)
 
 
+class SigmaStep(Subproblem):
+    """Minimise ½ Σ a_m²/σ_m. `sigma_step` builds it."""
+
+    title, unit, needs_cones = "The σ step", "kernel", True
+
+    def __init__(self, model: CKL, norms: ArrayLike) -> None:
+        self.model = require(model, CKL, "sigma_step", "a CKL model")
+        if not model.is_convex:
+            raise InputError(f"{model.hierarchy!r} is not convex: p + q must be at most 1.")
+        self.norms = check_weights(norms, model.hierarchy.n_leaves, "leaf", name="norms")
+
+    def encode(self, *, scaled: bool = False) -> Encoding:
+        """Write the problem in cvxpy."""
+        return written.SigmaEncoding(self.model, self.norms, scaled=scaled)
+
+    def encode_for_reuse(self) -> Encoding:
+        """Write it in units that suit a solver."""
+        return self.encode(scaled=True)
+
+    def formulation_lines(self) -> list[Line]:
+        """Return the objective and then the constraints, in symbols."""
+        own = (Line(str(each), rf"\verb|{each}|") for each in self.model.weight_set.own)
+        simplex = symbols("σ ≤ s; for some s on the hierarchical simplex")
+        return [symbols("½ Σ_m a_m² / σ_m"), simplex, *own]
+
+    def multipliers(self, solution: Array) -> Array:
+        """Return the objective's fall for a unit of weight on each leaf."""
+        return 0.5 * (self.norms / np.where(solution > 0, solution, np.inf)) ** 2
+
+    def certify(self, solution: Array) -> Certificate:
+        """Bound the optimum from below by Cauchy and Schwarz's inequality."""
+        prices = self.multipliers(solution)
+        value, most = prices @ solution, prices @ self.model.weight_set.farthest(prices)
+        return Certificate(float(value), float(value**2 / (most or 1)))
+
+
+@builder
+def sigma_step(model: CKL, norms: ArrayLike) -> SigmaStep:
+    """Build the problem of the best σ for fixed functions: minimise ½ Σ a_m²/σ_m.
+
+    σ ranges over the hierarchical simplex, under the model's `constraints`. With none, the
+    optimum is ½ Ω², at ``model.hierarchy.sigma(norms)``.
+
+    Parameters
+    ----------
+    model : CKL
+        It must be convex.
+    norms : array of shape (n_leaves,)
+        a = ‖f_m‖, such as ``model.norms(solution)``.
+
+    Returns
+    -------
+    Subproblem
+        Its `problem` has the variable sigma, and its solution is an array of the leaves' weights.
+    """
+    return SigmaStep(model, norms)
+
+
 def _primal_lines(model: CKL, penalty: str, score: str) -> list[Line]:
     """Return the objective with this `penalty`, and the constraints that tie ξ to the `score`."""
-    loss, score = model.loss, f"({score} + b)"
+    loss, score = model.loss, score + " + z_i·γ" * (model.risk.free.shape[1] > 1)
+    if not model.risk.is_entrywise:
+        objective = symbols(f"{penalty} + C Σ ω_i ({{}} − ξ_i); over the events", loss.line)
+        return [objective, symbols(f"{score} = ξ_i")]
+    score = f"({score} + b)"
     if loss.kind == "squared":
         margin = f"y_i − {score} = ξ_i"
     elif loss.regression:

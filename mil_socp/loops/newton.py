@@ -59,7 +59,8 @@ class Newton(Loop[CKL]):
         hierarchy = require(model, CKL, "Newton", "a CKL model").hierarchy
         if hierarchy.powers[-1] < 1:
             raise InputError(f"Newton needs q ≤ 1, not q={hierarchy.exponents[-1]}. Use Wrapper.")
-        check_backend(self.solver, lambda: mixed_norm_svm(model, np.ones(hierarchy.n_leaves)))
+        program = mixed_norm_svm(model, np.ones(hierarchy.n_leaves))
+        check_backend(self.solver, lambda: program)
 
     def initial(self, model: CKL) -> KernelMachine:
         """Return f = 0 where J is convex, and otherwise the wrapper's first few steps."""
@@ -79,7 +80,10 @@ class Newton(Loop[CKL]):
 
     def _close_gap(self, model: CKL, bound: float, trace: Trace) -> Status:
         best, whole, outcome = trace.best, mixed_norm_svm(model), None
-        backend = self._backend(model, max(self.tol, _FINEST_TOL), self.max_iter)
+        # Hazard ratios err by the root of the gap, and for fixed σ a step or two squares it.
+        fixed = len(model.kernels) == 1 or not any(model.hierarchy.exponents)
+        tol = self.tol**2 if fixed and model.loss.kind == "cox" else self.tol
+        backend = self._backend(model, max(tol, _FINEST_TOL), self.max_iter)
         if relative_gap(best.objective, bound) <= self.tol:
             return Status.OPTIMAL
         if trace.out_of_time:
@@ -114,7 +118,7 @@ class Newton(Loop[CKL]):
             if seen.objective <= before.objective:
                 program = mixed_norm_svm(model, before.norms, sigma=found.solution.sigma)
                 trace.record(found.solution, seen.objective, subproblem=program, report=report)
-            if seen.objective >= (1 - self.tol) * before.objective:
+            if relative_gap(before.objective, seen.objective) <= self.tol:
                 solved = report.gap <= _LOOSEST_BOUND and not trace.out_of_time
                 return Status.CONVERGED if solved else stalled(trace, report, report.gap, _REMEDY)
         return Status.ITERATION_LIMIT

@@ -50,7 +50,9 @@ class WeightSearch:
         sizes = model.columns.variances + np.abs(model.columns.means) + bool(model.extra)
         filled = np.bincount(model.blocks, sizes)[model.hierarchy.leaf_kernels] > 0
         self._tree, self._leaves = hierarchy, leaves = model.hierarchy.pruned(filled)
-        norms = model.norms(start.w, getattr(start, "split", None))[leaves]
+        # The search runs in units that take in the groups' weights.
+        self._roots = np.sqrt(np.ones(len(filled)) * model.hierarchy.leaf_scales)[leaves]
+        norms = model.norms(start.w, getattr(start, "split", None))[leaves] / self._roots
         self._level = max(hierarchy.sparse_levels, default=-1)
         self._dual_below = hierarchy.nested.below(self._level + 1).dual
         self._norms, self._streak, self._drop_ratio = norms, 0, _DROP_RATIO
@@ -61,7 +63,7 @@ class WeightSearch:
     def build(self, at: Hyperplane, anchor: Hyperplane) -> tuple[CompositeStep, Hyperplane]:
         """Return the step whose witnesses are taken `at` a point, and `anchor` in its units."""
         self._leaf_sigma = np.zeros(self._model.hierarchy.n_leaves)
-        self._leaf_sigma[self._leaves] = self._tree.sigma(self._proposal)
+        self._leaf_sigma[self._leaves] = self._tree.sigma(self._proposal) * self._roots**2
         sigma = self._model.hierarchy.sum_by_kernel(self._leaf_sigma)
         self._step = composite_socp(self._model, at.w, sigma, **self._settings)
         if self._changes_support and self._model.extra and not self._step.is_feasible():
@@ -73,11 +75,11 @@ class WeightSearch:
         """Return the step's end, its objective, and a lower bound if the model is convex."""
         model, tree, point = self._model, self._tree, self._step.restore(outcome.solution)
         plane = model.plane(point.w, point.b, self._leaf_sigma)
-        norms = model.norms(plane.w, plane.split)[self._leaves]
+        norms = model.norms(plane.w, plane.split)[self._leaves] / self._roots
         penalty, scaled = 0.5 * model.lam * tree.norm(norms) ** 2, outcome.solution.w
         hinges, found = self._step.unscaled, outcome.solution
         linear, slope = hinges.dual_parts(*hinges.feasible_duals(found.a, found.u))
-        pulls = model.regulariser.block_norms(slope)[tree.leaf_kernels] / model.lam
+        pulls = model.regulariser.block_norms(slope)[tree.leaf_kernels] * self._roots / model.lam
         self._seen, self._sigma_gain = (norms, pulls), 0.5 * model.lam * (scaled @ scaled) - penalty
         loss = model.total_loss(plane.w, plane.b) + model.extra.value(plane.w, plane.b)
         reach = tree.dual_norm(pulls) if model.is_convex else np.inf

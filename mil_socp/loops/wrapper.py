@@ -6,7 +6,8 @@ import numpy as np
 
 from mil_socp.backends.protocol import Backend, Report, relative_gap
 from mil_socp.backends.registry import check_backend, resolve_backend
-from mil_socp.builders.kernel_svms import weighted_svm
+from mil_socp.builders.kernel_svms import sigma_step, weighted_svm
+from mil_socp.exceptions import InputError
 from mil_socp.loops.loop import Loop, Trace
 from mil_socp.loops.result import Status
 from mil_socp.models.ckl import CKL
@@ -26,6 +27,8 @@ class Wrapper(Loop[CKL]):
     """Solve the SVM for fixed σ, set σ in closed form from the norms ‖f_m‖, and repeat.
 
     It takes any p, q and backend. Weights shrink towards zero, and reach it only by underflow.
+    Under `constraints` on σ, its step is the cone program `sigma_step`, for the same solver,
+    and a start is not used, since it may break them.
 
     Parameters
     ----------
@@ -50,20 +53,25 @@ class Wrapper(Loop[CKL]):
         """Refuse any model but a `CKL`, and a solver that cannot take its SVM."""
         require(model, CKL, "Wrapper", "a CKL model")
         check_backend(self.solver, lambda: weighted_svm(model))
+        if model.constraints:
+            if resolve_backend(self.solver).name in ("native", "libsvm"):
+                raise InputError("`constraints` on σ need `solver='auto'`, or a general solver.")
+            check_backend(self.solver, lambda: sigma_step(model, model.hierarchy.sigma()))
 
     def initial(self, model: CKL) -> KernelMachine:
         """Return the SVM on equal weights."""
         self.check_model(model)
-        return Trace(None).solve(resolve_backend(self.solver), weighted_svm(model)).solution
+        svm = weighted_svm(model, model.constant_machine().sigma)
+        return Trace(None).solve(resolve_backend(self.solver), svm).solution
 
     def iterate(self, model: CKL, start: KernelMachine | None, trace: Trace) -> Status:
         """Alternate until the gap closes or J stops falling."""
         with blas_threads_for(len(model.y) ** 3):
-            return self._alternate(model, start, trace)
+            return self._alternate(model, None if model.constraints else start, trace)
 
     def _alternate(self, model: CKL, start: KernelMachine | None, trace: Trace) -> Status:
         backend, tree, outcome, best = resolve_backend(self.solver), model.hierarchy, None, None
-        sigma, before, lowest, misses = tree.sigma(), np.inf, np.inf, 0
+        sigma, before, lowest, misses = model.equal_sigma(), np.inf, np.inf, 0
         if start is not None:
             best, share = model.evaluate(start), _EQUAL_SHARE * model.is_convex
             svm = weighted_svm(model, start.sigma)
@@ -86,7 +94,7 @@ class Wrapper(Loop[CKL]):
             if closed:
                 return Status.OPTIMAL
             misses = 0 if seen.objective < lowest else misses + 1
-            level = gap is None and before - seen.objective <= self.tol / 100 * seen.objective
+            level = gap is None and before - seen.objective <= self.tol / 100 * abs(seen.objective)
             failed = report.status.cut_short and best is not seen
             if level or failed or misses >= _MOST_ROUNDS_WITHOUT_GAIN:
                 if report.status.cut_short or report.gap > max(self.tol, _SOLVER_ACCURACY):
@@ -97,6 +105,8 @@ class Wrapper(Loop[CKL]):
                 return Status.CONVERGED if solved else stalled(trace, report, gap, "Use Newton")
             sigma, before = tree.sigma(seen.norms), seen.objective
             lowest = min(lowest, before)
+            if model.constraints:
+                sigma = trace.solve(backend, sigma_step(model, seen.norms)).solution
         return Status.ITERATION_LIMIT
 
 

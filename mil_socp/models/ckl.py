@@ -1,5 +1,8 @@
 """Composite kernel learning: the objective, the mixed norm and the duality gap."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 
@@ -9,8 +12,9 @@ from numpy.typing import ArrayLike
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.hierarchy import Hierarchy, check_hierarchy
-from mil_socp.models.kernel_machine import KernelMachine, Risk
+from mil_socp.models.kernel_machine import CoxRisk, KernelMachine, Risk
 from mil_socp.models.losses import LossLike, as_loss
+from mil_socp.models.norm_cones import WeightSet
 from mil_socp.models.parts import Part, require
 from mil_socp.support.checks import check_number, check_weights
 from mil_socp.support.types import Array
@@ -42,25 +46,30 @@ class Evaluation:
     def gap(self) -> float | None:
         """The relative duality gap, where there is a bound."""
         excess = None if self.bound is None else max(self.objective - self.bound, 0.0)
-        return excess and excess / (self.objective or 1.0)
+        return excess and excess / (abs(self.objective) or 1.0)
 
 
 class CKL:
-    """Minimise J = ½ Ω(‖f_1‖, …, ‖f_M‖)² + C Σ_i ω_i ℓ(y_i, Σ_m f_m(x_i) + b).
+    """Minimise J = ½ Ω(‖f_1‖, …, ‖f_M‖)² + C Σ_i ω_i ℓ(y_i, Σ_m f_m(x_i) + z_i·γ + b).
 
     Parameters
     ----------
     kernels : KernelStack
     y : array of shape (n_samples,)
-        Labels, +1 or −1; or numbers, under a regression loss.
+        Labels, +1 or −1; numbers, under a regression loss; or rows of an event and a time.
     hierarchy : Hierarchy, optional
         The mixed norm Ω. By default the ℓ1 norm, which is MKL.
     C : float
     weights : array of shape (n_samples,), optional
         ω, one by default.
-    loss : str or Loss
-        ℓ: "hinge" or "logistic" for labels, and "squared" or ``Epsilon(epsilon)`` for numbers.
-        A loss of your own needs a general solver, which "auto" then picks.
+    loss : str, function or Loss
+        ℓ: "hinge" or "logistic" for labels, "squared" or ``Epsilon(epsilon)`` for numbers, and
+        "cox" for survival. A loss of your own needs a general solver, which "auto" then picks.
+    covariates : array of shape (n_samples, n_covariates), optional
+        z, whose coefficients have no penalty.
+    constraints : function, optional
+        Takes σ as a cvxpy variable, and returns a list of constraints. The model must be convex,
+        and only `Wrapper` runs it. J then has the solution's own Σ ‖f_m‖²/σ_m in place of Ω².
 
     Attributes
     ----------
@@ -77,6 +86,8 @@ class CKL:
         C: float = 1.0,
         weights: ArrayLike | None = None,
         loss: LossLike = "hinge",
+        covariates: ArrayLike | None = None,
+        constraints: Callable[..., object] | None = None,
     ) -> None:
         if not isinstance(kernels, KernelStack):
             raise InputError("kernels must be a KernelStack: use .linear, .from_grams or the like.")
@@ -85,9 +96,17 @@ class CKL:
         self.loss = as_loss(loss, regression=None)
         self.C = check_number("C", C)
         self.weights = check_weights(weights, kernels.n_samples, "sample")
-        self.y = self.loss.datafit(y, self.weights, "sample").y
-        self.caps = self.C * self.weights
-        self.risk = Risk(self.loss, self.y, self.caps)
+        datafit, n = self.loss.datafit(y, self.weights, "sample"), kernels.n_samples
+        self.y, self.caps, self.constraints = datafit.y, self.C * self.weights, constraints
+        Z = np.empty((n, 0)) if covariates is None else np.asarray(covariates, dtype=float)
+        if Z.shape[:1] != (n,) or Z.ndim > 2 or not np.isfinite(Z).all():
+            raise InputError(f"`covariates` must hold finite numbers, in a row for each of {n}.")
+        kind = Risk if datafit.is_entrywise else CoxRisk
+        self.risk = kind(self.loss, self.y, self.caps, self.C, np.column_stack([np.ones(n), Z]))
+        if constraints is not None:
+            if not self.is_convex:
+                raise InputError("`constraints` on σ need a convex model: p + q at most 1.")
+            self.weight_set.farthest(self.hierarchy.sigma())
 
     def __repr__(self) -> str:
         return f"CKL({self.kernels!r}, {self.hierarchy!r}, C={self.C})"
@@ -111,7 +130,7 @@ class CKL:
         return self._measure(solution, idle=False)[0]
 
     def scores(self, solution: KernelMachine) -> Array:
-        """Return Σ f_m(x_i) + b, of shape (n_samples,)."""
+        """Return Σ f_m(x_i) + z_i·γ + b, of shape (n_samples,)."""
         return self._measure(solution, idle=False)[1]
 
     def mixed_norm(self, solution: KernelMachine) -> float:
@@ -125,48 +144,65 @@ class CKL:
     def evaluate(self, solution: KernelMachine) -> Evaluation:
         """Return J and the norms; and where J is convex, the dual objective at a feasible α."""
         risk, (norms, scores, squares) = self.risk, self._measure(solution, self.is_convex)
-        objective, bound = 0.5 * self.hierarchy.norm(norms) ** 2 + risk.value(scores), None
+        penalty = solution.sigma @ squares if self.constraints else self.hierarchy.norm(norms) ** 2
+        objective, bound = float(0.5 * penalty + risk.value(scores)), None
         if self.is_convex:
             alpha = risk.feasible(solution.alpha)
             if np.abs(alpha - solution.alpha).sum() > _ROUNDING_OF_ALPHA * np.abs(alpha).sum():
                 squares = self.kernels.squares(alpha * risk.signs)
-            pulls = np.sqrt(squares)[self.hierarchy.leaf_kernels]
-            bound = risk.dual_value(alpha) - 0.5 * self.hierarchy.dual_norm(pulls) ** 2
+            most = self._largest_sum(squares[self.hierarchy.leaf_kernels])
+            bound = risk.dual_value(alpha) - 0.5 * most if risk.is_balanced(alpha) else -np.inf
         return Evaluation(solution=solution, objective=objective, bound=bound, norms=norms)
 
-    def on(self, kernels: KernelStack, hierarchy: Hierarchy) -> "CKL":
-        """Return the model of the same samples and loss, with these kernels and this norm."""
+    def on(self, kernels: KernelStack, hierarchy: Hierarchy) -> CKL:
+        """Return the model of the same samples and loss, with these kernels and this norm alone."""
         other = copy(self)
-        other.kernels, other.hierarchy = kernels, hierarchy
+        other.kernels, other.hierarchy, other.constraints = kernels, hierarchy, None
         return other
+
+    @property
+    def weight_set(self) -> WeightSet:
+        """Return the weights that are allowed, in cvxpy."""
+        return WeightSet(self.hierarchy, self.constraints)
+
+    def equal_sigma(self) -> Array:
+        """Return the leaves' weights at which the loops start: equal, or well inside their set."""
+        equal = self.hierarchy.sigma()
+        return self.weight_set.farthest(0 * equal) if self.constraints else equal
 
     def shared(self, solution: KernelMachine, leaf_sigma: Array) -> KernelMachine:
         """Return `solution` with these weights on the leaves."""
         shares = leaf_sigma if self.hierarchy.overlaps else None
         return replace(solution, sigma=self.hierarchy.sum_by_kernel(leaf_sigma), leaf_sigma=shares)
 
-    def completed(self, leaf_sigma: Array, alpha: Array) -> KernelMachine:
+    def completed(self, leaf_sigma: Array, alpha: Array, gamma: Array) -> KernelMachine:
         """Make a solution of a solver's multipliers: feasible, and with the best b for them."""
         alpha = self.risk.feasible(alpha)
-        found = self.shared(KernelMachine(sigma=leaf_sigma, alpha=alpha, b=0.0), leaf_sigma)
+        found = KernelMachine(sigma=leaf_sigma, alpha=alpha, b=0.0, covariate_coef=gamma)
+        found = self.shared(found, leaf_sigma)
         return replace(found, b=self.risk.best_bias(self.scores(found)))
 
     def constant_machine(self) -> KernelMachine:
-        """Return the best solution with f = 0, under equal weights."""
-        return self.completed(self.hierarchy.sigma(), np.zeros(len(self.y)))
+        """Return the best solution whose scores are all the same."""
+        return self.completed(self.equal_sigma(), 0 * self.caps, 0 * self.risk.free[0, 1:])
 
     def leaf_sigma(self, solution: KernelMachine) -> Array:
         """Return the weight of each leaf, having checked that `solution` suits this model."""
         require(solution, KernelMachine, "CKL", "the .solution of a Result of MKL or CKL")
-        if solution.sigma.shape != (len(self.kernels),) or solution.alpha.shape != self.y.shape:
-            raise InputError(
-                f"The solution has {len(solution.sigma)} kernels and {len(solution.alpha)} "
-                f"samples, but the model has {len(self.kernels)} and {len(self.y)}."
-            )
+        given = len(solution.sigma), len(solution.alpha), len(solution.covariate_coef)
+        if given != (wanted := (len(self.kernels), len(self.y), self.risk.free.shape[1] - 1)):
+            sizes = "{} kernels and {} samples, with {} covariates".format
+            raise InputError(f"The solution has {sizes(*given)}; the model has {sizes(*wanted)}.")
         return self.hierarchy.divide(solution.sigma, solution.leaf_sigma)
 
     def _measure(self, solution: KernelMachine, idle: bool) -> tuple[Array, Array, Array]:
         leaf_sigma, beta = self.leaf_sigma(solution), solution.alpha * self.risk.signs
         squares, scores = self.kernels.measure(beta, solution.sigma, idle=idle)
         norms = leaf_sigma * np.sqrt(squares)[self.hierarchy.leaf_kernels]
-        return norms, scores + solution.b, squares
+        return norms, scores + self.risk.free @ [solution.b, *solution.covariate_coef], squares
+
+    def _largest_sum(self, squares: Array) -> float:
+        """Return the largest Σ σ_m u_m² over the weights that are allowed."""
+        if self.constraints:
+            return float(squares @ self.weight_set.farthest(squares))
+        return self.hierarchy.dual_norm(np.sqrt(squares)) ** 2

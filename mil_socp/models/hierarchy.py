@@ -1,6 +1,6 @@
 """The tree of groups over the kernels, and the mixed norm that it defines."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
@@ -13,7 +13,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.group_paths import Path, describe, plain, read_paths
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.models.parts import require
-from mil_socp.support.checks import check_count, check_number
+from mil_socp.support.checks import check_count, check_number, is_word
 from mil_socp.support.types import Array, Indices, Mask
 
 # Exponents such as 0.1, 0.2 and 0.7 are meant to add up to one exactly.
@@ -43,6 +43,10 @@ class Hierarchy:
         The number of kernels, or their names. Needed where a dict lists kernels by name.
     unit : str
         What errors call a kernel, such as "column".
+    group_weights : "size", dict or None
+        A factor c on each group's norm in Ω, so that a larger one makes the group dearer. "size"
+        makes groups of any size as likely to be chosen on noise. A dict gives c by name, or by
+        path below the top; other groups have one.
 
     Attributes
     ----------
@@ -71,6 +75,7 @@ class Hierarchy:
     parents: tuple[Indices, ...]
     leaf_kernels: Indices
     leaf_scales: Array | float = 1.0
+    weighs_by_size: bool = False
 
     def __init__(
         self,
@@ -80,6 +85,7 @@ class Hierarchy:
         q: float = 0.5,
         kernels: int | Iterable[Hashable] | None = None,
         unit: str = "kernel",
+        group_weights: str | Mapping[Any, float] | None = None,
     ) -> None:
         self.exponents = _checked_exponents(p, q)
         if kernels is not None and not isinstance(kernels, Iterable):
@@ -101,11 +107,16 @@ class Hierarchy:
         self.leaf_kernels = listed[order]
         self.names, self.parents = _link(paths, order)
         self.check_covers(members, unit)
+        if is_word(group_weights, "size"):
+            self.weighs_by_size, self.leaf_scales = True, self._scales_by_size()
+        elif group_weights is not None:
+            self.leaf_scales = self._scales_by_name(group_weights)
 
     def with_exponents(self, p: float | Sequence[float], q: float) -> "Hierarchy":
         """Return the same tree under as many other exponents."""
         other = copy(self)
         other.exponents = _checked_exponents(p, q)
+        other.leaf_scales = other._scales_by_size() if self.weighs_by_size else self.leaf_scales
         return other
 
     @property
@@ -167,10 +178,14 @@ class Hierarchy:
         return self._values(norms)[1:][self._level(level)]
 
     def pruned(self, wanted: Mask) -> tuple["Hierarchy", Indices]:
-        """Return the tree of the `wanted` leaves and of each group's first, and their positions."""
+        """Return the tree of the `wanted` leaves and of each group's first, and their positions.
+
+        It has no `leaf_scales`.
+        """
         other, (*upper, parents) = copy(self), self.parents
         leaves = np.union1d(np.flatnonzero(wanted), np.unique(parents, return_index=True)[1])
         other.leaf_kernels, other.parents = self.leaf_kernels[leaves], (*upper, parents[leaves])
+        other.leaf_scales = 1.0
         return other, leaves
 
     def tangent(self, norms: Array) -> "Hierarchy":
@@ -231,6 +246,35 @@ class Hierarchy:
             others = f", nor are {missing.size - 1} more" if missing.size > 1 else ""
             raise InputError(f"The {unit} {names[missing[0]]!r} is in no group{others}.")
 
+    def _scales_by_size(self) -> Array | float:
+        """Weigh each group by the dual norm that it has on noise, level by level.
+
+        A level with no exponent plays no part, so its children count as its parent's.
+        """
+        scales, below = np.ones(self.n_leaves), np.arange(self.n_leaves)
+        for level in np.flatnonzero(self.exponents[:-1])[::-1]:
+            nodes = self.leaf_nodes(level)
+            sizes = np.bincount(nodes[np.unique(below, return_index=True)[1]])
+            if np.ptp(sizes):
+                weights = _expected_dual_norms(sizes, self.powers[level + 1])
+                scales /= (weights / weights.mean())[nodes] ** 2
+            below = nodes
+        return scales
+
+    def _scales_by_name(self, given: Any) -> Array:
+        if not hasattr(given, "items"):
+            raise InputError(f"`group_weights` must be 'size', None or a dict, not {given!r}.")
+        scales, left = np.ones(self.n_leaves), dict(given.items())
+        for level, names in enumerate(self.names[:-1]):
+            weights = [check_number(f"The weight of {k!r}", left.pop(k, 1)) for k in names]
+            scales /= np.array(weights)[self.leaf_nodes(level)] ** 2
+        for name in left:
+            first = self.group_names[0]
+            raise InputError(
+                f"`group_weights` names {name!r}, which is no group such as {first!r}."
+            )
+        return scales
+
     def _values(self, norms: ArrayLike, *, or_equal: bool = False) -> list[Array]:
         """Return every tier of Ω; with `or_equal`, for equal leaves where all `norms` are zero."""
         if or_equal and not np.any(norms):
@@ -258,6 +302,19 @@ def check_hierarchy(hierarchy: Hierarchy | None, names: Sequence[Hashable], unit
         return Hierarchy(p=0, q=1, kernels=names)
     require(hierarchy, Hierarchy, "`hierarchy`", "a Hierarchy").check_covers(names, unit)
     return hierarchy
+
+
+def _expected_dual_norms(sizes: Indices, power: float) -> Array:
+    """Return E‖g‖_r for so many standard normals, up to one factor; r is conjugate to `power`.
+
+    It is proportional to the integral over x > 0 of 1 − φ(x)^size, with φ(x) = E exp(−|g/x|^r).
+    """
+    g, x = np.arange(0.01, 7, 0.02), np.geomspace(1e-3, 1e5, 400)
+    density, r = np.exp(-(g**2) / 2), power / (power - 1) if power > 1 else np.inf
+    with np.errstate(over="ignore"):
+        phi = np.exp(-((g / x[:, None]) ** r)) @ density / density.sum()
+    distinct, which = np.unique(sizes, return_inverse=True)
+    return ((1 - phi.clip(max=1) ** distinct[:, None]) @ x)[which]
 
 
 def _checked_exponents(p: float | Sequence[float], q: float) -> tuple[float, ...]:

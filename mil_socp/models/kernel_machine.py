@@ -1,12 +1,22 @@
 """The solution of MKL and CKL, and the loss that it is judged by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
+from scipy.special import entr, rel_entr
 
+from mil_socp.models.cox import CoxDatafit
 from mil_socp.models.losses import Entrywise
-from mil_socp.support.types import Array
+from mil_socp.models.parts import Datafit
+from mil_socp.support.types import Array, Indices, Mask
+
+# An equality of the dual holds if it fails by this share of its terms' sizes.
+_BALANCED = 1e-11
+_MOST_PROJECTIONS = 20
+# A loss of the user's own is taken over the excesses within this many typical scores of zero.
+_REACH = 1e3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -21,21 +31,31 @@ class KernelMachine:
     b : float
     leaf_sigma : ndarray of shape (n_leaves,) or None
         Where groups overlap, how each σ_m is shared among the kernel's copies. None is evenly.
+    covariate_coef : ndarray of shape (n_covariates,)
+        γ. The covariates z add z·γ to the score.
     """
 
     sigma: Array
     alpha: Array
     b: float
     leaf_sigma: Array | None = None
+    covariate_coef: Array = field(default_factory=lambda: np.zeros(0))
 
 
+@dataclass(frozen=True, eq=False)
 class Risk(Entrywise):
-    """The datafit whose weights are the caps Cω, with its part of the dual."""
+    """The datafit times C, with its part of the dual. Its weights are the caps Cω.
+
+    The dual needs β = α·`signs` to be orthogonal to the `free` columns: ones, and the covariates.
+    """
+
+    C: float
+    free: Array
 
     @property
-    def caps(self) -> Array:
-        """The weights, which bound |α| where the loss's slope is at most one."""
-        return self.weights
+    def counted(self) -> Mask:
+        """The samples that the loss depends on."""
+        return self.weights > 0
 
     @cached_property
     def signs(self) -> Array:
@@ -43,39 +63,100 @@ class Risk(Entrywise):
         return np.ones(len(self.y)) if self.loss.regression else self.y
 
     @cached_property
-    def limits(self) -> Array:
-        """The largest |α| of each sample."""
-        return self.caps * np.where(self.caps > 0, self.loss.steepest, 0)
+    def limits(self) -> tuple[Array, Array]:
+        """The least and the largest α of each sample."""
+        caps, slopes = self.weights[self.terms.owners], self.loss.steepest
+        if self.loss.kind == "own":
+            far = np.full(len(caps), _REACH * self.unit)
+            with np.errstate(all="ignore"):
+                slopes = np.fmin((self.loss.value(2 * far) - self.loss.value(far)) / far, np.inf)
+        *above, below = (caps * np.where(caps > 0, slopes, 0)).reshape(-1, len(self.y))
+        return -above[0] if above else 0 * self.weights, below
 
     @cached_property
     def dual_levels(self) -> Array:
         """The terms' levels, for centred targets. As Σβ = 0, that only saves rounding error."""
         centred = self.residuals if self.loss.regression else self.y
-        return Entrywise(self.loss, centred, self.caps).terms.levels
+        return Entrywise(self.loss, centred, self.weights).terms.levels
+
+    def take(self, rows: Indices) -> Self:
+        """Return the loss of some samples."""
+        return replace(self, y=self.y[rows], weights=self.weights[rows], free=self.free[rows])
 
     def multipliers(self, alpha: Array) -> Array:
         """Return the multiplier of each term. Of a number's two terms, one has none."""
         return np.concatenate([-alpha, alpha]).clip(min=0) if self.loss.regression else alpha
 
+    def is_balanced(self, alpha: Array) -> bool:
+        """Tell whether β is orthogonal to the covariates."""
+        beta, covariates = alpha * self.signs, self.free[:, 1:]
+        return bool((abs(beta @ covariates) <= _BALANCED * abs(beta) @ abs(covariates)).all())
+
     def dual_value(self, alpha: Array) -> float:
         """Return the dual objective at a feasible α, but for the penalty's part."""
-        a, caps = self.multipliers(alpha), self.caps[self.terms.owners]
+        a, caps = self.multipliers(alpha), self.weights[self.terms.owners]
         slopes = np.divide(a, caps, out=np.zeros(len(a)), where=caps > 0)
-        conjugates = self.loss.conjugate(np.minimum(slopes, self.loss.steepest))
-        return float(a @ self.dual_levels - caps @ conjugates)
-
-    def clip(self, alpha: Array) -> Array:
-        """Move α within its bounds."""
-        return np.clip(alpha, -self.limits if self.loss.regression else 0, self.limits)
+        conjugate = self._conjugate if self.loss.kind == "own" else self.loss.conjugate
+        return float(a @ self.dual_levels - caps @ conjugate(slopes.clip(max=self.loss.steepest)))
 
     def feasible(self, alpha: Array) -> Array:
-        """Move rough multipliers within their bounds and to Σβ = 0, keeping zeros at zero."""
-        alpha = self.clip(alpha)
-        excess, sizes = self.signs @ alpha, np.abs(alpha)
-        heavy = self.signs * alpha * excess > 0
-        # Those between their bounds can give way at no first-order cost, so they go first.
-        room = np.where(heavy, np.minimum(sizes, self.limits - sizes), 0)
-        if room.sum() < abs(excess):
-            room = np.where(heavy, sizes, 0)
-        share = min(abs(excess) / room.sum(), 1) if room.any() else 0
-        return alpha - np.sign(alpha) * room * share
+        """Move rough multipliers within their limits and to balance, keeping zeros at zero."""
+        (low, high), free, signs = self.limits, self.free, self.signs
+        alpha = alpha.clip(low, high)
+        for _ in range(_MOST_PROJECTIONS):
+            # Those between their limits can give way at no first-order cost, so they go first.
+            room = np.minimum(abs(alpha), np.minimum(alpha - low, high - alpha))
+            if not self.is_balanced(alpha):
+                shift = np.linalg.lstsq(free.T * room @ free, alpha * signs @ free, rcond=None)[0]
+                alpha = (alpha - signs * room * (free @ shift)).clip(low, high)
+            excess = signs @ alpha
+            heavy = signs * alpha * excess > 0
+            room = (room if room @ heavy >= abs(excess) else abs(alpha)) * heavy
+            alpha = alpha - np.sign(alpha) * room * min(abs(excess) / (room.sum() or 1), 1)
+            if self.is_balanced(alpha):
+                break
+        return alpha
+
+    def _conjugate(self, slopes: Array) -> Array:
+        """Return the largest a·m − ρ(m), which is concave in m, from ever finer grids."""
+        best, steps = np.zeros(len(slopes)), np.linspace(-1, 1, 17)[:, None]
+        for width in _REACH * self.unit / 8.0 ** np.arange(12):
+            excess = best + width * steps
+            with np.errstate(all="ignore"):
+                gains = slopes * excess - self.loss.value(excess)
+            best = excess[gains.argmax(axis=0), np.arange(len(best))]
+        return gains.max(axis=0)
+
+
+class CoxRisk(CoxDatafit, Risk):
+    """The same for Cox's loss, whose α is each weighted event less its expectation."""
+
+    is_entrywise, unit, best_bias = False, 1.0, Datafit.best_bias
+
+    @property
+    def counted(self) -> Mask:
+        """The samples at risk at some event."""
+        return np.bincount(self.risk_sets.members, minlength=len(self.y)) > 0
+
+    @cached_property
+    def limits(self) -> tuple[Array, Array]:
+        """The least and the largest α of each sample."""
+        return np.where(self.counted, -np.inf, 0), self.event_weights
+
+    def value(self, scores: Array) -> float:
+        """Return C times the loss under the weights ω, which the caps raise by a constant."""
+        return Datafit.value(self, scores) - np.log(self.C) * self.event_weights.sum()
+
+    def surplus(self, alpha: Array) -> Array:
+        """Return what each risk set but the largest expects beyond its events: −Σα over it."""
+        sets = self.risk_sets
+        return -np.cumsum(alpha[sets.members])[sets.ends[:-1]]
+
+    def dual_value(self, alpha: Array) -> float:
+        """Return the dual objective but for the penalty's part, or −inf outside its domain."""
+        surplus, events = np.append(self.surplus(alpha), 0), self.risk_sets.events
+        if surplus.min() < -_BALANCED * events.sum():
+            return -np.inf
+        surplus, expected = surplus.clip(min=0), (self.event_weights - alpha).clip(min=0)
+        of_sets = (entr(surplus) - entr(surplus + events)).sum() - np.log(self.C) * events.sum()
+        return float(of_sets - rel_entr(expected, self.weights).sum())

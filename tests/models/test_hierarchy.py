@@ -137,9 +137,39 @@ def test_overlap_gives_one_leaf_in_each_group():
         ({"a": [0, 0]}, {}, "group 'a' lists kernel 0 twice"),
         ([0, 1], {"kernels": 3}, "each of the 3 kernels"),
         (GROUPS, {"p": -1}, "p must be"),
+        (GROUPS, {"group_weights": {7: 1}}, "names 7, which is no group"),
+        (GROUPS, {"group_weights": {1: 0}}, "weight of 1 must be"),
+        (GROUPS, {"group_weights": "sqrt"}, "size., None or a dict"),
         (GROUPS, {"q": np.inf}, "q must be"),
     ],
 )
 def test_bad_trees_name_the_node(groups, settings, message):
     with pytest.raises(InputError, match=message):
         ms.Hierarchy(groups, **settings)
+
+
+@pytest.mark.parametrize(("q", "dual"), [(0, 2), (0.5, 4), (0.9, 20), (1, np.inf), (2, np.inf)])
+def test_size_weights_are_the_dual_norms_of_noise(q, dual):
+    sizes, noise = [1, 2, 7, 90], np.random.default_rng(0).normal(size=(20_000, 90))
+    expected = np.array([np.linalg.norm(noise[:, :d], dual, axis=1).mean() for d in sizes])
+    hierarchy = ms.Hierarchy(np.repeat(range(4), sizes), p=1, q=0.3, group_weights="size")
+    weights = hierarchy.with_exponents(1, q).leaf_scales[np.cumsum(sizes) - 1] ** -0.5
+    assert_allclose(weights, expected / expected.mean(), rtol=0.02)
+
+
+def test_size_weights_leave_equal_groups_and_levels_with_no_exponent_alone():
+    def scales(groups, p):
+        return ms.Hierarchy(groups, p=p, q=0.5, group_weights="size").leaf_scales
+
+    assert (scales([0, 0, 1, 1], 0.5) == 1).all()
+    assert (scales(GROUPS, 0) == 1).all()
+    assert_allclose(scales(TREE, (0, 0.5)), scales([0, 0, 1, 2, 2, 2], 0.5))
+    assert (scales(TREE, (0.5, 0)) == 1).all()
+
+
+def test_weights_by_name_multiply_down_the_tree():
+    weights = pd.Series({"left": 2.0, ("left", "b"): 5.0})
+    hierarchy = ms.Hierarchy(TREE, p=(0.2, 0.3), q=0.4, group_weights=weights)
+    expected = ms.Hierarchy(TREE, p=(0.2, 0.3), q=0.4).norm(NORMS * [2, 2, 10, 1, 1, 1])
+    assert_allclose(hierarchy.norm(NORMS), expected)
+    assert_allclose(np.sum(NORMS**2 / hierarchy.sigma(NORMS)), expected**2)

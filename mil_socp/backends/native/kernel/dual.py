@@ -2,7 +2,8 @@
 
     minimise τ − Σα    subject to    h_l(α) ≤ τ,    0 ≤ α ≤ caps,    y·α = 0
 
-That is for the hinge; another loss changes Σα and the bounds, as `Multipliers` tells.
+That is for the hinge; another loss changes Σα and the bounds, as `Multipliers` tells, and each
+covariate adds an equality.
 
 A *unit* is a node that can be dropped as a whole: a kernel in MKL, a group in the group lasso,
 and the root where nothing is sparse. With β = αy and t_m = βᵀK_mβ, h_l is half a nested norm of
@@ -33,6 +34,7 @@ class Iterate:
 
     Attributes
     ----------
+    b : ndarray of shape (1 + n_covariates,)
     levels : ndarray of shape (n_units,)
         h.
     margins : ndarray of shape (n_samples,)
@@ -44,7 +46,7 @@ class Iterate:
     alpha: Array
     eta: Array
     leaf_sigma: Array
-    b: float
+    b: Array
     levels: Array
     margins: Array
     value: float
@@ -97,19 +99,27 @@ class KernelDual:
             samples=np.arange(len(model.y)),
         )
         units = np.bincount(whole.leaf_units, whole.leaf_scales) > 0
-        return whole.take(units=units, samples=model.caps > 0)
+        return whole.take(units=units, samples=model.risk.counted)
 
-    def restrict(self, model: CKL, solution: KernelMachine) -> tuple[Array, ...]:
-        """Return α and η from a solution of the model, or nothing where that is f = 0."""
+    def restrict(self, model: CKL, solution: KernelMachine) -> Iterate | None:
+        """Return a start from a solution of the model, or None where that is f = 0."""
         shares = model.hierarchy.relevance(model.norms(solution), -1)
         eta = np.bincount(self.leaf_units, shares[self.leaves]).astype(float)
-        return (solution.alpha[self.samples], eta) if eta.any() else ()
+        alpha, risk = solution.alpha, model.risk
+        if risk.loss.kind in ("logistic", "cox"):
+            # The slopes at the same scores lie inside the dual's domain, whatever C was.
+            alpha = -risk.signs * risk.smoothed(model.scores(solution), 0.0)[1]
+        alpha = self.risk.feasible(alpha[self.samples])
+        b = np.append(solution.b, solution.covariate_coef)
+        return self.judge(alpha, eta, b) if eta.any() and alpha.any() else None
 
     def extend(self, model: CKL, found: Iterate) -> KernelMachine:
         """Return the model's solution for an iterate."""
         leaf_sigma, alpha = np.zeros(model.hierarchy.n_leaves), np.zeros(len(model.y))
         leaf_sigma[self.leaves], alpha[self.samples] = found.leaf_sigma, found.alpha
-        return model.shared(KernelMachine(sigma=leaf_sigma, alpha=alpha, b=found.b), leaf_sigma)
+        b = float(found.b[0])
+        whole = KernelMachine(sigma=leaf_sigma, alpha=alpha, b=b, covariate_coef=found.b[1:])
+        return model.shared(whole, leaf_sigma)
 
     @cached_property
     def leaf_units(self) -> Indices:
@@ -127,7 +137,7 @@ class KernelDual:
         used, leaf_kernels = np.unique(self.leaf_kernels[leaves], return_inverse=True)
         return KernelDual(
             kernels=self.kernels.take(used, rows),
-            risk=Risk(self.risk.loss, self.risk.y[rows], self.risk.caps[rows]),
+            risk=self.risk.take(rows),
             forest=self.forest.take(units),
             leaf_kernels=leaf_kernels,
             leaf_scales=self.leaf_scales[leaves],
@@ -165,24 +175,29 @@ class KernelDual:
             maps.insert(0, sparse.csr_array((slopes[order], self.leaf_kernels[order], starts)))
         return maps
 
-    def judge(self, alpha: Array, eta: Array, products: Products | None = None) -> Iterate:
-        """Choose b, and bound the optimum from both sides. α must be feasible."""
+    def judge(self, alpha: Array, eta: Array, b: Array, known: Products | None = None) -> Iterate:
+        """Bound the optimum from both sides, with the best intercept where that is cheap."""
         risk, stack, eta, beta = self.risk, self.kernels, eta / eta.sum(), alpha * self.risk.signs
-        values = self.values(products.dot(beta) if products else stack.squares(beta))
+        values = self.values(known.dot(beta) if known else stack.squares(beta))
         levels, leaf_sigma = 0.5 * values[0], self.leaf_sigma(values, eta)
         sigma = self.by_kernel(leaf_sigma)
-        scores = products.combine(sigma) if products else stack.measure(beta, sigma, idle=False)[1]
-        b = risk.best_bias(scores)
-        excess = risk.terms.excess(scores + b).reshape(-1, len(scores)).max(axis=0)
+        scores = known.combine(sigma) if known else stack.measure(beta, sigma, idle=False)[1]
+        scores, margins = scores + risk.free[:, 1:] @ b[1:], np.zeros(len(scores))
+        if risk.loss.kind != "logistic":
+            b = np.append(risk.best_bias(scores), b[1:])
+        if risk.loss.has_corner:
+            excess = risk.terms.excess(scores + b[0]).reshape(-1, len(scores))
+            margins = 1 - excess.max(axis=0) / risk.unit
+        balanced = risk.is_balanced(alpha)
         return Iterate(
             alpha=alpha,
             eta=eta,
             leaf_sigma=leaf_sigma,
             b=b,
             levels=levels,
-            margins=1 - excess / risk.unit if risk.loss.has_corner else np.zeros(len(scores)),
-            value=float(eta @ np.sqrt(levels)) ** 2 + risk.value(scores + b),
-            bound=risk.dual_value(alpha) - float(levels.max()),
+            margins=margins,
+            value=float(eta @ np.sqrt(levels)) ** 2 + risk.value(scores + b[0]),
+            bound=float(risk.dual_value(alpha) - levels.max()) if balanced else -np.inf,
         )
 
     def curvatures(self, values: list[Array], eta: Array) -> list[Array]:
@@ -196,84 +211,3 @@ class KernelDual:
             -2 * step * np.divide(weight, value, out=np.zeros(len(value)), where=value > 0)
             for step, weight, value in zip(steps, weights, values, strict=True)
         ]
-
-
-class Multipliers:
-    """The loss's part of the dual: one multiplier a for each of its terms, from which β follows.
-
-        maximise Σ_t (levels_t a_t − caps_t ρ*(a_t / caps_t)),    β_i = Σ_{t of i} pulls_t a_t
-
-    A label has one term, and a number under the ε-insensitive loss has two; each a lies between
-    zero and its cap. The two terms of the squared loss merge into one whose a is free.
-
-    Attributes
-    ----------
-    pulls, levels, caps : ndarray of shape (n_terms,)
-    n_bounded : int
-        The number of terms, or zero where they are free.
-    unit : float
-        The size of a typical margin.
-    """
-
-    def __init__(self, risk: Risk) -> None:
-        self._risk, self._n_samples = risk, len(risk.y)
-        self.free, self._entropic = risk.loss.kind == "squared", risk.loss.kind == "logistic"
-        kept = slice(self._n_samples if self.free else 0, None)
-        self._owners, self.pulls = risk.terms.owners[kept], -risk.terms.signs[kept]
-        self.levels, self.caps = risk.dual_levels[kept], risk.caps[self._owners]
-        self.n_bounded = 0 if self.free else len(self.caps)
-        self.unit = risk.unit
-
-    def beta(self, a: Array) -> Array:
-        """Return each sample's coefficient."""
-        return self._by_sample(self.pulls * a)
-
-    def of(self, alpha: Array) -> Array:
-        """Return the multipliers of a solution's α."""
-        return alpha if self.free else self._risk.multipliers(alpha)
-
-    def centre(self) -> Array:
-        """Return multipliers well inside their bounds, with Σβ = 0 and yet β ≠ 0."""
-        if self._risk.loss.regression:
-            leaning = self.levels - self._risk.loss.level
-            return self.caps * (0.5 + 0.25 * leaning / (np.abs(leaning).max() or 1.0))
-        totals = np.where(self.pulls > 0, *(self.caps[self.pulls == s].sum() for s in (1, -1)))
-        return 0.5 * self.caps * totals.min() / totals
-
-    def positives(self, a: Array) -> Array:
-        """Return what must stay above zero: a and then caps − a, unless a is free."""
-        return a[:0] if self.free else np.concatenate([a, self.caps - a])
-
-    def shortfalls(self, a: Array, room: Array, scores: Array) -> Array:
-        """Return the dual's slope by each a, which the bounds' multipliers must cancel."""
-        slopes = self.levels - self.pulls * scores[self._owners]
-        if self._entropic:
-            return slopes - np.log(a / room)
-        return slopes - a / self.caps if self.free else slopes
-
-    def curvatures(self, a: Array, room: Array) -> Array | float:
-        """Return the second derivative of caps ρ*(a / caps)."""
-        if self._entropic:
-            return 1 / a + 1 / room
-        return 1 / self.caps if self.free else 0.0
-
-    def merge(self, diagonal: Array) -> Array:
-        """Return the Newton matrix's diagonal by sample, given it by term."""
-        return diagonal if len(diagonal) == self._n_samples else 1 / self._by_sample(1 / diagonal)
-
-    def merge_side(self, side: Array, diagonal: Array) -> Array:
-        """Do the same for the right-hand side."""
-        if len(side) == self._n_samples:
-            return self.pulls * side
-        return self.merge(diagonal) * self.beta(side / diagonal)
-
-    def split(self, beta: Array, side: Array, diagonal: Array) -> Array:
-        """Return the terms' directions, given that of β."""
-        if len(side) == self._n_samples:
-            return self.pulls * beta
-        others = np.roll(diagonal, self._n_samples)
-        shared = self._by_sample(side)[self._owners]
-        return (shared + self.pulls * others * beta[self._owners]) / (diagonal + others)
-
-    def _by_sample(self, values: Array) -> Array:
-        return values if len(values) == self._n_samples else values.reshape(2, -1).sum(axis=0)

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mil_socp.backends.native.kernel.dual import Iterate, KernelDual, Multipliers
+from mil_socp.backends.native.kernel.dual import Iterate, KernelDual
+from mil_socp.backends.native.kernel.multipliers import Multipliers, multipliers_of
 from mil_socp.backends.native.kernel.system import Products, factorise
 from mil_socp.support.types import Array
 
@@ -20,6 +21,8 @@ _SHORTEST_STEP = 1e-8
 _CENTRALITY_CORRECTORS = 2
 # How much of the central point goes into a warm start, which would otherwise lie on the boundary.
 _WARM_BLEND = 0.05
+# A smooth loss keeps a off its bounds by itself, so it needs this part of that, and of the barrier.
+_SMOOTH_SHARE = 0.02
 # Keeping a doubtful support vector costs nothing, but dropping one reopens the gap.
 _SUPPORT_THRESHOLD = 1e-3
 # The updated K_mβ carry the rounding errors of their largest past values.
@@ -36,9 +39,9 @@ _DUAL_REGULARISATION = 1e-5
 _TRUSTED_BEND = 2.0
 
 
-def iterates(problem: KernelDual, tol: float, *start: Array) -> Iterator[Iterate]:
-    """Yield one iterate a step, from a `start` (α, η), with exact zeros once the end is near."""
-    method = _InteriorPoint(problem, *start)
+def iterates(problem: KernelDual, tol: float, start: Iterate | None) -> Iterator[Iterate]:
+    """Yield one iterate a step, with exact zeros once the end is near."""
+    method = _InteriorPoint(problem, start)
     for count in range(_MOST_ITERATIONS):
         # The squared loss starts at a ridge regression, which for fixed weights is the answer.
         moved = (method.terms.free and not count) or method.step()
@@ -46,9 +49,13 @@ def iterates(problem: KernelDual, tol: float, *start: Array) -> Iterator[Iterate
         last = not moved or complementarity < _EXHAUSTED
         near = method.unconstrained or complementarity <= max(_SEPARATED, 10 * tol)
         eta = method.live_units() if near else method.eta
-        iterate = problem.judge(method.alpha, eta, method.products)
+        alpha, b = method.alpha, method.point.b
+        if near and not problem.risk.is_balanced(alpha):
+            iterate = problem.judge(problem.risk.feasible(alpha), eta, b)
+        else:
+            iterate = problem.judge(alpha, eta, b, method.products)
         if near and iterate.gap <= tol and problem.risk.loss.has_corner:
-            tidy = problem.judge(problem.risk.feasible(method.live_samples()), eta)
+            tidy = problem.judge(problem.risk.feasible(method.live_samples()), eta, b)
             # With very large kernels, even the last traces of α move the margins.
             keep_traces = tidy.gap > tol and (last or complementarity < tol / 100)
             iterate = iterate if keep_traces else tidy
@@ -62,21 +69,20 @@ class _InteriorPoint:
 
     products: Products
 
-    def __init__(
-        self, problem: KernelDual, alpha: Array | None = None, eta: Array | None = None
-    ) -> None:
-        self._problem, self.terms = problem, Multipliers(problem.risk)
+    def __init__(self, problem: KernelDual, start: Iterate | None) -> None:
+        self._problem, self.terms = problem, multipliers_of(problem.risk)
         self._sharpness, self._infeasibility = 2.0, np.inf
         # With no bounds and no choice among units, this is Newton's method with no barrier.
         self.unconstrained = self.terms.free and problem.n_units == 1
-        a = None if alpha is None else self.terms.of(problem.risk.feasible(alpha))
-        blended = np.full(problem.n_units, 1 / problem.n_units)
-        if a is None or eta is None or not (a.any() and eta.any()):
-            a = None
-        else:
-            self._sharpness = 1 / _WARM_BLEND
-            blended = (1 - _WARM_BLEND) * eta / eta.sum() + _WARM_BLEND * blended
-        self.point = (self._free_start if self.terms.free else self._bounded_start)(a, blended)
+        a, eta, self._blend = None, np.full(problem.n_units, 1 / problem.n_units), 1.0
+        if start and start.eta.any():
+            near = self.terms.of(problem.risk.feasible(start.alpha))
+            if near.any() and self.terms.positives(near).min(initial=0) >= 0:
+                least = _WARM_BLEND * (1 if problem.risk.loss.has_corner else 2 * _SMOOTH_SHARE)
+                self._sharpness, blend = 1 / _WARM_BLEND, np.clip(start.gap / 2, least, _WARM_BLEND)
+                a, eta = near, (1 - blend) * start.eta / start.eta.sum() + blend * eta
+                self._blend = blend
+        self.point = (self._free_start if self.terms.free else self._bounded_start)(a, eta)
 
     @property
     def alpha(self) -> Array:
@@ -86,26 +92,26 @@ class _InteriorPoint:
     @property
     def eta(self) -> Array:
         """The units' weights."""
-        return parts(self.point.dual, self.terms.n_bounded)[2]
+        return self.point.dual[self.terms.n_bounds :]
 
     @property
     def complementarity(self) -> float:
         """The duality gap that the method believes it has, relative to the size of J."""
         a, risk, pairs = self.point.a, self._problem.risk, self.point.primal @ self.point.dual
-        if not risk.loss.regression:
-            return float(pairs / a.sum())
+        if self.terms.n_bounds and risk.loss.kind != "epsilon":
+            return float(pairs / np.abs(a).sum())
         unmet = max(float(pairs), self._infeasibility if self.terms.free else 0)
         return float(unmet / max(abs(risk.dual_value(self.alpha)), self._top, 1e-300))
 
     def live_units(self) -> Array:
         """Return η, with zero wherever it is below the unit's slack relative to τ."""
-        live = self.eta * self._top >= parts(self.point.primal, self.terms.n_bounded)[2]
+        live = self.eta * self._top >= self.point.primal[self.terms.n_bounds :]
         live[self.eta.argmax()] = True
         return np.where(live, self.eta, 0.0)
 
     def live_samples(self) -> Array:
         """Return α, with zero wherever it is small beside the room in the sample's margin."""
-        a, room = self.point.a, self.point.dual[: self.terms.n_bounded] / self.terms.unit
+        a, room = self.point.a, self.point.dual[: len(self.point.a)] / self.terms.unit
         live = np.where(a >= _SUPPORT_THRESHOLD * room * a.mean(), a, 0.0)
         return self.terms.beta(live) * self._problem.risk.signs
 
@@ -171,44 +177,51 @@ class _InteriorPoint:
 
     def _bounded_start(self, near: Array | None, eta: Array) -> Variables:
         """Start mid-box, or `near` a solution, with multipliers as large as the residuals."""
-        a, unit = self.terms.centre(), self.terms.unit
+        terms, cold, a = self.terms, near is None, self.terms.centre()
+        share = 1.0 if cold or terms.risk.loss.has_corner else _SMOOTH_SHARE
         if near is not None:
-            a = (1 - _WARM_BLEND) * near + _WARM_BLEND * a * min(near.sum() / a.sum(), 1.0)
+            blend = share * self._blend
+            a = (1 - blend) * near + blend * a * min(abs(near).sum() / abs(a).sum(), 1.0)
+        elif terms.risk.loss.kind == "cox":
+            # Its bounds are one-sided, so their multipliers cannot make up for huge scores.
+            a = a / (1 + self._survey(a, eta)[2].std())
         levels, b, excess = self._survey(a, eta)
-        cold = near is None
-        target = (max(np.abs(excess).mean(), 0.1 * unit) if cold else _WARM_BLEND * unit) * a.mean()
+        size = max(np.abs(excess).mean(), 0.1 * terms.unit) if cold else self._blend * terms.unit
+        target = size * abs(a).mean()
         tau = levels.max() + cold * target * len(eta)
-        positives, slacks = self.terms.positives(a), np.maximum(tau - levels, target / eta)
+        positives, slacks = terms.positives(a), np.maximum(tau - levels, target / eta)
         eta = 1 / slacks / (1 / slacks).sum() if cold else eta
-        dual = target / positives + np.concatenate([excess, -excess]).clip(min=0)
+        forces = terms.moves(excess).clip(min=0) if share == 1 and terms.risk.is_entrywise else 0
+        dual = share * target / positives + forces
         return Variables(a, np.append(positives, slacks), np.append(dual, eta), tau, b)
 
     def _free_start(self, a: Array | None, eta: Array) -> Variables:
         """Start at the ridge regression on the weights of an earlier solution, or on equal ones."""
         problem, terms = self._problem, self.terms
-        blend = 1.0 if a is None else _WARM_BLEND
         if a is None or not self.unconstrained:
             products = Products.of(problem.kernels, terms.levels if a is None else a)
             squares = np.ones(len(problem.kernels)) if a is None else products.dot(a)
             sigma = problem.by_kernel(problem.leaf_sigma(problem.values(squares), eta))
             solve = factorise(problem.kernels, 1 / terms.caps, sigma, [], products, squares)
-            free, constant = solve(np.column_stack([terms.levels, np.ones(len(terms.caps))])).T
-            a = free - constant * free.sum() / constant.sum()
+            solved, free = solve(np.c_[terms.levels, problem.risk.free]), problem.risk.free
+            a, responses = solved[:, 0], solved[:, 1:]
+            a = a - responses @ np.linalg.lstsq(free.T @ responses, a @ free, rcond=None)[0]
         levels, b, _ = self._survey(a, eta)
         tau = float(levels.max())
-        slacks = np.maximum(tau - levels, blend * (tau or terms.unit**2) / (len(eta) * eta))
+        slacks = np.maximum(tau - levels, self._blend * (tau or terms.unit**2) / (len(eta) * eta))
         return Variables(a, slacks, eta, tau, b)
 
-    def _survey(self, a: Array, eta: Array) -> tuple[Array, float, Array]:
+    def _survey(self, a: Array, eta: Array) -> tuple[Array, Array, Array]:
         """Measure a start. Return h, a value for b, and the room in each term's margin."""
         self._measure(a)
         problem, terms = self._problem.softened(self._sharpness), self.terms
         values = problem.values(self.products.dot(terms.beta(a)))
         scores = self.products.combine(problem.by_kernel(problem.leaf_sigma(values, eta)))
-        shortfalls = terms.shortfalls(a, terms.caps - a, scores)
-        weights = terms.caps if terms.free else a * (terms.caps - a)
-        b = float(np.average(terms.pulls * shortfalls, weights=weights))
-        return 0.5 * values[0], b, terms.pulls * b - shortfalls
+        shortfalls = terms.shortfalls(a, positives := terms.positives(a), scores)
+        free = terms.pulls[:, None] * problem.risk.free[terms.owners]
+        weighted = free.T * terms.freedom(positives)
+        b = np.linalg.lstsq(weighted @ free, weighted @ shortfalls, rcond=None)[0]
+        return 0.5 * values[0], b, free @ b - shortfalls
 
     def _measure(self, a: Array, products: Products | None = None) -> None:
         """Keep the K_mβ at `a`, computed anew unless they are given, and the largest h."""
@@ -225,18 +238,19 @@ class Variables:
     Attributes
     ----------
     a : ndarray of shape (n_terms,)
-    primal : ndarray of shape (2 n_bounded + n_units,)
-        What must stay positive: a, caps − a and the slacks τ − h.
-    dual : ndarray of shape (2 n_bounded + n_units,)
+    primal : ndarray of shape (n_bounds + n_units,)
+        What must stay positive: the room to each bound on a, and the slacks τ − h.
+    dual : ndarray of shape (n_bounds + n_units,)
         Their multipliers, of which the last are η.
-    tau, b : float
+    tau : float
+    b : ndarray of shape (1 + n_covariates,)
     """
 
     a: Array
     primal: Array
     dual: Array
     tau: float
-    b: float
+    b: Array
 
     def plus(self, length: float, direction: Variables) -> Variables:
         """Return the point a step away."""
@@ -247,11 +261,6 @@ class Variables:
         """Return the step at which the first positive variable meets zero."""
         worst = min((direction.primal / self.primal).min(), (direction.dual / self.dual).min())
         return -1 / worst if worst < 0 else np.inf
-
-
-def parts(vector: Array, n_bounded: int) -> tuple[Array, Array, Array]:
-    """Split `primal` or `dual` into the views for a ≥ 0, for a ≤ caps and for the units."""
-    return vector[:n_bounded], vector[n_bounded : 2 * n_bounded], vector[2 * n_bounded :]
 
 
 class _NewtonEquations:
@@ -266,8 +275,9 @@ class _NewtonEquations:
     def __init__(
         self, problem: KernelDual, terms: Multipliers, point: Variables, products: Products
     ) -> None:
-        a, (_, room, slacks) = point.a, parts(point.primal, terms.n_bounded)
-        floors, caps, eta = parts(point.dual, terms.n_bounded)
+        a, free, count = point.a, problem.risk.free, terms.n_bounds
+        positives, slacks = point.primal[:count], point.primal[count:]
+        bounds, eta = point.dual[:count], point.dual[count:]
         self._problem, self._point, self._products, self._eta = problem, point, products, eta
         self._terms, self._beta = terms, terms.beta(a)
         self._squares = squares = products.dot(self._beta)
@@ -278,44 +288,43 @@ class _NewtonEquations:
         self._curvatures = problem.curvatures(self._values, eta)
 
         levels = 0.5 * self._values[0]
-        self._shortfalls = terms.shortfalls(a, room, products.combine(self._sigma) + point.b)
-        self._diagonal = np.zeros(len(a)) + terms.curvatures(a, room)
-        if terms.free:
-            unmet = terms.caps @ self._shortfalls**2 / 2
-        else:
-            self._shortfalls += floors - caps
-            self._diagonal += floors / a + caps / room
-            unmet = np.abs(self._shortfalls) @ (a * room / terms.caps)
+        scores = products.combine(self._sigma) + free @ point.b
+        self._shortfalls = terms.shortfalls(a, positives, scores) + terms.push(bounds)
+        self._diagonal, nested = terms.curvature(positives, bounds / positives)
+        errors = self._shortfalls**2 / 2 if terms.free else np.abs(self._shortfalls)
+        unmet = errors @ terms.freedom(positives)
         self._overrun = levels + slacks - point.tau
         self._stiffness = 1 / (slacks / eta + _DUAL_REGULARISATION * levels.max())
         self.infeasibility = levels.max() - eta @ levels + unmet
 
         weights = [self._curvatures[0] + self._stiffness, *self._curvatures[1:]]
         low_rank, merged = zip(self._maps, weights, strict=True), terms.merge(self._diagonal)
-        self._solve = factorise(problem.kernels, merged, self._sigma, low_rank, products, squares)
-        # The equalities Σβ = 0 and Ση = 1 border the matrix, with the unknowns b and τ.
-        self._border = np.c_[np.ones(len(merged)), -self._gradient_of(self._stiffness)]
+        self._solve = factorise(
+            problem.kernels, merged, self._sigma, low_rank, products, squares, nested
+        )
+        # The equalities on β and Ση = 1 border the matrix, with the unknowns b and τ.
+        self._border = np.c_[free, -self._gradient_of(self._stiffness)]
         self._solved_border = self._solve(self._border)
-        self._schur = self._border.T @ self._solved_border - np.diag([0, self._stiffness.sum()])
+        self._schur = self._border.T @ self._solved_border
+        self._schur[-1, -1] -= self._stiffness.sum()
 
     def direction(self, change: Array) -> Variables:
         """Return the direction that meets the equations and moves primal × dual by `change`."""
-        terms, point, eta, bounded = self._terms, self._point, self._eta, self._terms.n_bounded
-        up, down, _ = parts(change / point.primal, bounded)
-        slacks, of_units = point.primal[2 * bounded :], change[2 * bounded :]
+        terms, point, eta, count = self._terms, self._point, self._eta, self._terms.n_bounds
+        slacks, of_units = point.primal[count:], change[count:]
         pulls = self._stiffness * (of_units / eta + self._overrun)
-        by_term = self._shortfalls + (up - down if bounded else 0)
+        by_term = self._shortfalls + terms.push(change[:count] / point.primal[:count])
         side = terms.merge_side(by_term, self._diagonal) - self._gradient_of(pulls)
         free = self._solve(side[:, None])[:, 0]
-        wanted = [-self._beta.sum(), pulls.sum() + eta.sum() - 1]
-        b, tau = np.linalg.solve(self._schur, self._border.T @ free - wanted)
-        beta = free - self._solved_border @ [b, tau]
-        d_eta = pulls + self._stiffness * (self._maps[0] @ self._products.dot(beta) - tau)
+        wanted = np.append(-self._beta @ self._border[:, :-1], pulls.sum() + eta.sum() - 1)
+        moves = np.linalg.solve(self._schur, self._border.T @ free - wanted)
+        beta = free - self._solved_border @ moves
+        d_eta = pulls + self._stiffness * (self._maps[0] @ self._products.dot(beta) - moves[-1])
         a = terms.split(beta, by_term, self._diagonal)
-        primal = np.concatenate([a[:bounded], -a[:bounded], (of_units - slacks * d_eta) / eta])
+        primal = np.concatenate([terms.moves(a), (of_units - slacks * d_eta) / eta])
         dual = (change - point.dual * primal) / point.primal
-        dual[2 * bounded :] = d_eta
-        return Variables(a, primal, dual, tau, b)
+        dual[count:] = d_eta
+        return Variables(a, primal, dual, moves[-1], moves[:-1])
 
     def trusts(self, slopes: Array, bends: Array, length: float) -> bool:
         """Tell whether Σ η h, a step ahead, is near enough to its quadratic model.

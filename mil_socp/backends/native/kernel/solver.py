@@ -5,6 +5,7 @@ lets the Gram matrices of the rest be stored where all of them would not fit in 
 answer is judged on all the exact kernels, and whatever it violates joins the set.
 """
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,10 +18,10 @@ from mil_socp.backends.native.kernel.interior_point import iterates
 from mil_socp.backends.protocol import ENDINGS, Goal, Hints, Outcome, Report, SolveStatus
 from mil_socp.builders.kernel_svms import KernelProblem
 from mil_socp.models.parts import Needs
-from mil_socp.support.types import Array, Mask
+from mil_socp.support.types import Mask
 
 NEEDS = Needs(
-    loss={"hinge", "epsilon", "logistic", "squared"},
+    loss={"hinge", "epsilon", "logistic", "squared", "cox"},
     instead="Choose `solver='auto'`, or a general solver such as 'clarabel'.",
 )
 
@@ -31,6 +32,8 @@ _NEAR_TOP = 0.25
 # Before that the order of the h says more than their sizes. Among this many Gram matrices, the
 # leading share after one step seldom lacks a kernel of the solution.
 _MANY_GRAMS, _LEADING_SHARE = 170, 0.3
+# Along a path of a smooth loss, few units join whose h is under this part of those in use.
+_NEAR_IN_USE = 0.9
 # Margins may still move by this many times the gap.
 _MARGIN_DRIFT = 4.0
 _WORTH_SCREENING = 0.4
@@ -38,7 +41,7 @@ _WORTH_SCREENING = 0.4
 _COLUMNS_A_GRAM = 30
 # The interpreter costs an iteration about as much as this many operations.
 _INTERPRETER_COST = 3e7
-# Otherwise the first guess comes from a subsample of at most this size, with every kernel.
+# Past the budget, the first guess comes from a subsample of at most this size, with every kernel.
 _PILOT_SAMPLES = 1000
 _FEWEST_PILOT_SAMPLES = 100
 _PILOT_TOL = 1e-3
@@ -60,10 +63,13 @@ def solve_kernel_problem(program: KernelProblem, goal: Goal, hints: Hints) -> Ou
 def _steps(program: KernelProblem, goal: Goal, hints: Hints) -> Iterator[Outcome]:
     """Yield each step that the loop asked for, and then the best. A working set is one step."""
     model, began = program.convex, time.perf_counter()
-    problem, best, seen, ending = KernelDual.of(model), model.constant_machine(), [], None
-    start = problem.restrict(model, program.to_convex(hints.near)) if hints.near else ()
-    # Where f = 0 costs nothing the dual has no interior.
-    for found in _solutions(problem, goal, *start) if model.risk.value(model.scores(best)) else ():
+    problem, risk, seen, ending = KernelDual.of(model), model.risk, [], None
+    start = hints.near and problem.restrict(model, program.to_convex(hints.near))
+    # Where f = 0 costs the least that any scores do, the dual has no interior.
+    zeros = np.zeros(len(risk.y))
+    constant = risk.value(zeros + (risk.best_bias(zeros) if risk.loss.regression else 0))
+    exact = math.isclose(constant, risk.dual_value(zeros), rel_tol=1e-14)
+    for found in () if exact else _solutions(problem, goal, start):
         goal.iterations += 1
         seen.append(found)
         if found.finished and found.value <= min(earlier.value for earlier in seen):
@@ -84,9 +90,10 @@ def _steps(program: KernelProblem, goal: Goal, hints: Hints) -> Iterator[Outcome
             )
             yield Outcome(program.from_convex(problem.extend(model, found)), report)
     ending = ending or ("no further progress" if seen else "solved")
+    best = problem.extend(model, _best_of(seen)) if seen else model.constant_machine()
     yield Outcome.certified(
         program,
-        program.from_convex(problem.extend(model, _best_of(seen)) if seen else best),
+        program.from_convex(best),
         solver="native",
         tol=goal.tol,
         native_status=ending,
@@ -96,15 +103,18 @@ def _steps(program: KernelProblem, goal: Goal, hints: Hints) -> Iterator[Outcome
     )
 
 
-def _solutions(problem: KernelDual, goal: Goal, *near: Array) -> Iterator[Iterate]:
+def _solutions(problem: KernelDual, goal: Goal, start: Iterate | None) -> Iterator[Iterate]:
     """Yield ever better iterates: one a step at first, and then one a working set."""
     if problem.kernels.on_demand:
-        start = problem.judge(problem.risk.feasible(near[0]), near[1]) if near else None
-        chosen = _promising(start or _pilot(problem, goal))
-        yield from _grow(problem, *chosen, start, goal)
+        yield from _grow(problem, *_promising(start or _pilot(problem, goal)), start, goal)
         return
-    early = not near and min(len(problem.kernels.grams), problem.n_units) >= _MANY_GRAMS
-    for guess in iterates(problem, goal.tol, *near):
+    if start and not problem.risk.loss.has_corner:
+        units = start.levels >= _NEAR_IN_USE * start.levels[start.eta > 0].min()
+        if not units.all():
+            yield from _grow(problem, units, np.ones(len(start.alpha), dtype=bool), start, goal)
+            return
+    early = not start and min(len(problem.kernels.grams), problem.n_units) >= _MANY_GRAMS
+    for guess in iterates(problem, goal.tol, start):
         yield guess
         if _SCREEN_UNTIL * goal.tol < guess.gap and (early or guess.gap < _SCREEN_FROM):
             units = guess.levels >= _NEAR_TOP * guess.levels.max()
@@ -132,7 +142,7 @@ def _grow(
 
 def _best_of(seen: list[Iterate]) -> Iterate:
     """Return the iterate with the least gap, of those that are finished if any is."""
-    return min(seen, key=lambda iterate: (not iterate.finished, iterate.gap))
+    return min(seen, key=lambda iterate: (not iterate.finished, iterate.gap, iterate.value))
 
 
 def _promising(guess: Iterate) -> tuple[Mask, Mask]:
@@ -165,24 +175,28 @@ def _pilot(problem: KernelDual, goal: Goal) -> Iterate:
     while size > _FEWEST_PILOT_SAMPLES and not problem.kernels.fits(size):
         size = int(0.8 * size)
     # Even steps through the sorted targets pick from each class in proportion.
-    order, samples = np.argsort(risk.y, kind="stable"), np.zeros(len(risk.y), dtype=bool)
+    order, samples = np.argsort(risk.residuals), np.full(len(risk.y), _needs_all_samples(problem))
     samples[order[np.linspace(0, len(order) - 1, size).astype(int)]] = True
-    risk = replace(risk, weights=risk.caps * risk.caps.sum() / risk.caps[samples].sum())
+    risk = replace(risk, weights=risk.weights * risk.weights.sum() / risk.weights[samples].sum())
     units, goal = np.ones(problem.n_units, dtype=bool), replace(goal, tol=_PILOT_TOL)
     return _solve_part(replace(problem, risk=risk), units, samples, None, goal)
+
+
+def _needs_all_samples(problem: KernelDual) -> bool:
+    """Without some, stored Grams are copied, risk sets change, and covariates may be collinear."""
+    copies = bool(problem.kernels.grams) and not problem.kernels.on_demand
+    return copies or not problem.risk.is_entrywise or problem.risk.free.shape[1] > 1
 
 
 def _solve_part(
     problem: KernelDual, units: Mask, samples: Mask, near: Iterate | None, goal: Goal
 ) -> Iterate:
-    # Stored Gram matrices would have to be copied, and a problem needs both classes.
-    copies = problem.kernels.grams and not problem.kernels.on_demand
-    samples = samples | bool(copies or len(np.unique(problem.risk.y[samples])) < 2)
+    samples = samples | (_needs_all_samples(problem) or len(np.unique(problem.risk.y[samples])) < 2)
     part = problem.take(units=units, samples=samples)
     part = replace(part, kernels=part.kernels.within_budget())
-    start = (near.alpha[samples], near.eta[units]) if near else ()
+    start = near and replace(near, alpha=near.alpha[samples], eta=near.eta[units])
     seen = []
-    for step in iterates(part, goal.tol, *start):
+    for step in iterates(part, goal.tol, start):
         seen.append(step)
         # A loop keeps the lowest J, so the answer that certifies itself must also be the lowest.
         if (step.finished and step.value <= (near or step).value) or goal.out_of_time:
@@ -190,4 +204,4 @@ def _solve_part(
     found = _best_of(seen)
     alpha, eta = np.zeros(len(samples)), np.zeros(len(units))
     alpha[samples], eta[units] = found.alpha, found.eta
-    return problem.judge(problem.risk.feasible(alpha), eta)
+    return problem.judge(problem.risk.feasible(alpha), eta, found.b)

@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas, cho_solve, lapack
+from scipy.linalg import blas, cho_solve, lapack, solve_banded
 
 from mil_socp.backends.native.cholesky import cholesky
 from mil_socp.data.segments import column_squares, scale_columns, scale_rows, stack_rows
 from mil_socp.kernels.grams import add_outer_products
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.support.memory import require_memory
-from mil_socp.support.types import Array, Matrix
+from mil_socp.support.types import Array, Indices, Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +63,37 @@ _SPARE_HELD = 300
 _SINGLE_FROM, _SINGLE_LEVERAGE = 200, 3e4
 
 
+@dataclass(frozen=True, eq=False)
+class NestedSums:
+    """Σ_k weights_k 1_k 1_kᵀ, where 1_k marks the samples with ``firsts <= k``: Cox's curvature."""
+
+    firsts: Indices
+    weights: Array
+
+    def tails(self) -> Array:
+        """Return each sample's sum of the weights of the sets that hold it."""
+        return np.cumsum(np.append(self.weights, 0)[::-1])[::-1][self.firsts]
+
+    def dense(self) -> Array:
+        """Return the matrix, whose weights must not be negative."""
+        return np.minimum.outer(self.tails(), self.tails())
+
+    def through_rows(self, diagonal: Array, rows: Matrix) -> Solver:
+        """Solve with D + this + RᵀR by Woodbury's identity, over a system with three bands."""
+        n, stiffness = len(diagonal), 1 / self.weights
+        joining = sparse.csr_array((1 / diagonal, (self.firsts, np.arange(n))))[:-1]
+        middle = joining.sum(axis=1) + stiffness + np.append(0, stiffness)[:-1]
+        bands = np.array([-np.roll(stiffness, 1), middle, -stiffness])
+
+        def alone(sides: Array) -> Array:
+            shared = joining.T @ solve_banded((1, 1), bands, joining @ sides, check_finite=False)
+            return sides / diagonal[:, None] - shared
+
+        spread = alone(rows.T.toarray() if sparse.issparse(rows) else rows.T)
+        inner = _cholesky(lambda: np.eye(rows.shape[0]) + rows @ spread)
+        return lambda sides: alone(sides) - spread @ inner(spread.T @ sides)
+
+
 def factorise(
     kernels: KernelStack,
     diagonal: Array,
@@ -70,6 +101,7 @@ def factorise(
     terms: Iterable[tuple[Matrix, Array]],
     products: Products,
     squares: Array,
+    nested: NestedSums | None = None,
 ) -> Solver:
     """Return a function that solves with the matrix, for right-hand sides in columns.
 
@@ -84,6 +116,8 @@ def factorise(
     products : Products
     squares : ndarray
         βᵀK_mβ.
+    nested : NestedSums, optional
+        A further term of the matrix.
     """
     sigma, blocks = sigma.copy(), []
     for mixing, weights in terms:
@@ -98,9 +132,10 @@ def factorise(
             blocks.append(scale_rows(products.mix(chosen), np.sqrt(weights[kept])))
     width = sum(block.shape[0] for block in [kernels.features, *blocks])
     if not kernels.grams and width < _NARROW * len(diagonal):
-        return _through_rows(diagonal, stack_rows([kernels.weighted_features(sigma), *blocks]))
+        rows = stack_rows([kernels.weighted_features(sigma), *blocks])
+        return nested.through_rows(diagonal, rows) if nested else _through_rows(diagonal, rows)
     dense_columns = not (kernels.grams or sparse.issparse(kernels.features))
-    large = dense_columns and len(diagonal) >= _SINGLE_FROM
+    large = dense_columns and not nested and len(diagonal) >= _SINGLE_FROM
     if large and (solve := _in_single_precision(diagonal, kernels, sigma, blocks)):
         return solve
 
@@ -109,6 +144,8 @@ def factorise(
         for block in blocks:
             upper = add_outer_products(upper, block)
         upper[np.diag_indices_from(upper)] += diagonal
+        if nested:
+            upper += nested.dense().T
         return upper
 
     return _cholesky(assemble)
