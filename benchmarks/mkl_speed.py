@@ -1,9 +1,10 @@
-"""Whole fits of MKL and CKL against the one-shot cone program, the wrapper on libsvm, and skglm.
+"""Whole fits of MKL and CKL against the one-shot cone program, the wrapper, skglm and adelie.
 
 Every time runs from the table X to a solution, with the kernels' building and scaling.
 """
 
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -125,6 +126,60 @@ def against_skglm() -> None:
     report("Against skglm", race_header("skglm"), rows)
 
 
+def adelie_path(X: np.ndarray, y: np.ndarray, best: Any, tol: float) -> np.ndarray:
+    """Return J along the group lasso's path, at the strengths that have `best`'s solutions."""
+    import adelie
+
+    omegas = np.array([fit.hierarchy_.norm(fit.leaf_norms_[0]) for fit in best.estimators])
+    signs, starts = np.where(y == y.max(), 1, -1), np.arange(0, X.shape[1], 14)
+    found = adelie.grpnet(
+        np.asfortranarray(X),
+        adelie.glm.binomial((signs > 0).astype(float)),
+        groups=starts,
+        penalty=np.ones(len(starts)),
+        lmda_path=omegas / best.Cs / len(y),
+        tol=tol,
+        early_exit=False,
+        progress_bar=False,
+    )
+    W = found.betas.toarray()
+    losses = np.logaddexp(0, -signs * (W @ X.T + found.intercepts[:, None])).sum(axis=1)
+    return np.sqrt(np.add.reduceat(W**2, starts, axis=1)).sum(axis=1) ** 2 / 2 + best.Cs * losses
+
+
+def against_adelie() -> None:
+    """Time whole paths, each side at its loosest tolerance that is accurate enough at every C."""
+    (X, y), rows = p300_draw(), []
+    settings = {"feature_groups": ELECTRODES, "p": 1, "q": 0, "loss": "logistic"}
+
+    def path(Cs: np.ndarray, tol: float) -> Any:
+        return ms.regularisation_path(ms.CKLClassifier(tol=tol, **settings), X, y, Cs)
+
+    for count in 10, 30, 100:
+        best = path(Cs := np.geomspace(0.01, 10, count), 1e-8)
+        sides = [lambda tol, Cs=Cs: path(Cs, tol).objective[:, 0], partial(adelie_path, X, y, best)]
+        tried = [
+            {tol: (side(tol) / best.objective[:, 0]).max() - 1 for tol in tolerances}
+            for side, tolerances in zip(sides, (TOLERANCES[1:5], TOLERANCES[4:]), strict=True)
+        ]
+        # adelie's default tolerance is 1e-7.
+        for accuracy in ACCURACY, tried[1][1e-7]:
+            tols = [next(tol for tol in found if found[tol] <= accuracy) for found in tried]
+            ours, theirs = np.median(
+                [list(map(cpu_seconds, sides, tols)) for _ in range(3)], axis=0
+            )
+            cells = f"{ours:.2f}", f"{tols[0]:.0e}", f"{theirs:.2f}", f"{tols[1]:.0e}"
+            rows.append([count, f"{accuracy:.0e}", *cells, f"{ours / theirs:.1f}"])
+    header = ["values of C", "excess J", "path, s", "tol", "adelie, s", "tol", "ours / adelie"]
+    print_table("P300, a logistic group-lasso path against adelie", header, rows)
+
+
+def cpu_seconds(side: Callable[[float], object], tol: float) -> float:
+    began = time.process_time()
+    side(tol)
+    return time.process_time() - began
+
+
 def uci_row(name: str) -> Row:
     X, y = load_uci(name)
     times, results = [], []
@@ -166,7 +221,8 @@ def report(title: str, header: list[str], measured: list[Row]) -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore", UserWarning)
-    tables = {"one_shot": against_one_shot, "wrapper": against_wrapper, "skglm": against_skglm}
+    every = against_one_shot, against_wrapper, against_skglm, against_adelie
+    tables = {table.__name__.removeprefix("against_"): table for table in every}
     with threadpool_limits(1):
         print(describe_machine())
         for name in sys.argv[1:] or tables:
