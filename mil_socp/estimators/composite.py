@@ -1,6 +1,6 @@
 """Composite eMIL as a scikit-learn classifier."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -60,7 +60,7 @@ class CompositeEMILClassifier(
     ----------
     lam : float or "auto"
         λ. Larger values keep fewer groups.
-    p, q, kernels, views, feature_groups, names, gamma, degree, coef0
+    p, q, kernels, views, feature_groups, group_weights, names, gamma, degree, coef0
         As for `CKLClassifier`, with instances for samples and no precomputed kernels. By default
         each column is a linear kernel. With "channels", a bag is (instances, channels, frames).
     kernel_scaling : {"variance", "trace", None}
@@ -107,6 +107,7 @@ class CompositeEMILClassifier(
     loss: LossLike = "hinge"
     p: float | Sequence[float] = 0.5
     q: float = 0.5
+    group_weights: Mapping[Any, float] | str | None = "size"
     kappa: Any = 1.0
     max_basis: int | None = 1000
     pos_label: Any = None

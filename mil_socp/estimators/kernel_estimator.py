@@ -1,9 +1,9 @@
 """The base of MKL and CKL: from X to kernels, to models, and back to predictions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -14,12 +14,14 @@ from sklearn.utils.validation import validate_data
 
 from mil_socp.backends.native.kernel.ridge import RidgePaths, suits
 from mil_socp.data.bags import Bags
+from mil_socp.data.covariates import CovariatesLike
 from mil_socp.data.outliers import far_value
+from mil_socp.data.segments import dense
 from mil_socp.estimators.base import Candidate, Training
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.bandwidth import PROBED_SAMPLES, check_bandwidths, with_functions
-from mil_socp.kernels.design import Design, design_kernels
+from mil_socp.kernels.design import design_kernels
 from mil_socp.kernels.feature_map import KernelMap, block_features
 from mil_socp.kernels.functions import evenly_spaced
 from mil_socp.kernels.grams import prediction_kernels, read_grams
@@ -29,9 +31,11 @@ from mil_socp.kernels.stack import KernelStack, read_table
 from mil_socp.kernels.views import joined_names, read_separate_views, refuse_categories
 from mil_socp.loops.loop import Loop, make_loop
 from mil_socp.models.ckl import CKL
+from mil_socp.models.covariates import check_covariates
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.kernel_machine import KernelMachine
-from mil_socp.support.checks import check_count, check_number, is_word
+from mil_socp.models.losses import Loss
+from mil_socp.support.checks import check_number, is_word
 from mil_socp.support.types import Array, Mask, Matrix
 from mil_socp.tuning.folds import Split
 
@@ -40,7 +44,7 @@ _NORMS = (np.inf, 2.0, 4 / 3, 1.0)
 # A search's range of C, for a combined kernel of unit variance, in steps of half a decade.
 _LOWEST_C, _HIGHEST_C = 0.03, 100.0
 # Held-out scores settle long before the weights do.
-_SEARCH_TOL = 1e-3
+_SEARCH_TOL, _CONSTRAINED_TOL = 1e-3, 1e-4
 # From so many targets on, one factorisation for all is quicker than each one's own.
 _MANY_TARGETS = 8
 
@@ -49,11 +53,12 @@ _MANY_TARGETS = 8
 class KernelTraining(Training):
     """The training data as the loops take it. It depends on neither C nor `norm`.
 
-    The linear kernels of `stack` are centred on `means`, which changes nothing but b.
-    `kernels` and `table` are None for precomputed kernels, and `missing` is None unless views
-    were named.
+    The linear kernels of `stack` are centred on `means`, which changes nothing but b. So are the
+    `covariates`, whose columns `free` gives by name. `kernels` and `table` are None for
+    precomputed kernels, and `missing` is None unless views were named.
     """
 
+    loss: Loss
     stack: KernelStack
     means: Array
     hierarchy: Hierarchy
@@ -61,6 +66,16 @@ class KernelTraining(Training):
     table: Matrix | None = None
     missing: dict[int, Mask] | None = None
     maps: dict[int, KernelMap] = field(default_factory=dict)
+    free: dict[str, int] = field(default_factory=dict)
+    covariates: Array | None = None
+
+    @cached_property
+    def checked_covariates(self) -> Array | None:
+        """The covariates, once the rows that have a weight are known to determine them."""
+        for y in self.targets.ys if self.free else ():
+            datafit = self.loss.datafit(y, self.targets.weights, "sample")
+            check_covariates(np.asarray(self.covariates), datafit, list(self.free))
+        return self.covariates
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -70,6 +85,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
     C: Any = 1.0
     memory_gb: float | None = None
     max_basis: int | None = None
+    covariates: CovariatesLike = None
+    constraints: Callable[..., Any] | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -80,23 +97,23 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
     def _check_values(self) -> None:
         for C in self.C if isinstance(self.C, np.ndarray) else [self.C]:
             check_number("C", C)
-        if self.max_basis is not None:
-            check_count("max_basis", self.max_basis)
         super()._check_values()
 
     def _make_loop(self, model: CKL | None = None) -> Loop:
         method = self.method
         if is_word(method, "auto"):
             q = max(check_number("q", q, allow_zero=True) for _, q in self._exponents())
-            method = "newton" if self.solver in ("auto", "native") and q <= 1 else "wrapper"
-        return make_loop(method, "kernels", **self._loop_settings())
+            is_native = self.solver in ("auto", "native") and self.constraints is None
+            method = "newton" if is_native and q <= 1 else "wrapper"
+        tol = _CONSTRAINED_TOL if self.constraints and self.tol is None else self.tol
+        return make_loop(method, "kernels", **self._loop_settings() | {"tol": tol})
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> KernelTraining:
         """Check everything that is cheap to check, and only then build the kernels."""
         if is_word(self.kernels, "precomputed"):
             return self._prepare_grams(X, y, sample_weight)
         table, samples = self._read_table(X, reset=True)
-        columns, (kernels, groups, _) = self._design(X, table.shape[1])
+        columns, kernels, groups, free = self._design(X, table.shape[1])
         hierarchy = self._hierarchy(groups, kernels)
         targets = self._targets(y, table.shape[0], "sample", sample_weight)
         weights = targets.sample_weights
@@ -104,6 +121,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         counted = np.flatnonzero(weights)
         if found := far_value(table if weights.all() else table[counted]):
             self._far_value = found.describe(f"Sample {counted[found.row]}", columns)
+        if (Z := _covariates(table, free, samples)) is not None:
+            Z -= np.average(Z, axis=0, weights=weights)
         missing = find_missing(table, kernels, samples, allowed=named)
         shape = self.gamma, self.degree, self.coef0
         kernels = with_functions(kernels, table, weights, missing, *shape)
@@ -119,15 +138,13 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         for m, absent in missing.items() if self.kernel_scaling == "variance" else ():
             # Unit variance among the samples that have the view, however few they are.
             stack.scales[m] *= weights[~absent].sum() / weights.sum()
-        given = kernels, table, missing if named else None, maps
-        return KernelTraining(targets, *stack.centred(weights), hierarchy, *given)
+        given = kernels, table, missing if named else None, maps, free, Z
+        return KernelTraining(targets, self._loss(), *stack.centred(weights), hierarchy, *given)
 
     def _prepare_grams(self, X: Any, y: Any, sample_weight: Any) -> KernelTraining:
-        for name in ("views", "max_basis"):
+        for name in ("views", "max_basis", "covariates"):
             if getattr(self, name) is not None:
-                raise InputError(
-                    f"`{name}` needs columns, and so kernels that are not precomputed."
-                )
+                raise InputError(f"`{name}` needs columns, which precomputed kernels lack.")
         grams = read_grams(X, self.names)
         hierarchy = self._hierarchy(self.feature_groups, [Kernel(None, name=k) for k in grams])
         stack = KernelStack.from_grams(grams)
@@ -136,21 +153,25 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         stack = stack.scaled(self.kernel_scaling, weights=targets.sample_weights)
         probe = np.ix_(*[evenly_spaced(np.flatnonzero(targets.weights), PROBED_SAMPLES)] * 2)
         check_bandwidths((name, K[probe]) for name, K in grams.items())
-        return KernelTraining(targets, stack, np.zeros(0), hierarchy)
+        return KernelTraining(targets, self._loss(), stack, np.zeros(0), hierarchy)
 
-    def _design(self, X: Any, width: int) -> tuple[list[Any], Design]:
+    def _design(
+        self, X: Any, width: int
+    ) -> tuple[list[Any], Sequence[Kernel], Any, dict[str, int]]:
         """Return the columns' names, and `design_kernels`. Separate tables are the views."""
         columns, settings = column_names(X, width), vars(self)
         if named := getattr(self, "view_columns_", None):
             tables = {view: joined_names({view: named[view]}) for view in named if view != ""}
             views = tables if self.views is None else self.views
             columns, settings = joined_names(named), settings | {"views": views, "names": None}
-        return columns, design_kernels(settings, columns, self.sample_shape_)
+        return columns, *design_kernels(settings, columns, self.sample_shape_)
 
     def _read_table(self, X: Any, *, reset: bool) -> tuple[Matrix, Sequence[Any]]:
         """Return X with one column for each channel's frame, and the samples' ids."""
         fitted = getattr(self, "view_columns_", None)
-        views = read_separate_views(X) if reset or fitted or isinstance(X, Mapping) else None
+        others = np.ravel(np.asarray(self.covariates, dtype=object)).tolist()
+        is_separate = reset or fitted or isinstance(X, Mapping)
+        views = read_separate_views(X, others) if is_separate else None
         if views is not None:
             if not (reset or fitted):
                 raise InputError("X holds separate views, but the fit was on one table.")
@@ -185,8 +206,9 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         hierarchies = [training.hierarchy.with_exponents(*pair) for pair in self._exponents()]
         if {np.size(self.C), len(hierarchies)} - {1, count}:
             raise InputError(f"An array of `C` or `norm` needs {count} entries, one a problem.")
-        make = partial(CKL, stack, weights=targets.weights, loss=loss)
-        each = zip(targets.values, hierarchies * count, np.resize(self.C, count), strict=False)
+        own = {"covariates": training.checked_covariates, "constraints": self.constraints}
+        make = partial(CKL, stack, weights=targets.weights, loss=loss, **own)
+        each = zip(targets.ys, hierarchies * count, np.resize(self.C, count), strict=False)
         return [make(y, tree, C=C) for y, tree, C in each]
 
     def _run(self, training: KernelTraining, starts: Any, quiet: bool = False) -> list[CKL]:
@@ -218,6 +240,12 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             self.kernels_, self.kernel_names_ = None, stack.names
             return
         self._keep_kernels(training.kernels, training.maps, slopes, stack.owners, table.shape[1])
+        if training.free:
+            self.covariate_names_, columns = list(training.free), list(training.free.values())
+            self.covariate_columns_ = training.free
+            self.covariate_coef_ = np.array([found.covariate_coef for _, found in runs])
+            self.linear_coef_[:, columns] = self.covariate_coef_
+            self.intercept_ -= self.covariate_coef_ @ (weights @ table[:, columns]) / weights.sum()
         self.support_vectors_ = table[self.support_ if stack.grams else self.support_[:0]]
         if training.missing is not None:
             self.column_means_ = column_means(table, weights)
@@ -240,6 +268,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             scores = np.zeros((len(matrices[0]), len(weights))) + self.intercept_
             return sum((matrices[m] @ coefficients * weights[:, m] for m in used), scores)
         table, samples = self._read_table(X, reset=False)
+        _covariates(table, getattr(self, "covariate_columns_", {}), samples)
         allowed = hasattr(self, "column_means_")
         missing = find_missing(table, self.kernels_, samples, allowed=allowed)
         columns = np.flatnonzero(self.linear_coef_.any(axis=0))
@@ -304,21 +333,35 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
 
     def _path_scores(self, fold: KernelTraining, run: list[Candidate]) -> Array:
         """Score every row. Those of no weight are dropped once, unless a budget forbids a copy."""
-        stack, y, rows = fold.stack, fold.targets.values, np.arange(fold.stack.n_samples)
+        stack, Z, wholes = fold.stack, fold.covariates, self._models(fold)
+        rows, alpha = np.arange(stack.n_samples), np.zeros(stack.n_samples)
         if stack.memory_gb is None or not stack.grams:
-            rows, every = np.flatnonzero(fold.targets.weights), np.arange(len(stack))
-            fold = replace(fold, stack=stack.take(every, rows), targets=fold.targets.weighed())
-        path, beta = np.full((len(run), *y.T.shape), np.nan), np.zeros(stack.n_samples)
+            rows, targets = np.flatnonzero(fold.targets.weights), fold.targets.weighed()
+            stack, Z = stack.take(np.arange(len(stack)), rows), None if Z is None else Z[rows]
+            fold = replace(fold, stack=stack, targets=targets, covariates=Z)
+        path = np.full((len(run), len(alpha), len(wholes)), np.nan)
         for scores, fit in zip(path, self._path(fold, run), strict=True):
-            for k, found in enumerate(r.solution for r in fit.result_) if fit else ():
-                beta[rows] = found.alpha * (1 if fold.targets.classes is None else y[k, rows])
-                scores[:, k] = stack.measure(beta, found.sigma, idle=False)[1] + found.b
+            for k, result in enumerate(fit.result_ if fit else ()):
+                alpha[rows] = result.solution.alpha
+                scores[:, k] = wholes[k].scores(replace(result.solution, alpha=alpha))
         return path
 
     def _ridge_norms(self, training: KernelTraining) -> list[float] | None:
         """Return the norms on σ, if this is flat MKL under the squared loss, by any method."""
         free = self.method == "auto" and self.solver in ("auto", "native") and not self.memory_gb
         flat = all(not np.any(p) and q <= 1 for p, q in self._exponents())
-        if free and flat and not training.hierarchy.overlaps and self._loss().kind == "squared":
+        plain = not (training.hierarchy.overlaps or training.free or self.constraints)
+        if free and flat and plain and self._loss().kind == "squared":
             return [1 / q if q else np.inf for _, q in self._exponents()]
         return None
+
+
+def _covariates(table: Matrix, free: dict[str, int], samples: Sequence[Any]) -> Array | None:
+    """Return the covariates' columns, in which nothing may be missing."""
+    Z = dense(table[:, list(free.values())]) if free else None
+    for row, column in np.argwhere(~np.isfinite(Z))[:1] if free else ():
+        raise InputError(
+            f"The covariate {list(free)[column]!r} is missing or infinite in sample "
+            f"{samples[row]!r}. Fill it in, or leave that sample out."
+        )
+    return Z

@@ -1,6 +1,6 @@
 """Composite and multiple kernel learning as scikit-learn estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -18,6 +18,7 @@ from mil_socp.models.losses import LossLike
 class _CKL(KernelEstimator):
     p: float | Sequence[float] = 0.5
     q: float = 0.5
+    group_weights: Mapping[Any, float] | str | None = "size"
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -32,8 +33,8 @@ class CKLClassifier(Classifier, _CKL):
     ----------
     C : float or "auto"
         "auto" chooses it by cross-validation along a warm-started path, and refits.
-    loss : {"hinge", "logistic"} or Loss
-        What stands for the hinge in J.
+    loss : {"hinge", "logistic"}, function or Loss
+        What stands for the hinge in J. A function maps the margins to a cvxpy expression.
     p : float or sequence of float
         The exponent of the groups; in a deeper tree, one for each level of groups.
     q : float
@@ -50,7 +51,14 @@ class CKLClassifier(Classifier, _CKL):
     feature_groups : sequence, dict, "views" or "channels", optional
         The hierarchy: one label or path for each column, view or kernel, or a dict, nested to any
         depth, from name to those. Groups may overlap. None is one group. Where it groups the
-        columns and `kernels` are given, every group gets every kernel.
+        columns and `kernels` or `views` are given, each group gets them on its own columns.
+    group_weights : "size", dict or None
+        A factor on each group's norm. "size" gives groups of any size a like chance of being kept
+        on noise, and a dict gives factors by name.
+    covariates : list of str or int, optional
+        Columns, or a view, that enter linearly with no penalty, and are in no kernel or group.
+    constraints : callable, optional
+        Maps σ, a cvxpy variable of shape (n_kernels,), to a list of constraints. J must be convex.
     names : sequence of str, optional
         Names for the precomputed kernels, for the channels, or for an array's columns.
     kernel_scaling : {"variance", "trace", None}
@@ -63,13 +71,16 @@ class CKLClassifier(Classifier, _CKL):
     coef0 : float
         "poly" is (gamma x·x′ + coef0)^degree.
     method : {"auto", "newton", "wrapper"} or Loop
-        "auto" is Newton, or the wrapper where a general solver is named or q > 1.
+        "auto" is Newton, or the wrapper under `constraints`, a general solver or q > 1.
     solver : str or Backend
         For the wrapper's SVM step.
     tol, max_iter : optional
         By default the loop's own.
     time_limit : float, optional
         The most seconds for each binary problem.
+    max_basis : int, optional
+        Turn each kernel that is not linear into at most so many columns, by a `KernelMap`. Time
+        and memory then grow linearly with the samples. None is exact.
     memory_gb : float, optional
         A budget for Gram matrices, past which they are computed on demand. With none, a
         dictionary that does not fit in memory is refused.
@@ -95,6 +106,8 @@ class CKLClassifier(Classifier, _CKL):
     kernel_names_, group_names_ : list
     coef_ : ndarray of shape (n_problems, n_columns)
         Only where every kernel is linear. The columns of a 3-D X run channel by channel.
+    covariate_coef_ : ndarray of shape (n_problems, n_covariates)
+        `covariate_weights` gives them by name. `coef_` covers them too.
     intercept_, objective_ : ndarray of shape (n_problems,)
     result_ : list of Result
     C_ : float
@@ -132,12 +145,15 @@ class CKLRegressor(Regressor, _CKL):
     ----------
     C : float or "auto"
         Where y has several columns, "auto" chooses for each, and `C_` is an array.
-    loss : {"squared", "epsilon"}
+    loss : {"squared", "epsilon", "cox"}, function or Loss
         ℓ(r) is r²/2, as in kernel ridge regression with alpha = 1/C; or max(0, |r| − epsilon), as
-        in support vector regression.
+        in support vector regression. Under "cox", y holds an `event` and a `time` for each sample,
+        and the sum is minus the log partial likelihood. A function maps r to a cvxpy expression.
     epsilon : float
         In the units of y.
-    p, q, kernels, views, feature_groups, names, kernel_scaling, gamma, degree, coef0
+    p, q, kernels, views, feature_groups, group_weights, covariates, constraints, names
+        As for `CKLClassifier`.
+    kernel_scaling, gamma, degree, coef0, max_basis
         As for `CKLClassifier`.
     method, solver, tol, max_iter, time_limit, memory_gb, warm_start, verbose, cv, scoring, n_jobs
         As for `CKLClassifier`.
@@ -175,11 +191,11 @@ class MKLClassifier(Classifier, _MKL):
     feature_groups : sequence, dict, "views" or "channels", optional
         One level of groups. Unless they overlap they do not change the penalty, and only say
         how `group_relevance_` adds up.
-    loss, kernels, views, names, kernel_scaling, gamma, degree, coef0
+    loss, kernels, views, covariates, constraints, names, kernel_scaling, gamma, degree, coef0
         As for `CKLClassifier`.
     method, solver, tol, max_iter, time_limit, memory_gb, class_weight, warm_start, verbose
         As for `CKLClassifier`.
-    probability, cv, scoring, n_jobs
+    max_basis, probability, cv, scoring, n_jobs
         As for `CKLClassifier`.
     """
 
@@ -200,8 +216,10 @@ class MKLRegressor(Regressor, _MKL):
         several columns, "auto" chooses for each, and `C_` and `norm_` are arrays.
     loss, epsilon
         As for `CKLRegressor`.
-    kernels, views, feature_groups, names, kernel_scaling, gamma, degree, coef0
+    kernels, views, feature_groups, covariates, constraints, names
         As for `MKLClassifier`.
+    kernel_scaling, gamma, degree, coef0, max_basis
+        As for `CKLClassifier`.
     method, solver, tol, max_iter, time_limit, memory_gb, warm_start, verbose, cv, scoring, n_jobs
         As for `CKLClassifier`.
     """

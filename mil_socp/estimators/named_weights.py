@@ -94,7 +94,8 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
     def _hierarchy(self, groups: Any, kernels: Sequence[Kernel]) -> Hierarchy:
         p, q = self._exponents()[0]
         unit = "column" if isinstance(kernels, ColumnKernels) else "kernel"
-        return Hierarchy(groups, p=p, q=q, kernels=names_of(kernels), unit=unit)
+        names, weights = names_of(kernels), getattr(self, "group_weights", None)
+        return Hierarchy(groups, p=p, q=q, kernels=names, unit=unit, group_weights=weights)
 
     def _starts(self, earlier: Self, training: TrainingT) -> list[Any] | None:
         name, sign = ("lam", -1) if hasattr(self, "lam") else ("C", 1)

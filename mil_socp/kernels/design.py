@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from mil_socp.data.covariates import find_covariates
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Gaussian, Polynomial
-from mil_socp.kernels.group_paths import Path, find_members, read_paths
+from mil_socp.kernels.group_paths import Path, read_paths
 from mil_socp.kernels.kernel import (
     ColumnKernels,
     Kernel,
@@ -26,18 +27,10 @@ USUAL_WIDTHS = (0.5, 1, 2, 5, 7, 10, 12, 15, 17, 20)
 USUAL_DEGREES = (1, 2, 3)
 
 
-class Design(NamedTuple):
-    """The kernels, their groups as `Hierarchy` takes them, and the covariates' columns by name."""
-
-    kernels: Sequence[Kernel]
-    groups: Any
-    covariates: dict[Any, int]
-
-
 def design_kernels(
     settings: Mapping[str, Any], given: Sequence[Any], shape: tuple[int, ...]
-) -> Design:
-    """Read an estimator's `kernels`, `views`, `feature_groups`, `names` and `covariates`.
+) -> tuple[Sequence[Kernel], Any, dict[str, int]]:
+    """Return an estimator's kernels, their groups for `Hierarchy`, and its covariates' columns.
 
     A sample has this `shape`, and its columns are called `given` unless there are names. The
     groups describe the first of these that they cover: the kernels, the views, the columns.
@@ -58,11 +51,11 @@ def design_kernels(
     if not (kept := np.delete(np.arange(len(columns)), list(free.values()))).size:
         raise InputError("Every column is one of the `covariates`, which leaves no kernel.")
     if kernels is not None or views is not None:
-        return Design(*_kernels_and_groups(kernels, views, groups, columns, kept), free)
+        return *_kernels_and_groups(kernels, views, groups, columns, kept), free
     if free and groups is not None:
         sets = _read_views(groups, columns, kept).items()
         groups = _tree([(path, at) for path, own in sets for at in kept.searchsorted(own)], 1)
-    return Design(ColumnKernels([columns[at] for at in kept], kept if free else None), groups, free)
+    return ColumnKernels([columns[at] for at in kept], kept if free else None), groups, free
 
 
 def _kernels_and_groups(
@@ -104,17 +97,15 @@ def _kernels_and_groups(
 
 def _find_covariates(covariates: Any, views: Any, columns: Sequence[Any]) -> dict[Any, int]:
     """A name is a column's; or else a view's, or that of a column within one view."""
-    listed = []
-    for name in () if covariates is None else np.atleast_1d(np.asarray(covariates, dtype=object)):
+    listed, every = [], np.arange(len(columns))
+    for name in () if covariates is None else np.ravel(np.asarray(covariates, dtype=object)):
         if isinstance(name, str) and name not in columns:
-            every = np.arange(len(columns))
             view = None if views is None else _read_views(views, columns, every).get((name,))
             alike = [at for at in every if split_name(columns[at])[1] == name]
             listed += list(view) if view is not None else alike if len(alike) == 1 else [name]
         else:
             listed.append(name)
-    found = find_members(listed, columns, "list of `covariates`").tolist() if listed else []
-    return {columns[at]: at for at in found}
+    return find_covariates(listed, columns, len(columns))
 
 
 def kernel_dictionary(

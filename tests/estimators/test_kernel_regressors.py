@@ -184,7 +184,7 @@ def test_a_path_and_a_warm_start_take_regressors():
         ({}, np.r_[np.nan, Y[1:, 0]], "NaN"),
         ({"loss": "hinge"}, Y, "squared"),
         ({"loss": "epsilon", "epsilon": -1}, Y, "epsilon"),
-        ({"max_basis": 0}, Y, "max_basis"),
+        ({"max_basis": 0, "kernels": "rbf"}, Y, "max_basis"),
         ({"max_basis": 9, "kernels": "precomputed"}, Y, "needs columns"),
         ({"C": np.ones(3)}, Y, "needs 2 entries"),
     ],
