@@ -12,7 +12,7 @@ from mil_socp.data.targets import Targets
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_count, first_missing
 from mil_socp.support.types import Array, Indices
-from mil_socp.tuning.scoring import make_judge, mean_loss
+from mil_socp.tuning.scoring import make_judge, summed_loss
 
 Split = tuple[Indices, Indices]
 # Groups are placed largest first, which balances the folds, after each size is multiplied by a
@@ -24,22 +24,31 @@ class Folds:
     """Splits, and the judge of the scores that they hold out.
 
     `held` lists the held-out rows of each split in turn, and held-out scores follow that order.
+    `log_odds` and the risks of survival are ranked by their likelihood, unless `scoring` is given.
     """
 
-    def __init__(self, targets: Targets, splits: list[Split], scoring: Any = None) -> None:
-        self.targets, self.splits = targets, splits
+    def __init__(
+        self, targets: Targets, splits: list[Split], scoring: Any = None, log_odds: bool = False
+    ) -> None:
+        self.targets, self.splits, self._log_odds = targets, splits, log_odds
+        self.ranks_by_loss = scoring is None and (log_odds or targets.events is not None)
         self.held = np.concatenate([test for _, test in splits])
         self._judge = make_judge(scoring, targets, min(len(test) for _, test in splits))
+
+    def by_split(self, held_out: Array) -> list[Array]:
+        """Cut scores of shape (..., len(held), n_problems) into those of each split."""
+        return np.split(held_out, np.cumsum([len(test) for _, test in self.splits])[:-1], axis=-2)
 
     def scores(self, held_out: Array) -> Array:
         """Return each split's score, of shape (n_splits, 1), or one for each numeric target."""
         tests = [test for _, test in self.splits]
-        parts = np.split(held_out, np.cumsum([len(test) for test in tests])[:-1])
-        return np.array(list(map(self._judge, parts, tests)))
+        return np.array(list(map(self._judge, self.by_split(held_out), tests)))
 
-    def loss(self, held_out: Array) -> Array:
-        """Return the mean hinge, of shape (1,), or each numeric target's mean squared error."""
-        return mean_loss(self.targets, held_out, self.held)
+    def loss(self, held_out: Array) -> float:
+        """Return the mean hinge, log loss, squared error or Cox's loss, taken split by split."""
+        parts = zip(self.by_split(held_out), self.splits, strict=True)
+        total = sum(summed_loss(self.targets, z, test, self._log_odds) for z, (_, test) in parts)
+        return float(np.mean(total) / self.targets.weights[self.held].sum())
 
 
 def draw_splits(
@@ -95,7 +104,7 @@ def make_splits(cv: Any, targets: Targets, groups: Any, seed: int) -> list[Split
         pairs = _default_splits(folds, whole, counted, groups, seed)
     else:
         y = whole.values[0] if whole.classes is None else whole.classes[whole.codes]
-        pairs = given_splits(cv, y, groups)
+        pairs = given_splits(cv, y if whole.events is None else whole.events, groups)
     place = np.arange(count) if targets.whole is None else np.cumsum(whole.weights > 0) - 1
     splits = [(place[a[whole.weights[a] > 0]], place[b[whole.weights[b] > 0]]) for a, b in pairs]
     if not (splits := [(train, test) for train, test in splits if len(train) and len(test)]):
@@ -105,11 +114,12 @@ def make_splits(cv: Any, targets: Targets, groups: Any, seed: int) -> list[Split
 
 def trainable(splits: list[Split], targets: Targets) -> list[Split]:
     """Return the splits whose training rows vary in every problem, as an exact fit needs."""
-    if kept := [split for split in splits if np.ptp(targets.values[:, split[0]], axis=1).all()]:
+    y = targets.values if targets.events is None else targets.values * targets.events
+    if kept := [split for split in splits if np.ptp(y[:, split[0]], axis=1).all()]:
         return kept
     raise InputError(
-        f"No split of `cv` trains on every class, or on a target that varies: there are too few "
-        f"{targets.unit}s or groups to cross-validate."
+        "No split of `cv` trains on every class, on an event, or on a target that varies: there "
+        f"are too few {targets.unit}s or groups to cross-validate."
     )
 
 
@@ -138,7 +148,7 @@ def _default_splits(
     """Split the `rows`, into fewer folds where there are few rows or groups."""
     if len(rows) < 2:
         raise InputError(f"There is 1 {targets.unit} only, so none can be held out.")
-    strata = np.zeros(len(rows), np.intp) if targets.classes is None else targets.codes[rows]
+    strata = targets.strata[rows]
     count = max(min(count, np.bincount(strata).max()), 2)
     if groups is not None:
         if not (groups := _numbered(groups[rows])).any():

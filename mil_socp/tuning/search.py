@@ -1,6 +1,6 @@
 """Choose the settings that were given as "auto", by the scores that each candidate holds out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -16,6 +16,12 @@ from mil_socp.tuning.folds import Folds
 # The name under which a search reports gamma, as a multiple of the default bandwidth.
 GAMMA_FACTOR = "gamma_factor"
 GAMMA_FACTORS = (1.0, 0.25, 4.0, 0.0625, 16.0)
+# These grids are extended past an edge, this many times at most, by two values.
+_PENALTIES, _MOST_EXTENSIONS = ("lam", "C", "l1"), 6
+# Scores that differ by less than this share tie.
+_TIE = 1e-3
+# A column with less than this share of the total variance varies by rounding alone.
+_NARROWEST = 1e-24
 
 
 class Trial(NamedTuple):
@@ -32,7 +38,7 @@ class Trial(NamedTuple):
                 raise self.held_out
             if not np.isfinite(self.held_out).all():
                 raise ArithmeticError("The fit failed or overflowed.")
-            return folds.scores(self.held_out), float(folds.loss(self.held_out).mean()), ""
+            return folds.scores(self.held_out), folds.loss(self.held_out), ""
         except Exception as error:
             shape = (
                 len(folds.splits),
@@ -62,12 +68,29 @@ class Choice(NamedTuple):
 
 def lam_grid(targets: Targets, loss: Loss, variances: Array) -> list[float]:
     """Return falling values for ``lam="auto"``, on columns with these variances."""
-    unit = targets.weights.sum() * (np.sum(variances) or 1.0)
-    if loss.regression and np.isfinite(loss.steepest):
+    unit, powers = targets.weights.sum() * (np.sum(variances) or 1.0), np.arange(-2, 13)
+    if not loss.regression or targets.events is not None:
+        powers = np.arange(10)
+    elif np.isfinite(loss.steepest):
         # Such a loss grows with y, and the ridge with its square.
         unit /= targets.values.std(axis=1).mean()
-    powers = range(-2, 13) if loss.regression else range(10)
-    return [float(f"{unit / 4.0**power:.3g}") for power in powers]
+    return [float(f"{unit / 4.0**k:.3g}") for k in np.union1d(powers, narrow_powers(variances, 4))]
+
+
+def l1_grid(targets: Targets, loss: Loss, variances: Array) -> list[float]:
+    """Return falling values for ``l1="auto"``, from about where every weight is zero."""
+    unit = targets.weights.sum() * np.sqrt(np.max(variances) or 1.0)
+    if loss.regression and targets.events is None and not np.isfinite(loss.steepest):
+        unit *= targets.values.std(axis=1).mean()
+    powers = np.union1d(np.arange(10), narrow_powers(variances, 4)) + 1
+    return [float(f"{unit / 2.0**k:.3g}") for k in powers]
+
+
+def narrow_powers(variances: Array, base: float) -> Array:
+    """Return each k at which a penalty that was divided by base**k frees one of these columns."""
+    shares = np.atleast_1d(variances) / (np.sum(variances) or 1.0)
+    powers = np.round(-np.log(shares[shares > _NARROWEST]) / np.log(base))
+    return np.unique(np.add.outer(np.unique(powers), np.arange(3)))
 
 
 def try_grid(
@@ -78,28 +101,44 @@ def try_grid(
 ) -> list[Trial]:
     """Try every combination of the `grids`, and note the `fixed` settings beside each.
 
-    `held_out` gives candidates' scores, of shape (n_candidates, len(folds.held), n_problems).
+    `held_out` gives candidates' scores, of shape (n_candidates, len(folds.held), n_problems). A
+    grid of λ, C or `l1` is extended for as long as the best score lies on its edge.
     """
-    candidates = [
-        dict(zip(grids, map(float, row), strict=True)) for row in product(*grids.values())
-    ]
-    found = zip(candidates, held_out(candidates), strict=True)
-    return [Trial({**(fixed or {}), **candidate}, scores) for candidate, scores in found]
+    grids, trials, new = dict(grids), list[Trial](), grids
+    for _ in range(_MOST_EXTENSIONS + 1):
+        rows = [dict(zip(new, map(float, row), strict=True)) for row in product(*new.values())]
+        trials += map(Trial, ({**(fixed or {}), **row} for row in rows), held_out(rows))
+        if not (edges := [edge for edge in _edges(folds, trials) if edge[0] in _PENALTIES]):
+            break
+        name, factor, edge = edges[0]
+        falls = bool(grids[name][0] > grids[name][-1])
+        beyond = sorted((float(f"{edge * factor**k:.3g}") for k in (1, 2)), reverse=falls)
+        new, grids[name] = grids | {name: beyond}, sorted([*grids[name], *beyond], reverse=falls)
+    return trials
 
 
 def choose(folds: Folds, trials: Sequence[Trial]) -> Choice:
     """Take the best trial, and warn if a wider grid might have held a better one."""
     table = tabulate(folds, trials)
-    scores = np.array(table.get("mean_test_score_by_target", table["mean_test_score"][:, None]))
-    scores = np.nan_to_num(scores, nan=-np.inf)
-    several = scores.shape[1] > 1
-    rows = _best_by_target(table, scores) if several else table["rank_test_score"].argmin()[None]
-    _warn_of_edges(table, scores, rows)
+    for name, factor, edge in _edges(folds, trials):
+        setting, unit = ("gamma", " times the default") if name == GAMMA_FACTOR else (name, "")
+        text = (
+            f"`{setting}='auto'` chose {edge:.3g}{unit}, the last value that it tried. A "
+            f"{'larger' if factor > 1 else 'smaller'} `{setting}` may be better."
+        )
+        warn_caller(text, FitWarning)
+    if (scores := table.get("mean_test_score_by_target")) is None:
+        best = trials[row := table["rank_test_score"].argmin()]
+        return Choice(
+            table,
+            dict(best.params),
+            float(table["mean_test_score"][row]),
+            np.asarray(best.held_out),
+        )
+    rows = _best_by_target(table, scores := np.nan_to_num(scores, nan=-np.inf))
     params = dict(trials[rows[0]].params)
-    held_out = np.asarray(trials[rows[0]].held_out)
-    if several:
-        params |= {name: table[f"param_{name}"][rows] for name in params.keys() - {GAMMA_FACTOR}}
-        held_out = np.array([np.asarray(trials[r].held_out)[:, k] for k, r in enumerate(rows)]).T
+    params |= {name: table[f"param_{name}"][rows] for name in params.keys() - {GAMMA_FACTOR}}
+    held_out = np.array([np.asarray(trials[r].held_out)[:, k] for k, r in enumerate(rows)]).T
     return Choice(table, params, float(scores[rows, np.arange(len(rows))].mean()), held_out)
 
 
@@ -109,26 +148,22 @@ def _best_by_target(table: dict[str, Any], scores: Array) -> Indices:
     return np.where((factors == shared)[:, None], scores, -np.inf).argmax(axis=0)
 
 
-def _warn_of_edges(table: dict[str, Any], scores: Array, rows: Indices) -> None:
-    """Pass over an edge that only ties with the rest, and `norm`, whose grid spans its range."""
-    best = scores[rows, np.arange(len(rows))]
-    for name in table["params"][0].keys() - {"norm"}:
-        values = table[f"param_{name}"]
-        for end, edge in (("smallest", values.min()), ("largest", values.max())):
-            others = scores[values != edge].max(axis=0, initial=-np.inf)
-            on_edge = (values[rows] == edge) & (best > others + 1e-3 * np.abs(best))
-            if on_edge.any():
-                setting = "gamma" if name == GAMMA_FACTOR else name
-                value = f"{edge:.3g}" + (" times the default" if name == GAMMA_FACTOR else "")
-                text = (
-                    f"`{setting}='auto'` chose {value}, the {end} of its grid, so a better value "
-                    "may lie beyond. If none scores well, the columns may say little about y."
-                )
-                warn_caller(text, FitWarning)
+def _edges(folds: Folds, trials: Sequence[Trial]) -> Iterator[tuple[str, float, float]]:
+    """Yield each setting whose last value beats the rest, a step beyond it, and that value."""
+    scores, losses, _ = zip(*(trial.judged(folds) for trial in trials), strict=True)
+    merits = -np.array(losses)[:, None, None] if folds.ranks_by_loss else np.array(scores)
+    merits = np.ma.masked_invalid(merits).mean(axis=1).filled(-1e300)
+    # The grid of `norm` spans its whole range.
+    for name in (name for name in trials[0].params if name != "norm"):
+        values = np.array([trial.params[name] for trial in trials])
+        for factor, edge in ((0.25, values.min()), (4.0, values.max())):
+            rest = merits[values != edge].max(axis=0, initial=-1e300)
+            if np.any(merits[values == edge] > rest + _TIE * np.abs(rest)):
+                yield name, factor, edge
 
 
 def tabulate(folds: Folds, trials: Sequence[Trial]) -> dict[str, Any]:
-    """Return one row for each trial. Equal scores are ranked by the held-out loss.
+    """Return a row for each trial. The held-out loss ranks equal scores, or all if `folds` say so.
 
     Several numeric targets are averaged, and also kept apart in ``mean_test_score_by_target``.
     """
@@ -142,6 +177,7 @@ def tabulate(folds: Folds, trials: Sequence[Trial]) -> dict[str, Any]:
         raise InputError(
             "No setting has a defined score on every split. Use fewer folds, or another score."
         )
+    keys = (losses, np.isnan(means) if folds.ranks_by_loss else -means.round(12))
     each = {"mean_test_score_by_target": list(by_target[:, defined].mean(axis=1))}
     return {
         "params": params,
@@ -150,7 +186,7 @@ def tabulate(folds: Folds, trials: Sequence[Trial]) -> dict[str, Any]:
         "mean_test_score": means,
         "std_test_score": table[:, defined].std(axis=1),
         "mean_test_loss": np.array(losses),
-        "rank_test_score": np.argsort(np.lexsort((losses, -means.round(12)))) + 1,
+        "rank_test_score": np.argsort(np.lexsort(keys)) + 1,
         "error": list(errors),
         **(each if by_target.shape[2] > 1 else {}),
     }

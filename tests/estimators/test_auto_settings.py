@@ -16,7 +16,11 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import mil_socp as ms
 from mil_socp import EMILRegressor
+from mil_socp.data.survival import as_survival, concordance
+from mil_socp.data.targets import numeric_targets
 from mil_socp.exceptions import FitWarning, InputError
+from mil_socp.tuning.folds import Folds, draw_splits
+from mil_socp.tuning.search import choose, try_grid
 from tests.support import random_bags, real_bags
 
 BAGS, Y = random_bags(n_bags=60, shift=2)
@@ -100,12 +104,35 @@ def test_groups_for_an_outer_splitter_are_routed_past_the_estimator():
     assert found["test_score"].min() > 0.6
 
 
-def test_a_choice_on_the_edge_of_the_grid_warns_and_a_tie_there_does_not():
-    X = np.random.default_rng(0).normal(size=(60, 2)) * [1, 1e-4]
-    with pytest.warns(FitWarning, match="lam='auto' chose .* the smallest of its grid"):
-        EMILRegressor(lam="auto").fit(X, X[:, 1])
+def test_the_grid_reaches_down_to_the_narrow_columns():
+    X, y = np.random.default_rng(0).normal(size=(100, 6, 5)), np.arange(100) % 2
+    X[y == 1, 0, :2] += 4
+    X[:, :, 4] *= 1e5
+    assert ms.EMILClassifier(lam="auto", cv=2).fit(X, y).score(X, y) > 0.95
+
+
+def scores_that_peak_at(best, folds):
+    def held_out(candidates):
+        errors = [np.log(one["lam"] / best) for one in candidates]
+        return np.add.outer(errors, folds.targets.values.T[folds.held])
+
+    return held_out
+
+
+@pytest.mark.parametrize("best", [4.0**-5, 4.0**7])
+def test_a_search_follows_the_score_past_either_edge_and_warns_if_it_never_turns(best):
+    folds = Folds(numeric_targets(NUMBERS, 60, "bag"), draw_splits(3, np.zeros(60)))
+    grids = {"lam": [16, 4, 1]}
+    choice = choose(folds, try_grid(folds, grids, scores_that_peak_at(best, folds)))
+    assert choice.params["lam"] == pytest.approx(best, rel=0.02)
+    with pytest.warns(FitWarning, match="the last value that it tried"):
+        choose(folds, try_grid(folds, grids, scores_that_peak_at(best**5, folds)))
+
+
+def test_a_tie_on_the_edge_ends_the_search():
     with warnings.catch_warnings(action="error"):
-        ms.EMILClassifier(lam="auto").fit(*random_bags(n_bags=40, shift=8))
+        fit = ms.EMILClassifier(lam="auto").fit(*random_bags(n_bags=40, shift=8))
+    assert len(fit.cv_results_["params"]) == 10
 
 
 def test_two_jobs_choose_alike():
@@ -168,8 +195,18 @@ def test_scores_that_say_nothing_give_the_prior_and_a_warning():
     X, y = np.tile([[-1.0], [1.0]], (20, 1)), np.resize([0, 0, 1, 1, 0, 0, 0, 0], 40)
     with pytest.warns(FitWarning) as caught:
         fit = ms.EMILClassifier(probability=True, loss="logistic", cv=KFold(8)).fit(X, y)
-    assert "do not rise with the class" in str(caught[-1].message)
+    assert any("do not rise with the class" in str(one.message) for one in caught)
     np.testing.assert_allclose(fit.predict_proba(X)[:, 1], 0.25)
+
+
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_scores_that_differ_by_the_solvers_tolerance_give_the_classs_share(seed):
+    X, y = np.random.default_rng(seed).normal(size=(300, 5, 3)), np.arange(300) < 30
+    X[y, 0, 0] += 2
+    fit = ms.EMILClassifier(probability=True).fit(X, y)
+    assert np.abs(fit.coef_).max() < 1e-5
+    np.testing.assert_allclose(fit.predict_proba(X)[:, 1], 0.1, atol=1e-6)
 
 
 def test_probabilities_must_be_asked_for_before_the_fit():
@@ -204,3 +241,38 @@ def test_the_chosen_bandwidths_can_be_passed_back():
     assert again.decision_function(X) == pytest.approx(model.decision_function(X))
     with pytest.raises(InputError, match="one for each of 4 kernels"):
         again.set_params(gamma=[1, 2]).fit(X, y)
+
+
+def censored_bags():
+    rng = np.random.default_rng(0)
+    bags = rng.normal(size=(120, 3, 4))
+    times = rng.exponential(np.exp(-2 * bags[..., 0].mean(axis=1)))
+    return bags, as_survival(np.arange(120) % 3 > 0, 1000 * times)
+
+
+def test_coxs_loss_is_tuned_by_the_partial_likelihood_in_folds_that_share_out_the_events():
+    bags, y = censored_bags()
+    fit = EMILRegressor(loss="cox", pooling="mean", lam="auto", cv=4).fit(bags, y)
+    results, splits = fit.cv_results_, draw_splits(4, y["event"])
+    assert fit.lam_ == results["param_lam"][results["mean_test_loss"].argmin()]
+    assert fit.coef_[0, 0] == pytest.approx(2, abs=0.6)
+    losses, scores = [], []
+    for train, test in splits:
+        part = EMILRegressor(loss="cox", pooling="mean", lam=fit.lam_).fit(bags[train], y[train])
+        risks, times = part.predict(bags[test]), y["time"][test]
+        for at in np.flatnonzero(y["event"][test]):
+            losses.append(np.log(np.exp(risks[times >= times[at]]).sum()) - risks[at])
+        scores.append(part.score(bags[test], y[test]))
+    assert results["mean_test_loss"].min() == pytest.approx(sum(losses) / 120, rel=1e-3)
+    assert fit.best_score_ == pytest.approx(np.mean(scores), abs=2e-3)
+
+
+def test_a_scorer_of_survival_sees_the_events_and_the_times():
+    def scorer(estimator, X, y):
+        return concordance(y["event"], y["time"], estimator.predict(X))
+
+    fit = EMILRegressor(loss="cox", pooling="mean", lam="auto", cv=StratifiedKFold(2))
+    own, usual = (
+        clone(fit).set_params(scoring=one).fit(*censored_bags()) for one in (scorer, None)
+    )
+    np.testing.assert_allclose(*(one.cv_results_["mean_test_score"][:10] for one in (own, usual)))
