@@ -1,77 +1,168 @@
 """Many eMIL objectives on the same bags, evaluated together: one matrix product serves them all."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
 from mil_socp.data.bags import Bags
-from mil_socp.data.segments import column_squares, offsets_of
-from mil_socp.models.losses import Entrywise, Hinge
-from mil_socp.models.poolings import Pooling
+from mil_socp.data.segments import offsets_of
+from mil_socp.models.losses import Entrywise, Logistic
+from mil_socp.models.poolings import Pooling, PoolingLike, as_pooling
 from mil_socp.models.scores import smoothed_loss
 from mil_socp.support.types import Array
+from mil_socp.tuning.representation import PRECISION, column_moments
 
-# A search only ranks settings, and single precision doubles its speed.
-PRECISION: Any = np.float32
-# The width over which the hinge's corner is rounded.
-_DELTA = 0.5
+# `map`, or that of a pool of threads.
+Mapper = Callable[..., Iterator]
+_MEMORY = 5
+_SUFFICIENT_FALL = 1e-4
+_SHRINK = 0.3
+# The loss's curvature along a column, for each unit of that column's variance.
+_CURVATURE = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """One way to score a bag, and to start its fit.
+
+    With a `sign` of −1 the score is −pool(−z), so the witnesses are in the negative bags. `start`
+    is "means", for the fit to the bags' means, or "widest", for the line of greatest spread.
+    """
+
+    pooling: PoolingLike
+    kappa: float = 1.0
+    sign: float = 1.0
+    start: str = "means"
+
+    @cached_property
+    def pool(self) -> Pooling:
+        """The pooling as a function."""
+        return as_pooling(self.pooling, self.kappa)
+
+    @property
+    def is_mean(self) -> bool:
+        """Whether it needs the bags' means alone, and is the same in both directions."""
+        return self.pool.kind == "mean"
 
 
 class EMILBatch:
-    """Smoothed eMIL objectives for each pooling and fold, each divided by its total weight.
+    """The logistic eMIL objective for each variant and fold, divided by its total weight.
 
-    A batch of points has shape (n_features + 1, n_poolings × n_folds), with the folds of a pooling
-    side by side. Its last row holds the scores at the mean instance, which unlike b are nearly
-    independent of w. The columns must be of moderate size.
+    Points have shape (n_variants, n_folds, n_features + 1). Each ends with the score of the mean
+    instance, which unlike b is nearly independent of w.
 
     Parameters
     ----------
-    parts : sequence of Bags
-        The bags in turn, in `PRECISION`. A part is read for its scores and its gradient while it
-        is in the cache.
+    runs : list of Bags
+        The bags in turn, in `PRECISION`.
     y : ndarray of shape (n_bags,)
         ±1.
     weights : ndarray of shape (n_folds, n_bags)
         A bag of weight zero has no effect on that objective, which is how a fold leaves it out.
+    mapper : callable
+        Takes the runs in turn, or in threads.
     """
 
-    def __init__(self, parts: Sequence[Bags], y: Array, weights: Array) -> None:
-        tables, self.n_folds = [part.rows for part in parts], len(weights)
-        count = sum(table.shape[0] for table in tables)
-        self.means = sum(table.sum(axis=0) for table in tables) / PRECISION(count)
-        self.variances = np.maximum(sum(map(column_squares, tables)) / count - self.means**2, 0)
-        self.y, self.weights = y, weights / weights.sum(axis=1, keepdims=True)
-        self.parts = parts
+    def __init__(self, runs: list[Bags], y: Array, weights: Array, mapper: Mapper = map) -> None:
+        self.runs, self._firsts, self._map = runs, offsets_of(list(map(len, runs))), mapper
+        self.means, self._variances = (each.astype(PRECISION) for each in column_moments(runs))
+        self.y = y.astype(PRECISION)
+        self.weights = (weights / weights.sum(axis=1, keepdims=True)).astype(PRECISION)
 
     def intercepts(self, points: Array) -> Array:
         """Return b for each point."""
-        return points[-1] - self.means @ points[:-1]
+        return points[..., -1] - points[..., :-1] @ self.means
 
-    def scores(self, points: Array, poolings: Sequence[Pooling]) -> Array:
-        """Return f_i of shape (n_points, n_bags), for the bags that have no weight too."""
-        values = [self._pool(poolings, (part.rows @ points[:-1]).T, part)[0] for part in self.parts]
-        return np.hstack(values) + self.intercepts(points)[:, None]
+    def scores(self, points: Array, variants: Sequence[Variant]) -> Array:
+        """Return f_i of shape (n_variants, n_folds, n_bags), for bags of no weight too."""
+        w = points[..., :-1].reshape(-1, points.shape[-1] - 1)
+        runs = self._map(lambda run: _pool(variants, w @ run.rows.T, run)[0], self.runs)
+        values = np.hstack(list(runs)).reshape(*points.shape[:2], -1)
+        return values + self.intercepts(points)[..., None]
+
+    def ends(self, points: Array, variants: Sequence[Variant]) -> list[tuple[Array, Array]]:
+        """Return each variant's w with b after it, and its scores."""
+        planes = np.concatenate([points[..., :-1], self.intercepts(points)[..., None]], axis=-1)
+        return list(zip(planes, self.scores(points, variants), strict=True))
 
     def smoothed(
-        self, points: Array, poolings: Sequence[Pooling], ridge: float
+        self, points: Array, variants: Sequence[Variant], ridge: float
     ) -> tuple[Array, Array]:
         """Return each point's value and gradient. `ridge` is λ over the total weight."""
-        w, b = points[:-1], self.intercepts(points)[:, None]
-        datafit = Entrywise(Hinge(), self.y, np.tile(self.weights, (len(poolings), 1)))
-        pool = partial(self._pool, poolings)
-        total, by_w, slopes = smoothed_loss(self.parts, pool, datafit, w.T, b, _DELTA)
-        by_b = slopes.sum(axis=1)
-        gradients = np.vstack([by_w.T + ridge * w - np.outer(self.means, by_b), by_b])
-        total += 0.5 * ridge * np.einsum("ij,ij->j", w, w)
-        return total.astype(points.dtype), gradients.astype(points.dtype)
+        flat = points.reshape(-1, points.shape[-1])
+        w, b = flat[:, :-1], self.intercepts(flat)[:, None]
+        weights, pool = np.tile(self.weights, (len(variants), 1)), partial(_pool, variants)
 
-    def _pool(self, poolings: Sequence[Pooling], images: Array, part: Bags) -> tuple[Array, Array]:
-        """Pool all the folds' scores in one call, as if they were further bags."""
-        blocks, values = np.ascontiguousarray(images).reshape(len(poolings), -1), []
-        offsets = offsets_of(np.tile(part.sizes, self.n_folds))
-        for pooling, z in zip(poolings, blocks, strict=True):
-            pooled, z[:] = pooling(z, offsets)
-            values.append(pooled)
-        return np.reshape(values, (len(images), -1)), blocks.reshape(images.shape)
+        def loss_of(run: Bags, first: int) -> tuple[Array, Array, Array]:
+            own = slice(first, first + len(run))
+            datafit = Entrywise(Logistic(), self.y[own], weights[:, own])
+            return smoothed_loss([run], pool, datafit, w, b, 0.0)
+
+        values, gradients = 0.5 * ridge * _dots(w, w)[:, 0], ridge * flat
+        gradients[:, -1] = 0
+        for value, by_w, by_score in self._map(loss_of, self.runs, self._firsts):
+            values += value
+            gradients[:, :-1] += by_w
+            gradients[:, -1] += by_score.sum(axis=1)
+        gradients[:, :-1] -= np.outer(gradients[:, -1], self.means)
+        return values.reshape(*points.shape[:2], 1), gradients.reshape(points.shape)
+
+    def descend(
+        self, points: Array, variants: Sequence[Variant], ridge: float, steps: int
+    ) -> Array:
+        """Return the points after `steps` of L-BFGS."""
+        units = 1 / np.append(ridge + _CURVATURE * self._variances, _CURVATURE)
+        objective = partial(self.smoothed, variants=variants, ridge=float(ridge))
+        return _descend_together(objective, points, units.astype(PRECISION), steps)
+
+
+def _pool(variants: Sequence[Variant], images: Array, run: Bags) -> tuple[Array, Array]:
+    """Pool all the folds' scores in one call, as if they were further bags."""
+    blocks, values = np.ascontiguousarray(images).reshape(len(variants), -1), []
+    offsets = offsets_of(np.tile(run.sizes, len(images) // len(variants)))
+    for variant, z in zip(variants, blocks, strict=True):
+        pooled, z[:] = variant.pool(z if variant.sign > 0 else -z, offsets)
+        values.append(variant.sign * pooled)
+    return np.array(values, images.dtype).reshape(len(images), -1), blocks.reshape(images.shape)
+
+
+def _descend_together(
+    objective: Callable[[Array], tuple[Array, Array]], points: Array, units: Array, steps: int
+) -> Array:
+    """Run an independent L-BFGS from each of the `points`, with one evaluation a step.
+
+    A point whose trial does not fall stays where it is, and tries a shorter one next time, so
+    that none waits for another's line search. `units` estimates the inverse curvatures.
+    """
+    values, gradients = objective(points)
+    pairs: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
+    lengths, scales = np.ones_like(values), np.ones_like(values)
+    for _ in range(steps):
+        # The two-loop recursion.
+        moves, shares = gradients * -lengths, []
+        for earlier, changes, inverses in reversed(pairs):
+            shares.append(inverses * _dots(earlier, moves))
+            moves -= shares[-1] * changes
+        moves *= units * scales
+        for earlier, changes, inverses in pairs:
+            moves += (shares.pop() - inverses * _dots(changes, moves)) * earlier
+        trial_values, trial_gradients = objective(points + moves)
+        accepted = trial_values < values + _SUFFICIENT_FALL * _dots(gradients, moves)
+        changes = trial_gradients - gradients
+        # A refused trial still tells the curvature along its move.
+        curvatures, sizes = _dots(moves, changes), _dots(changes, units * changes)
+        convex = (curvatures > 1e-20) & (sizes > 1e-20)
+        pairs.append((moves, changes, convex / np.where(convex, curvatures, 1)))
+        scales = np.where(convex, curvatures / np.where(convex, sizes, 1), scales)
+        lengths = np.where(accepted, 1, lengths * _SHRINK)
+        values = np.where(accepted, trial_values, values)
+        points = points + moves * accepted
+        gradients = np.where(accepted, trial_gradients, gradients)
+    return points
+
+
+def _dots(left: Array, right: Array) -> Array:
+    return np.einsum("...j,...j->...", left, right)[..., None]

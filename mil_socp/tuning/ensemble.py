@@ -1,87 +1,173 @@
 """Try every λ and pooling in every representation. One that fails does not lose the others."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain, product
+from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import cpu_count, effective_n_jobs
 from tqdm.auto import tqdm
 
 from mil_socp.data.bags import Bags
-from mil_socp.models.poolings import as_pooling
-from mil_socp.support.threads import blas_threads_for, return_as
-from mil_socp.support.types import Array
-from mil_socp.tuning.batch import EMILBatch
+from mil_socp.models.poolings import PoolingLike, as_pooling
+from mil_socp.support.threads import blas_threads_for
+from mil_socp.support.types import Array, Indices
+from mil_socp.tuning.batch import EMILBatch, Mapper, Variant
+from mil_socp.tuning.calibration import fit_sigmoids
 from mil_socp.tuning.folds import Folds
 from mil_socp.tuning.path import Path
-from mil_socp.tuning.representation import Plan, Representation
+from mil_socp.tuning.representation import Plan
 from mil_socp.tuning.search import Trial
 
 # Five folds and the fit on all bags share each pass over the data. More would only cost memory.
 _FOLDS_TOGETHER = 6
+# From this many instances on, so many poolings go on from the middle of the first path and its end.
+_MANY_INSTANCES, _KEPT_POOLINGS = 5000, (3, 2)
+# A setting whose held-out log loss is this far above the best one's has missed what that one found.
+MOST_EXTRA_LOSS = 0.2
+# In bags of this many instances, witnesses may be too rare to show in the means.
+_LARGE_BAG = 200
+# Wider features cost too much to decompose, for the start along the widest line.
+_MOST_FEATURES = 2560
+# With `max_basis="auto"`, a kernel map has about this many numbers, within these widths.
+_MAP_NUMBERS, _MAP_WIDTHS = 2_000_000, (200, 500)
+# Scores that do not rise with the class keep this deviation as log-odds, and so their order.
+_LEAST_LOG_ODDS = 1e-3
 
 
-class WholeFit(NamedTuple):
-    """A setting fitted on all bags: w and then b, and the bags' scores, a column a problem."""
+@dataclass(frozen=True, eq=False)
+class TunedModel:
+    """One of the eMIL models that a search kept. It gives a bag the log-odds slope · f + offset.
 
-    representation: Representation
-    plane: Array
-    scores: Array
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class EnsembleSearch:
-    """A grid and its folds. Each trial's `fit` is a `WholeFit`.
-
-    `lams` fall, and each of `poolings` holds a `pooling` and a `kappa`.
+    Attributes
+    ----------
+    representation : str
+        A key of the search's `representations_`, whose features `coef` weighs.
+    lam, kappa : float
+    coef : ndarray of shape (n_problems, n_components)
+    intercept : ndarray of shape (n_problems,)
+    pooling : str or Pooling
+        `kappa` is 1 unless this is "ellipsoid".
+    start : {"means", "widest"}
+        The fit to the bags' means, or the line along which one class's bags are widest.
+    pos_label
+        Of two classes, the one in which this model seeks witnesses, and for which f is high.
+    slope, offset : ndarray of shape (n_problems,)
+        Fitted on held-out scores. The slope is negative where `pos_label` is not the search's.
     """
 
+    representation: str
+    lam: float
+    kappa: float
+    coef: Array
+    intercept: Array
+    pooling: PoolingLike = "ellipsoid"
+    start: str = "means"
+    pos_label: Any = None
+    slope: Array | float = 1.0
+    offset: Array | float = 0.0
+
+    def pooled(self, z: Array, offsets: Indices) -> tuple[Array, Array, Array]:
+        """Return the bags' log-odds, and the instances' log-odds and shares, from their w·x."""
+        pool, b = as_pooling(self.pooling, self.kappa), self.intercept
+        pairs = [pool(column, offsets) for column in z.T]
+        values, shares = map(np.column_stack, zip(*pairs, strict=True))
+        return self.slope * (values + b) + self.offset, self.slope * (z + b) + self.offset, shares
+
+
+@dataclass(frozen=True, eq=False)
+class EnsembleSearch:
+    """A grid, with falling `lams`, and the bags and folds that it is tried on.
+
+    A trial holds out log-odds. Its `fit`, on all bags, is the model, its representation, and the
+    bags' log-odds.
+    """
+
+    bags: Bags
     folds: Folds
     lams: Array
-    poolings: Sequence[Mapping[str, Any]]
-    map_settings: Mapping[str, Any]
-    steps: int
+    max_basis: int | str | None
+    seed: int
 
     def run(
-        self, bags: Bags, plans: Mapping[str, Plan], n_jobs: int | None, progress: bool
+        self, plans: dict[str, Plan], variants: list[Variant], n_jobs: int | None, progress: bool
     ) -> list[Trial]:
-        """Return a trial for each representation, λ and pooling, in that order."""
-        tasks = (delayed(self._trials)(bags, *entry) for entry in plans.items())
-        found = Parallel(n_jobs, return_as=return_as())(tasks)
-        return list(chain(*tqdm(found, "Search", len(plans), unit=" kinds", disable=not progress)))
+        """Return a trial for each representation, λ and variant that was reached, in that order.
 
-    def _trials(self, bags: Bags, name: str, plan: Plan) -> list[Trial]:
-        lams = (float(f"{lam:.12g}") for lam in self.lams)
-        settings = [
-            {"representation": name, "lam": lam, **p} for lam in lams for p in self.poolings
-        ]
-        try:
-            # One BLAS thread makes the answer the same for any n_jobs.
-            with blas_threads_for(0), np.errstate(all="ignore"):
-                fitted = plan.fit(bags, self.folds.targets.sample_weights, **self.map_settings)
-                return [
-                    Trial(s, *end) for s, end in zip(settings, self._follow(*fitted), strict=True)
-                ]
-        except Exception as error:
-            return [Trial(setting, error) for setting in settings]
+        Threads share out the runs of many instances, and otherwise the representations. With one
+        BLAS thread each, their number changes nothing.
+        """
+        count, first = min(effective_n_jobs(n_jobs), cpu_count()), next(iter(plans))
+        pool = ThreadPoolExecutor(count, initializer=np.seterr, initargs=("ignore",))
+        many, threads = self.bags.offsets[-1] >= _MANY_INSTANCES, pool.map if count > 1 else map
+        over_plans, over_runs = (map, threads) if many else (threads, map)
+        is_large = self.bags.sizes.mean() >= _LARGE_BAG and self.bags.n_features <= _MOST_FEATURES
+        sharp = [one for one in variants if one.pool.kind not in ("mean", "ellipsoid")]
+        widest = [replace(one, start="widest") for one in sharp]
+        live = variants + (widest if is_large and plans[first].scaling == "damped" else [])
+
+        def attempt(name: str, plan: Plan) -> list[Trial]:
+            own = [one for one in live if one.is_mean] if plan.on_means else live
+            trials = self._follow(name, plan, own, many and name == first, over_runs)
+            try:
+                return list(trials) if own else []
+            except Exception as error:
+                return [Trial(self._params(name, *at), error) for at in product(self.lams, own)]
+
+        with pool, blas_threads_for(0), np.errstate(all="ignore"):
+            found = over_plans(attempt, plans, plans.values())
+            return list(chain(*tqdm(found, "Search", len(plans), disable=not progress)))
 
     def _follow(
-        self, representation: Representation, parts: list[Bags]
-    ) -> Iterator[tuple[Array, WholeFit]]:
-        """Take every problem, fold and pooling down the path of λ in step."""
-        targets, splits = self.folds.targets, self.folds.splits
+        self, name: str, plan: Plan, live: list[Variant], prunes: bool, mapper: Mapper
+    ) -> Iterator[Trial]:
+        """Yield the trials in one representation. Where it `prunes`, it changes `live` in place."""
+        targets, splits, basis = self.folds.targets, self.folds.splits, self.max_basis
+        if isinstance(basis, str):
+            basis = int(np.clip(_MAP_NUMBERS // self.bags.offsets[-1], *_MAP_WIDTHS))
+        fitted, runs = plan.fit(self.bags, targets.sample_weights, basis, self.seed)
+        # The last fold has all the bags.
         weights = np.array([*(targets.only(train).weights for train, _ in splits), targets.weights])
         groups = np.split(weights, range(_FOLDS_TOGETHER, len(weights), _FOLDS_TOGETHER))
-        poolings = [as_pooling(**settings) for settings in self.poolings]
-        paths = [
-            [Path(EMILBatch(parts, y, group), poolings) for group in groups] for y in targets.values
-        ]
-        for ridge in self.lams / targets.weights.sum():
-            ends = [[path.advance(ridge, self.steps) for path in row] for row in paths]
+        paths = [[Path(EMILBatch(runs, y, w, mapper)) for w in groups] for y in targets.values]
+        # A fold's intercept follows its share of positives, which falls as the held-out one rises.
+        positive, extra = targets.values.T > 0, targets.weights.mean()
+        priors = np.log((weights @ positive + extra) / (weights @ ~positive + extra))[:, None, None]
+        least, last = dict.fromkeys(live, np.inf), len(self.lams)
+        checks = dict(zip(((last + 1) // 2, last), _KEPT_POOLINGS, strict=True)) if prunes else {}
+        for step, lam in enumerate(self.lams, 1):
+            ends = [[path.advance(lam / weights[-1].sum(), live) for path in row] for row in paths]
             planes = np.stack([row[-1][0][:, -1] for row in ends], axis=-1).astype(float)
             scores = np.stack([np.hstack([end[1] for end in row]) for row in ends], axis=-1)
-            for plane, by_fold in zip(planes, scores.astype(float), strict=True):
-                held_out = np.vstack([by_fold[j, test] for j, (_, test) in enumerate(splits)])
-                yield held_out, WholeFit(representation, plane, by_fold[-1])
+            by_fold = scores.swapaxes(0, 1) - (priors - priors[-1])
+            held_out = np.hstack([by_fold[k][:, test] for k, (_, test) in enumerate(splits)])
+            for k, (slope, offset) in enumerate(zip(*self._lines(held_out), strict=True)):
+                one, log_odds = live[k], slope * held_out[k] + offset
+                params, plane = self._params(name, lam, one), one.sign * planes[k]
+                own = {"coef": plane[:-1].T, "intercept": plane[-1], "offset": offset}
+                model = TunedModel(**params, **own, slope=one.sign * slope)
+                least[one] = min(least[one], self.folds.loss(log_odds))
+                yield Trial(params, log_odds, (model, fitted, slope * by_fold[-1, k] + offset))
+            if step in checks:
+                # A widest start may show its worth only at a small λ, so it is not ranked early.
+                ranked = [v for v in live if not v.is_mean and (v.start == "means" or step == last)]
+                worse = sorted(ranked, key=least.__getitem__)[checks[step] :]
+                reach = min(least.values()) + MOST_EXTRA_LOSS
+                live[:] = [v for v in live if v.is_mean or (v not in worse and least[v] <= reach)]
+
+    def _lines(self, held_out: Array) -> tuple[Array, Array]:
+        """Return the slopes, all above zero, and the offsets that make log-odds of these scores."""
+        weights = self.folds.targets.weights
+        slopes, offsets = fit_sigmoids(self.folds, held_out, weights / weights.mean())
+        least = (slopes == 0) * _LEAST_LOG_ODDS / np.maximum(held_out.std(axis=1), _LEAST_LOG_ODDS)
+        return slopes + least, offsets - least * held_out.mean(axis=1)
+
+    def _params(self, name: str, lam: float, variant: Variant) -> dict[str, Any]:
+        targets = self.folds.targets
+        params = {"representation": name, "lam": float(f"{lam:.12g}"), "kappa": variant.kappa}
+        params |= {"pooling": variant.pooling, "start": variant.start}
+        if targets.classes is not None and len(targets.classes) == 2:
+            params["pos_label"] = targets.classes.tolist()[int(variant.sign == targets.sign)]
+        return params

@@ -7,24 +7,26 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
+from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from mil_socp.data.bags import Bags, batches_of
-from mil_socp.data.segments import column_squares, stack_rows
+from mil_socp.data.segments import column_squares, means_by_segment, stack_rows
 from mil_socp.kernels.feature_map import KernelMap
-from mil_socp.kernels.functions import Sharpness
+from mil_socp.kernels.functions import KernelFunction, Sharpness
 from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array, Indices, Matrix
-from mil_socp.tuning.batch import PRECISION
 
+# A search only ranks settings, and single precision doubles its speed.
+PRECISION: Any = np.float32
+_SPARSE_SCALINGS = ("used", "sized", "unit", "binary")
 # Centring a constant column leaves rounding of about this size, relative to the constant.
 _CENTRING_ERROR = 1e-12
 # The features of this many instances, and their scores, stay in the cache.
-_MOST_ROWS = 4096
-SPARSE_SCALINGS = ("used", "sized", "unit", "binary")
+_RUN_ROWS = 4096
 # Data are sparse if less than this share of their used columns' entries is filled.
 _SPARSE_BELOW = 0.1
-# Data of this many numbers get fewer steps, and if they are dense, no kernel unless it is named.
-LARGE = 2**23
+# Dense data of this many numbers get a kernel only if it is named.
+_LARGE_DENSE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +52,17 @@ class Scaler:
 
     @classmethod
     def of(cls, kind: str, bags: Bags) -> "Scaler":
-        """Fit to the instances of these bags, a few at a time."""
+        """Fit to the instances of these bags."""
         if kind == "none":
             return cls(kind)
-        used = _used_columns(bags)
-        if kind in SPARSE_SCALINGS:
-            return cls(kind, used)
-        means, variances = _moments(_dense(part.rows[:, used]) for part in batches_of(bags))
-        spreads = np.sqrt(variances)
-        kept = _some_columns(spreads > _CENTRING_ERROR * np.abs(means))
-        return cls(kind, used[kept], means[kept], np.where(spreads > 0, spreads, 1.0)[kept])
+        means, variances = column_moments(batches_of(bags, _RUN_ROWS))
+        varies = (spreads := np.sqrt(variances)) > _CENTRING_ERROR * np.abs(means)
+        mask = varies | (means != 0) if kind in _SPARSE_SCALINGS else varies
+        # A model needs one column at least.
+        kept = np.flatnonzero(mask) if mask.any() else np.arange(1)
+        if kind in _SPARSE_SCALINGS:
+            return cls(kind, kept)
+        return cls(kind, kept, means[kept], np.where(varies, spreads, 1.0)[kept])
 
     def __call__(self, instances: Matrix) -> Matrix:
         """Return the scaled instances."""
@@ -67,18 +70,18 @@ class Scaler:
             return instances
         every = self.columns is None or len(self.columns) == instances.shape[1]
         table = instances if every else instances[:, self.columns]
-        if self.kind in SPARSE_SCALINGS:
+        if self.kind in _SPARSE_SCALINGS:
             table = sparse.csr_array(table)
             if self.kind == "sized":
                 # Columns that no training row used count towards a new row's length.
-                lengths = sparse.csr_array(np.sqrt((instances * instances).sum(axis=1))[:, None])
-                return sparse.hstack([table, lengths], "csr")
+                lengths = np.sqrt((instances * instances).sum(axis=1))
+                return sparse.hstack([table, sparse.csr_array(lengths[:, None])], "csr")
             table = table.sign() if self.kind == "binary" else table
             return table if self.kind == "used" else sparse.csr_array(normalize(table))
-        table = _dense(table) - self.means
+        table = (table.toarray() if sparse.issparse(table) else table) - self.means
         if self.kind != "centred":
-            table /= self.spreads
-        return np.arcsinh(2 * table) if self.kind == "damped" else table
+            table /= self.spreads / (2 if self.kind == "damped" else 1)
+        return np.arcsinh(table, out=table) if self.kind == "damped" else table
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,53 +123,78 @@ class Representation:
 
 @dataclass(frozen=True)
 class Plan:
-    """A representation before it is fitted. `sharpness` multiplies the kernel's default gamma."""
+    """A representation before it is fitted.
+
+    `sharpness` multiplies the kernel's default gamma. A plan `on_means` is fitted to the bags'
+    means in place of their instances, and serves mean pooling alone.
+    """
 
     scaling: str
-    kernel: Any = "linear"
+    kernel: str | KernelFunction = "linear"
     sharpness: float = 1.0
+    on_means: bool = False
 
     @property
     def name(self) -> str:
-        """Such as "standard linear" or "centred rbf×2"."""
+        """Such as "damped linear" or "centred rbf×2"."""
         kernel = self.kernel
         if callable(kernel):
             kernel = getattr(kernel, "__name__", type(kernel).__name__)
-        scaling = "" if self.scaling == "none" else f"{self.scaling} "
-        return scaling + kernel + (f"×{self.sharpness:g}" if self.sharpness != 1 else "")
+        name = f"{self.scaling} {'means' if self.on_means else kernel}".removeprefix("none ")
+        return name + (f"×{self.sharpness:g}" if self.sharpness != 1 else "")
 
     def fit(
-        self, bags: Bags, weights: Array | None = None, **map_settings: Any
+        self, bags: Bags, weights: Array, basis: int | None, seed: int
     ) -> tuple[Representation, list[Bags]]:
-        """Return the fitted representation, and the bags in it: a few to a part, in `PRECISION`."""
-        scaler, kernel_map = Scaler.of(self.scaling, bags), None
+        """Return the fitted representation, and the bags in it: a few to a run, in `PRECISION`."""
+        bags = bag_means(batches_of(bags)) if self.on_means else bags
+        scaler, kernel_map, runs = Scaler.of(self.scaling, bags), None, list[Bags]()
         if not is_word(self.kernel, "linear"):
-            gamma: Any = None if callable(self.kernel) else Sharpness(self.sharpness)
-            kernel_map = KernelMap(kernel=self.kernel, gamma=gamma, **map_settings)
-            features = kernel_map._fit_scaled(bags, scaler, weights)
-        parts: list[Bags] = []
+            gamma = None if callable(self.kernel) else Sharpness(self.sharpness)
+            kernel_map = KernelMap(
+                kernel=self.kernel, gamma=gamma, max_basis=basis, random_state=seed
+            )
+            mapped = kernel_map._fit_scaled(bags, scaler, weights)
         gain, first = 1.0, 0
-        for part in batches_of(bags, _MOST_ROWS):
-            rows = scaler(part.rows) if kernel_map is None else features(scaler(part.rows), first)
-            first += rows.shape[0]
+        for run in batches_of(bags, _RUN_ROWS):
+            rows = scaler(run.rows) if kernel_map is None else mapped(scaler(run.rows), first)
             # Columns in their own units may lie beyond the range of single precision.
-            gain = gain if parts else 1 / float(abs(rows).max() or 1)
-            parts.append(Bags((gain * rows).astype(PRECISION), part.offsets))
-        if sparse.issparse(parts[0].rows):
-            parts = [Bags(stack_rows([part.rows for part in parts]), bags.offsets)]
-        means, variances = _moments(part.rows for part in parts)
+            gain, first = gain if runs else 1 / float(abs(rows).max() or 1), first + rows.shape[0]
+            runs.append(Bags((gain * rows).astype(PRECISION), run.offsets))
+        if sparse.issparse(runs[0].rows):
+            runs = [Bags(stack_rows([run.rows for run in runs]), bags.offsets)]
+        means, variances = column_moments(runs)
         rest = (
-            float(variances.sum() ** -0.5)
-            if variances.sum() > _CENTRING_ERROR * means @ means
+            float(total**-0.5)
+            if (total := variances.sum()) > _CENTRING_ERROR * means @ means
             else 1.0
         )
-        for part in parts:
-            numbers = part.rows.data if sparse.issparse(part.rows) else part.rows
-            numbers *= rest
-        return Representation(scaler, kernel_map, gain * rest), parts
+        for table in (run.rows for run in runs):
+            table *= rest
+        return Representation(scaler, kernel_map, gain * rest), runs
 
 
-def plans_for(bags: Bags, kernels: list[Any]) -> dict[str, Plan]:
+def column_moments(runs: Iterable[Bags]) -> tuple[Array, Array]:
+    """Return the mean and the variance of each column, over the instances of all the runs."""
+
+    def measure(table: Matrix) -> tuple[int, Array, Array]:
+        if sparse.issparse(table):
+            return table.shape[0], *mean_variance_axis(table.astype(float), axis=0)
+        means = table.mean(axis=0, dtype=float)
+        return len(table), means, column_squares(table - means.astype(table.dtype)) / len(table)
+
+    counts, means, variances = map(np.array, zip(*(measure(run.rows) for run in runs), strict=True))
+    mean = (shares := counts / counts.sum()) @ means
+    return mean, shares @ (variances + (means - mean) ** 2)
+
+
+def bag_means(runs: Iterable[Bags]) -> Bags:
+    """Return bags that each hold one bag's mean."""
+    table = stack_rows([means_by_segment(run.rows, run.offsets) for run in runs])
+    return Bags(table, np.arange(table.shape[0] + 1))
+
+
+def plans_for(bags: Bags, kernels: list[str | KernelFunction]) -> dict[str, Plan]:
     """Return the representations to try, by name."""
     usual, named = _usual_plans(bags), {}
     for number, entry in enumerate(kernels, 1):
@@ -180,35 +208,9 @@ def _usual_plans(bags: Bags) -> list[Plan]:
     """Judge sparsity by the values, so that how they are stored does not change the search."""
     if bags.rows.ndim == 3:
         return [Plan("none", "gak", sharpness) for sharpness in (1.0, 4.0, 16.0)]
-    filled = sum((part.rows != 0).sum() for part in batches_of(bags))
-    if filled >= _SPARSE_BELOW * bags.rows.shape[0] * len(_used_columns(bags)):
-        plans = [Plan("damped"), Plan("centred"), Plan("damped", "rbf"), Plan("centred", "rbf", 2)]
-        return plans if filled < LARGE else [Plan("standard")]
-    return [Plan("sized"), Plan("unit"), Plan("binary")]
-
-
-def _used_columns(bags: Bags) -> Indices:
-    return _some_columns(sum(column_squares(part.rows) for part in batches_of(bags)) > 0)
-
-
-def _moments(tables: Iterable[Matrix]) -> tuple[Array, Array]:
-    """Return the mean and the variance of each column, over the rows of all the tables."""
-    counts, means, variances = [], [], []
-    for table in tables:
-        counts.append(table.shape[0])
-        means.append(np.asarray(table.mean(axis=0, dtype=float)))
-        if sparse.issparse(table):
-            variances.append(np.maximum(column_squares(table) / counts[-1] - means[-1] ** 2, 0))
-        else:
-            variances.append(table.var(axis=0, dtype=float))
-    mean = np.average(means, axis=0, weights=counts)
-    return mean, np.average(variances + (np.array(means) - mean) ** 2, axis=0, weights=counts)
-
-
-def _some_columns(mask: Any) -> Indices:
-    """Return the masked columns, or the first if there are none, since a model needs one."""
-    return np.flatnonzero(mask) if mask.any() else np.arange(1)
-
-
-def _dense(table: Matrix) -> Array:
-    return table.toarray() if sparse.issparse(table) else table
+    filled = sum((run.rows != 0).sum(axis=0) for run in batches_of(bags, _RUN_ROWS))
+    if filled.sum() < _SPARSE_BELOW * bags.rows.shape[0] * np.count_nonzero(filled):
+        return [Plan("unit"), Plan("sized"), Plan("binary")]
+    plans = [Plan("damped"), Plan("standard", on_means=True)]
+    others = [Plan("damped", "rbf"), Plan("centred"), Plan("centred", "rbf", 2.0)]
+    return plans + others if filled.sum() < _LARGE_DENSE else plans

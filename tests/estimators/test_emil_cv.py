@@ -2,10 +2,10 @@ import pickle
 
 import numpy as np
 import pytest
-from joblib import parallel_config
 from scipy import sparse
 from sklearn.exceptions import FitFailedWarning
-from sklearn.metrics import roc_auc_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel, sigmoid_kernel
 from sklearn.model_selection import LeaveOneOut, StratifiedKFold, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
@@ -34,33 +34,78 @@ def test_it_generalises_and_points_at_the_shifted_instance(search):
     assert np.mean([scores.argmax() == 0 for scores in search.instance_scores(bags[::2])]) >= 0.9
 
 
-def test_its_score_is_the_mean_of_equation_5_over_the_best_settings(search):
+def test_its_score_is_the_mean_log_odds_of_the_settings_of_least_loss(search):
     results = search.cv_results_
     assert len({len(column) for column in results.values()}) == 1
-    assert search.best_score_ == results["mean_test_score"].max()
+    assert search.best_index_ == results["mean_test_loss"].argmin()
     scores = []
-    for model, row in zip(search.models_, np.argsort(results["rank_test_score"])[:10], strict=True):
+    for model, row in zip(search.models_, np.argsort(results["mean_test_loss"])[:10], strict=True):
         assert results["params"][row].items() <= vars(model).items()
         features = features_of(search, model.representation)
         if model.pooling == "ellipsoid":
             score = ms.Ellipsoids.from_bags(features, kappa=model.kappa)
         else:
             score = ms.PooledBags(features, model.pooling)
-        scores.append(score.scores(model.coef[0], model.intercept[0]))
+        scores.append(model.slope * score.scores(model.coef[0], model.intercept[0]) + model.offset)
     np.testing.assert_allclose(search.decision_function(BAGS), np.mean(scores, axis=0), atol=1e-9)
+
+
+def test_its_scores_are_log_odds():
+    (bags, y), (new, truth) = (random_bags(seed=k, n_bags=300, shift=1.5) for k in (0, 1))
+    scores = ms.EMILClassifierCV(kernel="linear").fit(bags, y).decision_function(new)
+    refitted = LogisticRegression(C=1e6).fit(scores[:, None], truth).predict_proba(scores[:, None])
+    assert np.logaddexp(0, -truth * scores).mean() < log_loss(truth, refitted) + 0.02
 
 
 @pytest.mark.parametrize("scoring", [None, "roc_auc", "f1"])
 def test_one_setting_matches_plain_cross_validation_of_the_same_objective(scoring):
-    cv = StratifiedKFold(10)
-    single = ms.EMILClassifierCV(kernel=rbf_kernel, lams=[2], kappas=[2], cv=cv, scoring=scoring)
-    single.fit(BAGS, Y)
-    features, loop = features_of(single, "rbf_kernel"), ms.LBFGS(deltas=[0.5])
-    plain = ms.EMILClassifier(lam=2, kappa=2, method=loop).fit(features, Y)
-    end = plain.result_[0].history[-1].solution
-    assert np.linalg.norm(single.models_[0].coef[0] - end.w) < 0.05 * np.linalg.norm(end.w)
-    expected = cross_val_score(plain.set_params(lam=1.8), features, Y, cv=cv, scoring=scoring)
+    shared = {"cv": StratifiedKFold(10), "scoring": scoring}
+    single = ms.EMILClassifierCV(kernel=rbf_kernel, lams=[2], kappas=[2], pos_label=1, **shared)
+    features = features_of(single.fit(BAGS, Y), "rbf_kernel")
+    plain = ms.EMILClassifier(lam=2, kappa=2, loss="logistic", method="lbfgs").fit(features, Y)
+    assert np.linalg.norm(single.models_[0].coef - plain.coef_) < 0.05 * np.linalg.norm(plain.coef_)
+    expected = cross_val_score(plain.set_params(lam=1.8), features, Y, **shared)
     assert single.best_score_ == pytest.approx(expected.mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("names", [("cancer", "normal"), ("normal", "cancer")])
+def test_the_names_of_the_classes_change_nothing(names, search):
+    # The first bag is negative, so the side that is tried first is the wrong one.
+    order = np.roll(np.arange(40), -1)
+    bags, y = [BAGS[at] for at in order], Y[order]
+    named = ms.EMILClassifierCV(probability=True).fit(bags, np.where(y > 0, *names))
+    plain = ms.EMILClassifierCV(probability=True).fit(bags, y)
+    assert named.pos_label_ == names[0]
+    np.testing.assert_array_equal(named.predict(BAGS), np.where(plain.predict(BAGS) > 0, *names))
+    ours, theirs = (np.hstack(fit.instance_scores(BAGS)) for fit in (named, plain))
+    np.testing.assert_allclose(ours, theirs, atol=1e-2)
+
+
+def test_witnesses_are_sought_in_the_negative_class_too_unless_pos_label_forbids_it():
+    (bags, y), (new, truth) = (
+        random_bags(seed=k, n_bags=80, sizes=(40, 50), shift=6) for k in (0, 1)
+    )
+    free = ms.EMILClassifierCV(kernel="linear").fit(bags, -y)
+    assert (free.pos_label_, free.best_params_["pos_label"]) == (1, -1)
+    assert free.score(new, -truth) > 0.95
+    assert np.mean([scores.argmin() == 0 for scores in free.instance_scores(new[::2])]) > 0.95
+    told = ms.EMILClassifierCV(kernel="linear", pos_label=1).fit(bags, -y)
+    assert set(told.cv_results_["param_pos_label"]) == {1}
+
+
+def test_it_is_not_behind_the_means_where_they_differ_little_beside_the_instances():
+    rng, y = np.random.default_rng(0), np.resize([1, -1], 160)
+    bags = rng.normal(size=(160, 50, 40))
+    bags[..., 1:] += rng.normal(size=(160, 1, 39))
+    bags[..., 0] += 0.01 * y[:, None] - bags[..., 0].mean(axis=1, keepdims=True)
+    search = ms.EMILClassifierCV(kernel="linear").fit(bags[:80], y[:80])
+    assert search.best_params_["representation"] == "standard means"
+    assert search.score(bags[80:], y[80:]) > 0.95
+
+
+def test_leaving_one_out_does_not_turn_the_scores_against_the_labels():
+    search = ms.EMILClassifierCV(kernel="linear", lams=[1e3], cv=LeaveOneOut()).fit(BAGS, Y)
+    assert search.best_score_ > 0.7
 
 
 def test_random_labels_score_near_chance_however_well_they_are_fitted():
@@ -174,13 +219,19 @@ def test_sparse_witnesses_are_found_by_their_length_in_columns_that_were_never_s
 
 
 def test_on_large_bags_it_finds_rare_witnesses():
-    shape = {"bag_size": (300, 400), "n_features": 24, "witness_fraction": (0.005, 0.02)}
+    shape = {
+        "bag_size": (300, 400),
+        "n_features": 64,
+        "shift": 4.5,
+        "witness_fraction": (0.005, 0.02),
+    }
     train, test = (ms.datasets.make_slide_bags(60, **shape, random_state=seed) for seed in (0, 1))
     searches = [ms.EMILClassifierCV(kernel="linear", n_jobs=jobs) for jobs in (1, 2)]
-    with parallel_config(backend="threading"):
-        one, two = (search.fit(train.bags, train.y) for search in searches)
+    one, two = (search.fit(train.bags, train.y) for search in searches)
     assert roc_auc_score(test.y, one.decision_function(test.bags)) > 0.97
-    assert one.cv_results_["params"] == two.cv_results_["params"]
+    assert one.best_params_["start"] == "widest"
+    assert sum(one.cv_results_["param_representation"] == "centred linear") == 2 * 4
+    np.testing.assert_array_equal(*(fit.decision_function(test.bags) for fit in (one, two)))
 
 
 def test_groups_stay_together():
@@ -191,12 +242,12 @@ def test_groups_stay_together():
 
 
 def test_a_failing_setting_is_recorded_and_skipped():
-    with pytest.warns(FitFailedWarning, match="25 of 75 settings"):
+    with pytest.warns(FitFailedWarning, match="28 of 88 settings"):
         search = ms.EMILClassifierCV(kernel=[sigmoid_kernel, "linear"], n_best=100).fit(BAGS, Y)
     failed = search.cv_results_["param_representation"] == "sigmoid_kernel"
     assert np.array_equal(np.isnan(search.cv_results_["mean_test_score"]), failed)
     assert "indefinite" in search.cv_results_["error"][0]
-    assert len(search.models_) == 50
+    assert "sigmoid_kernel" not in search.representations_
     assert search.score(BAGS, Y) > 0.9
 
 
