@@ -1,10 +1,10 @@
 """Simulated slides with rare witnesses: pooled eMIL against gated attention, and its memory.
 
-The rival is the gated attention pooling of Ilse, Tomczak and Welling (2018) on the embeddings:
-128 hidden units, one bag a step, Adam for 20 epochs. It needs ``pip install torch``.
+The rival needs ``pip install torch``.
 """
 
 import tempfile
+import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
@@ -14,46 +14,15 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import mil_socp as ms
+from benchmarks.attention import Scorer, fit_attention
 from benchmarks.common import geometric_mean, in_new_process, peak_megabytes, print_table, timed
-from mil_socp.support.types import Array
+from mil_socp.tuning.folds import draw_splits
 
 SHIFTS, SEEDS = (6.0, 4.0), (10, 11, 12)
-HIDDEN, EPOCHS, RATE, DECAY = 128, 20, 5e-4, 1e-4
-Scorer = Callable[[list[Array]], tuple[Array, Array]]
 
 
 def attention(train: ms.BagData) -> Scorer:
-    import torch
-    from torch import nn
-
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)  # Tiny attention weights would slow it down.
-    torch.manual_seed(0)
-    width = train.bags[0].shape[1]
-    content, gate = nn.Linear(width, HIDDEN), nn.Linear(width, HIDDEN)
-    attend, classify = nn.Linear(HIDDEN, 1), nn.Linear(width, 1)
-    layers = nn.ModuleList([content, gate, attend, classify])
-    optimiser = torch.optim.Adam(layers.parameters(), lr=RATE, weight_decay=DECAY)
-
-    def forward(bag: Array) -> tuple[torch.Tensor, torch.Tensor]:
-        tiles = torch.from_numpy(bag)
-        logits = attend(torch.tanh(content(tiles)) * torch.sigmoid(gate(tiles)))[:, 0]
-        return classify(torch.softmax(logits, 0) @ tiles)[0], logits
-
-    labels = torch.tensor(train.y > 0, dtype=torch.float32)
-    for _ in range(EPOCHS):
-        for index in torch.randperm(len(labels)).tolist():
-            optimiser.zero_grad()
-            score = forward(train.bags[index])[0]
-            nn.functional.binary_cross_entropy_with_logits(score, labels[index]).backward()
-            optimiser.step()
-
-    def scorer(bags: list[Array]) -> tuple[Array, Array]:
-        with torch.no_grad():
-            scores, logits = zip(*map(forward, bags), strict=True)
-        return torch.stack(scores).numpy(), torch.cat(logits).numpy()
-
-    return scorer
+    return fit_attention(train.bags, train.y, draw_splits(5, train.y)[0])
 
 
 def ours(make: Callable[[], ms.EMILClassifier], train: ms.BagData) -> Scorer:
@@ -76,7 +45,8 @@ def race(shift: float) -> None:
             for state in (seed, 1000 + seed)
         )
         for name, method in METHODS.items():
-            seconds, scorer = timed(partial(method, train))
+            began = time.process_time()
+            scorer, seconds = method(train), time.process_time() - began
             bags, tiles = scorer(test.bags)
             truth = np.concatenate(test.instance_labels)
             found[name].append((seconds, roc_auc_score(test.y, bags), roc_auc_score(truth, tiles)))
