@@ -34,4 +34,6 @@ $(BIN)/python:
 
 .venv/.bench: $(INSTALLED) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e ".[bench]"
+# adelie runs on NumPy 2, but its metadata would downgrade that.
+	$(BIN)/python -m pip install --quiet --no-deps adelie
 	touch $@ .venv/.base

@@ -123,9 +123,11 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
     """Import `module`, which `purpose` needs and the package's `extra` installs."""
     try:
         return importlib.import_module(module)
-    except ImportError as error:
+    except Exception as error:
         package = module.partition(".")[0]
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name in (package, module)
+        fault, flag = ("is not installed", "") if is_absent else (f"is broken ({error})", "-U ")
         raise MissingDependencyError(
-            f"{purpose} needs {package}, which is not installed. Run `pip install {package}`, "
+            f"{purpose} needs {package}, which {fault}. Run `pip install {flag}{package}`, "
             f'or `pip install ".[{extra}]"` in a clone of mil_socp.'
         ) from error
