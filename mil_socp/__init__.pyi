@@ -46,6 +46,7 @@ from .io.model_files.archive import load as load
 from .io.model_files.archive import save as save
 from .io.streamed import StreamedBags as StreamedBags
 from .io.streamed import stream_bags as stream_bags
+from .io.tables.groups import read_groups as read_groups
 from .kernels.design import kernel_dictionary as kernel_dictionary
 from .kernels.feature_map import KernelMap as KernelMap
 from .kernels.functions import Gaussian as Gaussian

@@ -45,6 +45,10 @@ def _run(argv: list[str]) -> int:
     if not argv:
         parser.print_help(sys.stderr)
         return _USAGE
+    if "--bounds" in argv[:-1]:
+        # argparse would take "-1,1" for a flag.
+        at = argv.index("--bounds")
+        argv[at : at + 2] = [f"--bounds={argv[at + 1]}"]
     try:
         args = parser.parse_args(argv)
     except SystemExit:

@@ -4,6 +4,7 @@ import inspect
 from argparse import Namespace
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 from sklearn.base import RegressorMixin
@@ -11,16 +12,17 @@ from sklearn.metrics import get_scorer_names
 
 import mil_socp as ms
 from mil_socp.cli.flags import MODELS, SETTINGS, UsageError, flag_name, given, refuse
+from mil_socp.cli.reading import Data, has_views
 from mil_socp.estimators.base import Estimator
 from mil_socp.exceptions import InputError
+from mil_socp.io.folders import is_shard_folder
 from mil_socp.io.tables.groups import read_groups
 from mil_socp.loops.loop import Loop
 from mil_socp.models.poolings import POOLINGS
 from mil_socp.support.catalogue import Listing
 
 _LOOP_FLAGS = ("step", "tol", "max_iter", "time_limit", "restarts")
-# The settings that take a file, and the one word that each takes in its place.
-_FILE_FLAGS = {"feature_groups": "views", "views": "columns"}
+_FILE_FLAGS = ("feature_groups", "views")
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,25 @@ class Choice:
     settings: dict[str, Any]
     encoding: str | None = None
     levels: list[str | int] | None = None
+    own: Collection[str] = ()
 
     @classmethod
-    def of(cls, args: Namespace, *, own: Collection[str] = ()) -> "Choice":
-        """Check the flags before any data is read. The command acts on its `own` ones itself."""
-        blank = cls(args.model or "emil", {})
+    def of(cls, args: Namespace, *, own: Collection[str] = (), numeric: bool = False) -> "Choice":
+        """Check the flags before any data is read. The command acts on its `own` ones itself.
+
+        With no --model, the flags choose one, and so does a target that proved to be `numeric`.
+        """
         flags = given(args, [name for name in SETTINGS if name not in own])
+        if len(survival := given(args, ("time", "event"))) == 1:
+            raise UsageError("A survival time needs both --time and --event.")
+        if survival and flags.setdefault("loss", "cox") != "cox":
+            refuse(["time"], "needs --loss cox, which is its default")
+        blank = cls(args.model or _default_model(args, flags, numeric), {})
+        if not args.model and not blank.model.searches and _may_search(args):
+            strength = "lam" if blank.model.unit == "bag" else "C"
+            flags = flags if blank.name == "emil" else {strength: "auto"} | flags
+        if survival and not blank.regresses:
+            refuse(["time"], "is for emil-regressor, mkl-regressor and ckl-regressor")
         if args.series is not None:
             if "kernel" not in blank._parameters() or blank.name == "composite":
                 refuse(["series"], f"is not used by --model {blank.name}")
@@ -46,7 +61,7 @@ class Choice:
                 users = ", ".join(other for other in MODELS if cls(other, {}).takes(name))
                 refuse([name], f"is not used by --model {blank.name}. It is for {users}")
         settings = {blank._keyword(name): blank._value(name, flags[name]) for name in flags}
-        choice = cls(blank.name, settings, args.encoding, args.levels)
+        choice = cls(blank.name, settings, args.encoding, args.levels, own)
         choice._refuse_idle_flags(args, flags)
         if hasattr(choice.checked(), "make_models") and "method" not in own:
             choice.refuse_unless_a_loop_has([choice.loop()])
@@ -83,17 +98,49 @@ class Choice:
         """Tell whether the estimator has this setting."""
         return self._keyword(setting) in self._parameters()
 
-    def estimator(self, names: list[str] | None = None, **more: Any) -> Estimator:
-        """Make the estimator for columns with these names, and with those of `more` it takes."""
-        groups = {
-            name: read_groups(
-                path, names, self.encoding, self.levels if name == "feature_groups" else None
+    def estimator(self, data: Data | None = None, **more: Any) -> Estimator:
+        """Make the estimator for these columns, with those of `more` that it takes."""
+        found, names = {}, data and data.feature_names
+        views = data and data.reading.get("views")
+        if self.settings.get("views", "columns") != "columns":
+            views = found["views"] = self._read_views(names)
+        if self.settings.get("feature_groups", "views") != "views":
+            found["feature_groups"] = self._read_groups(names, views)
+        if data and data.covariates:
+            found["covariates"] = [
+                data.counts["features"] + at for at in range(len(data.covariates))
+            ]
+        offered = {"names": data and data.columns, "views": views}
+        offered |= {"random_state": 0} if self.runs_many else {}
+        return replace(self, settings=self.settings | found)._make(offered | more)
+
+    def _read_views(self, names: list[str] | None) -> dict[str, Any]:
+        """Columns in no view stay unused. In a table, a number is a name if a column has it."""
+        views = read_groups(path := self.settings["views"], None, self.encoding)
+        numeric = (
+            set() if path.lower().endswith(".json") else set(filter(str.isdecimal, names or ()))
+        )
+        return (
+            {k: [str(m) if str(m) in numeric else m for m in v] for k, v in views.items()}
+            if numeric
+            else views
+        )
+
+    def _read_groups(
+        self, names: list[str] | None, views: Collection[str] | None
+    ) -> dict[str, Any]:
+        """Keep the members that are columns, unless the file groups views or kernels."""
+        read = partial(
+            read_groups, self.settings["feature_groups"], encoding=self.encoding, levels=self.levels
+        )
+        if views or "kernels" in self.settings:
+            members = _members(groups := read())
+            columns = {name.rpartition(":")[2].casefold() for name in names or ()}.union(
+                names or ()
             )
-            for name, word in _FILE_FLAGS.items()
-            if (path := self.settings.get(name, word)) != word
-        }
-        seed = {"random_state": 0} if self.runs_many else {}
-        return replace(self, settings=self.settings | groups)._make(seed | {"names": names} | more)
+            if all(m in (views or ()) or not {m, str(m).casefold()} & columns for m in members):
+                return groups
+        return read(columns=names)
 
     def checked(self, **more: Any) -> Estimator:
         """Make it without its files of groups, and report a setting it refuses as a wrong flag."""
@@ -145,7 +192,7 @@ class Choice:
             return _rule(name, value, kinds, forms)
         if name == "scoring" and value not in get_scorer_names():
             refuse([name], f"takes a scorer of scikit-learn, such as roc_auc or f1, not {value!r}")
-        if name == "kernel_scaling":
+        if name in ("kernel_scaling", "group_weights"):
             return None if value == "none" else value
         if name not in ("kernel", "method", "solver"):
             return value
@@ -170,6 +217,26 @@ class Choice:
                 raise UsageError(f"{args.command} looks at one problem, and this fit solves many.")
             if not hasattr(self.checked(), "make_models"):
                 raise UsageError(f"--model {self.name} has no convex subproblem to {args.command}.")
+
+
+def _default_model(args: Namespace, flags: dict[str, Any], numeric: bool) -> str:
+    """Name the model that tunes itself on this kind of data, unless a flag asks for `emil`."""
+    suffix = "-regressor" * (numeric or flags.get("loss") in ("squared", "epsilon", "cox"))
+    if has_views(args):
+        return ("ckl" if flags.keys() & {"feature_groups", "p", "q"} else "mkl") + suffix
+    suits = args.standardise is None and all(map(Choice("emil-cv", {}).takes, flags))
+    return "emil" + (suffix or "-cv" * (suits and _may_search(args)))
+
+
+def _may_search(args: Namespace) -> bool:
+    """Tell whether the command can run a search, which needs many fits and every instance."""
+    is_large = getattr(args, "stream", None) or is_shard_folder(args.data)
+    return args.command in ("fit", "cv") and not is_large
+
+
+def _members(groups: object) -> list[object]:
+    inner = list(groups.values()) if isinstance(groups, dict) else groups
+    return [leaf for one in inner for leaf in _members(one)] if isinstance(inner, list) else [inner]
 
 
 def _pooling(text: str) -> object:

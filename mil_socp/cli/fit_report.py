@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from mil_socp.cli.console import Answer, aligned
+from mil_socp.estimators.pipelines import last_step, steps_of
 from mil_socp.evaluation.fold import relevance_of
 from mil_socp.loops.comparison import Comparison
 from mil_socp.support.tables import format_table
@@ -38,6 +39,20 @@ def describe_fit(estimator: BaseEstimator, positive: Any = None) -> Answer:
     if "kernel_relevance" in found.facts:
         found += Answer({"kernel_weights": by_name(estimator.kernel_weights())})
     return found
+
+
+def describe_covariates(model: BaseEstimator, names: list[str]) -> Answer:
+    """Report the covariates' coefficients in their own units, whatever the scaler did to them."""
+    if not names:
+        return Answer({})
+    first, table = steps_of(model)[:-1], last_step(model).covariate_weights().T.set_axis(names)
+    for step in first:
+        scales = getattr(getattr(step, "transformer_", step), "scale_", np.ones(len(names)))
+        table = table.div(scales[-len(names) :], axis=0)
+    titles = list(map(str, table)) if table.shape[1] > 1 else ["coefficient, for each unit"]
+    rows = [[name, *(f"{value:.4g}" for value in own)] for name, own in table.iterrows()]
+    facts = table.squeeze(axis=1).T.to_dict()
+    return Answer({"covariates": facts}, [format_table(["covariate", *titles], rows)])
 
 
 def _search(estimator: BaseEstimator) -> Answer:

@@ -55,6 +55,12 @@ def exponents(text: str) -> float | tuple[float, ...]:
     return (first, *others) if others else first
 
 
+def bounds(text: str) -> tuple[float | None, float | None]:
+    """Read LOW,HIGH, of which either may be none or left out."""
+    low, high = (end.strip().lower() for end in text.split(","))
+    return tuple(None if end in ("", "none") else float(end) for end in (low, high))  # type: ignore[return-value]
+
+
 def seed(text: str) -> int:
     """Read a seed, in the range that scikit-learn takes."""
     if not 0 <= int(text) < 2**32:
@@ -85,8 +91,11 @@ def switch(help: str) -> dict[str, Any]:
 
 # The keywords of read_bags, with `id` for a table of samples and `series` for time series.
 READING: dict[str, dict[str, Any]] = {
-    "labels": flag(str, "FILE", "a sheet of labels, for a folder of bags or for views"),
+    "labels": flag(str, "FILE", "a sheet for a folder or for views; repeat it", action="append"),
     "label": flag(column, "COLUMN", "the labels (default: a column named label, class, ...)"),
+    "time": flag(column, "COLUMN", "a censored time, in place of labels"),
+    "event": flag(column, "COLUMN", "whether it ended in the event: 0/1, yes/no, dead/alive, ..."),
+    "missing": flag(str, "TEXT", "marks a missing label, as NA does; repeat it", action="append"),
     "bag": flag(column, "COLUMN", "the bag of each row (default: a column named bag, ...)"),
     "id": flag(column, "COLUMN", "the name of each sample, for mkl and ckl"),
     "series": flag(column, "COLUMN", "each row is one step of the time series named here"),
@@ -95,7 +104,8 @@ READING: dict[str, dict[str, Any]] = {
     "metadata": flag(columns, "A,B", "these describe a bag, and are no features", action="extend"),
     "coordinates": flag(columns, "X,Y", "these say where an instance lies, and are no features"),
     "instance_labels": switch("the labels are the instances', and a bag takes the largest"),
-    "format": flag(str, "NAME", "csv, tsv, xlsx, parquet, arff, c45, sparse, matlab or npz"),
+    "layer": flag(str, "NAME", "the layer or obsm entry of an .h5ad (default: X)"),
+    "format": flag(str, "NAME", "such as csv, c45 or sparse (default: by the extension)"),
     "header": {"action": BooleanOptionalAction, "help": "whether there is a row of names"},
     "separator": flag(_separator, "MARK", "between cells, such as ';' or tab"),
     "decimal": flag(str, "MARK", "'.' or ','"),
@@ -109,8 +119,11 @@ READING: dict[str, dict[str, Any]] = {
 SETTINGS: dict[str, dict[str, Any]] = {
     "lam": flag(number_or_auto, "X", "λ for bags, or auto; larger regularises more (default: 1)"),
     "pooling": flag(str, "NAME", "ellipsoid, mean, max, top:K or softmax:TAU"),
-    "loss": flag(str, "NAME", "hinge or logistic; for a regressor, squared or epsilon"),
+    "loss": flag(str, "NAME", "hinge or logistic; for a regressor, squared, epsilon or cox"),
     "epsilon": flag(float, "X", "the error that --loss epsilon lets pass; or apr's ε"),
+    "bounds": flag(bounds, "LOW,HIGH", "on each weight of a linear model of bags, as in 0,none"),
+    "l1": flag(number_or_auto, "X", "the weight of a 1-norm, which gives exact zeros; or auto"),
+    "covariates": flag(words, "A,B", "columns of the sheet that enter with no penalty"),
     "probability": switch("calibrate the scores, and give probabilities"),
     "kappa": flag(str, "X", "an ellipsoid's reach: a number, gaussian:ALPHA or chebyshev:ALPHA"),
     "C": flag(number_or_auto, "X", "for mkl and ckl, or auto; larger regularises less", also="-C"),
@@ -121,8 +134,9 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "gamma": flag(number_or_auto, "X", "the kernel's bandwidth, or auto (default: from the data)"),
     "degree": flag(int, "N", "of poly"),
     "coef0": flag(float, "X", "of poly"),
-    "max_basis": flag(int, "N", "the most instances in a kernel map"),
-    "feature_groups": flag(str, "FILE", "as JSON or CSV; or the word views", also="--groups"),
+    "max_basis": flag(int, "N", "the most rows in a kernel map; for mkl and ckl too"),
+    "feature_groups": flag(str, "FILE", ".gmt, JSON or a table; or views", also="--groups"),
+    "group_weights": {"choices": ("size", "none"), "help": "size (the default) evens out sizes"},
     "views": flag(str, "FILE", "sets of columns that each get every kernel; or the word columns"),
     "kernel_scaling": {"choices": ("variance", "trace", "none"), "help": "default: variance"},
     "memory_gb": flag(float, "X", "a budget for Gram matrices"),
@@ -148,7 +162,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "time_limit": flag(float, "SECONDS", "for each binary problem"),
     "restarts": flag(int, "N", "further descents, from perturbed starts"),
     "random_state": flag(seed, "N", "for folds, restarts and searches (default: 0)", also="--seed"),
-    "n_jobs": flag(jobs, "N", "processes for the same; -1 is all cores", also="--jobs"),
+    "n_jobs": flag(jobs, "N", "the cores for the same (default: all)", also="--jobs"),
 }
 # Other Python names that messages mention.
 _SPELT = {"stream_bags": "--stream", "read_bags": "the same command without --stream"}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mil_socp.cli.flags import UsageError, flag_name, given
 from mil_socp.cli.reading import view_of
+from mil_socp.io.model_files.archive import check_replaceable
 from mil_socp.io.tables.source import FORMATS
 from mil_socp.support.atomic import check_writable
 
@@ -13,8 +14,14 @@ TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 
 
 def check_outputs(args: Namespace, **extensions: Collection[str]) -> None:
-    """Refuse an output that is an input, has not one of its `extensions`, or cannot be written."""
-    others = given(args, ("model_file", "feature_groups", "views", "labels")).values()
+    """Refuse an output that is an input, has not one of its `extensions`, or cannot be written.
+
+    An output with no extensions is a model, which may replace only a model.
+    """
+    others = [
+        *given(args, ("model_file", "feature_groups", "views")).values(),
+        *(args.labels or ()),
+    ]
     inputs = [Path(name).expanduser() for name in (*(view_of(f)[1] for f in args.files), *others)]
     targets: dict[str, Path] = {}
     for name, path in given(args, extensions).items():
@@ -30,6 +37,8 @@ def check_outputs(args: Namespace, **extensions: Collection[str]) -> None:
         for other in (other for other in targets if same_file(targets[other], target)):
             raise UsageError(f"{flag_name(other)} and {flag_name(name)} must be two files.")
         check_writable(path)
+        if not allowed:
+            check_replaceable(path)
         targets[name] = target
 
 

@@ -22,12 +22,16 @@ class Command(NamedTuple):
 _DATA = flag(str, "DATA", "a file or folder of bags, or tables of samples: one a view", nargs="+")
 _TABLE = "to a .csv, .tsv, .xlsx or .parquet file"
 _SPLIT_BY = flag(
-    flags.column, "COLUMN", "keep the rows that share this, such as a patient, in one fold"
+    flags.column, "COLUMN", "keep rows that share this in one fold (default: a patient), or none"
 )
+_INSTANCES = flag(str, "FILE", f"write them and their shares, {_TABLE}")
 _STREAM = {
     "--stream": switch("keep only the ellipsoids, for a table too large for memory (linear emil)"),
     "--directory": flag(str, "FOLDER", "keep those on disk there meanwhile"),
 }
+_DEFAULT = """By default a model tunes itself: emil-cv for bags, mkl for views (ckl with --groups),
+or their regressor for a number or a time. A flag that emil-cv lacks means emil.
+A flag that the model does not use is refused."""
 COMMANDS = {
     "fit": Command(
         "fit a model to a file, and save it",
@@ -40,8 +44,8 @@ COMMANDS = {
             **_STREAM,
         },
         """mil-socp fit musk1.arff -o musk.model
-mil-socp fit slides --labels labels.csv --positive tumour --probability -o slides.model
-mil-socp fit long.csv --bag molecule --label active --model emil-cv -o tuned.model
+mil-socp fit slides --labels labels.csv --probability -o slides.model
+mil-socp fit long.csv --bag molecule --label active --bounds 0,none --l1 auto -o sparse.model
 mil-socp fit samples.csv --model ckl --groups groups.json --p 1 --q 1 -o ckl.model
 mil-socp fit huge.parquet --stream --method lbfgs -o huge.model""",
     ),
@@ -52,7 +56,7 @@ mil-socp fit huge.parquet --stream --method lbfgs -o huge.model""",
             "model_file": flag(str, "MODEL", "from `mil-socp fit` or mil_socp.save"),
             "files": _DATA | {"help": "with or without labels"},
             "-o --output": flag(str, "FILE", f"write {_TABLE} (default: CSV on standard output)"),
-            "--instance-scores": flag(str, "FILE", f"write them and their shares, {_TABLE}"),
+            "--instance-scores": _INSTANCES,
             **_STREAM,
         },
         """mil-socp predict musk.model new.arff
@@ -66,14 +70,17 @@ mil-socp predict musk.model new.csv -o scores.xlsx --instance-scores instances.c
             "--folds": flag(int, "N", "default: 10, or the size of the smallest class"),
             "--repeats": flag(int, "N", "each with new folds", default=1),
             "--split-by": _SPLIT_BY,
+            "--permutations": flag(int, "N", "refit on N permutations, for p-values", default=0),
+            "--instance-scores": _INSTANCES,
             "--report": flag(str, "FILE", "write a report, as one .html file"),
             "-o --output": flag(str, "FILE", f"write the out-of-fold predictions {_TABLE}"),
             "--scheduler": flag(str, "ADDRESS", "run the folds on this Dask cluster"),
         },
         """mil-socp cv musk1.arff
-mil-socp cv musk1.arff --kernel rbf --lam 0.1 --repeats 5 --jobs 4
-mil-socp cv slides --labels labels.csv --pooling softmax:0.5 --split-by case --report study.html
-mil-socp cv rna.csv protein.csv --labels ages.csv --model mkl-regressor --C auto
+mil-socp cv musk1.arff --kernel rbf --lam 0.1 --repeats 5
+mil-socp cv slides --labels slides.csv --labels patients.csv --report study.html
+mil-socp cv cells.h5ad --bag sample --label status --instance-scores cells.csv
+mil-socp cv rna.csv cnv.csv --labels clinical.csv --time days --event status --covariates age
 mil-socp cv samples.csv --model mkl --kernel usual --kernel-scaling trace --C 100""",
     ),
     "compare": Command(
@@ -153,9 +160,7 @@ def make_parser() -> ArgumentParser:
 
 def _add_model(parser: ArgumentParser) -> None:
     listed = "\n".join(f"{name:<16}{model.summary}" for name, model in MODELS.items())
-    group = parser.add_argument_group(
-        "the model", f"{listed}\n\nA flag that the model does not use is refused."
-    )
+    group = parser.add_argument_group("the model", f"{listed}\n\n{_DEFAULT}")
     group.add_argument("--model", choices=MODELS, metavar="NAME", help="one of the above")
     words = "scale the columns, from the training data alone (default: yes)"
     group.add_argument("--standardise", action=BooleanOptionalAction, help=words)

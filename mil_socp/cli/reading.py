@@ -2,7 +2,7 @@
 
 A *reading* is the settings that read a file, which a model file keeps. Besides the flags of
 `READING`, it may hold "folder", for one file a bag; "views", each view's columns where there are
-several files; and "allow_missing", for empty cells.
+several files; "allow_missing", for empty cells; and "covariates", with their levels.
 """
 
 from argparse import Namespace
@@ -17,6 +17,7 @@ from scipy import sparse
 from tqdm import tqdm
 
 from mil_socp.cli.console import shows_progress
+from mil_socp.cli.covariates import beside, column_of, encoded, find_levels, titles_of
 from mil_socp.cli.flags import READING, UsageError, given, refuse
 from mil_socp.data.bag_data import BagData, make_bags
 from mil_socp.exceptions import InputError
@@ -54,6 +55,16 @@ class Data(BagData):
         return "sample" if "samples" in self.counts else "bag"
 
     @property
+    def covariates(self) -> list[str]:
+        """The names of the columns that follow the features."""
+        return titles_of(self.reading.get("covariates", {}))
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The names of the features and then of the covariates, where the features have any."""
+        return self.feature_names and self.feature_names + self.covariates
+
+    @property
     def is_sparse(self) -> bool:
         """Whether the features are held as sparse matrices."""
         return sparse.issparse(self.bags[0] if isinstance(self.bags, list) else self.bags)
@@ -65,6 +76,13 @@ class Data(BagData):
         size = 16.0 * self.counts["instances"] * self.counts["features"]
         require_memory(size, "Making the bags dense, as this model needs", "Split the file.")
         return replace(self, bags=[bag.toarray() for bag in self.bags])
+
+
+def has_views(args: Namespace) -> bool:
+    """Tell whether the data are tables of samples: several, or one beside a sheet."""
+    if len(args.files) > 1:
+        return True
+    return bool(args.labels) and not holds_whole_bags(args.data, args.format)
 
 
 def reading_flags(args: Namespace, unit: str, *, series: bool) -> Reading:
@@ -89,17 +107,38 @@ def reading_flags(args: Namespace, unit: str, *, series: bool) -> Reading:
     if is_folder or format_of(Path(args.files[0]), args.format) != "sparse":
         refuse(given(args, ("n_features", "index_base")), "is for sparse text only")
     if getattr(args, "stream", None):
-        unused = ("size_limit", "sheet", "instance_scores", "labels", "split_by")
+        unused = ("size_limit", "sheet", "instance_scores", "labels", "split_by", "covariates")
         refuse(given(args, unused), "cannot go with --stream")
     else:
         refuse(given(args, ["directory"]), "needs --stream")
-    if (column := getattr(args, "split_by", None)) is not None:
+    if (column := getattr(args, "split_by", None)) not in (None, "none"):
         reading["metadata"] = list(dict.fromkeys([column, *reading.get("metadata", ())]))
     return reading | ({"folder": True} if is_folder else {})
 
 
-def read_data(args: Namespace, unit: str, reading: Reading) -> Data:
-    """Read the command's files. With --stream, that is only the top of the table."""
+def read_data(args: Namespace, unit: str, reading: Reading, *, series: bool) -> Data:
+    """Read the command's files, with any covariates after the features.
+
+    With --stream, that is only the top of the table.
+    """
+    if not (covariates := reading.get("covariates")):
+        return _read_files(args, unit, reading, padded=series)
+    asked = list(dict.fromkeys([*as_list(reading.get("metadata")), *covariates]))
+    own = {key: reading[key] for key in reading if key != "covariates"} | {"metadata": asked}
+    data = _read_files(args, unit, own, padded=series)
+    if isinstance(covariates, list):
+        columns = [column_of(data.metadata, name, "--covariates") for name in covariates]
+        covariates = {str(column.name): find_levels(column) for column in columns}
+    values = encoded(covariates, data.metadata, data.bag_ids.tolist())
+    if unit == "sample":
+        data = replace(data, bags=beside(data.bags, values))
+    for at, row in enumerate(values if unit == "bag" else ()):
+        # One at a time, since the bags may fill most of the memory.
+        data.bags[at] = beside(data.bags[at], row)
+    return replace(data, reading=data.reading | {"covariates": covariates})
+
+
+def _read_files(args: Namespace, unit: str, reading: Reading, padded: bool) -> Data:
     path, settings = args.files[0], dict(reading)
     id, series, instance_labels, is_folder = (
         settings.pop(key, None) for key in ("id", "series", "instance_labels", "folder")
@@ -112,7 +151,9 @@ def read_data(args: Namespace, unit: str, reading: Reading) -> Data:
     if "views" in reading:
         if len(files := dict(map(view_of, args.files))) < len(args.files):
             raise UsageError("Two files would be one view. Give each its name, as in rna=data.csv.")
-        rows, views = read_views(files, id=id, names=settings.pop("views"), **settings)
+        rows, views = read_views(
+            files, id=id, names=settings.pop("views"), padded=padded, **settings
+        )
         # The views need not share a format, or the name of a column.
         return replace(_of_rows(rows, {}), reading=reading | {"views": views})
     if settings.pop("labels", None):
@@ -196,7 +237,8 @@ def over_ellipsoids(
         scaled = (replace(r, X=scale(r.X)) for r in chunks(args, top.reading, "Ellipsoids"))
         bags = gather_stream(scaled, kappa, directory, top.reading.get("instance_labels", False))
         counts = {"bags": len(bags.bag_ids), "features": top.counts["features"]}
-        return work(bags, replace(top, y=bags.y, bag_ids=bags.bag_ids, counts=counts))
+        data = replace(top, y=bags.y, bag_ids=bags.bag_ids, counts=counts, metadata=None)
+        return work(bags, data)
 
     with scratch_folder(args.directory) if args.directory else nullcontext() as directory:
         return run(directory)

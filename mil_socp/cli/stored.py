@@ -15,9 +15,17 @@ from mil_socp.io.formats.readers import TABLE_READERS
 from mil_socp.io.model_files.archive import ModelFile
 from mil_socp.io.tables.source import FORMATS, TABLE_FORMATS
 
-_COLUMNS = ("bag", "id", "label", "features", "ignore", "metadata", "coordinates")
+_COLUMNS = ("bag", "id", "label", "time", "event", "features", "ignore", "metadata", "coordinates")
 # These hold for a file of any format.
-_OF_THE_DATA = ("views", "series", "allow_missing", "instance_labels", "coordinates")
+_OF_THE_DATA = (
+    "views",
+    "covariates",
+    "missing",
+    "series",
+    "allow_missing",
+    "instance_labels",
+    "coordinates",
+)
 
 
 @dataclass(frozen=True)
@@ -52,15 +60,16 @@ class TrainingFile:
         width = None if series else getattr(model, "n_features_in_", None)
         return cls({}, None if names is None else [str(name) for name in names], width, positive)
 
-    def read(self, args: Namespace, unit: str, flags: Reading) -> Data:
+    def read(self, args: Namespace, unit: str, flags: Reading, *, series: bool) -> Data:
         """Read new data with the stored settings under the flags, and the model's columns."""
         try:
-            data = read_data(args, unit, self._recalled(args.data, flags))
+            data = read_data(args, unit, self._recalled(args.data, flags), series=series)
         except FileFormatError as error:
             if "folder" not in self.reading or error.cause != "no_bag_column":
                 raise
             # A table with no bag column is one bag, as in the folder that the model came from.
-            data = read_data(args, unit, self._recalled(args.data, flags | {"folder": True}))
+            alone = self._recalled(args.data, flags | {"folder": True})
+            data = read_data(args, unit, alone, series=series)
         if self.width not in (None, width := data.counts["features"]):
             advice = (
                 "Say which columns are which with --bag, --label, --no-label and --ignore."

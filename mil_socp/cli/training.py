@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
@@ -17,10 +16,12 @@ from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 import mil_socp as ms
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, aligned
+from mil_socp.cli.covariates import column_of
 from mil_socp.cli.flags import UsageError, given, refuse
 from mil_socp.cli.reading import Data, read_data, reading_flags
 from mil_socp.data.targets import positive_class
 from mil_socp.estimators.base import Estimator
+from mil_socp.evaluation.design import find_groups
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.tables.cells import tidy
 from mil_socp.models.parts import Model
@@ -47,6 +48,10 @@ class Training:
         if choice.series and args.standardise:
             raise UsageError("--standardise is not available for time series.")
         data = _read(args, choice)
+        if not (args.model or args.positive or choice.regresses) and _is_measurement(data.y):
+            choice = Choice.of(args, own=choice.own, numeric=True)
+        if not getattr(args, "stream", None):
+            check_labels(data, args.data, numeric=choice.regresses)
         if choice.model.searches:
             scaler, words = None, "chosen by the search, from the training data alone"
         elif choice.series or args.standardise is False:
@@ -69,52 +74,55 @@ class Training:
         return len(self.classes) > 2 and self.args.positive is not None
 
     @cached_property
-    def positive(self) -> Any:
-        """The member of `y` that a score above zero means, or None unless there are two."""
-        if (text := self.args.positive) is not None:
-            found = [label for label in self.classes if tidy(str(label)) == tidy(text)]
-            found += [label for label in self.classes if label == label_of(text)]
-            if not found:
-                known = " or ".join(map(str, self.classes))
-                raise UsageError(f"--positive must be {known} here, not {text}.")
-            return str(found[0]) if self.merges else found[0]
-        if len(self.classes) != 2:
+    def named(self) -> Any:
+        """The member of `y` that --positive names, or None."""
+        if (text := self.args.positive) is None:
             return None
-        if self.choice.takes("pos_label"):
-            return positive_class(np.array(self.classes, dtype=object), None)
-        return self.classes[1]
+        found = [label for label in self.classes if tidy(str(label)) == tidy(text)]
+        found += [label for label in self.classes if label == label_of(text)]
+        if not found:
+            known = " or ".join(map(str, self.classes))
+            raise UsageError(f"--positive must be {known} here, not {text}.")
+        return str(found[0]) if self.merges else found[0]
+
+    def positive(self, found: Any) -> Any:
+        """Return the class that a score above zero means, given the one that a fit `found`."""
+        if self.named is not None or len(self.classes) != 2:
+            return self.named
+        return self.classes[1 if found is None else self.classes.index(found)]
 
     @property
     def y(self) -> NDArray[Any]:
         """The labels to fit."""
         y = np.asarray(self.data.y)
-        return against_the_rest(y, self.positive) if self.merges else y
+        return against_the_rest(y, self.named) if self.merges else y
 
     @property
-    def groups(self) -> NDArray[Any] | None:
-        """Each bag's or sample's entry in the column of --split-by, or None."""
-        if (column := self.args.split_by) is None:
-            return None
-        if self.data.metadata is None:
-            raise InputError(f"{self.args.data} has no columns for --split-by to choose from.")
-        by_name = {name.casefold(): values for name, values in self.data.metadata.items()}
-        # It was asked for first, which finds one that was given by its position.
-        values = np.asarray(by_name.get(str(column).casefold(), next(iter(by_name.values()))))
-        for name in self.data.bag_ids[pd.isna(values) | (values.astype(str) == "")].tolist():
-            raise InputError(f"--split-by {column} needs an entry in each row: {name!r} has none.")
-        spellings: dict[str, str] = {}
-        for text in values.astype(str).tolist():
-            if (first := spellings.setdefault(text.casefold(), text)) != text:
-                raise InputError(
-                    f"--split-by {column}: {text!r} differs only in letter case from {first!r}. "
-                    "Spell each group one way."
-                )
-        return values
+    def has_folds(self) -> bool:
+        """Whether one fit cross-validates: for its settings, or to find the positive class."""
+        is_open = self.choice.takes("pos_label") and len(self.classes) == 2 and self.named is None
+        return self.choice.has_folds or (
+            is_open and positive_class(np.unique(self.y), None) is None
+        )
+
+    @property
+    def split_by(self) -> str | None:
+        """The column of --split-by, as the metadata spell it; or "none", or None."""
+        if (column := self.args.split_by) in (None, "none"):
+            return column
+        if isinstance(column, int) and self.data.metadata is not None:
+            # It was asked for first.
+            return str(self.data.metadata.columns[0])
+        return str(column_of(self.data.metadata, str(column), "--split-by").name)
+
+    @cached_property
+    def groups(self) -> tuple[str | None, NDArray[Any] | None]:
+        """The column that keeps rows in one fold, if any does, and its entries."""
+        return find_groups(self.data.metadata, self.split_by)
 
     def estimator(self, **more: Any) -> Estimator:
         """Make the estimator for these columns, views and classes."""
-        own = {"pos_label": self.positive, "views": self.data.reading.get("views")}
-        return self.choice.estimator(self.data.feature_names, **own | more)
+        return self.choice.estimator(self.data, **{"pos_label": self.named} | more)
 
     def pipeline(self, estimator: BaseEstimator) -> BaseEstimator:
         """Return the estimator, in a Pipeline behind the scaler if there is one."""
@@ -123,39 +131,43 @@ class Training:
         scaler = ms.PerInstance(self.scaler) if self.data.unit == "bag" else self.scaler
         return Pipeline([("scale", scaler), ("model", estimator)])
 
-    def heading(self, where: str = "", **more: str) -> Answer:
-        """Say what is fitted, to what, and `where` the scaler is fitted."""
+    def heading(self, positive: Any, where: str = "", **more: str) -> Answer:
+        """Say what is fitted, to what, for which class, and `where` the scaler is fitted."""
         contents: dict[str, Any] = dict(self.data.counts)
         words = ", ".join(f"{count:,} {name}" for name, count in contents.items())
         y = np.asarray(self.data.y)
-        if self.choice.regresses:
+        if y.dtype.names:
+            contents["events"] = int(y["event"].sum())
+            words += f"; {contents['events']:,} events, and times up to {y['time'].max():.4g}"
+        elif self.choice.regresses:
             contents["target"] = {"least": y.min(), "greatest": y.max()}
             words += f"; a target from {y.min():.4g} to {y.max():.4g}"
         elif "shards" not in contents:
             contents["classes"] = sizes = dict(sorted(Counter(y.tolist()).items()))
             words += "; classes " + ", ".join(f"{name} ({n:,})" for name, n in sizes.items())
         switch = f"{where} (--no-standardise turns this off)" if self.scaler else ""
-        lines = {"data": f"{self.args.data}: {words}", "model": self.choice.describe()}
+        other = "" if self.args.model else " (--model chooses another)"
+        lines = {"data": f"{self.args.data}: {words}", "model": self.choice.describe() + other}
         lines["scaling"] = self.scaling + switch
         facts = {"model": self.choice.name, "settings": self.choice.settings}
         facts |= {"data": contents, "scaling": self.scaling}
-        if self.positive is not None and "problem" not in more:
-            facts["positive"] = str(self.positive)
-            lines["positive"] = f"{self._sides(self.positive)}; a score above zero means it"
+        if positive is not None:
+            facts["positive"] = str(positive)
+            lines["positive"] = f"{self._sides(positive)}; a score above zero means it"
         return Answer(facts, [aligned(lines | more)])
 
     def problem(self) -> tuple[Model, Answer]:
         """Return the one model that `compare` and `inspect` look at, and its heading."""
-        several, X = len(self.classes) > 2, self.data.bags
-        estimator = self.estimator(pos_label=None) if several else self.estimator()
+        X, y = self.data.bags, self.y
+        estimator = self.estimator()
         X = self.pipeline(estimator)[0].fit_transform(X) if self.scaler else X
-        models = estimator.make_models(X, self.data.y)
-        if not self.classes:
-            return models[0], self.heading()
-        positive = str(self.classes[0] if self.positive is None else self.positive)
-        heading = self.heading(problem=f"class {self._sides(positive)}")
-        at = list(map(str, self.classes)).index(positive) if several else 0
-        return models[at], heading + Answer({"positive": positive})
+        if len(self.classes) > 2 and self.named is None:
+            return estimator.make_models(X, y)[0], self.heading(self.classes[0])
+        positive = self.named
+        if self.classes and positive is None:
+            groups = find_groups(self.data.metadata, None)[1]
+            positive = self.positive(estimator._choose_positive(X, y, groups=groups))
+        return self.estimator(pos_label=positive).make_models(X, y)[0], self.heading(positive)
 
     def _sides(self, positive: object) -> str:
         others = [label for label in self.classes if str(label) != str(positive)]
@@ -165,6 +177,8 @@ class Training:
 
 def _read(args: Namespace, choice: Choice) -> Data:
     unit = choice.model.unit
+    if choice.series:
+        refuse(given(args, ["covariates"]), "cannot go with time series")
     reading = reading_flags(args, unit, series=choice.series)
     if unit == "sample" and (len(args.files) > 1 or args.labels):
         refuse(given(args, ("views", "features")), "cannot go with several files or --labels")
@@ -172,7 +186,7 @@ def _read(args: Namespace, choice: Choice) -> Data:
     elif unit == "sample" and args.views not in (None, "columns"):
         reading["allow_missing"] = True
     try:
-        data = read_data(args, unit, reading)
+        data = read_data(args, unit, reading | given(args, ["covariates"]), series=choice.series)
     except FileFormatError as error:
         if args.model or error.cause != "no_bag_column":
             raise
@@ -181,16 +195,22 @@ def _read(args: Namespace, choice: Choice) -> Data:
         column = "If a column holds them, name it with --label."
         advice = "Give a sheet of them with --labels." if "folder" in reading else column
         raise InputError(f"{args.data} has no labels. {advice}")
-    if not getattr(args, "stream", None):
-        check_labels(data, args.data, numeric=choice.regresses)
     return data.densified() if choice.series else data
+
+
+def _is_measurement(y: NDArray[Any] | None) -> bool:
+    """Tell whether a target has fractions, or too many distinct numbers to be classes."""
+    if y is None or y.dtype.kind not in "iuf":
+        return False
+    values, counts = np.unique(y, return_counts=True)
+    return bool((values % 1).any()) or len(values) > _FEW_CLASSES * (1 if counts.min() == 1 else 2)
 
 
 def check_labels(data: Data, path: str, *, numeric: bool) -> None:
     """Refuse labels that are not of the model's kind."""
     y = np.asarray(data.y)
     values = np.unique(y).tolist()
-    if numeric and y.dtype.kind not in "biuf":
+    if numeric and y.dtype.kind not in "biufV":
         raise InputError(
             f"{path}: a regressor needs numbers, but the labels include {values[-1]!r}. "
             "Name the target's column with --label, or use a classifier."

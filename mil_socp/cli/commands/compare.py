@@ -11,14 +11,14 @@ from mil_socp.cli.console import Answer, shows_progress
 from mil_socp.cli.flags import UsageError
 from mil_socp.cli.training import Training
 from mil_socp.exceptions import InputError
-from mil_socp.loops.comparison import Comparison
+from mil_socp.loops.comparison import Comparison, paired
 from mil_socp.loops.loop import Loop, loop_names
 
 
 def run(args: Namespace) -> Answer:
     """Run each loop, on each solver, from the same start."""
     choice = Choice.of(args, own=("method", "solver"))
-    loops = _loops(args, choice)
+    loops = paired(_loops(args, choice))
     choice.refuse_unless_a_loop_has(list(loops.values()))
     model, heading = Training.of(args, choice).problem()
     results, refusals, start = {}, {}, None

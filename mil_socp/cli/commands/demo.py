@@ -11,7 +11,6 @@ import mil_socp as ms
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.cli.console import Answer
 from mil_socp.cli.fit_report import weights_table
-from mil_socp.datasets.simulated import SimulatedBags
 from mil_socp.support.tables import format_table
 
 _SOLVERS = ("native", "clarabel", "ecos", "scs")
@@ -69,7 +68,7 @@ def _backends(socp: Subproblem, solvers: list[str]) -> Answer:
     return Answer({"backends": facts}, [f"That cone program, on each backend:\n{table}"])
 
 
-def _held_out(classifier: ms.EMILClassifier, test: SimulatedBags) -> Answer:
+def _held_out(classifier: ms.EMILClassifier, test: ms.BagData) -> Answer:
     accuracy = classifier.score(test.bags, test.y)
     bags = zip(classifier.instance_scores(test.bags), test.instance_labels, strict=True)
     found = np.mean([truth[scores.argmax()] > 0 for scores, truth in bags if truth.max() > 0])
@@ -80,7 +79,7 @@ def _held_out(classifier: ms.EMILClassifier, test: SimulatedBags) -> Answer:
     return Answer({"test_accuracy": accuracy, "witnesses_found": found}, [words])
 
 
-def _constrained(train: SimulatedBags, test: SimulatedBags) -> Answer:
+def _constrained(train: ms.BagData, test: ms.BagData) -> Answer:
     classifier = ms.EMILClassifier(lam=_LAM, constraints=lambda w, b: [w >= -_BOUND, w <= _BOUND])
     accuracy = classifier.fit(train.bags, train.y).score(test.bags, test.y)
     weights = classifier.coef_[0]

@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 import mil_socp as ms
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, shows_progress
-from mil_socp.cli.fit_report import describe_fit
+from mil_socp.cli.fit_report import describe_covariates, describe_fit
 from mil_socp.cli.flags import READING, UsageError, given, refuse
 from mil_socp.cli.outputs import check_outputs
 from mil_socp.cli.reading import Data, chunks, over_ellipsoids
@@ -32,26 +32,33 @@ def run(args: Namespace) -> Answer:
     if is_sharded:
         model, training = _fit_shards(args, choice)
     else:
-        if not choice.runs_many:
+        training = Training.of(args, choice)
+        if not training.choice.runs_many:
             refuse(given(args, ["scheduler"]), "needs --restarts, inner folds or shards")
-        if not choice.has_folds:
+        if not training.has_folds:
             refuse(given(args, ["split_by"]), "needs inner folds, as --probability and auto have")
         with on_cluster(args):
-            model, training = (_fit_stream if args.stream else _fit)(Training.of(args, choice))
+            model, training = (_fit_stream if args.stream else _fit)(training)
     first, estimator, data = steps_of(model)[0], last_step(model), training.data
-    if choice.takes("verbose"):
-        estimator.set_params(verbose=False)
+    positive = training.positive(getattr(estimator, "pos_label_", None))
+    # What served this run alone is not stored.
+    quiet = {"verbose": False, "n_jobs": args.n_jobs}
+    estimator.set_params(**{k: v for k, v in quiet.items() if training.choice.takes(k)})
     # It gets the names that DataFrames would have given it. Time series have no named columns.
-    if (names := data.feature_names) and not (data.unit == "bag" and choice.series):
+    if (names := data.columns) and not (data.unit == "bag" and choice.series):
         getattr(first, "transformer_", first).feature_names_in_ = np.array(names, dtype=object)
     if views := data.reading.get("views"):
+        views = views | ({"covariates": data.covariates} if data.covariates else {})
         model = Pipeline([("join", ViewTable(views)), *getattr(model, "steps", [("model", model)])])
     reading = {key: value for key, value in data.reading.items() if key != "labels"}
-    notes = {"reading": reading, "columns": names, "width": data.counts["features"]}
-    notes |= {"positive": training.positive, "merges": training.merges}
+    notes = {"reading": reading, "columns": data.feature_names, "width": data.counts["features"]}
+    notes |= {"positive": positive, "merges": training.merges}
     write_model_file(args.output, model, notes)
     saved = Answer({"output": args.output}, [f"Saved to {args.output}."])
-    return training.heading() + describe_fit(estimator, training.positive) + saved
+    column = training.groups[0] if training.has_folds else None
+    folds = {"folds": f"inner ones keep each {column!r} whole"} if column else {}
+    described = describe_fit(estimator, positive) + describe_covariates(model, data.covariates)
+    return training.heading(positive, **folds) + described + saved
 
 
 def keeps_only_ellipsoids(estimator: BaseEstimator) -> bool:
@@ -61,17 +68,19 @@ def keeps_only_ellipsoids(estimator: BaseEstimator) -> bool:
 
 
 def _fit(training: Training) -> tuple[BaseEstimator, Training]:
-    estimator = training.estimator(verbose=shows_progress(training.args))
+    jobs = -1 if training.choice.runs_many else None
+    estimator = training.estimator(verbose=shows_progress(training.args), n_jobs=jobs)
     X, scaler = training.data.bags, training.scaler
+    groups = training.groups[1] if training.has_folds else None
     if not (scaler and "folder" in training.data.reading) or training.data.is_sparse:
         model = training.pipeline(estimator)
-        return model.fit(X, training.y, **groups_keywords(model, training.groups)), training
+        return model.fit(X, training.y, **groups_keywords(model, groups)), training
     # A folder may fill most of the memory, so its bags are scaled where they lie.
     for bag in X:
         scaler.partial_fit(bag)
     for bag in X:
         bag[:] = scaler.transform(bag)
-    return _behind_scaler(training, estimator.fit(X, training.y, groups=training.groups))
+    return _behind_scaler(training, estimator.fit(X, training.y, groups=groups))
 
 
 def _behind_scaler(training: Training, fitted: BaseEstimator) -> tuple[BaseEstimator, Training]:

@@ -21,7 +21,7 @@ from mil_socp.cli.stored import TrainingFile, predictor
 from mil_socp.cli.training import against_the_rest
 from mil_socp.estimators.bags import BagEstimator
 from mil_socp.estimators.pipelines import last_step, steps_of, transformed
-from mil_socp.evaluation.measures import TITLES, measure
+from mil_socp.evaluation.measures import TITLES, estimates
 from mil_socp.evaluation.predictions import Predictions, by_class
 from mil_socp.exceptions import InputError
 from mil_socp.io.model_files.archive import read_model_file
@@ -43,7 +43,7 @@ def run(args: Namespace) -> Answer | None:
     trained = TrainingFile.of(stored, series=series)
     if len(args.files) > 1 and unit == "sample" and "views" not in trained.reading:
         raise UsageError(f"{args.model_file} was fitted on one table, and takes one.")
-    data = trained.read(args, unit, reading_flags(args, unit, series=series))
+    data = trained.read(args, unit, reading_flags(args, unit, series=series), series=series)
     with warnings.catch_warnings():
         # The columns are matched by name as they are read, and then go on as plain arrays.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
@@ -56,7 +56,8 @@ def run(args: Namespace) -> Answer | None:
     if absent := [view for view in trained.reading.get("views", ()) if view not in offered]:
         remark(args, f"No file was given for {listing(absent)}, which every sample then lacks.")
     table = pd.DataFrame({"bag" if unit == "bag" else "id": data.bag_ids, **found.columns()})
-    table = table if data.y is None else table.assign(label=data.y)
+    if (y := data.y) is not None:
+        table = table.assign(**{key: y[key] for key in y.dtype.names or ()} or {"label": y})
     summary = _summary(data, found, model, trained)
     written = given(args, ("output", "instance_scores"))
     words = summary.paragraphs + [f"Wrote {' and '.join(written.values())}."] * bool(written)
@@ -145,10 +146,9 @@ def _summary(data: Data, found: Predictions, model: BaseEstimator, trained: Trai
     if y is None:
         return said
     if classes is None:
-        if y.dtype.kind not in "biuf":
+        if y.dtype.kind not in "biufV":
             return said + Answer({}, ["The file's labels are not numbers, and are not compared."])
-        values = measure(y.astype(float), found, np.zeros(len(y), int), np.ones((1, len(y))))
-        facts = {key: values[key][0] for key in ("r2", "rmse", "correlation")}
+        facts = estimates(y if y.dtype.names else y.astype(float), found)
         listed = ", ".join(f"{TITLES[key]} {v:.3g}" for key, v in facts.items() if np.isfinite(v))
         return said + Answer(facts, [f"Against the file's labels: {listed}."])
     # Labels are compared as text, since a file with only some of the classes may read as numbers.
