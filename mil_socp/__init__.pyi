@@ -7,6 +7,7 @@ from . import plot as plot
 from .backends.registry import available_solvers as available_solvers
 from .builders.composite import composite_socp as composite_socp
 from .builders.kernel_svms import mixed_norm_svm as mixed_norm_svm
+from .builders.kernel_svms import sigma_step as sigma_step
 from .builders.kernel_svms import weighted_svm as weighted_svm
 from .builders.steps import centre_svm as centre_svm
 from .builders.steps import emil_socp as emil_socp
