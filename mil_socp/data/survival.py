@@ -38,10 +38,10 @@ def read_survival(y: Any) -> tuple[Mask, Array]:
     # Names outrank the order.
     swapped = names[0].lower() == "time" or names[1].lower() == "event"
     flags, given = (np.asarray(y[name]) for name in (names[::-1] if swapped else names))
-    events = event_flags(flags)
+    events, ids = event_flags(flags), list(getattr(y, "index", range(len(y))))
     for noun, values in (("event", events), ("time", given)):
         if (row := first_missing(values)) is not None:
-            raise InputError(f"The {noun} of row {row} is missing. Leave that row out.")
+            raise InputError(f"The {noun} of row {ids[row]} is missing. Leave that row out.")
     try:
         times = given / np.timedelta64(1, "D") if given.dtype.kind == "m" else given.astype(float)
     except (TypeError, ValueError) as error:
@@ -49,7 +49,7 @@ def read_survival(y: Any) -> tuple[Mask, Array]:
     if given.dtype.kind == "M":
         raise InputError("The times are dates. Give the time from each row's start to its date.")
     for row in np.flatnonzero(~np.isfinite(times) | (times < 0)):
-        raise InputError(f"The time of row {row} is {times[row]:g}, but must be 0 or more.")
+        raise InputError(f"The time of row {ids[row]} is {times[row]:g}, but must be 0 or more.")
     return events > 0, times
 
 

@@ -30,10 +30,10 @@ from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.penalties import BoundsLike, ConstraintFunction, PenaltyFunction
 from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike, as_pooling
-from mil_socp.models.scores import Pooling, Score, column_moments
+from mil_socp.models.scores import Score, column_moments
 from mil_socp.support.checks import check_choice, check_number, check_weights, is_word
 from mil_socp.support.types import Array, Indices, Matrix
-from mil_socp.tuning.search import lam_grid
+from mil_socp.tuning.search import l1_grid, lam_grid
 
 _KERNEL_SETTINGS = ("kernel", "gamma", "degree", "coef0", "max_basis")
 # Past this many columns, and this many for each entry, a vector costs more than the sparse data.
@@ -41,7 +41,7 @@ _WIDE, _COLUMNS_AN_ENTRY = 200_000, 2
 
 
 class BagEstimator(Estimator[TrainingT, ModelT]):
-    """Scores a bag by pooling its instances' scores, or by the mean of several such models."""
+    """Scores a bag by pooling its instances' scores."""
 
     pooling: PoolingLike = "ellipsoid"
     kappa: float | Callable[[Matrix], float] = 1.0
@@ -56,7 +56,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
 
     @abstractmethod
     def _score_rows(self, rows: Matrix) -> Array:
-        """Score stacked instances, with a column for each problem of each model in turn."""
+        """Score stacked instances, with a column for each problem."""
 
     def instance_scores(self, X: Any) -> list[Array]:
         """Score each instance, to see which ones make a bag positive.
@@ -105,7 +105,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         return new_batches(self, X, series=self._takes_series())
 
     def _check_values(self) -> None:
-        self._poolings(check_estimator_kappa(self.kappa))
+        as_pooling(self.pooling, check_estimator_kappa(self.kappa))
         super()._check_values()
 
     def _make_loop(self, model: ModelT | None = None) -> Loop:
@@ -126,7 +126,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
 
     def _is_symmetric(self, training: Training) -> bool:
         """Tell whether swapping the classes only changes the sign of the model."""
-        by_mean = self._poolings(1.0)[0].kind == "mean"
+        by_mean = as_pooling(self.pooling).kind == "mean"
         return hasattr(training, "score") and (by_mean or vars(self)["fitted_on_table_"])
 
     def _training_scores(self, training: TrainingT) -> Array:
@@ -134,36 +134,24 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         score = cast(MappedTraining, training).score
         return np.column_stack([score.scores(plane.w, plane.b) for plane in planes])
 
-    def _poolings(self, kappa: Any) -> list[Pooling]:
-        """Return each model's pooling, given κ as a number or as one for each bag."""
-        return [as_pooling(self.pooling, kappa)]
-
     def _scores(self, X: Any) -> Array:
         return self._pooled(X)[0]
 
     def _pooled(self, X: Any) -> tuple[Array, Bags, Bags]:
-        """Return the bags' scores, and their instances' scores and shares: means over models."""
+        """Return the bags' scores, and their instances' scores and shares."""
         kappa, parts, sizes, kappas = self.kappa, [], [], []
         for batch in self._test_batches(X):
             parts.append(self._score_rows(batch.rows))
             sizes.append(batch.sizes)
             kappas += [kappa(self._seen_by_kappa(bag)) for bag in batch] if callable(kappa) else []
-        offsets = offsets_of(np.concatenate(sizes))
-        poolings = self._poolings(
-            check_weights(kappas, len(kappas), "bag", name="kappa") if callable(kappa) else kappa
-        )
-        scores = np.concatenate(parts).T.reshape(len(poolings), -1, offsets[-1])
-        values, shares = np.empty((*scores.shape[:2], len(offsets) - 1)), np.empty(scores.shape)
-        for at in np.ndindex(scores.shape[:2]):
-            # What was fitted is pool(z − b) + b.
-            b = 0.0 if poolings[at[0]].follows_shifts else self._intercepts(at[0])[at[1]]
-            values[at], shares[at] = poolings[at[0]](scores[at] - b, offsets)
-            values[at] += b
-        z, slopes = (Bags(squeeze_scores(each.mean(0).T), offsets) for each in (scores, shares))
-        return values.mean(axis=0).T, z, slopes
-
-    def _intercepts(self, model: int) -> Array:
-        return vars(self)["intercept_"]
+        scores, offsets = np.concatenate(parts), offsets_of(np.concatenate(sizes))
+        reach = check_weights(kappas, len(kappas), "bag", name="kappa") if kappas else kappa
+        pooling = as_pooling(self.pooling, reach)
+        # What was fitted is pool(z − b) + b.
+        b = 0.0 if pooling.follows_shifts else self.intercept_
+        pooled = [pooling(z, offsets) for z in (scores - b).T]
+        values, shares = map(np.column_stack, zip(*pooled, strict=True))
+        return values + b, *(Bags(squeeze_scores(each), offsets) for each in (scores, shares))
 
     def _seen_by_kappa(self, bag: Matrix) -> Matrix:
         return bag
@@ -261,15 +249,16 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
             targets = self._targets(y, len(X.ellipsoids), "bag", sample_weight)
             return MappedTraining(targets, X.ellipsoids, covariates=self._find_columns())
         bags, targets = self._weighed_bags(X, y, sample_weight)
-        named, kernel_map, columns = self._find_columns(), None, None
+        rows, named, kernel_map, columns = bags.rows, self._find_columns(), None, None
+        by_position = named or self._own_terms_given() or callable(self.kappa)
         if not self._is_linear:
             kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})
-            others, Z = split_covariates(bags.rows, list(named.values()))
+            others, Z = split_covariates(rows, list(named.values()))
             others = Bags(others, bags.offsets) if named else bags
             bags = kernel_map.fit_map(others, targets.sample_weights)
             named = {name: bags.n_features + at for at, name in enumerate(named)}
             bags = Bags(np.hstack([bags.rows, Z]), bags.offsets) if named else bags
-        elif not named and self._can_narrow(rows := bags.rows):
+        elif not by_position and 0 < _COLUMNS_AN_ENTRY * rows.size < rows.shape[1] > _WIDE:
             columns, places = np.unique(rows.indices, return_inverse=True)
             bags = Bags(sparse.csr_array((rows.data, places, rows.indptr)), bags.offsets)
         return MappedTraining(targets, self._bag_score(bags), kernel_map, columns, named)
@@ -286,12 +275,6 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         self.covariate_names_, self.covariate_columns_ = list(named), list(named.values())
         return named
 
-    def _can_narrow(self, rows: Matrix) -> bool:
-        """Tell whether to leave out the empty columns, which no function of the user's may see."""
-        if not sparse.issparse(rows) or self._own_terms_given() or callable(self.kappa):
-            return False
-        return bool(rows.nnz and rows.shape[1] > max(_WIDE, _COLUMNS_AN_ENTRY * rows.nnz))
-
     def _models(self, training: MappedTraining) -> list[ModelT]:
         targets, count = training.targets, len(training.targets.values)
         shared = {name: getattr(self, name) for name in self._own_terms_given()}
@@ -306,9 +289,8 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         ]
 
     def _grid(self, name: str, training: MappedTraining) -> list[float]:
-        variances = np.delete(
-            column_moments(training.score).variances, [*training.covariates.values()]
-        )
+        free = list(training.covariates.values())
+        variances = np.delete(column_moments(training.score).variances, free)
         return (l1_grid if name == "l1" else lam_grid)(training.targets, self._loss(), variances)
 
     def _next_start(self, result: Result) -> Hyperplane | None:
@@ -366,9 +348,3 @@ def check_estimator_kappa(kappa: Any) -> Any:
             "new bags. Ellipsoids.from_bags takes one a bag."
         )
     return kappa if callable(kappa) else check_number("kappa", kappa, allow_zero=True)
-
-
-def l1_grid(targets: Targets, loss: Any, variances: Array) -> list[float]:  # SHIM
-    """Return falling values for ``l1="auto"``."""  # SHIM
-    unit = targets.weights.sum() * np.sqrt(np.max(variances) or 1.0)  # SHIM
-    return [float(f"{unit / 2.0**k:.3g}") for k in range(1, 11)]  # SHIM

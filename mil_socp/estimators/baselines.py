@@ -22,8 +22,8 @@ from mil_socp.models import instance_svms as svms
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL, log_evidence
 from mil_socp.models.instance_svms import InstanceModel
-from mil_socp.models.poolings import Mean, SoftMax
-from mil_socp.models.scores import Pooling, Score, column_moments
+from mil_socp.models.poolings import SoftMax
+from mil_socp.models.scores import Score, column_moments
 from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array, Matrix
 
@@ -277,7 +277,7 @@ class GPMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
 
     def _make_loop(self, model: EMIL | None = None) -> Loop:
         free = is_word(self.method, "auto") and is_word(self.solver, "auto")
-        if free and not self._has_own_terms:
+        if free and self.constraints is None and self.penalty is None:
             return make_loop("lbfgs", "bags", **self._loop_settings())
         return super()._make_loop(model)
 
@@ -311,6 +311,8 @@ class RobustSVMClassifier(Classifier, HyperplaneEstimator[EMIL]):
         As for `EMILClassifier`.
     """
 
+    pooling = "mean"
+
     kappa: float | Callable[[Matrix], float] = 1.0
     pos_label: Any = None
     _in_place = True
@@ -324,6 +326,3 @@ class RobustSVMClassifier(Classifier, HyperplaneEstimator[EMIL]):
     def _training_scores(self, training: MappedTraining) -> Array:
         normals = np.array([result.solution.w for result in self.result_])
         return training.score.centres @ normals.T + self.intercept_
-
-    def _poolings(self, kappa: Any) -> list[Pooling]:
-        return [Mean()]

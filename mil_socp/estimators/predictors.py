@@ -195,7 +195,9 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _finish(self, diagnostics: FitDiagnostics) -> None:
         if self.probability and diagnostics.folds is not None and diagnostics.held_out is not None:
-            self.calibration_ = calibrate(diagnostics.folds, diagnostics.held_out)
+            self.calibration_ = calibrate(
+                diagnostics.folds, diagnostics.held_out, diagnostics.scores
+            )
         elif self._scores_are_odds:
             self.calibration_ = np.outer([1.0, 0.0], np.ones(diagnostics.scores.shape[1]))
 

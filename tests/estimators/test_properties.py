@@ -73,6 +73,9 @@ def test_renaming_the_labels_changes_nothing_once_pos_label_follows(fitted, name
     fit, X, y = fitted[name]
     names = np.array(["normal", "cancer"])
     has_side = "pos_label" in fit.get_params()
+    if isinstance(fit, ms.EMILClassifierCV):
+        # With no pos_label it searches both directions, whatever the labels.
+        fit = clone(fit).set_params(pos_label=1).fit(X, y)
     renamed = clone(fit).set_params(**{"pos_label": "cancer"} if has_side else {}).fit(X, names[y])
     assert renamed.classes_.tolist() == ["cancer", "normal"]
     np.testing.assert_array_equal(renamed.predict(X), names[fit.predict(X)])

@@ -30,3 +30,5 @@ def migrate(version: int, tag: str, settings: dict[str, Any], state: dict[str, A
             state["norm_"] = float(settings["norm"])
     if version < 3 and "kernel_map_" in state:
         state["l1_"] = 0.0
+    if version < 3 and tag in ("ckl", "ckl_regressor", "composite_emil"):
+        settings["group_weights"] = None

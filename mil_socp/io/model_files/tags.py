@@ -61,7 +61,7 @@ RECORDS = {
     "polynomial_kernel": "mil_socp.kernels.functions:Polynomial",
     "gaussian_kernel": "mil_socp.kernels.functions:Gaussian",
     "alignment_kernel": "mil_socp:GlobalAlignment",
-    "tuned_model": "mil_socp.estimators.emil_cv:TunedModel",
+    "tuned_model": "mil_socp.tuning.ensemble:TunedModel",
     "representation": "mil_socp.tuning.representation:Representation",
     "search_scaler": "mil_socp.tuning.representation:Scaler",
     "sigmoid_calibration": "mil_socp.io.model_files.stand_ins:Sigmoid",
