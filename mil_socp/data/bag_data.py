@@ -1,6 +1,7 @@
 """Labelled bags with their names, and how to make them from a long table."""
 
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -49,11 +50,10 @@ class BagData:
 
     def __repr__(self) -> str:
         start = f"{type(self).__name__}({len(self.bags)} bags"
-        if self.bags and isinstance(self.bags[0], list):
+        if not self.bags or isinstance(self.bags[0], list):
             return f"{start}, {sum(map(len, self.bags))} series)"
         instances = sum(bag.shape[0] for bag in self.bags)
-        features = self.bags[0].shape[1] if self.bags else 0
-        return f"{start}, {instances} instances, {features} features)"
+        return f"{start}, {instances} instances, {self.bags[0].shape[1]} features)"
 
 
 def make_bags(X: Any, bag_ids: Any, y: Any = None) -> BagData:
@@ -78,6 +78,9 @@ def make_bags(X: Any, bag_ids: Any, y: Any = None) -> BagData:
         raise InputError(f"bag_ids has shape {ids.shape}, but X has {instances.shape[0]} rows.")
     if (row := first_missing(ids)) is not None:
         raise InputError(f"Row {row} has no bag id.")
+    indexes = [own.index for own in (X, bag_ids, y) if hasattr(own, "iloc")]
+    if any(not a.equals(b) and set(a) == set(b) for a, b in combinations(indexes, 2)):
+        raise InputError("X, bag_ids and y differ in the order of their index. Align them.")
     names, (owners, unique_ids) = column_names(X), pd.factorize(ids)
     labels = None if y is None else _bag_labels(y, unique_ids, owners)
     bags = sort_into_bags(instances, owners, copy=True)
@@ -103,24 +106,17 @@ def _as_table(X: Any) -> Matrix:
     return table
 
 
-def _is_indexed_by_bag(y: Any, names: list[Any], rows: int) -> bool:
-    """Tell whether `y` is a Series such as groupby gives, whose order is not the table's."""
-    if not hasattr(y, "iloc") or y.shape != (len(names),) or set(y.index) != set(names):
-        return False
-    if y.index.name is not None or list(y.index) != list(range(len(names))):
-        return True
-    if len(names) < rows and names != list(y.index):
-        raise InputError(
-            "y's index may be bag ids or just row numbers, and the two give different labels. "
-            "Pass y.to_dict() for the first, or y.to_numpy() for the second."
-        )
-    return False
-
-
 def _bag_labels(y: Any, ids: NDArray[Any], owners: Indices) -> NDArray[Any]:
     names = ids.tolist()
-    if _is_indexed_by_bag(y, names, len(owners)):
-        y = dict(y.items())
+    # The order of a Series such as groupby gives is not the table's.
+    if isinstance(y, pd.Series) and len(y) == len(names) and set(y.index) == set(names):
+        if y.index.name is not None or list(y.index) != list(range(len(names))):
+            y = y.to_dict()
+        elif len(names) < len(owners) and names != list(y.index):
+            raise InputError(
+                "y's index may be bag ids or just row numbers, and the two give different labels. "
+                "Pass y.to_dict() for the first, or y.to_numpy() for the second."
+            )
     if isinstance(y, dict):
         if missing := [name for name in names if name not in y]:
             raise InputError(f"Bag {missing[0]!r} has no label in y.")
@@ -130,7 +126,7 @@ def _bag_labels(y: Any, ids: NDArray[Any], owners: Indices) -> NDArray[Any]:
         wanted = f"one label a row ({len(owners)}) or one a bag ({len(ids)})"
         raise InputError(f"y must hold {wanted}, but has shape {labels.shape}.")
     by_row = labels if labels.shape == owners.shape else labels[owners]
-    if (row := first_missing(by_row)) is not None:
+    if (row := first_missing(by_row.astype(object))) is not None:
         raise InputError(f"Bag {names[owners[row]]!r} has a missing label, on row {row}.")
     first_rows = np.unique(owners, return_index=True)[1]
     by_bag = by_row[first_rows]

@@ -178,7 +178,7 @@ def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None =
     if format not in (*_WRITERS, *TABLE_FORMATS):
         others = ".npz, .csv, .tsv, .parquet, .xlsx, .arff or .svm"
         raise InputError(f"Cannot write {path}: that format is only read. Use {others}.")
-    data = _checked(data, y)
+    data = _checked(data, y, "biufUV" if format == "npz" else "biufU")
     if data.feature_names is None and format not in ("npz", "sparse"):
         data = replace(data, feature_names=[f"x{j}" for j in range(data.bags[0].shape[1])])
     source = Source(path=Path(path), format=format, missing=())
@@ -195,7 +195,7 @@ def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None =
             _WRITERS[format](temporary, data)
 
 
-def _checked(data: Any, y: Any) -> BagData:
+def _checked(data: Any, y: Any, kinds: str) -> BagData:
     """Return bags in float64, with one label and one distinct text id each."""
     bags = as_bags(data)
     data = data if isinstance(data, BagData) else BagData([], None, np.arange(len(bags)))
@@ -214,8 +214,8 @@ def _checked(data: Any, y: Any) -> BagData:
             raise InputError(f"The bag id or feature name {text!r} is empty or repeated.")
     if y is not None:
         y = np.asarray(make_bags(np.zeros((len(bags), 1)), ids, y).y)
-        if (y := np.array(y.tolist()) if y.dtype == object else y).dtype.kind not in "biufU":
-            raise InputError(f"Labels must be numbers, booleans or text, not {y.dtype}.")
+        if (y := np.array(y.tolist()) if y.dtype == object else y).dtype.kind not in kinds:
+            raise InputError(f"Cannot write labels of {y.dtype}. Survival needs .npz.")
     return replace(data, bags=list(bags), y=y, bag_ids=np.array(ids), feature_names=names)
 
 

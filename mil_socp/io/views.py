@@ -58,13 +58,11 @@ def read_views(
     views = {}
     for view, path in paths.items():
         if names and view not in names:
-            raise InputError(
-                f"The model has no view named {view!r}: its views are {listing(list(names))}. "
-                "A view is named after its file, or by VIEW=FILE."
-            )
+            cause = f"The model has no view named {view!r}: its views are {listing(list(names))}"
+            raise InputError(f"{cause}. A view is named after its file, or by VIEW=FILE.")
         chosen = {"features": own_columns(view, names[view])} if names else {}
         views[view] = read_rows(Source.at(path, **own | chosen))
-    first, *others = files = list(views.values())
+    files = list(views.values())
     ids = list(dict.fromkeys(name for rows in files for name in rows.names))
     _check_views(files, ids, padded)
     if labels is not None:
@@ -73,8 +71,8 @@ def read_views(
         for rows in (rows for rows in views.values() if label in (rows.feature_names or ())):
             raise rows.source.error("this is the sheet's label. Pass `label=`.", column=label)
     header = dict.fromkeys(name.casefold() for rows in files[::-1] for name in rows.header)
-    for key in sorted({"label", "time", "event", "metadata", "ignore"} - {*first.source.may_lack}):
-        for name in as_list(settings.get(key)):
+    for key in ("label", "time", "event", "metadata", "ignore"):
+        for name in () if key in files[0].source.may_lack else as_list(settings.get(key)):
             if isinstance(name, str) and name.strip().casefold() not in header:
                 cause = f"None of the files has a column named {name!r} (`{key}=`)"
                 raise FileFormatError(f"{cause}. They have {listing(list(header))}.")
@@ -90,9 +88,8 @@ def read_views(
             raise rows.source.error(f"there are {width} features, but the view had {wanted}.")
         frames[view] = pd.DataFrame(rows.X, rows.ids, titles[view])
     X = np.array(join_views(frames, ids=ids), order="C")
-    roles = dict(set(first.roles.items()).intersection(*(rows.roles.items() for rows in others)))
-    (joined,) = labelled([replace(merged(files, ids), X=X, feature_names=columns, roles=roles)])
-    return replace(joined, source=first.source), titles
+    (joined,) = labelled([replace(merged(files, ids), X=X, feature_names=columns)])
+    return joined, titles
 
 
 class ViewTable(TransformerMixin, BaseEstimator):
@@ -147,12 +144,9 @@ def _check_views(files: list[Rows], ids: list[str], padded: bool) -> None:
         gaps = np.isnan(rows.X)
         is_padded = padded & (gaps[:, :-1] <= gaps[:, 1:]).all(axis=1)
         for at in np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1) & ~is_padded)[:1]:
-            raise source.error(
-                "the cell is missing, but others in its row are not. Only a row that is empty "
-                "throughout is a missing view: fill the gap, as scikit-learn's SimpleImputer does.",
-                rows.lines[at],
-                (rows.feature_names or range(gaps.shape[1]))[gaps[at].argmax()],
-            )
+            cause = "the cell is missing, and only a whole row can be a missing view. Impute it."
+            title = (rows.feature_names or range(gaps.shape[1]))[gaps[at].argmax()]
+            raise source.error(cause, rows.lines[at], title)
         if absent := [name for name in ids if name not in own]:
             count = f"{len(absent)} of {len(ids)} samples"
             source.remark(f"this view is missing for {count}: {listing(absent)}.")

@@ -75,6 +75,8 @@ def test_a_time_and_an_event_are_the_target(table, events):
         data = ms.read_bags(path, time="months", event="status")
     assert (data.y.dtype.names, data.y.tolist()) == (("event", "time"), [(True, 2.5), (False, 7)])
     assert data.feature_names == ["f"]
+    ms.write_bags(path.with_suffix(".npz"), data)
+    np.testing.assert_array_equal(ms.read_bags(path.with_suffix(".npz")).y, data.y, strict=True)
 
 
 @pytest.mark.parametrize(

@@ -38,3 +38,9 @@ def test_sparse_rows_stay_sparse_and_dense_ones_are_copied():
 def test_bad_input(ids, y, message):
     with pytest.raises(InputError, match=message):
         make_bags(X, ids, y)
+
+
+def test_series_whose_rows_are_in_another_order_are_refused():
+    table = pd.DataFrame(X).assign(bag=IDS, y=[1, 0, 1, 0])
+    with pytest.raises(InputError, match="order of their index"):
+        make_bags(table[[0, 1]], table.bag[::-1], table.y[::-1])

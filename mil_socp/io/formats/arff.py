@@ -55,8 +55,7 @@ def arff_chunks(source: Source) -> Iterator[Rows]:
     if not contents:
         yield from table_rows(table_of(rows, names, [], source))
     elif source.samples or len(contents) > 1:
-        wanted = "a table of samples has none" if source.samples else "a bag is one"
-        raise source.error(f"the file has {len(contents)} relational attributes, and {wanted}.")
+        raise source.error("bags need one relational attribute, and a table of samples none.")
     else:
         yield _relational_rows(rows, Columns(source, names, len(names)), contents[0], inner)
 

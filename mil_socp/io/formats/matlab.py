@@ -14,11 +14,6 @@ from mil_socp.io.tables.rows import Rows, stored_rows
 from mil_socp.io.tables.source import Source
 from mil_socp.support.types import Matrix
 
-_LAYOUTS = (
-    "The layouts that can be read are: the variables features, labels and bag_ids; a cell array "
-    "with a bag and its label in each row; and a PRTools dataset with ident.milbag."
-)
-
 
 def read_matlab(source: Source) -> Rows:
     """Read the instances of a MAT-file of version 7 or before."""
@@ -49,18 +44,17 @@ def _unpack(variables: dict[str, Any], source: Source) -> tuple[Matrix, list[str
         raise source.error(f"{found} each hold bags. Save each in a file of its own.")
     for value in map(variables.__getitem__, found):
         return (_from_cell if _is_cell(value) else _from_dataset)(value, source)
-    if any(isinstance(value, matlab.MatlabOpaque) for value in variables.values()):
-        raise source.error(
-            "the data is a MATLAB class object, which only MATLAB can open. There, save its "
-            "contents as plain arrays named features, labels and bag_ids."
-        )
-    raise source.error(f"no bags were found among the variables {list(variables)}. {_LAYOUTS}")
+    is_object = any(isinstance(value, matlab.MatlabOpaque) for value in variables.values())
+    held = "a MATLAB class object, which only MATLAB can open" if is_object else list(variables)
+    raise source.error(
+        f"no bags were found in {held}. Save the arrays features, labels and bag_ids; a cell array "
+        "with a bag and its label in each row; or a PRTools dataset with ident.milbag."
+    )
 
 
 def _is_cell(value: Any) -> bool:
-    if value.dtype != object or value.ndim != 2 or value.shape[1] != 2 or not len(value):
-        return False
-    return all(bag.dtype.kind in "biuf" for bag in value[:, 0])
+    is_pairs = value.dtype == object and value.shape[1:] == (2,) and len(value) > 0
+    return is_pairs and all(bag.dtype.kind in "biuf" for bag in value[:, 0])
 
 
 def _is_dataset(value: Any) -> bool:

@@ -68,10 +68,7 @@ def read_npz(source: Source) -> Rows:
     with open_npz(source) as members:
         arrays = {name: read() for name, read in members.items()}
         if (version := int(arrays.get("format_version", 0))) > FORMAT_VERSION:
-            raise source.error(
-                f"the file has format version {version}, and this mil_socp reads up to "
-                f"{FORMAT_VERSION}. Upgrade mil_socp."
-            )
+            raise source.error(f"the format version {version} is a later one. Upgrade mil_socp.")
         if "bag" not in arrays or not ("X" in arrays or set(_CSR_KEYS) <= arrays.keys()):
             raise source.error(
                 f"expected the arrays bag and X (or {', '.join(_CSR_KEYS)}), not {list(arrays)}. "

@@ -69,17 +69,12 @@ def _refuse_totals(rows: Rows) -> None:
 def _refuse_hidden_label(rows: Rows) -> None:
     """Ask about a column that looks like a label, which must not pass for a feature unnoticed."""
     _, first_rows, owners = np.unique(np.asarray(rows.ids), return_index=True, return_inverse=True)
-    if len(by_bag := rows.X[first_rows]) == len(owners):
-        return
-    low, high = by_bag.min(axis=0), by_bag.max(axis=0)
+    low, high = (by_bag := rows.X[first_rows]).min(axis=0), by_bag.max(axis=0)
     for j in np.flatnonzero((low < high) & ((by_bag == low) | (by_bag == high)).all(axis=0)):
-        if np.array_equal(rows.X[:, j], by_bag[owners, j]):
-            name = (rows.feature_names or [])[j]
-            raise rows.source.error(
-                "this looks like the label: it has two values, and is the same throughout each "
-                f"bag. Pass `label={name!r}`, or `label=False` if it is a feature.",
-                column=name,
-            )
+        if len(by_bag) < len(owners) and np.array_equal(rows.X[:, j], by_bag[owners, j]):
+            cause = "this looks like the label: it has two values, and one throughout each bag"
+            advice = "Name it with `label=`, or pass `label=False` if it is a feature."
+            raise rows.source.error(f"{cause}. {advice}", column=(rows.feature_names or [])[j])
 
 
 def read_table_chunks(
@@ -113,10 +108,8 @@ def memory_chunks(chunks: Any, **columns: Any) -> Iterator[Rows]:
         is_tuple = isinstance(chunk, tuple) and len(chunk) in (2, 3)
         X, ids, y = (*chunk, None)[:3] if is_tuple else (chunk, None, None)
         if getattr(X, "ndim", None) != 2 or (sparse.issparse(X) and not is_tuple):
-            raise source.error(
-                f"expected a DataFrame, a 2-D array or a tuple (X, bag_ids, y), not "
-                f"{type(X).__name__}. A sparse X goes in a tuple."
-            )
+            forms = "a DataFrame, a 2-D array or a tuple (X, bag_ids, y), whose X may be sparse"
+            raise source.error(f"expected {forms}, not {type(X).__name__}.")
         if is_tuple and any(np.shape(own) != X.shape[:1] for own in (ids, ids if y is None else y)):
             raise source.error(f"X has {X.shape[0]} rows, but bag_ids or y has another shape.")
         names = list(column_names(X) or ()) or None
@@ -137,11 +130,8 @@ def alike(chunks: Iterable[Rows], name: str) -> Generator[Rows, None, None]:
         if not first_kind:
             first_kind, first = kind, replace(rows, X=rows.X[:0].copy())
         if kind != first_kind and "label" not in source.may_lack:
-            raise source.error(
-                f"labels from here to {source.place(rows.lines[-1])} are {kind}, but those "
-                f"before are {first_kind}. Label every row, and all in one way.",
-                rows.lines[0],
-            )
+            cause = f"labels from here on are {kind}, but those before are {first_kind}"
+            raise source.error(f"{cause}. Label the first rows, and all in one way.", rows.lines[0])
         X, labels = rows.columns_like(first), labels if kind == first_kind else None
         yield replace(rows, X=X, feature_names=first.feature_names, labels=labels)
     if not first_kind:

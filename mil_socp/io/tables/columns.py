@@ -112,15 +112,11 @@ class Columns:
             return [int(column) % width]
         alike = (j for k in places if k.casefold() == column.strip().casefold() for j in places[k])
         if len(found := places.get(column) or list(alike)) > 1:
-            raise source.error(
-                f"columns {found} are named {column!r}. Give `{setting}=` a position."
-            )
+            raise source.error(f"columns {found} are all named {column!r}. Give a position.")
         may_lack = source.view or setting in source.may_lack
         if found or (may_lack and setting not in ("id", "features")):
             return found
-        text = (
-            f"no column is named {column!r} (`{setting}=`). The columns are {listing([*places])}."
-        )
+        text = f"no column is named {column!r} (`{setting}=`). There are {listing([*places])}."
         text += "".join(f" Did you mean {n!r}?" for n in get_close_matches(column, places, 1))
         if not places:
             text = f"the columns have no names, so `{setting}={column!r}` must be a position."
@@ -183,9 +179,7 @@ class Columns:
             raise source.error("one column cannot be both the id and the label.")
         if others and not (free or targets or source.may_lack) and source.label is None:
             cause = f"there is no label, only the ids {self.titles([key, *others])}"
-            raise source.error(
-                f"{cause}. Add the sheet of labels to `labels=`, or pass `label=False`."
-            )
+            raise source.error(f"{cause}. Add a sheet to `labels=`, or pass `label=False`.")
         kept = [j for j in others if j not in targets and (source.metadata is None or j in ids)]
         return Roles([], [], key, targets, asked + kept)
 
@@ -194,13 +188,10 @@ class Columns:
         source, bags, asked = self.source, self.locate("bag"), self.locate("metadata")
         is_bare = source.label is None and source.time is None
         if not self.names and not source.samples and (not bags or is_bare):
-            raise source.error(
-                "the table has no header, so give both `bag=` and `label=` as positions from 0 "
-                "(`label=False` if there are no labels)."
-            )
-        outcome = [j for key in ("label", "time", "event") for j in self.locate(key)]
-        given = [j for key in ("ignore", "features", "coordinates") for j in self.locate(key)]
-        taken = {*bags, *outcome, *asked, *given}
+            cause = "the table has no header, so give both `bag=` and `label=` as positions from 0"
+            raise source.error(f"{cause} (`label=False` if there are no labels).")
+        keys = ("bag", "label", "time", "event", "metadata", "ignore", "features", "coordinates")
+        taken = {j for key in keys for j in self.locate(key)}
 
         def free(columns: list[int]) -> list[int]:
             return [j for j in columns if j not in taken]
@@ -209,20 +200,15 @@ class Columns:
         if not bags and source.samples:
             bags = [] if source.bag is False else (free(self.named(SAMPLE_NAMES)) + index)[:1]
         elif not (bags := bags or free(self.named(BAG_NAMES))):
-            raise source.error(
-                "no column says which bag a row belongs to: the columns are "
-                f"{listing(self.names or ())}. Name it with `bag=`. A table that has no bag column "
-                "cannot be read as bags.",
-                cause="no_bag_column",
-            )
+            cause = f"no column says which bag a row belongs to, among {listing(self.names or ())}"
+            advice = "Name it with `bag=`. A table that has no bag column cannot be read as bags."
+            raise source.error(f"{cause}. {advice}", cause="no_bag_column")
         bag = self.only(bags, "bag", ", and the others with `ignore=`")
         strays = free(self.named(BAG_NAMES)) if source.samples and source.features is None else []
         if strays and not source.one_bag:
-            raise source.error(
-                "this looks like a table of bags, and its bag ids would become a feature. "
-                "Use a model of bags, or name the column in `ignore=` or `features=`.",
-                column=self.title(strays[0]),
-            )
+            cause = "this looks like a table of bags, and its bag ids would become a feature"
+            advice = "Use a model of bags, or name the column in `ignore=` or `features=`."
+            raise source.error(f"{cause}. {advice}", column=self.title(strays[0]))
         usual, plane = free(self.named(LABEL_NAMES)), free(self.named({"x", "y"}))
         if is_bare and not usual and (usual := free(self.named({"y"}))) and len(plane) > 1:
             cause = "this may be the label or a coordinate. Name it in `label=` or `coordinates=`."

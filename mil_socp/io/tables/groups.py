@@ -108,7 +108,7 @@ def _from_gmt(source: Source) -> Groups:
 
 
 def _from_json(source: Source) -> Groups:
-    def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def distinct(pairs: list[tuple[str, Any]]) -> Groups:
         for name, count in Counter(name for name, _ in pairs).items():
             if count > 1:
                 raise source.error(f"the group {name!r} is given {count} times. Join them.")
@@ -159,10 +159,9 @@ def _from_table(source: Source, names: set[Any], chosen: Sequence[Column] | None
 
 def _by_column(table: Table, cells: pd.DataFrame, names: set[Any]) -> Groups:
     """Read a table with a column for each group. One of memberships repeats its groups' names."""
-    titles = [title for title in table.names or () if title]
-    groups = {str(table.title(j)): [*filter(None, cells[j])] for j in cells if table.title(j) != j}
+    groups = {str(table.title(j)): [*filter(None, cells[j])] for j in cells if table.names}
     repeats = any(len({name, *own}) <= 0.9 * (len(own) + 1) for name, own in groups.items())
-    if repeats or not groups or len(groups) < len(titles) or not names.isdisjoint(groups):
+    if repeats or len(groups) < table.width or not names.isdisjoint(groups):
         raise table.source.error(
             "a table of groups needs a header: either each group's name above its members, or "
             "'gene' (or 'column', 'view' or 'kernel') and then the levels from the top."

@@ -140,9 +140,7 @@ def stored_rows(
 ) -> Rows:
     """Check the arrays of a format that fixes the bag and the label, and apply the settings."""
     if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biufO":
-        raise source.error(
-            f"the features must be a matrix of real numbers, not {X.dtype} of shape {X.shape}."
-        )
+        raise source.error(f"features must be a matrix of numbers, not {X.dtype}, shape {X.shape}.")
     height, width = X.shape
     for what, values in (("bag ids", ids), ("labels", labels), ("feature names", names)):
         count, unit = (width, "features") if values is names else (height, "instances")
@@ -176,7 +174,7 @@ def join_rows(chunks: Iterable[Rows], source: Source) -> Rows:
     if not parts:
         raise source.error("the file has no rows of data.")
     if len(parts) == 1:
-        return parts[0]
+        return chunk
     stacked: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in _BY_ROW
@@ -266,7 +264,6 @@ class BagIndex:
 
     def __init__(self, instance_labels: bool) -> None:
         self._instance_labels = instance_labels
-        self._classes: set[Any] = set()
         self._numbers: dict[str, int] = {}
         self.labels: NDArray[Any] | None = None
 
@@ -286,11 +283,11 @@ class BagIndex:
         labels = rows.labels[first_rows[present >= known]]
         self.labels = labels if self.labels is None else np.concatenate([self.labels, labels])
         if self._instance_labels:
-            self._classes.update(np.unique(rows.labels).tolist())
-            if rows.labels.dtype.kind not in "biuf" or len(self._classes) > 2:
+            classes = np.union1d(self.labels, rows.labels)
+            if classes.dtype.kind not in "biuf" or len(classes) > 2:
                 raise source.error(
                     "`instance_labels=True` needs two classes, as numbers or booleans, the larger "
-                    f"being the positive one. The labels include {sorted(self._classes)[:5]}."
+                    f"being the positive one. The labels include {classes[:5].tolist()}."
                 )
             np.maximum.at(self.labels, owners, rows.labels)
         elif "label" not in source.may_lack:

@@ -172,10 +172,8 @@ class Source:
         if self.size_limit is None:
             return
         if size > self.size_limit:
-            raise MemoryLimitError(
-                f"{self.path} holds {format_bytes(size)}, past the limit of "
-                f"{format_bytes(self.size_limit)}. {STREAM_ADVICE} Or raise `size_limit=`."
-            )
+            cause = f"holds {format_bytes(size)}, past the limit of {format_bytes(self.size_limit)}"
+            raise MemoryLimitError(f"{self.path} {cause}. {STREAM_ADVICE} Or raise `size_limit=`.")
         # Sorting rows into bags copies them.
         require_memory(2 * size, f"Reading {self.path}", STREAM_ADVICE)
 
@@ -193,10 +191,8 @@ class Source:
         except OSError as error:
             raise self.error(f"the file cannot be read: {error.strerror}.") from None
         except UnicodeError as error:
-            raise self.error(
-                f"the file is not text in the encoding {self.encoding} ({error}). Save it as "
-                "UTF-8, or pass `encoding=`, such as 'cp1252' or 'utf-16'."
-            ) from None
+            advice = "Save it as UTF-8, or pass `encoding=`, such as 'cp1252' or 'utf-16'."
+            raise self.error(f"this is no text in {self.encoding} ({error}). {advice}") from None
 
     @contextmanager
     def parsing(self, kind: str) -> Iterator[None]:

@@ -54,10 +54,8 @@ def _workbook(frame: pd.DataFrame) -> bytes:
     from openpyxl import Workbook
 
     if len(frame) >= _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
-        raise InputError(
-            f"An xlsx sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns at most. "
-            "Write CSV or Parquet instead."
-        )
+        most = f"{_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns"
+        raise InputError(f"An xlsx sheet holds {most} at most. Write CSV or Parquet instead.")
     book = Workbook(write_only=True)
     sheet = book.create_sheet("table")
     try:
