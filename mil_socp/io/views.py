@@ -60,7 +60,7 @@ def read_views(
         if names and view not in names:
             cause = f"The model has no view named {view!r}: its views are {listing(list(names))}"
             raise InputError(f"{cause}. A view is named after its file, or by VIEW=FILE.")
-        chosen = {"features": own_columns(view, names[view])} if names else {}
+        chosen: dict[str, Any] = {"features": own_columns(view, names[view])} if names else {}
         views[view] = read_rows(Source.at(path, **own | chosen))
     files = list(views.values())
     ids = list(dict.fromkeys(name for rows in files for name in rows.names))

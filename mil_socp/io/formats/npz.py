@@ -91,7 +91,7 @@ def read_npz(source: Source) -> Rows:
                 metadata[titles.get(key, key)] = _by_row(arrays[key], key, bag, source)
         if "coords" in arrays:
             rows = replace(rows, coordinates=as_coordinates(arrays["coords"], rows))
-        if np.shape(marks := arrays.get("instance_y")) == bag.shape:
+        if (marks := arrays.get("instance_y")) is not None and marks.shape == bag.shape:
             rows = replace(rows, instance_labels=marks)
         credit = str(arrays.get("credit", ""))
         return replace(rows, credit=credit, metadata=metadata, header=list(metadata))

@@ -103,10 +103,11 @@ def memory_chunks(chunks: Any, **columns: Any) -> Iterator[Rows]:
         raise InputError(f"Expected a path or an iterable of tables, not {type(chunks).__name__}.")
     for index, chunk in enumerate(chunks):
         # Like Parquet, a table in memory has rows rather than lines, and types of its own.
-        own = columns | {"size_limit": None, "quiet": index > 0}
+        own: dict[str, Any] = columns | {"size_limit": None, "quiet": index > 0}
         source = Source(path=Path(f"Chunk {index}"), format="parquet", **own)
         is_tuple = isinstance(chunk, tuple) and len(chunk) in (2, 3)
-        X, ids, y = (*chunk, None)[:3] if is_tuple else (chunk, None, None)
+        parts: Any = (*chunk, None) if is_tuple else (chunk, None, None)
+        X, ids, y = parts[:3]
         if getattr(X, "ndim", None) != 2 or (sparse.issparse(X) and not is_tuple):
             forms = "a DataFrame, a 2-D array or a tuple (X, bag_ids, y), whose X may be sparse"
             raise source.error(f"expected {forms}, not {type(X).__name__}.")

@@ -50,7 +50,7 @@ def read_bag(source: Source) -> Rows:
     # A data loader adds an axis for its batch of one.
     rows = _checked(X[0] if X.ndim == 3 and len(X) == 1 else X, None, source)
     coordinates = as_coordinates(places[0], rows) if places else None
-    marks = marks if np.shape(marks) == rows.lines.shape else None
+    marks = marks if getattr(marks, "shape", ()) == rows.lines.shape else None
     return replace(rows, coordinates=coordinates, instance_labels=marks)
 
 
@@ -98,7 +98,7 @@ def _open_pt(source: Source) -> Iterator[Arrays]:
 @contextmanager
 def _open_npy(source: Source) -> Iterator[Arrays]:
     with source.parsing("an .npy file"):
-        yield {"features": partial(read_array, partial(source.path.open, "rb"))}
+        yield {"features": lambda: read_array(lambda: source.path.open("rb"))}
 
 
 @contextmanager

@@ -147,7 +147,8 @@ def stored_rows(
         if values is not None and np.shape(values) != (count,):
             raise source.error(f"there are {np.size(values)} {what} for {count} {unit}.")
     lines = np.arange(height) + 1 if lines is None else lines
-    X, titles, places = sparse.csr_array(X) if sparse.issparse(X) else X, names, None
+    X, places = sparse.csr_array(X) if sparse.issparse(X) else X, None
+    titles: Sequence[Column] = names or range(width)
     if any(given is not None for given in (source.features, source.ignore, source.coordinates)):
         roles = (columns := Columns(source, names, width)).select()
         if roles.axes:
@@ -158,10 +159,10 @@ def stored_rows(
     if sparse.issparse(X) and 2 * X.nnz > height * X.shape[1] and not source.is_typed:
         source.check_size(8 * height * X.shape[1])
         X = X.toarray()
-    X = as_features(X, source, lines, titles or range(width))
+    X = as_features(X, source, lines, titles)
     ids = None if ids is None else _ids(ids, lines, None, source)
     labels = None if source.label is False else labels
-    return Rows(X, ids, labels, names and titles, lines, source, coordinates=places)
+    return Rows(X, ids, labels, names and [*map(str, titles)], lines, source, coordinates=places)
 
 
 def join_rows(chunks: Iterable[Rows], source: Source) -> Rows:
