@@ -38,6 +38,7 @@ from mil_socp.models.losses import Loss
 from mil_socp.support.checks import check_number, is_word
 from mil_socp.support.types import Array, Mask, Matrix
 from mil_socp.tuning.folds import Split
+from mil_socp.tuning.search import narrow_powers
 
 # From the plain sum of the kernels to their selection. Of equal scores, the first is taken.
 _NORMS = (np.inf, 2.0, 4 / 3, 1.0)
@@ -312,7 +313,18 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         if loss.regression and loss.has_corner:
             spreads = targets.values[:, targets.weights > 0].std(axis=1)
             low, high = low * spreads.min(), high * spreads.max()
-        steps = np.arange(np.round(2 * np.log10(high)), np.round(2 * np.log10(low)) - 1, -1)
+        low, high = np.round(2 * np.log10([low, high]))
+        # A column that is far narrower than the others counts only at a higher C.
+        columns = (
+            stack.variances(targets.weights / targets.weights.sum()) * stack.scales[stack.owners]
+        )
+        columns = columns[~np.isin(stack.owners, list(training.maps))]
+        beyond = (
+            high
+            - np.round(2 * np.log10(_HIGHEST_C * (len(columns) or 1)))
+            + narrow_powers(columns, 10**0.5)
+        )
+        steps = np.union1d(np.arange(low, high + 1), beyond[beyond > high])[::-1]
         return (10 ** (steps / 2) / targets.weights[targets.weights > 0].mean()).tolist()
 
     def _held_out(

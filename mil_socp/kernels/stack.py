@@ -197,23 +197,23 @@ class KernelStack:
             return self
         weights = check_weights(weights, self.n_samples, "sample")
         table, shares = self.features.T, weights / weights.sum()
-        means = shares @ table
-        if check_choice("kernel_scaling", scaling, ("variance", "trace")) == "trace":
-            spreads = weights @ (table * table)
-        elif sparse.issparse(table):
-            spreads = _variance_from(shares @ (table * table), means**2)
-        else:
-            spreads = np.zeros(len(means))
-            for at in gen_batches(self.n_samples, _STRIP_ENTRIES // (len(means) + 1) + 1):
-                spreads += shares[at] @ (table[at] - means) ** 2
-            spreads[spreads <= (_CANCELLED * means) ** 2] = 0
-        spreads = self._by_kernel(spreads)
+        is_trace = check_choice("kernel_scaling", scaling, ("variance", "trace")) == "trace"
+        spreads = self._by_kernel(weights @ (table * table) if is_trace else self.variances(shares))
         for m, gram in self.grams.items():
             spreads[m] = weights @ gram.diagonal()
             if scaling == "variance":
                 spreads[m] = _variance_from(spreads[m] / weights.sum(), gram.square(shares))
         # A constant kernel is left as it is.
         return replace(self, scales=1 / np.where(spreads > 0, spreads, 1))
+
+    def variances(self, shares: Array) -> Array:
+        """Return each feature's variance before scaling, under weights that add up to one."""
+        means = shares @ (table := self.features.T)
+        if sparse.issparse(table):
+            return _variance_from(shares @ (table * table), means**2)
+        strips = gen_batches(self.n_samples, _STRIP_ENTRIES // (len(means) + 1) + 1)
+        variances = sum(shares[at] @ (table[at] - means) ** 2 for at in strips)
+        return np.where(variances > (_CANCELLED * means) ** 2, variances, 0)
 
     def gram(self, kernel: int) -> Array:
         """Return one kernel's Gram matrix, of shape (n_samples, n_samples)."""

@@ -143,6 +143,16 @@ def test_groups_of_one_size_are_unchanged_and_a_weight_by_name_is_a_prior():
     assert against.relevance()["a"].item() == 0 < plain.relevance()["a"].item()
 
 
+@pytest.mark.parametrize("settings", [{"kernels": "linear"}, {"kernel_scaling": None}])
+@pytest.mark.parametrize("kind", [ms.MKLClassifier, ms.CKLRegressor, ms.CompositeEMILClassifier])
+def test_the_search_reaches_the_narrow_columns_beside_a_wide_one(kind, settings):
+    table, y = np.random.default_rng(0).normal(size=(100, 5)), np.arange(100) % 2
+    table[y == 1, :2] += 4
+    table[:, 4] *= 1e5
+    auto = {"lam" if kind is ms.CompositeEMILClassifier else "C": "auto"}
+    assert kind(cv=2, **auto, **settings).fit(table, y).score(table, y) > 0.85
+
+
 @pytest.mark.parametrize("C", [0.1, "auto"])
 def test_a_floor_on_a_views_weight_holds(C):
     free = ms.MKLRegressor(views=GROUPS, covariates=["age"], C=0.1).fit(X, Y)
