@@ -8,7 +8,7 @@ import numpy as np
 
 from mil_socp.backends.protocol import Backend, Outcome, relative_gap
 from mil_socp.backends.registry import check_backend, resolve_backend
-from mil_socp.builders.hinge_problem import FORMS
+from mil_socp.builders.hinge_problem import FORMS, HingeProblem
 from mil_socp.builders.steps import STEPS, check_step, steps_for
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.loops.local_search import LocalSearch, evaluated, leave_origin
@@ -146,7 +146,7 @@ class CompositeCCCP(CCCP):
 class OneSolve(Loop[BagModel]):
     """Solve ``build(model)`` once, with a loop's Result. A start is only a hint to the solver."""
 
-    build: Callable[[Any], Subproblem]
+    build: Callable[[Any], HingeProblem]
     solver: str | Backend = "auto"
 
     def iterate(self, model: BagModel, start: Any, trace: Trace) -> Status:
@@ -155,8 +155,9 @@ class OneSolve(Loop[BagModel]):
         backend = check_backend(self.solver, lambda: subproblem)
         near = None if start is None else as_hyperplane(start, model.n_features)
         outcome = trace.solve(backend, subproblem, near=near)
-        point, report = Hyperplane(outcome.solution.w, outcome.solution.b), outcome.report
-        trace.record(point, report.value, subproblem=subproblem, report=report, gap=report.gap)
+        hinges, b, report = subproblem.hinges, outcome.solution.b, outcome.report
+        w, value = hinges.penalty.settle(outcome.solution.w, lambda w: hinges.value(w, b))
+        trace.record(Hyperplane(w, b), value, subproblem=subproblem, report=report, gap=report.gap)
         if report.status not in set(Status) - {Status.STALLED}:
             return final_status(trace, report, report.value, report.value, self.tol)
         if report.status.cut_short:

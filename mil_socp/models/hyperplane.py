@@ -183,8 +183,9 @@ class SupervisedBags(ABC):
 
     def evaluate(self, point: Hyperplane) -> tuple[Hyperplane, float]:
         """Return the solution that a loop should record for `point`, and its objective."""
-        w, b = self.penalty.clip(point.w), point.b * self.datafit.has_intercept
-        return Hyperplane(w, b), self.objective(w, b)
+        b = point.b * self.datafit.has_intercept
+        w, objective = self.extra.settle(point.w, lambda w: self.objective(w, b))
+        return Hyperplane(w, b), objective
 
     @cached_property
     def constant_objective(self) -> float:

@@ -40,7 +40,6 @@ class Part:
 
     role: ClassVar[str]
     kind = "own"
-    cone = property(lambda self: "linear" * (self.kind in ("hinge", "epsilon", "squared")))  # SHIM
     line = Line("", "")
     _given: object = None
 
@@ -68,8 +67,6 @@ class Datafit(ABC):
     Attributes
     ----------
     y : ndarray with one row for each target
-    is_entrywise : bool
-        Whether it is a sum with one part for each score.
     has_intercept : bool
         False where adding one number to every score changes nothing.
     unit, scale : float
@@ -79,7 +76,6 @@ class Datafit(ABC):
     loss: Part
     y: Array
     weights: Array
-    is_entrywise: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
     unit = scale = 1.0
 

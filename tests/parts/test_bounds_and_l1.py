@@ -71,6 +71,17 @@ def test_an_l1_that_zeroes_the_fit_of_the_centres_does_not_end_the_fit(loop):
     assert loop.run(model).objective <= 1.01 * loop.run(model, (np.eye(8)[0], -2.0)).objective < 55
 
 
+@pytest.mark.parametrize("kind", [ms.EMILClassifier, ms.MISVMClassifier, ms.RobustSVMClassifier])
+def test_a_general_solvers_zeros_are_exact_too(kind):
+    w = kind(solver="clarabel", bounds=(0, None), l1=1.0).fit(BAGS, Y).coef_[0]
+    assert w.min() == 0 and (w[w > 0] > 1e-5).all()
+
+
+def test_a_tiny_weight_on_a_huge_column_is_kept():
+    model = ms.EMIL(ms.PooledBags([bag * [1e9, *[1] * 7] for bag in BAGS], "mean"), Y, l1=1.0)
+    assert 0 < abs(ms.LBFGS().run(model).solution.w[0]) < 1e-8
+
+
 def test_a_constant_column_keeps_to_its_bounds():
     bags = [np.column_stack([bag, np.full(len(bag), 7.0)]) for bag in BAGS]
     fits = [
