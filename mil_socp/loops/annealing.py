@@ -11,7 +11,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.loops.cccp import CCCP
 from mil_socp.loops.loop import Trace
 from mil_socp.loops.result import Status
-from mil_socp.models.hyperplane import BagModel, Hyperplane
+from mil_socp.models.hyperplane import BagModel
 from mil_socp.models.instance_svms import Annealed
 from mil_socp.models.parts import require
 from mil_socp.support.checks import check_number
@@ -83,8 +83,7 @@ class Annealing(CCCP):
                 aim = before + slack if self.loose else None
                 outcome = trace.solve(backend, step, previous=outcome, near=point, to_beat=aim)
                 if outcome.report.value <= before:
-                    point = Hyperplane(outcome.solution.w, outcome.solution.b)
-                    objective = model.objective(point.w, point.b)
+                    point, objective = model.evaluate(outcome.solution)
                     trace.record(point, objective, subproblem=step, report=outcome.report)
                     yield
                 if outcome.report.value >= before - slack:

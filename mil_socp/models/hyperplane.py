@@ -184,7 +184,7 @@ class SupervisedBags(ABC):
     def evaluate(self, point: Hyperplane) -> tuple[Hyperplane, float]:
         """Return the solution that a loop should record for `point`, and its objective."""
         b = point.b * self.datafit.has_intercept
-        w, objective = self.extra.settle(point.w, lambda w: self.objective(w, b))
+        w, objective = self.penalty.settle(point.w, lambda w: self.objective(w, b))
         return Hyperplane(w, b), objective
 
     @cached_property

@@ -328,6 +328,7 @@ class Entrywise(Datafit):
     """Σ ω_i loss(f_i, y_i). `smoothed` also takes one row of scores and weights for each model."""
 
     loss: Loss
+    is_entrywise = True
 
     @cached_property
     def terms(self) -> Terms:

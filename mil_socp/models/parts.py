@@ -67,6 +67,8 @@ class Datafit(ABC):
     Attributes
     ----------
     y : ndarray with one row for each target
+    is_entrywise : bool
+        Whether it is a sum with one part for each score.
     has_intercept : bool
         False where adding one number to every score changes nothing.
     unit, scale : float
@@ -76,6 +78,7 @@ class Datafit(ABC):
     loss: Part
     y: Array
     weights: Array
+    is_entrywise: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
     unit = scale = 1.0
 

@@ -25,8 +25,8 @@ BoundsLike: TypeAlias = tuple[ArrayLike | None, ArrayLike | None]
 _EXAMPLES = {"penalty": "lambda w, b: cp.norm1(w)", "constraints": "lambda w, b: [w >= 0]"}
 # Solvers meet a constraint to about their own tolerance, relative to the size of the point.
 _BREACH = 1e-5
-# Weights this small beside the largest, or all, are zero unless the objective moves by this share.
-_ZERO = 1e-7
+# Small weights are set to zero where that moves the objective by less than this share.
+_SAME = 1e-7
 
 
 class Penalty(Part):
@@ -289,9 +289,9 @@ class Penalties:
     def settle(self, w: Array, objective: Callable[[Array], float]) -> tuple[Array, float]:
         """Return `w` within the bounds, with its objective. A solver's near-zeros become exact."""
         value = objective(w := self.clip(w))
-        for share in (1, _ZERO) if self.l1 or self.bounds else ():
+        for share in (1, 1e-5, _SAME) if self.l1 or self.bounds else ():
             exact = self.clip(np.where(np.abs(w) > share * np.abs(w).max(), w, 0))
-            if (exact != w).any() and math.isclose(after := objective(exact), value, rel_tol=_ZERO):
+            if (exact != w).any() and math.isclose(after := objective(exact), value, rel_tol=_SAME):
                 return exact, after
         return w, value
 
