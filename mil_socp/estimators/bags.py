@@ -30,7 +30,7 @@ from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.penalties import BoundsLike, ConstraintFunction, PenaltyFunction
 from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike, as_pooling
-from mil_socp.models.scores import Score, column_moments
+from mil_socp.models.scores import Pooling, Score, column_moments
 from mil_socp.support.checks import check_choice, check_number, check_weights, is_word
 from mil_socp.support.types import Array, Indices, Matrix
 from mil_socp.tuning.search import l1_grid, lam_grid
@@ -105,7 +105,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         return new_batches(self, X, series=self._takes_series())
 
     def _check_values(self) -> None:
-        as_pooling(self.pooling, check_estimator_kappa(self.kappa))
+        self._pooling(check_estimator_kappa(self.kappa))
         super()._check_values()
 
     def _make_loop(self, model: ModelT | None = None) -> Loop:
@@ -126,13 +126,16 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
 
     def _is_symmetric(self, training: Training) -> bool:
         """Tell whether swapping the classes only changes the sign of the model."""
-        by_mean = as_pooling(self.pooling).kind == "mean"
+        by_mean = self._pooling(1.0).kind == "mean"
         return hasattr(training, "score") and (by_mean or vars(self)["fitted_on_table_"])
 
     def _training_scores(self, training: TrainingT) -> Array:
         planes = [result.solution for result in self.result_]
         score = cast(MappedTraining, training).score
         return np.column_stack([score.scores(plane.w, plane.b) for plane in planes])
+
+    def _pooling(self, kappa: Any) -> Pooling:
+        return as_pooling(self.pooling, kappa)
 
     def _scores(self, X: Any) -> Array:
         return self._pooled(X)[0]
@@ -146,7 +149,7 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
             kappas += [kappa(self._seen_by_kappa(bag)) for bag in batch] if callable(kappa) else []
         scores, offsets = np.concatenate(parts), offsets_of(np.concatenate(sizes))
         reach = check_weights(kappas, len(kappas), "bag", name="kappa") if kappas else kappa
-        pooling = as_pooling(self.pooling, reach)
+        pooling = self._pooling(reach)
         # What was fitted is pool(z − b) + b.
         b = 0.0 if pooling.follows_shifts else self.intercept_
         pooled = [pooling(z, offsets) for z in (scores - b).T]

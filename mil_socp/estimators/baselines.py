@@ -22,8 +22,8 @@ from mil_socp.models import instance_svms as svms
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL, log_evidence
 from mil_socp.models.instance_svms import InstanceModel
-from mil_socp.models.poolings import SoftMax
-from mil_socp.models.scores import Score, column_moments
+from mil_socp.models.poolings import Mean, SoftMax
+from mil_socp.models.scores import Pooling, Score, column_moments
 from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array, Matrix
 
@@ -311,8 +311,6 @@ class RobustSVMClassifier(Classifier, HyperplaneEstimator[EMIL]):
         As for `EMILClassifier`.
     """
 
-    pooling = "mean"
-
     kappa: float | Callable[[Matrix], float] = 1.0
     pos_label: Any = None
     _in_place = True
@@ -326,3 +324,6 @@ class RobustSVMClassifier(Classifier, HyperplaneEstimator[EMIL]):
     def _training_scores(self, training: MappedTraining) -> Array:
         normals = np.array([result.solution.w for result in self.result_])
         return training.score.centres @ normals.T + self.intercept_
+
+    def _pooling(self, kappa: Any) -> Pooling:
+        return Mean()
