@@ -21,6 +21,7 @@ import mil_socp as ms
 from mil_socp.data.survival import as_survival
 from mil_socp.evaluation import workers
 from mil_socp.evaluation.design import Design
+from mil_socp.evaluation.fold import Entry
 from mil_socp.evaluation.permutations import run_permuted
 from mil_socp.exceptions import InputError, MemoryLimitError
 from tests.test_evaluate import SMALL, TARGET, Page, X, Y, scaled_emil
@@ -59,7 +60,7 @@ def test_the_top_instances_differ_in_the_shifted_features(tmp_path, form):
     table = study.instances.merge(study.predictions.query("model == 'm'")[["bag", "fold"]])
     is_top, rows = table.groupby("fold").score.rank(pct=True) > 0.95, np.vstack(DATA.bags)
     wanted = (rows[is_top].mean(axis=0) - rows[~is_top].mean(axis=0)) / rows.std(axis=0)
-    assert_allclose(study.top_instances.difference, wanted)
+    assert_allclose(study._runs["m"].top_features.difference, wanted)
     assert wanted[:2].min() > 2
     study.write(tmp_path / "report.html", data=str(tmp_path / "bags.csv"))
     text = Page(tmp_path / "report.html").text
@@ -114,7 +115,7 @@ def test_a_permutation_keeps_the_groups_and_the_covariates_effect(is_constant):
             return super().fit(X, y)
 
     design = Design(y=y, ids=groups, groups=groups, cv=2)
-    run_permuted(Spy(), design, [1], 0, np.column_stack([groups, y]))
+    run_permuted(Entry(Spy()), design, [1], 0, np.column_stack([groups, y]))
     table = pd.concat(seen).sort_values("group", kind="stable")
     assert list(table.covariate) == list(table.y) != list(y)
     before, after = (

@@ -1,8 +1,8 @@
 from .downloads import BAG_SETS as BAG_SETS
 from .downloads import DownloadError as DownloadError
+from .downloads import P300Data as P300Data
 from .downloads import fetch_bags as fetch_bags
-from .p300 import P300Data as P300Data
-from .p300 import fetch_p300 as fetch_p300
+from .downloads import fetch_p300 as fetch_p300
 from .simulated import make_digit_bags as make_digit_bags
 from .simulated import make_spread_bags as make_spread_bags
 from .simulated import make_wheel_bags as make_wheel_bags

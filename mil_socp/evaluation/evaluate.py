@@ -1,10 +1,11 @@
 """Cross-validate several estimators on the same folds."""
 
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, product
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -28,17 +29,17 @@ from mil_socp.estimators.kernel_estimator import KernelEstimator
 from mil_socp.estimators.mkl import MKLRegressor
 from mil_socp.estimators.pipelines import parts_of, step_texts, steps_of
 from mil_socp.evaluation.design import Design, find_groups
-from mil_socp.evaluation.fold import Folds, run_fold
-from mil_socp.evaluation.instances import known_instances
-from mil_socp.evaluation.permutations import columns_of, p_values, run_permuted, statistics
+from mil_socp.evaluation.fold import Entry, run_fold
+from mil_socp.evaluation.permutations import add_p_values, columns_of, run_permuted
+from mil_socp.evaluation.run import PerBag, Run, known_instances
 from mil_socp.evaluation.study import Study
 from mil_socp.evaluation.workers import run_all
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.views import check_row_order, join_views, separate_tables
 from mil_socp.support.checks import check_count
-from mil_socp.support.types import Matrix
 
 Models = dict[str, BaseEstimator]
+Columns = dict[str, list[int]]
 _RIDGES = (0.01, 0.1, 1, 10, 100, 1000, 10000)
 
 
@@ -57,8 +58,8 @@ def evaluate(
     ids: ArrayLike | None = None,
     feature_names: Sequence[str] | None = None,
     metadata: pd.DataFrame | None = None,
-    coordinates: Sequence[ArrayLike] | None = None,
-    instance_labels: Sequence[ArrayLike] | None = None,
+    coordinates: PerBag = None,
+    instance_labels: PerBag = None,
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> Study:
@@ -126,10 +127,14 @@ def evaluate(
         feature_names = column_names(X[0] if unit == "bag" else X) or ()
     count, (column, groups) = counts[f"{unit}s"], find_groups(metadata, groups)
     y, classes = _labels(y, count, unit, classify=is_classifier(next(iter(models.values()))))
+    ids = np.arange(count) if ids is None else np.asarray(ids)
+    for name, own in (("y", y), ("ids", ids), ("groups", groups)):
+        if own is not None and own.shape != (count,):
+            raise InputError(f"{name} has shape {own.shape}. Give each of the {count} {unit}s one.")
     design = Design(
         y=y,
-        ids=np.arange(count) if ids is None else _one_each("ids", ids, count, unit),
-        groups=None if groups is None else _one_each("groups", groups, count, unit),
+        ids=ids,
+        groups=groups,
         groups_column=column,
         unit=unit,
         classes=classes,
@@ -143,41 +148,33 @@ def evaluate(
     sizes = list(map(_size, X)) if unit == "bag" else []
     instances = known_instances(sizes, coordinates, instance_labels)
     models, positive = _agree_on_positive(models, pos_label, classes)
-    runs = dict.fromkeys(models, check_count("permutations", permutations, least=0))
-    free = {
-        name: _covariates(own, design) for name, own in models.items() if baseline or runs[name]
-    }
-    models, tables = _with_baselines(models, X, design, free if baseline else None)
-
-    splits, tasks = range(len(design.splits)), []
-    for name, model in models.items():
-        own = [partial(run_fold, model, design, k) for k in splits]
-        own += [
-            partial(run_permuted, model, design, free[name], k) for k in range(runs.get(name, 0))
-        ]
-        tasks += [
-            partial(_on_table, task, tables[name]) if name in tables else task for task in own
-        ]
+    numbers = range(check_count("permutations", permutations, least=0))
+    free = {name: _covariates(own, design) for name, own in models.items() if baseline or numbers}
+    entries, tasks = _entries(models, X, design, free if baseline else None), []
+    for entry in entries.values():
+        tasks += [partial(run_fold, entry, design, k) for k in range(len(design.splits))]
+    for name, k in product(models, numbers):
+        tasks.append(partial(run_permuted, entries[name], design, free[name], k))
     done = iter(list(tqdm(run_all(tasks, X, n_jobs), "Folds", len(tasks), disable=not verbose)))
-    folds, tests = {}, {}
-    for name in models:
-        folds[name] = list(islice(done, len(splits)))
-        if permuted := list(islice(done, runs.get(name, 0))):
-            tests[name] = p_values(statistics(design, folds[name]), permuted)
-    said = {str(one): one for own in folds.values() for fold in own for one in fold.warnings}
-    for message in said.values():
+    folds = {name: list(islice(done, len(design.splits))) for name in entries}
+    every = list(chain(*folds.values()))
+    for message in {str(said): said for fold in every for said in fold.warnings}.values():
         warnings.warn(message, stacklevel=2)
-
     if positive is None and len(classes) == 2:
-        positive = _usual_positive(folds, design)
-    folds = {name: [fold.facing(positive) for fold in own] for name, own in folds.items()}
-    prefix = {name: "each bag's mean, then " for name in tables if unit == "bag"}
-    about = {k: prefix.get(k, "") + ", then ".join(step_texts(own)) for k, own in models.items()}
-    return Study(design, folds, about, tests, instances, X)
+        # A tie goes to the earliest fit's class, so that the names play no part.
+        positive = mode([f.pos_label for f in every if f.pos_label is not None] or classes[1:])
+        positive = classes[classes.index(positive)]
 
-
-def _on_table(task: Any, table: Matrix, _: object) -> object:
-    return task(table)
+    runs, about = {}, {}
+    for name, (model, table) in entries.items():
+        run = runs[name] = Run(design, [fold.facing(positive) for fold in folds[name]])
+        if all(fold.instances for fold in run.folds):
+            run.add_instances(instances, X)
+        if name in models and numbers:
+            add_p_values(run, list(islice(done, len(numbers))))
+        steps = ["each bag's mean"] * (unit == "bag" and table is not None) + step_texts(model)
+        about[name] = ", then ".join(steps)
+    return Study(design, runs, about)
 
 
 def _named(given: Mapping[str, BaseEstimator] | BaseEstimator) -> Models:
@@ -217,18 +214,11 @@ def _labels(y: Any, count: int, unit: str, *, classify: bool) -> tuple[NDArray[A
     if classify:
         return np.ravel(y), np.asarray(encode_targets(y, count, unit).classes).tolist()
     if is_survival(y):
-        return _one_each("y", as_survival(*read_survival(y)), count, unit), []
+        return as_survival(*read_survival(y)), []
     first, *others = numeric_targets(y, count, unit).values
     if others:
         raise InputError(f"A study has one target, but y has {1 + len(others)}. Evaluate each.")
     return first, []
-
-
-def _one_each(name: str, given: Any, count: int, unit: str) -> NDArray[Any]:
-    values = np.asarray(given)
-    if values.shape != (count,):
-        raise InputError(f"{name} has shape {values.shape}. Name each of the {count} {unit}s.")
-    return values
 
 
 def _size(bag: Any) -> int:
@@ -253,23 +243,13 @@ def _agree_on_positive(models: Models, given: Any, classes: list[Any]) -> tuple[
     return {name: clone(own).set_params(**told[name]) for name, own in models.items()}, positive
 
 
-def _usual_positive(folds: Folds, design: Design) -> Any:
-    """Return the class in which most fits sought witnesses. A tie goes to the earliest fit's."""
-    votes = Counter(fold.pos_label for own in folds.values() for fold in own)
-    del votes[None]
-    return design.classes[design.classes.index(max(votes, key=votes.__getitem__)) if votes else 1]
-
-
 def _covariates(model: BaseEstimator, design: Design) -> list[int]:
     """Return the columns of X that the model takes as covariates."""
     *steps, last = steps_of(model)
     if (given := getattr(getattr(last, "estimator", last), "covariates", None)) is None:
         return []
-    names, views = (
-        getattr(last, "names", None) or design.feature_names,
-        getattr(last, "views", None),
-    )
-    listed = []
+    views, listed = getattr(last, "views", None), []
+    names = getattr(last, "names", None) or design.feature_names
     for one in np.atleast_1d(np.array(given, dtype=object)).tolist():
         view = [name for name in names or () if str(name).startswith(f"{one}::")]
         listed += list(views.get(one, ()) if isinstance(views, Mapping) else ()) or view or [one]
@@ -283,28 +263,23 @@ def _covariates(model: BaseEstimator, design: Design) -> list[int]:
     return list(find_covariates(listed, names, design.counts.get("features", 0)).values())
 
 
-def _with_baselines(
-    models: Models, X: Any, design: Design, covariates: dict[str, list[int]] | None
-) -> tuple[Models, dict[str, Matrix]]:
-    """Add the baselines, unless `covariates` is None. Return too the tables that stand for X."""
-    pooled = [name for name, model in models.items() if design.unit == "bag" and _takes_rows(model)]
-    means = None if design.unit == "bag" else X
-    if design.unit == "bag" and (pooled or covariates is not None):
-        try:
-            means = stack_rows([means_by_segment(own.rows, own.offsets) for own in bag_batches(X)])
-        except InputError as error:
-            for name in pooled:
-                raise InputError(f"{name!r} takes a table of the bags' means. {error}") from None
-    tables, added = dict.fromkeys(pooled, means), {}
-    if covariates is not None and means is not None:
-        if design.unit == "bag":
-            added["ridge on bag means"] = means
-        if columns := sorted({column for own in covariates.values() for column in own}):
-            added["covariates alone"] = columns_of(means, columns)
-    for name in [name for name in added if name not in models]:
+def _entries(models: Models, X: Any, design: Design, free: Columns | None) -> dict[str, Entry]:
+    """Give models of tables the bags' means, and add the baselines unless `free` is None."""
+    entries, table, baselines = {name: Entry(model) for name, model in models.items()}, X, {}
+    if design.unit == "bag":
+        table, pooled = None, [name for name, model in models.items() if _takes_rows(model)]
+        # Series have no means, and so no baseline.
+        with suppress(*[InputError] * (not pooled)):
+            if pooled or free is not None:
+                table = stack_rows([means_by_segment(b.rows, b.offsets) for b in bag_batches(X)])
+                baselines["ridge on bag means"] = table
+        entries |= {name: Entry(models[name], table) for name in pooled}
+    if table is not None and (columns := sorted(set(chain(*(free or {}).values())))):
+        baselines["covariates alone"] = columns_of(table, columns)
+    for name, own in baselines.items() if free is not None else ():
         ridge = (RidgeClassifierCV if design.classes else RidgeCV)(alphas=_RIDGES)
         if design.main_measure == "concordance":
-            ridge = MKLRegressor(loss="cox", C="auto", views=np.zeros(added[name].shape[1], int))
-        scaler = StandardScaler(with_mean=not sparse.issparse(added[name]))
-        models, tables[name] = models | {name: make_pipeline(scaler, ridge)}, added[name]
-    return models, tables
+            ridge = MKLRegressor(loss="cox", C="auto", views=np.zeros(own.shape[1], int))
+        scaler = StandardScaler(with_mean=not sparse.issparse(own))
+        entries.setdefault(name, Entry(make_pipeline(scaler, ridge), own))
+    return entries

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,16 @@ from mil_socp.estimators.pipelines import groups_keywords, last_step, steps_of, 
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.predictions import Predictions, standardised
 from mil_socp.evaluation.workers import recorded_warnings
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array, Indices, Matrix
 
-Folds = dict[str, list["Fold"]]
 _ROWS_FOR_SCALE = 500
+
+
+class Entry(NamedTuple):
+    """A model of a study, with the `table` that it sees in place of X, if any."""
+
+    model: BaseEstimator
+    table: Matrix = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +64,10 @@ class Fold:
         return replace(self, predictions=found, weights=weights, instances=instances)
 
 
-def run_fold(
-    model: BaseEstimator, design: Design, split: int, X: Any, *, in_full: bool = True
-) -> Fold:
+def run_fold(entry: Entry, design: Design, split: int, X: Any, *, in_full: bool = True) -> Fold:
     """Fit a clone on the training rows of one of the design's splits, and ask it of the others."""
-    train, test = design.splits[split]
-    model, against = clone(model), train if get_tags(model).input_tags.pairwise else None
+    (train, test), X = design.splits[split], X if entry.table is None else entry.table
+    against = train if get_tags(model := clone(entry.model)).input_tags.pairwise else None
     groups = None if design.groups is None else design.groups[train]
     X_test, y, instances = _take(X, test, against), design.y[train], {}
     # The groups are addressed by the steps' names, which routing would refuse.
@@ -78,11 +82,8 @@ def run_fold(
         if in_full and design.main_measure == "r2":
             some = train[:: len(train) // _ROWS_FOR_SCALE + 1]
             fitted = np.ravel(model.predict(_take(X, some, against)))
-            pair = (
-                standardised(design.y[test], design.y[some]),
-                standardised(found.predicted, fitted),
-            )
-            found = replace(found, scaled=np.column_stack(pair))
+            pair = map(standardised, (design.y[test], found.predicted), (design.y[some], fitted))
+            found = replace(found, scaled=np.column_stack(list(pair)))
         if in_full and design.unit == "bag" and hasattr(estimator, "instance_scores"):
             bags = transformed(model, X_test)
             for key in ("score", "share"):

@@ -14,9 +14,9 @@ from sklearn.metrics import confusion_matrix, roc_curve
 
 from mil_socp import __version__
 from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.fold import Fold, Folds
 from mil_socp.evaluation.measures import TITLES
 from mil_socp.evaluation.predictions import Predictions
+from mil_socp.evaluation.run import Run
 from mil_socp.io.tables.source import FilePath
 from mil_socp.plot import canvas
 from mil_socp.plot.canvas import GREY, Axes
@@ -30,25 +30,16 @@ _DOTS_AN_INCH = 130
 _RATES = np.linspace(0, 1, 401)
 
 
-def write_report(
-    path: FilePath,
-    design: Design,
-    folds: Folds,
-    found: dict[str, Predictions],
-    instances: dict[str, pd.DataFrame],
-    **shown: Any,
-) -> None:
-    """Fill the template with what is `shown`, and with what is drawn from the folds."""
-    y, positives = design.y[design.rows], next(iter(found.values())).positives
+def write_report(path: FilePath, runs: dict[str, Run], **shown: object) -> None:
+    """Fill the template with what is `shown`, and with what is drawn from the runs."""
+    design, positives = (first := next(iter(runs.values()))).design, first.found.positives
+    y = design.y[design.rows]
     shown["curves"] = {
-        name: _roc(y == name, [own.ranking[:, k] for own in found.values()], design.folds)
+        name: _roc(y == name, [run.found.ranking[:, k] for run in runs.values()], design.folds)
         for k, name in enumerate(positives[:_CLASSES_DRAWN])
         if len(np.intersect1d(design.folds[y == name], design.folds[y != name]))
     }
-    shown["sections"] = {
-        name: _section(design, found[name], own, instances.get(name), shown["top"].get(name))
-        for name, own in folds.items()
-    }
+    shown["sections"] = {name: _section(design, run.found, run) for name, run in runs.items()}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
@@ -59,32 +50,22 @@ def write_report(
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def _section(
-    design: Design,
-    found: Predictions,
-    folds: list[Fold],
-    instances: pd.DataFrame | None,
-    top: dict[str, Any] | None,
-) -> dict[str, Any]:
+def _section(design: Design, found: Predictions, run: Run) -> dict[str, Any]:
     """Gather what is shown of one model."""
     y, cases = design.y[design.rows], _cases(design, found)
     section = {
-        "seconds": np.mean([fold.seconds for fold in folds]),
-        "warnings": Counter(text for fold in folds for text in set(map(str, fold.warnings))),
+        "run": run,
+        "seconds": np.mean([fold.seconds for fold in run.folds]),
+        "warnings": Counter(text for fold in run.folds for text in set(map(str, fold.warnings))),
         "worst": cases[cases.wrong > 0].head(_WORST).to_dict("records"),
-        "slides": _slides(design, cases, instances)
-        if "x" in getattr(instances, "columns", ())
-        else [],
-        "shares": top and _shares(design, top["shares"]),
+        "slides": "x" in run.instances and _slides(design, cases, run.instances),
+        "shares": run.top_shares is not None and _shares(design, run.top_shares),
     }
     if design.main_measure == "concordance":
         # Each fit's risks have a scale and an origin of their own, so they are ranked in its fold.
-        ranks = pd.Series(found.predicted).groupby(design.folds).rank()
-        centred = ranks / ranks.groupby(design.folds).transform("mean")
-        risks = centred.groupby(design.rows).mean()
-        return section | {
-            "survival": survival_curves(design.y[risks.index], risks, ax=_axes((5, 3.8)))
-        }
+        by_fold = pd.Series(found.predicted).groupby(design.folds)
+        risks = (by_fold.rank() / (by_fold.transform("size") + 1)).groupby(design.rows).mean()
+        return section | {"curves": survival_curves(design.y[risks.index], risks, ax=_axes(5, 3.8))}
     if not design.classes:
         return section | {"scatter": predictions(y, found.predicted, ax=_axes())}
     has_chances = bool(found.probabilities.size)
@@ -99,14 +80,12 @@ def _section(
 
 def _cases(design: Design, found: Predictions) -> pd.DataFrame:
     """Return each bag or sample with its mean result over the repeats, from the worst down."""
-    y = design.y[design.rows]
-    table = pd.DataFrame({"prediction": found.predicted, "value": found.predicted})
-    if design.main_measure == "concordance":
-        table["wrong"] = table["error"] = 0
-    elif not design.classes:
-        table["wrong"], table["error"] = found.predicted != y, np.abs(found.predicted - y)
+    # A risk has no error.
+    y = found.predicted if design.main_measure == "concordance" else design.y[design.rows]
+    table = pd.DataFrame({"prediction": found.predicted, "wrong": found.predicted != y})
+    if not design.classes:
+        table["value"], table["error"] = found.predicted, np.abs(found.predicted - y)
     else:
-        table["wrong"] = found.predicted != y
         hits, scores = np.column_stack([y == name for name in found.positives]), found.scores
         # How far the score of the true class falls short of zero, or of the best other class's.
         own, rival = (hits * scores).sum(axis=1), np.where(hits, -np.inf, scores).max(axis=1)
@@ -140,7 +119,7 @@ def _slides(design: Design, cases: pd.DataFrame, instances: pd.DataFrame) -> lis
     cases = cases.loc[list(kinds)].assign(kind=list(kinds.values())).to_dict("index")
     for row, case in cases.items():
         places = instances.loc[[row]].filter(["x", "y"])
-        case["ax"] = heatmap(shown[row], places, limits=limits, ax=_axes((3.6, 2.9)))
+        case["ax"] = heatmap(shown[row], places, limits=limits, ax=_axes(3.6, 2.9))
         case["ax"].set_axis_off()
     return list(cases.values())
 
@@ -184,10 +163,10 @@ def _roc(hit: Mask, scores: list[Array], folds: Indices) -> Axes:
     return ax
 
 
-def _axes(size: tuple[float, float] = (3.6, 3.6)) -> Axes:
+def _axes(*size: float) -> Axes:
     # A figure that pyplot does not know of opens no window, and needs no closing.
-    figure = canvas.load("figure").Figure(size, layout="constrained")
-    return canvas.one_axes(figure.add_subplot(), size)
+    figure = canvas.load("figure").Figure(size or (3.6, 3.6), layout="constrained")
+    return canvas.one_axes(figure.add_subplot(), figure.get_size_inches())
 
 
 def _address(ax: Axes) -> str:

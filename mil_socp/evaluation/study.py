@@ -2,24 +2,18 @@
 
 import os
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mil_socp.data.bags import Bags
 from mil_socp.evaluation import measures
 from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.fold import Folds
-from mil_socp.evaluation.instances import auc_of, held_out_instances, top_instances
-from mil_socp.evaluation.measures import TITLES, Estimate
-from mil_socp.evaluation.permutations import Statistics
-from mil_socp.evaluation.predictions import Predictions
+from mil_socp.evaluation.measures import TITLES
 from mil_socp.evaluation.report import write_report
+from mil_socp.evaluation.run import Run
 from mil_socp.support.checks import check_choice
 from mil_socp.support.tables import format_table
-from mil_socp.support.types import Indices
 
 
 class Study:
@@ -41,38 +35,18 @@ class Study:
     groups_column : str or None
         The column of the metadata that made the groups.
     main_measure : {"auc", "r2", "concordance"}
+    protocol : str
+        How the folds were made, in words.
+    splits : list
+        The training rows and the test rows of each fold, as scikit-learn's `cv` takes them.
     """
 
-    def __init__(
-        self,
-        design: Design,
-        folds: Folds,
-        models: dict[str, str],
-        tests: dict[str, Statistics],
-        instances: Bags,
-        X: Any,
-    ) -> None:
-        self._design, self._folds, self.models, self._tests = design, folds, models, tests
-        self._instances = {
-            name: held_out_instances(instances, design, own)
-            for name, own in folds.items()
-            if all(fold.instances for fold in own)
-        }
-        self._top = {name: top_instances(own, design, X) for name, own in self._instances.items()}
-        self._found = {k: Predictions.joined([f.predictions for f in v]) for k, v in folds.items()}
-        positives = next(iter(self._found.values())).positives
+    def __init__(self, design: Design, runs: dict[str, Run], models: dict[str, str]) -> None:
+        self._design, self._runs, self.models = design, runs, models
+        positives = next(iter(runs.values())).found.positives
         self.positive = positives[0] if len(positives) == 1 else None
         self.groups_column, self.main_measure = design.groups_column, design.main_measure
-
-    @property
-    def protocol(self) -> str:
-        """How the folds were made, in words."""
-        return self._design.describe()
-
-    @property
-    def splits(self) -> list[tuple[Indices, Indices]]:
-        """The training rows and the test rows of each fold, as scikit-learn's `cv` takes them."""
-        return self._design.splits
+        self.protocol, self.splits = design.describe(), design.splits
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -83,20 +57,19 @@ class Study:
         r2, rmse, mae and correlation, and survival models concordance. Instance labels add
         instance_auc, and permutations a column "p" for the `main_measure`.
         """
-        parts = {
-            name: _table({key: measures.interval(key, own[key], self._design) for key in own})
-            for name, own in self._estimates.items()
-        }
-        p = {(name, self.main_measure): test.value for name, test in self._tests.items()}
-        table = pd.concat(parts, names=["model"])
-        return table.assign(p=pd.Series(p)) if p else table
+        parts = {}
+        for name, run in self._runs.items():
+            ends = {k: measures.interval(k, own, self._design) for k, own in run.estimates.items()}
+            p = {"p": pd.Series({self.main_measure: run.p})} if run.p > 0 else {}
+            parts[name] = _table(ends).assign(**p)
+        return pd.concat(parts, names=["model"])
 
     @cached_property
     def fold_scores(self) -> pd.DataFrame:
         """Each measure in each fold, and "fit_seconds". Indexed by model, repeat and fold."""
         design, rows = self._design, {}
-        for name, folds in self._folds.items():
-            for fold, (_, at), place in zip(folds, design.splits, design.places, strict=True):
+        for name, run in self._runs.items():
+            for fold, (_, at), place in zip(run.folds, design.splits, design.places, strict=True):
                 values = measures.estimates(design.y[at], fold.predictions)
                 rows[name, *place] = values | {"fit_seconds": fold.seconds}
         return pd.DataFrame.from_dict(rows, "index").rename_axis(["model", "repeat", "fold"])
@@ -118,8 +91,8 @@ class Study:
         y = design.y[rows]
         truth = {key: y[key] for key in y.dtype.names or ()} or {"label": y}
         parts = [
-            pd.DataFrame({"model": name, **who, **found.columns(), **truth})
-            for name, found in self._found.items()
+            pd.DataFrame({"model": name, **who, **run.found.columns(), **truth})
+            for name, run in self._runs.items()
         ]
         order = np.lexsort((rows, repeat))
         table = pd.concat([part.iloc[order] for part in parts], ignore_index=True)
@@ -133,22 +106,13 @@ class Study:
         where they are known label, x, y and z. Scores are high for `positive`, and each fold's
         have their own scale. Past two classes there are score_CLASS and share_CLASS.
         """
-        rows, parts = self._design.rows, {}
-        for name, table in self._instances.items():
-            parts[name] = table.iloc[np.lexsort((rows[table.index], table["repeat"]))]
-        empty = pd.DataFrame(columns=["bag", "repeat", "instance", "score", "share"])
-        return (
-            pd.concat(parts or {"": empty}, names=["model"]).reset_index(0).reset_index(drop=True)
-        )
-
-    @cached_property
-    def top_instances(self) -> pd.DataFrame:
-        """Each feature's mean in the "top" 5 % of each fold's instances, and in the "rest".
-
-        Indexed by model and feature. The "difference" is in standard deviations of the feature.
-        """
-        parts = {name: top["features"] for name, top in self._top.items() if top}
-        return _stacked(parts, ["model", "feature"], ["top", "rest", "difference"])
+        parts = {
+            name: table.iloc[np.lexsort((self._design.rows[table.index], table["repeat"]))]
+            for name, run in self._runs.items()
+            if len(table := run.instances)
+        }
+        table = _stacked(parts, ["model", "row"], ["bag", "repeat", "instance", "score", "share"])
+        return table.reset_index("model").reset_index(drop=True)
 
     @cached_property
     def kept(self) -> pd.DataFrame:
@@ -158,14 +122,8 @@ class Study:
         problem counts as a fit. Groups are kept on noise too: the evidence is the column "p" that
         permutations add, which holds for all of a level at once.
         """
-        parts = {}
-        for name, folds in self._folds.items():
-            if len(shares := pd.concat([fold.nodes for fold in folds]).relevance):
-                totals = pd.DataFrame({"kept": shares > 0, "relevance": shares})
-                totals = totals.groupby(level=[0, 1], sort=False).sum()
-                fits = len(folds) * max(1, len(folds[0].predictions.positives))
-                tested = {"p": self._tests[name].norms} if name in self._tests else {}
-                parts[name] = (totals / fits).assign(**tested)
+        shown = ["kept", "relevance", "p"]
+        parts = {k: run.nodes.filter(shown) for k, run in self._runs.items() if len(run.nodes)}
         return _stacked(parts, ["model", "level", "name"], ["kept", "relevance"])
 
     @cached_property
@@ -176,9 +134,9 @@ class Study:
         Pipeline sees them.
         """
         parts = {}
-        for name, folds in self._folds.items():
-            if all(fold.weights is not None for fold in folds):
-                weights = pd.concat([fold.weights for fold in folds]).fillna(0)
+        for name, run in self._runs.items():
+            if all(fold.weights is not None for fold in run.folds):
+                weights = pd.concat([fold.weights for fold in run.folds]).fillna(0)
                 for positive, own in weights.groupby(level=0, sort=False):
                     parts[name, positive] = {"mean": own.mean(), "sd": own.std(ddof=0)}
         return _stacked(parts, ["model", "class", "feature"], ["mean", "sd"])
@@ -197,7 +155,7 @@ class Study:
             Indexed by measure, with the columns of `scores`.
         """
         names = (check_choice("A model", name, self.models) for name in (first, second))
-        a, b = (self._estimates[name] for name in names)
+        a, b = (self._runs[name].estimates for name in names)
         shared = [key for key in a if key in b]
         return _table({k: measures.difference(k, a[k], b[k], self._design) for k in shared})
 
@@ -212,10 +170,9 @@ class Study:
         data : str
             What to call the data, such as the name of its file. An absolute path loses its folders.
         """
+        data = os.path.basename(os.path.normpath(data)) if os.path.isabs(data) else str(data)
         shown = {"study": self, "scores": {name: self.scores.loc[name] for name in self.models}}
-        shown |= {"differences": self._differences(), "top": self._top}
-        shown["data"] = PurePath(data).name if os.path.isabs(data) else str(data)
-        write_report(path, self._design, self._folds, self._found, self._instances, **shown)
+        write_report(path, self._runs, data=data, differences=self._differences(), **shown)
 
     def __repr__(self) -> str:
         positive = f"Positive class: {self.positive}\n" * (self.positive is not None)
@@ -225,7 +182,7 @@ class Study:
     def summary(self) -> str:
         """The table of `scores`, the paired differences and any p-values, as text."""
         first, key = next(iter(self.models)), self.main_measure
-        cells = self.scores.apply(_with_interval, axis=1)
+        cells = self.scores.apply(_in_words, axis=1)
         rows = [
             [title, *(cells.get((name, measure), "") for name in self.models)]
             for measure, title in TITLES.items()
@@ -233,12 +190,10 @@ class Study:
         ]
         lines = [format_table(["estimate (95 % interval)", *self.models], rows)]
         for name, table in self._differences().items():
-            lines += [
-                f"{TITLES[key]} of {first} less {name}: {_with_interval(table.loc[key], '+')}"
-            ]
-        for name, test in self._tests.items():
-            lines += [f"{TITLES[key]} of {name} against permuted y: p = {test.value:.3g}"]
-            for level, p in test.norms.groupby(level=0):
+            lines += [f"{TITLES[key]} of {first} less {name}: {_in_words(table.loc[key], '+')}"]
+        for name, run in ((name, run) for name, run in self._runs.items() if run.p > 0):
+            lines += [f"{TITLES[key]} of {name} against permuted y: p = {run.p:.3g}"]
+            for level, p in run.nodes.p.groupby(level=0):
                 named = [f"{at[1]} ({own:.3g})" for at, own in p[p <= 0.05].sort_values().items()]
                 listed = ", ".join(named[:10] + ["…"] * (len(named) > 10)) or "none"
                 lines += [f"  {level}s with p ≤ 0.05, of {len(p)}: {listed}"]
@@ -248,21 +203,12 @@ class Study:
         first, *others = self.models
         return {name: self.difference(first, name) for name in others}
 
-    @cached_property
-    def _estimates(self) -> dict[str, dict[str, Estimate]]:
-        design, found = self._design, {}
-        for name, own in self._found.items():
-            found[name] = measures.measure(design.y[design.rows], own, design.folds, design.units)
-            if name in self._instances:
-                found[name] |= auc_of(self._instances[name], design, self.positive)
-        return found
-
 
 def _table(rows: dict[str, tuple[float, float, float]]) -> pd.DataFrame:
     return pd.DataFrame(rows.values(), pd.Index(rows, name="measure"), ["estimate", "low", "high"])
 
 
-def _with_interval(row: pd.Series, sign: str = "") -> str:
+def _in_words(row: pd.Series, sign: str = "") -> str:
     form = sign + (".3f" if row.estimate == 0 or 1e-4 <= abs(row.estimate) < 1e4 else ".3g")
     return f"{row.estimate:{form}} ({row.low:{form}} to {row.high:{form}})"
 

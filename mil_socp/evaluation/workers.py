@@ -6,7 +6,8 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 from unittest.mock import patch
 
@@ -24,8 +25,8 @@ from mil_socp.support.threads import return_as
 _Answer = TypeVar("_Answer")
 # Less work than this is done sooner than processes can be started to share it.
 _START_SECONDS, _SMALL_BYTES = 3.0, 2**22
-# A worker holds its libraries, and a few copies of the data as a fold is scaled and fitted.
-_WORKER_BYTES, _COPIES = 2e8, 3
+# A worker holds this much in libraries, and three copies of the data to scale and fit a fold.
+_WORKER_BYTES = 2e8
 # The warnings of each thread that is recording, and the hook on the process that they share.
 _CAUGHT: dict[int, list[Warning]] = {}
 _LOCK, _HOOK = threading.Lock(), ExitStack()
@@ -37,30 +38,22 @@ def run_all(tasks: list[Callable[[Any], _Answer]], X: Any, n_jobs: int | None) -
     size = sum(getattr(part, "nbytes", 8 * getattr(part, "size", 0)) for part in parts)
     workers, share, began, done = effective_n_jobs(n_jobs), None, time.perf_counter(), 0
     if n_jobs is not None and workers > 1:
-        room = available_bytes()
-        workers = int(np.clip(room // (_WORKER_BYTES + _COPIES * size), 1, workers))
-        share = room / workers
-    while done < len(tasks):
-        ahead = (time.perf_counter() - began) / max(done, 1) * (len(tasks) - done)
-        if workers > 1 and not (
-            (n_jobs or 0) < 0 and size < _SMALL_BYTES and ahead < _START_SECONDS
-        ):
+        workers = int(np.clip(available_bytes() // (_WORKER_BYTES + 3 * size), 1, workers))
+        share = available_bytes() / workers
+    while (n_jobs or 0) < 0 and size < _SMALL_BYTES and done < len(tasks):
+        if (time.perf_counter() - began) * (len(tasks) - done) > _START_SECONDS * max(done, 1):
             break
         yield tasks[done](X)
         done += 1
-    else:
-        return
-    with scratch_folder(tempfile.gettempdir()) as folder:
-        sent = _mapped(X, folder / "rows.npy") if share and size >= _SMALL_BYTES else X
-        calls = (delayed(_run)(own, sent, get_config(), share, os.getpid()) for own in tasks[done:])
-        answers = Parallel(n_jobs and workers, return_as=return_as(), mmap_mode="c")(calls)
-        too_large = False
-        for answer in answers:
-            if too_large := too_large or answer is None:
-                continue
-            yield answer
-            done += 1
-    # A fit that outgrew its share has the whole of the memory here.
+    if workers > 1 and done < len(tasks):
+        with scratch_folder(tempfile.gettempdir()) as folder, suppress(MemoryLimitError):
+            sent = _mapped(X, folder / "rows.npy") if share and size >= _SMALL_BYTES else X
+            run = partial(delayed(_run), X=sent, config=get_config(), share=share, pid=os.getpid())
+            pool = Parallel(n_jobs and workers, return_as=return_as(), mmap_mode="c")
+            for answer in pool(map(run, tasks[done:])):
+                yield answer
+                done += 1
+    # What outgrew a worker's share has the whole of the memory here.
     yield from (task(X) for task in tasks[done:])
 
 
@@ -86,13 +79,10 @@ def recorded_warnings() -> Iterator[list[Warning]]:
                 _HOOK.close()
 
 
-def _run(task: Callable[[Any], Any], X: Any, config: Any, share: float | None, caller: int) -> Any:
-    limit = {LIMIT_VARIABLE: str(share / 1e9)} if share and os.getpid() != caller else {}
-    try:
-        with patch.dict(os.environ, limit), config_context(**config):
-            return task(list(X) if isinstance(X, Bags) else X)
-    except MemoryLimitError:
-        return None
+def _run(task: Callable[[Any], Any], X: Any, config: Any, share: float | None, pid: int) -> Any:
+    limit = {LIMIT_VARIABLE: str(share / 1e9)} if share and os.getpid() != pid else {}
+    with patch.dict(os.environ, limit), config_context(**config):
+        return task(list(X) if isinstance(X, Bags) else X)
 
 
 def _mapped(X: Any, path: os.PathLike[str]) -> Any:

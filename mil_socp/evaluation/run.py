@@ -1,0 +1,104 @@
+"""One model's cross-validation: its folds joined, and which instances mattered in them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mil_socp.data.bags import Bags, bag_batches
+from mil_socp.data.segments import column_squares, offsets_of
+from mil_socp.evaluation.design import Design
+from mil_socp.evaluation.fold import Fold
+from mil_socp.evaluation.measures import Estimate, instance_auc, measure
+from mil_socp.evaluation.predictions import Predictions, by_class
+from mil_socp.exceptions import InputError
+
+_TOP_SHARE = 0.05
+PerBag = Sequence[ArrayLike] | None
+
+
+def known_instances(sizes: list[int], coordinates: PerBag, labels: PerBag) -> Bags:
+    """Return a table of every instance's number, label and place, with the offsets of the bags."""
+    offsets = offsets_of(sizes)
+    table = pd.DataFrame({"instance": np.arange(offsets[-1]) - offsets[:-1].repeat(sizes)})
+    for name, given in (("instance_labels", labels), ("coordinates", coordinates)):
+        if given is not None and [np.shape(own)[0] for own in given] != sizes:
+            raise InputError(f"`{name}` must have an array for each bag, with a row an instance.")
+    if labels is not None:
+        table["label"] = np.concatenate(labels)
+    if coordinates is not None:
+        places = np.concatenate(coordinates).reshape(len(table), -1)
+        table = table.assign(**dict(zip("xyz", places.T, strict=False)))
+    return Bags(table, offsets)
+
+
+class Run:
+    """The `folds` of one model, with their predictions `found` in the order of `design.rows`.
+
+    Attributes
+    ----------
+    nodes : DataFrame
+        The means of the folds' own, and the share of the fits that "kept" each.
+    instances : DataFrame
+        Indexed by the place of each one's bag in `design.rows`. Empty where none were scored.
+    top_features, top_shares : DataFrame and Series, or None
+        How each fold's top instances differ from the rest, and each bag's share of them.
+    p : float
+        From permutations, which also add a column "p" to `nodes`.
+    """
+
+    def __init__(self, design: Design, folds: list[Fold]) -> None:
+        self.design, self.folds, self.p, self.instances = design, folds, np.nan, pd.DataFrame()
+        self.found = Predictions.joined([fold.predictions for fold in folds])
+        nodes = pd.concat([fold.nodes for fold in folds]).assign(kept=lambda own: own.relevance > 0)
+        fits = len(folds) * max(1, len(self.found.positives))
+        self.nodes = nodes.groupby(level=[0, 1], sort=False).sum() / fits
+        self.top_features = self.top_shares = None
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        """Each measure. Of two instance labels, the positive is the commoner in positive bags."""
+        design, table, y = self.design, self.instances, self.design.y[self.design.rows]
+        found = measure(y, self.found, design.folds, design.units)
+        if {"score", "label"} <= set(table) and table.label.nunique() == 2:
+            table = table[table.label.notna()]
+            rows, hit = table.index.to_numpy(), np.array(table.label == table.label.max())
+            if design.classes and np.cov(hit, y[rows] == self.found.positives[0])[0, 1] < 0:
+                hit = ~hit
+            found["instance_auc"] = instance_auc(hit, table.score.to_numpy(), rows, design)
+        return found
+
+    def add_instances(self, known: Bags, X: Any) -> None:
+        """Put the held-out scores beside what is `known` of the instances, and describe the top."""
+        design = self.design
+        at = np.arange(len(design.rows)).repeat(known.sizes[design.rows])
+        table = known.rows.iloc[known.row_indices(design.rows)].set_axis(at)
+        columns = {"bag": design.ids[design.rows[at]], "repeat": design.places[design.folds[at], 0]}
+        columns["instance"] = table.pop("instance")
+        for key in self.folds[0].instances:
+            values = np.vstack([fold.instances[key] for fold in self.folds])
+            columns |= by_class(key, values, self.found.positives)
+        self.instances = pd.DataFrame(columns | dict(table.items()), at)
+        if "score" in columns and "features" in design.counts:
+            # Series, and tables that a Pipeline must first fill or encode, have no such means.
+            with suppress(InputError):
+                self._describe_top(self.instances.score[columns["repeat"] == 0], X)
+
+    def _describe_top(self, scores: pd.Series, X: Any) -> None:
+        design, first = self.design, 0
+        is_top = scores.groupby(design.folds[scores.index]).rank(pct=True) > 1 - _TOP_SHARE
+        sums = np.zeros((3, design.counts["features"]))
+        for some in bag_batches([X[row] for row in design.rows[scores.index.unique()]]):
+            own = is_top.iloc[first : (first := first + some.offsets[-1])].to_numpy(float)
+            sums += [own @ some.rows, (1 - own) @ some.rows, column_squares(some.rows)]
+        top, rest = sums[:2] / np.maximum([[is_top.sum()], [(~is_top).sum()]], 1)
+        variances = sums[2] / first - (sums[:2].sum(axis=0) / first) ** 2
+        deviations = np.sqrt(np.where(variances > 1e-12 * sums[2] / first, variances, np.inf))
+        table = {"top": top, "rest": rest, "difference": (top - rest) / deviations}
+        names = design.feature_names or [f"x{j}" for j in range(len(top))]
+        self.top_features = pd.DataFrame(table, names)
+        self.top_shares = is_top.groupby(design.rows[scores.index]).mean()
