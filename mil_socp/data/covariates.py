@@ -1,8 +1,7 @@
 """Columns that enter a model linearly, with no penalty and through no kernel."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from difflib import get_close_matches
-from numbers import Integral
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +14,7 @@ from mil_socp.support.types import Array, Matrix
 CovariatesLike: TypeAlias = str | int | Iterable[str | int] | None
 # Single precision is right to about this share.
 _RESOLUTION = 1e-6
+_UNNAMED = "X with named columns, which a scaler keeps under set_output(transform='pandas')"
 
 
 def find_covariates(
@@ -22,28 +22,18 @@ def find_covariates(
 ) -> dict[str, int]:
     """Return the position of each covariate, by its name. Unnamed columns are "x0", "x1" and on."""
     listed = [f"x{j}" for j in range(width)] if names is None else list(names)
-    several = isinstance(covariates, Iterable) and not isinstance(covariates, str)
-    found: dict[str, int] = {}
-    for given in covariates if several else [covariates] * (covariates is not None):  # type: ignore[union-attr]
-        if isinstance(given, str) and names is not None:
-            if given not in listed:
-                nearest = get_close_matches(given, listed, cutoff=0.3)
-                raise InputError(
-                    f"`covariates` names {given!r}, but X has none. Nearest: {nearest}."
-                )
-            column = listed.index(given)
-        elif (
-            isinstance(given, Integral) and not isinstance(given, bool) and -width <= given < width
-        ):
-            column = int(given) % width
-        else:
+    places: dict[object, int] = {j: j % width for j in range(-width, width)}
+    places |= {} if names is None else {name: j for j, name in enumerate(listed)}
+    alone = isinstance(covariates, str) or not isinstance(covariates, Iterable | None)
+    wanted = list([covariates] if alone else () if covariates is None else covariates)  # type: ignore[arg-type]
+    for one in wanted:
+        if isinstance(one, bool | np.bool_) or not isinstance(one, Hashable) or one not in places:
+            shown = get_close_matches(str(one), list(map(str, listed)), cutoff=0)
             raise InputError(
-                f"`covariates` holds {given!r}, but must list positions from 0 to {width - 1}, or "
-                "names where the columns have them. After a scaler, use its "
-                "set_output(transform='pandas') to keep the names."
+                f"`covariates` holds {one!r}, which is no column of X. Give positions from 0 to "
+                f"{width - 1}, or {_UNNAMED if names is None else f'names, such as {shown}'}."
             )
-        found[str(listed[column])] = column
-    return found
+    return {str(listed[places[one]]): places[one] for one in wanted}
 
 
 def split_covariates(rows: Matrix, columns: Sequence[int]) -> tuple[Matrix, Array]:

@@ -108,7 +108,16 @@ def encode_targets(
     y: Any, count: int, unit: str, *, class_weight: Any = None, sample_weight: Any = None
 ) -> Targets:
     """Check the labels of `count` of a `unit` ("bag" or "sample"), and make the binary problems."""
-    labels = _one_label_each(y, count, unit)
+    if (labels := _entries(y, count, unit, "label")).shape[1:] not in ((), (1,)):
+        raise InputError(_SEVERAL.format(unit))
+    labels = column_or_1d(labels, warn=True)
+    if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
+        raise InputError("y mixes text with other labels. Make them all text, or all numbers.")
+    if (kind := type_of_target(labels)) not in ("binary", "multiclass"):
+        raise InputError(
+            f"Unknown label type: {kind}. y must hold classes: text, or an integer type. To "
+            "predict a quantity, use a regressor."
+        )
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"y has one class only: every {unit} is labelled {classes.tolist()[0]!r}.")
@@ -158,19 +167,14 @@ def survival_targets(y: Any, count: int, unit: str, *, sample_weight: Any = None
     return Targets(None, values, weights, weights, unit, events=events)
 
 
-def _looks_like_survival(y: Any) -> bool:
-    """Tell whether y is survival, or two columns that are named and filled as if it were."""
-    names = list(getattr(y, "columns", ()))
-    flags = [name for name in names if _NAMES_AN_EVENT.search(str(name)) and len(set(y[name])) < 3]
-    timed = any(_NAMES_A_TIME.search(str(name)) for name in names if name not in flags)
-    return is_survival(y) or (len(names) == 2 and bool(flags) and timed)
-
-
 def _entries(y: Any, count: int, unit: str, noun: str) -> NDArray[Any]:
     """Return y as an array of `count` rows, in which no `noun` is missing or infinite."""
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
-    if _looks_like_survival(y):
+    names = list(getattr(y, "columns", ()))
+    flags = [name for name in names if _NAMES_AN_EVENT.search(str(name)) and len(set(y[name])) < 3]
+    timed = any(_NAMES_A_TIME.search(str(name)) for name in names if name not in flags)
+    if is_survival(y) or (len(names) == 2 and flags and timed):
         raise InputError(
             "y holds events and times, and a censored time is no target. Use a regressor with "
             "`loss='cox'`, and name the columns 'event' and 'time'."
@@ -182,15 +186,13 @@ def _entries(y: Any, count: int, unit: str, noun: str) -> NDArray[Any]:
     if len(given) != count:
         cause = f" Give one {noun} a bag, not one an instance." if unit == "bag" else ""
         raise InputError(f"There are {count} {unit}s, but y has {len(given)} {noun}s.{cause}")
-    flat = given.ravel()
+    flat, width = given.ravel(), given[:1].size
     if given.dtype == object and any(map(np.ndim, flat)):
         raise InputError(_SEVERAL.format(unit))
     if (at := first_missing(flat)) is not None:
-        raise InputError(
-            f"The {noun} of {unit} {at * count // flat.size} is missing (NaN or None)."
-        )
+        raise InputError(f"The {noun} of {unit} {at // width} is missing (NaN or None).")
     for at in np.flatnonzero((flat == np.inf) | (flat == -np.inf)):
-        raise InputError(f"The {noun} of {unit} {at * count // flat.size} is infinite.")
+        raise InputError(f"The {noun} of {unit} {at // width} is infinite.")
     return given
 
 
@@ -211,37 +213,17 @@ def predict_classes(classes: NDArray[Any], scores: Array) -> NDArray[Any]:
     return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
 
 
-def _one_label_each(y: Any, count: int, unit: str) -> NDArray[Any]:
-    if (labels := _entries(y, count, unit, "label")).shape[1:] not in ((), (1,)):
-        raise InputError(_SEVERAL.format(unit))
-    labels = column_or_1d(labels, warn=True)
-    if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
-        raise InputError("y mixes text with other labels. Make them all text, or all numbers.")
-    if (kind := type_of_target(labels)) not in ("binary", "multiclass"):
-        raise InputError(
-            f"Unknown label type: {kind}. y must hold classes: text, or an integer type. To "
-            "predict a quantity, use a regressor."
-        )
-    return labels
-
-
 def positive_class(classes: NDArray[Any], pos_label: Any) -> Any:
     """Return the class whose bags hold a witness. It is None unless two labels say which."""
     listed = classes.tolist()
-    if len(listed) > 2:
-        if pos_label is None:
-            return None
-        raise InputError(
-            f"`pos_label` is for two classes, but y has {len(listed)}, and each is fitted against "
-            f"the rest. For {pos_label!r} alone, fit to y == {pos_label!r}."
-        )
     if pos_label is not None:
-        if np.ndim(pos_label) or pos_label not in listed:
-            recoded = _RECODED if repr(listed) == "[0, 1]" else ""
-            raise InputError(
-                f"`pos_label` is {pos_label!r}, but the classes are {listed}.{recoded}"
-            )
-        return classes[listed.index(pos_label)]
+        if len(listed) == 2 and not np.ndim(pos_label) and pos_label in listed:
+            return classes[listed.index(pos_label)]
+        cause = _RECODED if repr(listed) == "[0, 1]" else ""
+        cause = f" It is for two classes: fit to y == {pos_label!r}." if listed[2:] else cause
+        raise InputError(f"`pos_label` is {pos_label!r}, but the classes are {listed}.{cause}")
+    if len(listed) > 2:
+        return None
     first, last = map(_meaning, listed)
     if not isinstance(first, str) and not isinstance(last, str):
         return classes[int(last >= first)]

@@ -43,6 +43,8 @@ Candidate = dict[str, float]
 # X, y and sample_weight, as they were given.
 Data = tuple[Any, Any, Any]
 Splits = Sequence[Split]
+# The Training of the chosen settings, and any folds with the scores that they held out.
+Selection = tuple[Any, Folds | None, Array | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
 
     # What carries a label: "bag" or "sample".
     _unit: ClassVar[str] = "sample"
-    # Where a value of X, or the unit of y, is far out of scale, a fit says so here.
+    # Where the training data hold a value far out of scale, a fit says here which.
     _far_value = ""
     covariate_names_: list[str]
     covariate_coef_: Array
@@ -264,7 +266,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
 
     def _select(
         self, training: TrainingT, auto: list[str], data: Data, groups: Any, splits: Splits = ()
-    ) -> tuple[TrainingT, Folds | None, Array | None]:
+    ) -> Selection:
         """Cross-validate if that is needed, and take on the best value of each `auto` setting."""
         if not (auto or splits or self._calibrates):
             return training, None, None
@@ -272,10 +274,9 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         if getattr(self, "covariates", None) is not None:
             splits = [split for split in splits if self._can_train(training, split)] or splits
         folds = Folds(training.targets, splits, self.scoring if auto else None)
-        if not auto:
-            return training, folds, self._all_held_out(training, [{}], splits)[0]
-        training, held_out = self._tune(auto, folds, training, partial(self._prepare, *data))
-        return training, folds, held_out
+        if auto:
+            return self._tune(auto, folds, training, data)
+        return training, folds, self._all_held_out(training, [{}], splits)[0]
 
     def _can_train(self, training: TrainingT, split: Split) -> bool:
         """Tell whether a fold determines the covariates. A rare one may be constant in it."""
@@ -309,7 +310,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         offered = self._loop_settings() | more
         return kind(**{one.name: offered[one.name] for one in fields(kind) if one.name in offered})
 
-    def _finish(self, diagnostics: FitDiagnostics) -> None:
+    def _finish(self, fit: FitDiagnostics) -> None:
         """Set the fitted attributes that come from the training or the held-out scores."""
 
     def _causes(self, training: TrainingT) -> list[str]:
@@ -351,16 +352,12 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
             setattr(self, *(("gamma", Sharpness(value)) if name == GAMMA_FACTOR else (name, value)))
         return self
 
-    def _tune(
-        self, auto: list[str], folds: Folds, training: TrainingT, prepare: Callable[[], TrainingT]
-    ) -> tuple[TrainingT, Array]:
-        """Take on the best settings. Return their Training, and the scores that they held out."""
+    def _tune(self, auto: list[str], folds: Folds, training: TrainingT, data: Data) -> Selection:
+        """Take on the best value of each `auto` setting."""
         widths = [{GAMMA_FACTOR: one} for one in GAMMA_FACTORS] if GAMMA_FACTOR in auto else [{}]
         trials = []
         for width in widths:
-            if width != widths[0]:
-                self._set(width)
-                training = prepare()
+            training = training if width == widths[0] else self._set(width)._prepare(*data)
             grids = {name: self._grid(name, training) for name in auto if name != GAMMA_FACTOR}
             held_out = partial(self._all_held_out, training, splits=folds.splits)
             trials += try_grid(folds, grids, held_out, fixed=width)
@@ -368,8 +365,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         self.cv_results_, self.best_params_ = choice.table, choice.params
         self.best_score_, self.n_splits_ = choice.score, len(folds.splits)
         self._set(choice.params)
-        stale = choice.params.get(GAMMA_FACTOR) != widths[-1].get(GAMMA_FACTOR)
-        return prepare() if stale else training, choice.held_out
+        return self._prepare(*data) if GAMMA_FACTOR in auto else training, folds, choice.held_out
 
     def _all_held_out(
         self, training: TrainingT, candidates: list[Candidate], splits: list[Split]

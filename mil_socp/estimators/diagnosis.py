@@ -17,9 +17,9 @@ _LEVEL, _LEVEL_OF_NUMBERS = 2e-5, 1e-2
 _RARE = 0.7
 # A setting is blamed where it regularises this many times more than the middle of its grid.
 _BLAMED_PAST = 4
-# The units of y are blamed where its deviation is this many times C, or 1/λ, and the predictions
-# would have to be stretched by this factor to match it.
-_LARGE_UNITS, _SHRUNK = 10, 1.5
+# Predictions are shrunk if they would have to be stretched by this factor to match y.
+_SHRUNK = 1.5
+_UNITS = "the units of y"
 
 
 class FitDiagnostics(NamedTuple):
@@ -44,7 +44,7 @@ class FitDiagnostics(NamedTuple):
 
 
 def warn_if_degenerate(fit: FitDiagnostics, problems: Sequence[Any], far_value: str) -> None:
-    """Warn of w = 0, or of one class for all the training data, with the likely causes.
+    """Warn of w = 0, of one class for all the training data, or of a shrunken fit, with causes.
 
     A `far_value` is reason enough, unless the fit has every training label right in spite of it.
     """
@@ -57,13 +57,20 @@ def warn_if_degenerate(fit: FitDiagnostics, problems: Sequence[Any], far_value: 
         symptom = f"The fit ended at w = 0{which}, or next to it: its scores barely differ."
     elif classes is not None and len(given := set(classes[targets.decode(scores)].tolist())) == 1:
         symptom = f"The fit gives one class, {given.pop()!r}, to all the training data."
+    elif far_value and (classes is None or (scores * values.T <= 0).any()):
+        symptom = "The fit may be spoilt."
+    elif is_numeric and _is_shrunk(scores, values) and any(_UNITS in c for c in fit.causes()):
+        symptom = "The predictions vary far too little."
     else:
-        if far_value and (classes is None or (scores * values.T <= 0).any()):
-            warn_caller(far_value, FitWarning)
         return
     causes = [far_value] if far_value else [*_rare_class(targets), *fit.causes()]
     otherwise = "The columns may say little about y to this model: check them, or try a kernel."
     warn_caller(" ".join([symptom, *(causes or [otherwise])]), FitWarning)
+
+
+def _is_shrunk(scores: Array, values: Array) -> bool:
+    centred = scores - scores.mean(axis=0)
+    return bool(((values.T - _SHRUNK * centred) * centred).sum(axis=0).max() > 0)
 
 
 def _rare_class(targets: Targets) -> Iterator[str]:
@@ -84,27 +91,15 @@ def likely_causes(
         return [f"The likely cause is that the run ended with status {result.status!r}."]
     if loss.kind == "epsilon" and -loss.level >= (spread := targets.values.std(axis=1).min()):
         return [f"y has a standard deviation of only {spread:.3g}: lower `epsilon`, in its units."]
-    owns = [own for own in ("constraints", "penalty", "bounds", "l1") if fit.get(own)]
+    owns = [own for own in ("constraints", "penalty", "bounds") if fit.get(own)]
+    owns += ["l1"] if np.any(fit.get("l1")) else []
     causes, given = [f"Your `{own}` may allow no better model." for own in owns], np.max(fit[name])
     is_strong = (given / usual if name == "lam" else usual / given) > _BLAMED_PAST
     if is_strong and name not in fit.get("best_params_", {}):
+        # A loss of bounded slope grows with y, and the penalty with its square.
+        scale = _UNITS if loss.regression and np.isfinite(loss.steepest) else "data of this scale"
         causes.append(
-            f"At {given:.3g}, `{name}` regularises strongly for data of this scale: try "
-            f"`{name}={usual:.1g}` or `{name}='auto'`, or standardise the columns."
+            f"At {given:.3g}, `{name}` regularises strongly for {scale}: try `{name}={usual:.1g}` "
+            f"or `{name}='auto'`, or standardise the data."
         )
     return causes
-
-
-def units_fault(fit: FitDiagnostics, name: str, given: float) -> str:
-    """Say so where "lam" or "C" has shrunk the fit of a loss of bounded slope to a large y."""
-    counted = fit.targets.weights > 0
-    for y, scores in zip(fit.targets.values, fit.scores.T, strict=True):
-        (variance, shared), (_, own) = np.cov(y[counted], scores[counted])
-        spread, C = np.sqrt(variance), given if name == "C" else 1 / given
-        if spread > _LARGE_UNITS * max(1, C) and shared > _SHRUNK * own:
-            return (
-                f"At {given:.3g}, `{name}` regularises strongly for the units of y, whose standard "
-                f"deviation is {spread:.3g}: predictions vary too little. Standardise y, or try "
-                f"`{name}={spread if name == 'C' else 1 / spread:.1g}` or `{name}='auto'`."
-            )
-    return ""

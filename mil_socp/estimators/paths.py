@@ -51,10 +51,9 @@ class RegularisationPath:
     def feature_names(self) -> list[str]:
         """The columns' names, or "x0", "x1" and on where they have none or were mapped."""
         first = self.estimators[0]
-        names = (
-            [] if getattr(first, "kernel_map_", None) else vars(first).get("feature_names_in_", [])
-        )
-        return list(names) or [f"x{j}" for j in range(first.coef_.shape[1])]
+        is_mapped = getattr(first, "kernel_map_", None) is not None
+        names = None if is_mapped else getattr(first, "feature_names_in_", None)
+        return [f"x{j}" for j in range(first.coef_.shape[1])] if names is None else list(names)
 
     def __repr__(self) -> str:
         return f"RegularisationPath({self.setting}s={self.values.tolist()})"
@@ -99,17 +98,15 @@ def regularisation_path(
     template = clone(estimator).set_params(**{name: 1.0})
     if auto := template._auto_settings():
         raise InputError(f"A path varies `{name}` alone: give {auto} numbers, not 'auto'.")
-    if not is_word(values, "auto"):
-        listed = values if np.iterable(values) else []
-        if not (
-            values := [check_number(f"Each {name}", v, allow_zero=name == "l1") for v in listed]
-        ):
+    if not (by_grid := is_word(values, "auto")):
+        if not np.iterable(values) or not (values := list(values)):
             raise InputError(f"`{name}s` must list at least one value, not {given[name]!r}.")
+        values = [check_number(f"Each {name}", one, allow_zero=name == "l1") for one in values]
     template._check_settings()
     template._check_rows(X, y=y, sample_weight=sample_weight)
     training = template._oriented(template._prepare(X, y, sample_weight))
     grid = template._grid(name, training)
-    steps = np.array(grid if is_word(values, "auto") else values)
+    steps = np.array(grid if by_grid else values)
     order = np.argsort(-steps if grid[0] > grid[-1] else steps)
     path = list(template._path(training, [{name: float(v)} for v in steps[order]], quiet=False))
     for fit in path:

@@ -25,8 +25,8 @@ from mil_socp.data.targets import (
     squeeze_scores,
     survival_targets,
 )
-from mil_socp.estimators.base import Data, Estimator, Splits, Training
-from mil_socp.estimators.diagnosis import FitDiagnostics, units_fault
+from mil_socp.estimators.base import Data, Estimator, Selection, Splits, Training
+from mil_socp.estimators.diagnosis import FitDiagnostics
 from mil_socp.exceptions import InputError
 from mil_socp.models.cox import CoxDatafit
 from mil_socp.models.losses import Loss, LossLike, as_loss
@@ -110,9 +110,8 @@ class Classifier(ClassifierMixin, Estimator):
         return super().score(X, y, sample_weight)
 
     def _targets(self, y: Any, count: int, unit: str, sample_weight: Any) -> Targets:
-        targets = encode_targets(
-            y, count, unit, class_weight=self.class_weight, sample_weight=sample_weight
-        )
+        weights = {"class_weight": self.class_weight, "sample_weight": sample_weight}
+        targets = encode_targets(y, count, unit, **weights)
         self.classes_ = np.asarray(targets.classes)
         # Only for bags does it matter which class is the positive one.
         if unit != "bag" or (positive := positive_class(self.classes_, self.pos_label)) is None:
@@ -120,11 +119,9 @@ class Classifier(ClassifierMixin, Estimator):
         self.pos_label_ = positive
         return targets.facing(positive)
 
-    def _choose_positive(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
-    ) -> Any:
+    def _choose_positive(self, X: Any, y: Any, weights: Any = None, groups: Any = None) -> Any:
         """Return the `pos_label_` that `fit` would find, or None where there is none."""
-        blank, data = self._blank()._concrete(), (X, y, sample_weight)
+        blank, data = self._blank()._concrete(), (X, y, weights)
         training = blank._prepare(*data)
         if blank._lacks_positive:
             blank._select(training, self._auto_settings(), data, groups)
@@ -144,7 +141,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _select(
         self, training: Training, auto: list[str], data: Data, groups: Any, splits: Splits = ()
-    ) -> tuple[Training, Folds | None, Array | None]:
+    ) -> Selection:
         """Where the labels do not say which class holds the witnesses, try both on held-out bags.
 
         The objective cannot tell: it favours the wrong side where the classes are unequal.
@@ -193,13 +190,11 @@ class Classifier(ClassifierMixin, Estimator):
             raise InputError(f"`probability` must be True or False, not {self.probability!r}.")
         return bool(self.probability)
 
-    def _finish(self, diagnostics: FitDiagnostics) -> None:
-        if self.probability and diagnostics.folds is not None and diagnostics.held_out is not None:
-            self.calibration_ = calibrate(
-                diagnostics.folds, diagnostics.held_out, diagnostics.scores
-            )
+    def _finish(self, fit: FitDiagnostics) -> None:
+        if self.probability and fit.folds is not None and fit.held_out is not None:
+            self.calibration_ = calibrate(fit.folds, fit.held_out, fit.scores)
         elif self._scores_are_odds:
-            self.calibration_ = np.outer([1.0, 0.0], np.ones(diagnostics.scores.shape[1]))
+            self.calibration_ = np.outer([1.0, 0.0], np.ones(fit.scores.shape[1]))
 
 
 def _merit(folds: Folds, held_out: Array) -> tuple[float, float]:
@@ -287,14 +282,7 @@ class Regressor(RegressorMixin, Estimator):
     def _problem_names(self) -> list[Any]:
         return self.target_names_ or [0]
 
-    def _finish(self, diagnostics: FitDiagnostics) -> None:
-        if (targets := diagnostics.targets).events is not None:
-            datafit = CoxDatafit(self._loss(), targets.ys[0], targets.weights)
-            hazard = datafit.baseline_hazard(diagnostics.scores[:, 0])
-            self.event_times_, self.log_baseline_hazard_ = hazard
-        elif np.isfinite(self._loss().steepest) and not self._far_value:
-            name = "lam" if hasattr(self, "lam") else "C"
-            if (given := np.max(getattr(self, name))) and name not in vars(self).get(
-                "best_params_", ()
-            ):
-                self._far_value = units_fault(diagnostics, name, given)
+    def _finish(self, fit: FitDiagnostics) -> None:
+        if fit.targets.events is not None:
+            datafit = CoxDatafit(self._loss(), fit.targets.ys[0], fit.targets.weights)
+            self.event_times_, self.log_baseline_hazard_ = datafit.baseline_hazard(fit.scores[:, 0])

@@ -73,7 +73,7 @@ def test_the_one_norm_is_searched_for_each_target():
         ({"bounds": ([0, 0], None)}, "bounds"),
         ({"bounds": (0, None), "kernel": "rbf"}, "bounds needs kernel='linear'"),
         ({"l1": 1, "kernel": "rbf"}, "l1 needs kernel='linear'"),
-        ({"covariates": ["Age"]}, "Nearest: .'age'"),
+        ({"covariates": ["Age"]}, "such as .'age'"),
         ({"covariates": [7]}, "positions from 0 to 4"),
         ({"covariates": ["a"]}, "'a' varies within"),
         ({"method": "lbfgs", "step": "nonsense"}, "step has no effect with method='lbfgs'"),

@@ -50,7 +50,7 @@ def test_a_warm_start_is_not_taken_from_the_other_side():
     [
         (np.array(["a", "b"])[Y], r"pos_label is 'c', but the classes are \['a', 'b'\]"),
         (Y, "may number the labels"),
-        (np.resize(["a", "b", "c"], 40), "for two classes, but y has 3"),
+        (np.resize(["a", "b", "c"], 40), "for two classes: fit to y == 'c'"),
     ],
 )
 def test_a_positive_class_that_cannot_be_is_refused(y, message):
