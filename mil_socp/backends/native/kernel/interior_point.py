@@ -42,9 +42,8 @@ _TRUSTED_BEND = 2.0
 def iterates(problem: KernelDual, tol: float, start: Iterate | None) -> Iterator[Iterate]:
     """Yield one iterate a step, with exact zeros once the end is near."""
     method = _InteriorPoint(problem, start)
-    for count in range(_MOST_ITERATIONS):
-        # The squared loss starts at a ridge regression, which for fixed weights is the answer.
-        moved = (method.terms.free and not count) or method.step()
+    for _ in range(_MOST_ITERATIONS):
+        moved = method.step()
         complementarity = method.complementarity
         last = not moved or complementarity < _EXHAUSTED
         near = method.unconstrained or complementarity <= max(_SEPARATED, 10 * tol)
@@ -82,7 +81,7 @@ class _InteriorPoint:
                 self._sharpness, blend = 1 / _WARM_BLEND, np.clip(start.gap / 2, least, _WARM_BLEND)
                 a, eta = near, (1 - blend) * start.eta / start.eta.sum() + blend * eta
                 self._blend = blend
-        self.point = (self._free_start if self.terms.free else self._bounded_start)(a, eta)
+        self.point = self._start(a, eta)
 
     @property
     def alpha(self) -> Array:
@@ -175,16 +174,16 @@ class _InteriorPoint:
         self._measure(self.point.a, self.products.plus(length, changes))
         return True
 
-    def _bounded_start(self, near: Array | None, eta: Array) -> Variables:
-        """Start mid-box, or `near` a solution, with multipliers as large as the residuals."""
+    def _start(self, near: Array | None, eta: Array) -> Variables:
+        """Start centrally, or `near` a solution, with multipliers as large as the residuals."""
         terms, cold, a = self.terms, near is None, self.terms.centre()
         share = 1.0 if cold or terms.risk.loss.has_corner else _SMOOTH_SHARE
         if near is not None:
             blend = share * self._blend
             a = (1 - blend) * near + blend * a * min(abs(near).sum() / abs(a).sum(), 1.0)
-        elif terms.risk.loss.kind == "cox":
-            # Its bounds are one-sided, so their multipliers cannot make up for huge scores.
-            a = a / (1 + self._survey(a, eta)[2].std())
+        elif terms.risk.loss.kind in ("cox", "squared"):
+            # These have no box, whose multipliers could make up for huge scores.
+            a = a / (1 + self._survey(a, eta)[2].std() / terms.unit)
         levels, b, excess = self._survey(a, eta)
         size = max(np.abs(excess).mean(), 0.1 * terms.unit) if cold else self._blend * terms.unit
         target = size * abs(a).mean()
@@ -194,22 +193,6 @@ class _InteriorPoint:
         forces = terms.moves(excess).clip(min=0) if share == 1 and terms.risk.is_entrywise else 0
         dual = share * target / positives + forces
         return Variables(a, np.append(positives, slacks), np.append(dual, eta), tau, b)
-
-    def _free_start(self, a: Array | None, eta: Array) -> Variables:
-        """Start at the ridge regression on the weights of an earlier solution, or on equal ones."""
-        problem, terms = self._problem, self.terms
-        if a is None or not self.unconstrained:
-            products = Products.of(problem.kernels, terms.levels if a is None else a)
-            squares = np.ones(len(problem.kernels)) if a is None else products.dot(a)
-            sigma = problem.by_kernel(problem.leaf_sigma(problem.values(squares), eta))
-            solve = factorise(problem.kernels, 1 / terms.caps, sigma, [], products, squares)
-            solved, free = solve(np.c_[terms.levels, problem.risk.free]), problem.risk.free
-            a, responses = solved[:, 0], solved[:, 1:]
-            a = a - responses @ np.linalg.lstsq(free.T @ responses, a @ free, rcond=None)[0]
-        levels, b, _ = self._survey(a, eta)
-        tau = float(levels.max())
-        slacks = np.maximum(tau - levels, self._blend * (tau or terms.unit**2) / (len(eta) * eta))
-        return Variables(a, slacks, eta, tau, b)
 
     def _survey(self, a: Array, eta: Array) -> tuple[Array, Array, Array]:
         """Measure a start. Return h, a value for b, and the room in each term's margin."""

@@ -35,6 +35,8 @@ class Multipliers:
 
     def centre(self) -> Array:
         """Return multipliers well inside their bounds, with Σβ = 0 and yet β ≠ 0."""
+        if self.free:
+            return self.caps * self.levels
         if self.risk.loss.regression:
             leaning = self.levels - self.risk.loss.level
             return self.caps * (0.5 + 0.25 * leaning / (np.abs(leaning).max() or 1.0))
