@@ -9,10 +9,10 @@ from scipy import linalg
 from mil_socp.models.poolings import SoftMax
 from mil_socp.support.types import Array
 from mil_socp.tuning.batch import EMILBatch, Variant
-from mil_socp.tuning.representation import PRECISION, bag_means
+from mil_socp.tuning.representation import LARGE, PRECISION, bag_means
 
-# The L-BFGS steps at each λ.
-_STEPS = 10
+# The L-BFGS steps at each λ, by whether the features are `LARGE`.
+_STEPS = {False: 10, True: 7}
 _MEAN = (Variant("mean"),)
 # Enough to leave w = 0, which is stationary where the classes differ in spread alone.
 _NUDGE = 1e-4
@@ -39,12 +39,13 @@ class Path:
 
         Return w and then b, and the bags' scores. Both begin with the axes (n_variants, n_folds).
         """
-        self._mean = self._on_means.descend(self._mean, _MEAN, ridge, _STEPS)
+        self._mean = self._on_means.descend(self._mean, _MEAN, ridge, _STEPS[False])
         (mean,) = self._on_means.ends(self._mean, _MEAN)
         ends: dict[Variant, tuple[Array, Array]] = {}
         if pooled := [variant for variant in variants if not variant.is_mean]:
             starts = np.array([self._start(variant, mean[0]) for variant in pooled])
-            points = self._batch.descend(starts, pooled, ridge, _STEPS)
+            is_large = sum(run.rows.size for run in self._batch.runs) >= LARGE
+            points = self._batch.descend(starts, pooled, ridge, _STEPS[is_large])
             self._points = dict(zip(pooled, points, strict=True))
             ends = dict(zip(pooled, self._batch.ends(points, pooled), strict=True))
         planes, scores = zip(*(ends.get(variant, mean) for variant in variants), strict=True)

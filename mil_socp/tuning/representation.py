@@ -26,7 +26,7 @@ _RUN_ROWS = 4096
 # Data are sparse if less than this share of their used columns' entries is filled.
 _SPARSE_BELOW = 0.1
 # Dense data of this many numbers get a kernel only if it is named.
-_LARGE_DENSE = 2**23
+LARGE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,4 +213,4 @@ def _usual_plans(bags: Bags) -> list[Plan]:
         return [Plan("unit"), Plan("sized"), Plan("binary")]
     plans = [Plan("damped"), Plan("standard", on_means=True)]
     others = [Plan("damped", "rbf"), Plan("centred"), Plan("centred", "rbf", 2.0)]
-    return plans + others if filled.sum() < _LARGE_DENSE else plans
+    return plans + others if filled.sum() < LARGE else plans
