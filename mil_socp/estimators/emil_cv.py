@@ -21,7 +21,6 @@ from mil_socp.support.checks import check_choice, check_count, check_number, che
 from mil_socp.support.types import Array, Matrix, Seed
 from mil_socp.tuning.batch import Variant
 from mil_socp.tuning.ensemble import MOST_EXTRA_LOSS, EnsembleSearch
-from mil_socp.tuning.ensemble import TunedModel as TunedModel  # SHIM
 from mil_socp.tuning.folds import Folds
 from mil_socp.tuning.representation import plans_for
 from mil_socp.tuning.search import tabulate
@@ -179,7 +178,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
         models, fitted, scores = zip(*(trial.fit for trial in best), strict=True)
         self.models_ = [replace(m, slope=side * m.slope, offset=side * m.offset) for m in models]
         self.representations_ = dict(zip((m.representation for m in models), fitted, strict=True))
-        held_out = side * np.mean([np.asarray(trial.held_out) for trial in best], axis=0)
+        held_out = side * np.mean([trial.held_out for trial in best], axis=0)
         return FitDiagnostics(folds.targets, side * np.mean(scores, axis=0), list, folds, held_out)
 
     def _kernels(self) -> list[Any]:

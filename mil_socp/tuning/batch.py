@@ -1,4 +1,4 @@
-"""Many eMIL objectives on the same bags, evaluated together: one matrix product serves them all."""
+"""Paths over λ for many eMIL objectives on the same bags. One matrix product serves them all."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -6,20 +6,25 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import linalg
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of
 from mil_socp.models.losses import Entrywise, Logistic
-from mil_socp.models.poolings import Pooling, PoolingLike, as_pooling
+from mil_socp.models.poolings import Pooling, PoolingLike, SoftMax, as_pooling
 from mil_socp.models.scores import smoothed_loss
 from mil_socp.support.types import Array
-from mil_socp.tuning.representation import PRECISION, column_moments
+from mil_socp.tuning.representation import LARGE, PRECISION, bag_means, column_moments
 
 # `map`, or that of a pool of threads.
 Mapper = Callable[..., Iterator]
-_MEMORY = 5
-_SUFFICIENT_FALL = 1e-4
-_SHRINK = 0.3
+# L-BFGS takes so many steps at each λ.
+_STEPS, _STEPS_WHEN_LARGE = 10, 7
+_MEMORY, _SUFFICIENT_FALL, _SHRINK = 5, 1e-4, 0.3
+# Enough to leave w = 0, which is stationary where the classes differ in spread alone.
+_NUDGE = 1e-4
+# So many widest lines are tried. The floor keeps them from where the features hardly vary.
+_LINES, _VARIANCE_FLOOR = 4, 1e-5
 # The loss's curvature along a column, for each unit of that column's variance.
 _CURVATURE = 0.15
 
@@ -117,6 +122,82 @@ class EMILBatch:
         units = 1 / np.append(ridge + _CURVATURE * self._variances, _CURVATURE)
         objective = partial(self.smoothed, variants=variants, ridge=float(ridge))
         return _descend_together(objective, points, units.astype(PRECISION), steps)
+
+
+class Path:
+    """The points of a batch, carried from one λ to the next.
+
+    Mean pooling needs the bags' means alone, and its fit at the first λ starts the other variants.
+    """
+
+    def __init__(self, batch: EMILBatch) -> None:
+        numbers = sum(run.rows.size for run in batch.runs)
+        self._batch, self._steps = batch, _STEPS if numbers < LARGE else _STEPS_WHEN_LARGE
+        self._on_means = EMILBatch([bag_means(batch.runs)], batch.y, batch.weights)
+        self._mean = np.zeros((1, len(batch.weights), len(batch.means) + 1), PRECISION)
+        self._points: dict[Variant, Array] = {}
+
+    def advance(self, ridge: float, variants: Sequence[Variant]) -> tuple[Array, Array]:
+        """Descend at this `ridge`.
+
+        Return w and then b, and the bags' scores. Both begin with the axes (n_variants, n_folds).
+        """
+        means = [Variant("mean")]
+        self._mean = self._on_means.descend(self._mean, means, ridge, _STEPS)
+        (mean,) = self._on_means.ends(self._mean, means)
+        ends: dict[Variant, tuple[Array, Array]] = {}
+        if pooled := [variant for variant in variants if not variant.is_mean]:
+            starts = np.array([self._start(variant, mean[0]) for variant in pooled])
+            points = self._batch.descend(starts, pooled, ridge, self._steps)
+            self._points = dict(zip(pooled, points, strict=True))
+            ends = dict(zip(pooled, self._batch.ends(points, pooled), strict=True))
+        planes, scores = zip(*(ends.get(variant, mean) for variant in variants), strict=True)
+        return np.array(planes), np.array(scores)
+
+    def _start(self, variant: Variant, plane: Array) -> Array:
+        if variant.start == "widest":
+            # At a large λ it falls back to the means, from which no smaller λ would return.
+            return self._widest[variant.sign]
+        if variant in self._points:
+            return self._points[variant]
+        start, means = plane.copy(), self._batch.means
+        start[:, -1] += plane[:, :-1] @ means
+        start[:, :-1] += variant.sign * _NUDGE * np.random.default_rng(0).normal(size=len(means))
+        return start
+
+    @cached_property
+    def _widest(self) -> dict[float, Array]:
+        """For each sign, each fold's line along which that side's bags are wider than the other's.
+
+        Rare witnesses widen a bag far more than they move its mean. Of the few widest lines, this
+        is the one whose soft maximum best follows the fold's labels.
+        """
+        batch, found = self._batch, {}
+        floor = _VARIANCE_FLOOR * np.eye(len(batch.means))
+        pairs = ((high - low, (high + low) / 2 + floor) for high, low in _scatters(batch))
+        vectors = np.array([linalg.eigh(*pair)[1] for pair in pairs], PRECISION).transpose(2, 0, 1)
+        for sign, lines in ((1.0, vectors[-_LINES:]), (-1.0, vectors[:_LINES])):
+            points = np.pad(np.concatenate([lines, -lines]), [(0, 0), (0, 0), (0, 1)])
+            scores = batch.scores(points, [Variant(SoftMax(0.5), sign=sign)] * len(points))
+            points[..., -1] = -(scores * batch.weights).sum(axis=2)
+            scores += points[..., -1:]
+            spreads = np.sqrt((scores**2 * batch.weights).sum(axis=2))
+            correlations = np.nan_to_num((scores * batch.y * batch.weights).sum(axis=2) / spreads)
+            found[sign] = points[correlations.argmax(axis=0), np.arange(len(batch.weights))]
+        return found
+
+
+def _scatters(batch: EMILBatch) -> Array:
+    """Return each fold's mean covariance of the positive bags, and of the negative ones."""
+    sides = np.stack([batch.weights * (batch.y > 0), batch.weights * (batch.y < 0)], axis=1)
+    sides /= np.maximum(sides.sum(axis=2, keepdims=True), 1e-30)
+    width = len(batch.means)
+    total = np.zeros((*sides.shape[:2], width, width), PRECISION)
+    for number, bag in enumerate(bag for run in batch.runs for bag in run):
+        deviations, side = bag - bag.mean(axis=0), int(batch.y[number] < 0)
+        shares = sides[:, side, number, None, None] / len(bag)
+        total[:, side] += shares * (deviations.T @ deviations)
+    return total
 
 
 def _pool(variants: Sequence[Variant], images: Array, run: Bags) -> tuple[Array, Array]:

@@ -12,13 +12,13 @@ _LEVEL_SCORES = 1e-5
 _NEWTON_STEPS = 12
 
 
-def calibrate(folds: Folds, held_out: Array, scores: Array | None = None) -> Array:  # SHIM
+def calibrate(folds: Folds, held_out: Array, scores: Array) -> Array:
     """Return each problem's slope and offset, of shape (2, n_problems), from score to log-odds.
 
     `scores` are those of the fit on all the data. Class weights play no part, since a probability
     is of the data as they come.
     """
-    varies = np.ptp(held_out if scores is None else scores, axis=0) > _LEVEL_SCORES
+    varies = np.ptp(scores, axis=0) > _LEVEL_SCORES
     lines = fit_sigmoids(folds, varies * held_out, folds.targets.sample_weights)
     if not lines[0].any():
         text = (

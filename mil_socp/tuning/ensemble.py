@@ -14,10 +14,9 @@ from mil_socp.data.bags import Bags
 from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array, Indices
-from mil_socp.tuning.batch import EMILBatch, Mapper, Variant
+from mil_socp.tuning.batch import EMILBatch, Mapper, Path, Variant
 from mil_socp.tuning.calibration import fit_sigmoids
 from mil_socp.tuning.folds import Folds
-from mil_socp.tuning.path import Path
 from mil_socp.tuning.representation import Plan
 from mil_socp.tuning.search import Trial
 
@@ -114,7 +113,8 @@ class EnsembleSearch:
             try:
                 return list(trials) if own else []
             except Exception as error:
-                return [Trial(self._params(name, *at), error) for at in product(self.lams, own)]
+                settings = (self._params(name, *at) for at in product(self.lams, own))
+                return [Trial(self.folds, params, error) for params in settings]
 
         with pool, blas_threads_for(0), np.errstate(all="ignore"):
             found = over_plans(attempt, plans, plans.values())
@@ -144,12 +144,13 @@ class EnsembleSearch:
             by_fold = scores.swapaxes(0, 1) - (priors - priors[-1])
             held_out = np.hstack([by_fold[k][:, test] for k, (_, test) in enumerate(splits)])
             for k, (slope, offset) in enumerate(zip(*self._lines(held_out), strict=True)):
-                one, log_odds = live[k], slope * held_out[k] + offset
-                params, plane = self._params(name, lam, one), one.sign * planes[k]
+                one, plane = live[k], live[k].sign * planes[k]
                 own = {"coef": plane[:-1].T, "intercept": plane[-1], "offset": offset}
+                params = self._params(name, lam, one)
                 model = TunedModel(**params, **own, slope=one.sign * slope)
-                least[one] = min(least[one], self.folds.loss(log_odds))
-                yield Trial(params, log_odds, (model, fitted, slope * by_fold[-1, k] + offset))
+                fit = model, fitted, slope * by_fold[-1, k] + offset
+                yield (trial := Trial(self.folds, params, slope * held_out[k] + offset, fit))
+                least[one] = min(least[one], trial.loss)
             if step in checks:
                 # A widest start may show its worth only at a small λ, so it is not ranked early.
                 ranked = [v for v in live if not v.is_mean and (v.start == "means" or step == last)]

@@ -1,18 +1,24 @@
-"""The splits of a search, a calibration or a study."""
+"""The splits of a search, a calibration or a study, and the judge of what they hold out."""
 
+import inspect
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold, PredefinedSplit, StratifiedKFold, check_cv
 from sklearn.utils import check_random_state
 
-from mil_socp.data.targets import Targets
+from mil_socp.data.survival import as_survival, concordance
+from mil_socp.data.targets import Targets, predict_classes, squeeze_scores
 from mil_socp.exceptions import InputError
+from mil_socp.models.losses import as_loss
 from mil_socp.support.checks import check_count, first_missing
 from mil_socp.support.types import Array, Indices
-from mil_socp.tuning.scoring import make_judge, summed_loss
 
 Split = tuple[Indices, Indices]
 # Groups are placed largest first, which balances the folds, after each size is multiplied by a
@@ -32,23 +38,89 @@ class Folds:
     ) -> None:
         self.targets, self.splits, self._log_odds = targets, splits, log_odds
         self.ranks_by_loss = scoring is None and (log_odds or targets.events is not None)
-        self.held = np.concatenate([test for _, test in splits])
-        self._judge = make_judge(scoring, targets, min(len(test) for _, test in splits))
+        self.tests = [test for _, test in splits]
+        self.held, self._scorer = np.concatenate(self.tests), scoring
+        if scoring is None:
+            return
+        if not isinstance(scoring, str) and not callable(scoring):
+            raise InputError(f"`scoring` must be one scorer or its name, not {scoring!r}.")
+        # A scorer that cannot work, such as one that needs probabilities, fails before the search.
+        try:
+            self._scorer, self._is_named = check_scoring(None, scoring), isinstance(scoring, str)
+            self._by_scorer(targets.values.T, np.arange(len(targets.weights)))
+        except (AttributeError, TypeError, ValueError) as error:
+            cause = "it needs probabilities, which come after the choice. Use `scoring='roc_auc'`."
+            cause = cause if "predict_proba" in str(error) else str(error)
+            raise InputError(f"`scoring` is {scoring!r}, which cannot judge: {cause}") from error
 
     def by_split(self, held_out: Array) -> list[Array]:
         """Cut scores of shape (..., len(held), n_problems) into those of each split."""
-        return np.split(held_out, np.cumsum([len(test) for _, test in self.splits])[:-1], axis=-2)
+        return np.split(held_out, np.cumsum(list(map(len, self.tests)))[:-1], axis=-2)
 
     def scores(self, held_out: Array) -> Array:
         """Return each split's score, of shape (n_splits, 1), or one for each numeric target."""
-        tests = [test for _, test in self.splits]
-        return np.array(list(map(self._judge, self.by_split(held_out), tests)))
+        judge = self._usual_score if self._scorer is None else self._by_scorer
+        return np.vstack(list(map(judge, self.by_split(held_out), self.tests)), dtype=float)
 
     def loss(self, held_out: Array) -> float:
         """Return the mean hinge, log loss, squared error or Cox's loss, taken split by split."""
-        parts = zip(self.by_split(held_out), self.splits, strict=True)
-        total = sum(summed_loss(self.targets, z, test, self._log_odds) for z, (_, test) in parts)
+        total = sum(map(self._summed_loss, self.by_split(held_out), self.tests))
         return float(np.mean(total) / self.targets.weights[self.held].sum())
+
+    def _summed_loss(self, scores: Array, rows: Indices) -> Array | float:
+        targets, weights = self.targets, self.targets.weights[rows]
+        if targets.events is not None:
+            cox, y = as_loss("cox", regression=True), targets.ys[0][rows]
+            return cox.datafit(y, weights).value(scores[:, 0]) if y[:, 0].any() else 0.0
+        if targets.classes is None:
+            return weights @ (scores - targets.values.T[rows]) ** 2
+        excess = -targets.values.T[rows] * scores
+        return weights @ (np.logaddexp(0, excess) if self._log_odds else np.maximum(1 + excess, 0))
+
+    def _usual_score(self, scores: Array, rows: Indices) -> ArrayLike:
+        """Return accuracy, Harrell's C or R²; in folds of one row, minus the squared error."""
+        targets, y, weights = self.targets, self.targets.values.T[rows], self.targets.weights[rows]
+        if targets.classes is not None:
+            return np.average(targets.decode(scores) == targets.codes[rows], 0, weights)
+        if targets.events is not None:
+            return concordance(targets.events[rows], y[:, 0], scores[:, 0], weights)
+        errors, spreads = (self._summed_loss(z, rows) for z in (scores, np.average(y, 0, weights)))
+        if min(map(len, self.tests)) == 1:
+            return -errors / weights.sum()
+        return 1 - errors / np.where(np.ptp(y, 0) > 0, spreads, np.nan)
+
+    def _by_scorer(self, scores: Array, rows: Indices) -> ArrayLike:
+        targets, score = self.targets, self._scorer
+        # A plain function of (estimator, X, y) judges without weights.
+        if np.ptp(targets.weights) > 0 and "sample_weight" in inspect.signature(score).parameters:
+            score = partial(score, sample_weight=targets.weights[rows])
+        if (classes := targets.classes) is None:
+            ys = targets.values
+            ys = ys if targets.events is None else as_survival(targets.events, ys)
+            return list(map(partial(score, _ScoredRegressor()), scores.T, ys[:, rows]))
+        if self._is_named and len(classes) == 2:
+            # Named scorers, such as "recall", take the label 1 as the positive class.
+            targets = replace(targets, classes=(classes := np.arange(2)), sign=1.0)
+        stand_in = _ScoredClassifier(classes)
+        return score(stand_in, targets.sign * scores, classes[targets.codes[rows]])
+
+
+@dataclass(repr=False, eq=False)
+class _ScoredClassifier(ClassifierMixin, BaseEstimator):
+    """Stands for a fitted classifier before scikit-learn. Its X is the scores."""
+
+    classes_: NDArray[Any]
+
+    def decision_function(self, X: Array) -> Array:
+        return squeeze_scores(np.asarray(X))
+
+    def predict(self, X: Array) -> NDArray[Any]:
+        return predict_classes(self.classes_, self.decision_function(X))
+
+
+class _ScoredRegressor(RegressorMixin, BaseEstimator):
+    def predict(self, X: Array) -> Array:
+        return X
 
 
 def draw_splits(
@@ -66,9 +138,8 @@ def draw_splits(
         # StratifiedGroupKFold shuffles ties alone, so groups of unlike sizes would never move.
         splitter = PredefinedSplit(_balanced_folds(n_folds, strata, _numbered(groups), rng))
     elif np.bincount(strata).min() >= n_folds:
-        splitter = (StratifiedKFold if strata.any() else KFold)(
-            n_folds, shuffle=True, random_state=rng
-        )
+        kind = StratifiedKFold if strata.any() else KFold
+        splitter = kind(n_folds, shuffle=True, random_state=rng)
     else:
         # scikit-learn warns of a class with fewer rows than folds. Dealing spreads it all the same.
         splitter = PredefinedSplit(np.lexsort((rng.rand(len(strata)), strata)).argsort() % n_folds)
@@ -148,8 +219,7 @@ def _default_splits(
     """Split the `rows`, into fewer folds where there are few rows or groups."""
     if len(rows) < 2:
         raise InputError(f"There is 1 {targets.unit} only, so none can be held out.")
-    strata = targets.strata[rows]
-    count = max(min(count, np.bincount(strata).max()), 2)
+    count = max(min(count, np.bincount(strata := targets.strata[rows]).max()), 2)
     if groups is not None:
         if not (groups := _numbered(groups[rows])).any():
             raise InputError("`groups` has one group only, so none can be held out.")

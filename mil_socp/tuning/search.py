@@ -1,6 +1,7 @@
 """Choose the settings that were given as "auto", by the scores that each candidate holds out."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from sklearn.exceptions import FitFailedWarning
 from mil_socp.data.targets import Targets
 from mil_socp.exceptions import FitWarning, InputError, warn_caller
 from mil_socp.models.losses import Loss
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Array
 from mil_socp.tuning.folds import Folds
 
 # The name under which a search reports gamma, as a multiple of the default bandwidth.
@@ -24,27 +25,25 @@ _TIE = 1e-3
 _NARROWEST = 1e-24
 
 
-class Trial(NamedTuple):
-    """One setting, and its scores of shape (len(folds.held), n_problems) or what stopped it."""
+class Trial:
+    """A setting, its scores of shape (len(folds.held), n_problems), and how `folds` judge them.
 
-    params: dict[str, Any]
-    held_out: Array | Exception
-    fit: Any = None
+    Where the fit or the scorer failed, `error` is the cause, and `scores` and `loss` are NaN.
+    """
 
-    def judged(self, folds: Folds) -> tuple[Array, float, str]:
-        """Return the score on each split, the mean held-out loss, and the cause of any failure."""
+    def __init__(
+        self, folds: Folds, params: dict[str, Any], held_out: Array | Exception, fit: Any = None
+    ) -> None:
+        self.params, self.fit, self.error = params, fit, None
         try:
-            if isinstance(self.held_out, Exception):
-                raise self.held_out
-            if not np.isfinite(self.held_out).all():
-                raise ArithmeticError("The fit failed or overflowed.")
-            return folds.scores(self.held_out), folds.loss(self.held_out), ""
+            if isinstance(held_out, Exception):
+                raise held_out
+            self.held_out = np.asarray_chkfinite(held_out)
+            self.scores, self.loss = folds.scores(held_out), folds.loss(held_out)
         except Exception as error:
-            shape = (
-                len(folds.splits),
-                len(folds.targets.values) if folds.targets.classes is None else 1,
-            )
-            return np.full(shape, np.nan), np.nan, f"{type(error).__name__}: {error}"
+            width = len(folds.targets.values) if folds.targets.classes is None else 1
+            self.scores, self.loss = np.full((len(folds.splits), width), np.nan), np.nan
+            self.error = error
 
 
 class Choice(NamedTuple):
@@ -107,7 +106,9 @@ def try_grid(
     grids, trials, new = dict(grids), list[Trial](), grids
     for _ in range(_MOST_EXTENSIONS + 1):
         rows = [dict(zip(new, map(float, row), strict=True)) for row in product(*new.values())]
-        trials += map(Trial, ({**(fixed or {}), **row} for row in rows), held_out(rows))
+        trials += map(
+            partial(Trial, folds), ({**(fixed or {}), **row} for row in rows), held_out(rows)
+        )
         if not (edges := [edge for edge in _edges(folds, trials) if edge[0] in _PENALTIES]):
             break
         name, factor, edge = edges[0]
@@ -127,31 +128,21 @@ def choose(folds: Folds, trials: Sequence[Trial]) -> Choice:
             f"{'larger' if factor > 1 else 'smaller'} `{setting}` may be better."
         )
         warn_caller(text, FitWarning)
-    if (scores := table.get("mean_test_score_by_target")) is None:
-        best = trials[row := table["rank_test_score"].argmin()]
-        return Choice(
-            table,
-            dict(best.params),
-            float(table["mean_test_score"][row]),
-            np.asarray(best.held_out),
-        )
-    rows = _best_by_target(table, scores := np.nan_to_num(scores, nan=-np.inf))
-    params = dict(trials[rows[0]].params)
-    params |= {name: table[f"param_{name}"][rows] for name in params.keys() - {GAMMA_FACTOR}}
-    held_out = np.array([np.asarray(trials[r].held_out)[:, k] for k, r in enumerate(rows)]).T
-    return Choice(table, params, float(scores[rows, np.arange(len(rows))].mean()), held_out)
-
-
-def _best_by_target(table: dict[str, Any], scores: Array) -> Indices:
+    params = dict((best := trials[top := table["rank_test_score"].argmin()]).params)
+    if "mean_test_score_by_target" not in table:
+        return Choice(table, params, float(table["mean_test_score"][top]), best.held_out)
+    scores = np.nan_to_num(table["mean_test_score_by_target"], nan=-np.inf)
     factors = table.get(f"param_{GAMMA_FACTOR}", np.ones(len(scores)))
     shared = max(dict.fromkeys(factors), key=lambda one: scores[factors == one].max(axis=0).mean())
-    return np.where((factors == shared)[:, None], scores, -np.inf).argmax(axis=0)
+    rows = np.where((factors == shared)[:, None], scores, -np.inf).argmax(axis=0)
+    params = {key: shared if key == GAMMA_FACTOR else table[f"param_{key}"][rows] for key in params}
+    held_out = np.array([trials[row].held_out[:, k] for k, row in enumerate(rows)]).T
+    return Choice(table, params, float(scores[rows, np.arange(len(rows))].mean()), held_out)
 
 
 def _edges(folds: Folds, trials: Sequence[Trial]) -> Iterator[tuple[str, float, float]]:
     """Yield each setting whose last value beats the rest, a step beyond it, and that value."""
-    scores, losses, _ = zip(*(trial.judged(folds) for trial in trials), strict=True)
-    merits = -np.array(losses)[:, None, None] if folds.ranks_by_loss else np.array(scores)
+    merits = np.array([[[-one.loss]] if folds.ranks_by_loss else one.scores for one in trials])
     merits = np.ma.masked_invalid(merits).mean(axis=1).filled(-1e300)
     # The grid of `norm` spans its whole range.
     for name in (name for name in trials[0].params if name != "norm"):
@@ -167,16 +158,13 @@ def tabulate(folds: Folds, trials: Sequence[Trial]) -> dict[str, Any]:
 
     Several numeric targets are averaged, and also kept apart in ``mean_test_score_by_target``.
     """
-    scores, losses, errors = zip(*(trial.judged(folds) for trial in trials), strict=True)
-    _report_failures(trials, errors)
-    by_target, params = np.array(scores), [trial.params for trial in trials]
-    table = by_target.mean(axis=2)
+    _report_failures(trials)
+    by_target, losses = np.array([one.scores for one in trials]), [one.loss for one in trials]
+    table, params = by_target.mean(axis=2), [trial.params for trial in trials]
     # A score may be undefined on a split, as the AUC is on one class. That split is left out.
     defined = ~np.isnan(table).all(axis=0)
     if not defined.any() or np.isnan(means := table[:, defined].mean(axis=1)).all():
-        raise InputError(
-            "No setting has a defined score on every split. Use fewer folds, or another score."
-        )
+        raise InputError("No setting has a defined score. Use fewer folds, or another `scoring`.")
     keys = (losses, np.isnan(means) if folds.ranks_by_loss else -means.round(12))
     each = {"mean_test_score_by_target": list(by_target[:, defined].mean(axis=1))}
     return {
@@ -187,22 +175,21 @@ def tabulate(folds: Folds, trials: Sequence[Trial]) -> dict[str, Any]:
         "std_test_score": table[:, defined].std(axis=1),
         "mean_test_loss": np.array(losses),
         "rank_test_score": np.argsort(np.lexsort(keys)) + 1,
-        "error": list(errors),
+        "error": [
+            f"{type(one.error).__name__}: {one.error}" if one.error else "" for one in trials
+        ],
         **(each if by_target.shape[2] > 1 else {}),
     }
 
 
-def _report_failures(trials: Sequence[Trial], errors: Sequence[str]) -> None:
-    if not (failed := [index for index, error in enumerate(errors) if error]):
+def _report_failures(trials: Sequence[Trial]) -> None:
+    if not (failed := [trial for trial in trials if trial.error]):
         return
-    first = f"The first is {trials[failed[0]].params}: {errors[failed[0]]}"
-    if len(failed) == len(errors):
-        cause = next((t.held_out for t in trials if isinstance(t.held_out, Exception)), None)
-        if isinstance(cause, InputError):
-            raise cause
+    first = f"The first is {failed[0].params}: {(cause := failed[0].error)!r}"
+    if len(failed) < len(trials):
+        count = f"{len(failed)} of {len(trials)} settings failed and were skipped"
+        warn_caller(f"{count}; see cv_results_['error']. {first}", FitFailedWarning)
+    elif isinstance(cause, InputError):
+        raise cause
+    else:
         raise InputError(f"Every setting of the search failed. {first}") from cause
-    warn_caller(
-        f"{len(failed)} of {len(errors)} settings failed and were skipped; "
-        f"see cv_results_['error']. {first}",
-        FitFailedWarning,
-    )

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_circles
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold, cross_validate
 from sklearn.utils.estimator_checks import estimator_checks_generator
@@ -17,8 +18,9 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 import mil_socp as ms
 from mil_socp import EMILRegressor
 from mil_socp.data.survival import as_survival, concordance
-from mil_socp.data.targets import numeric_targets
+from mil_socp.data.targets import encode_targets, numeric_targets
 from mil_socp.exceptions import FitWarning, InputError
+from mil_socp.tuning.calibration import fit_sigmoids
 from mil_socp.tuning.folds import Folds, draw_splits
 from mil_socp.tuning.search import choose, try_grid
 from tests.support import random_bags, real_bags
@@ -207,6 +209,19 @@ def test_scores_that_differ_by_the_solvers_tolerance_give_the_classs_share(seed)
     fit = ms.EMILClassifier(probability=True).fit(X, y)
     assert np.abs(fit.coef_).max() < 1e-5
     np.testing.assert_allclose(fit.predict_proba(X)[:, 1], 0.1, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_sigmoid_is_platts_on_heavy_tails_and_rare_classes(seed):
+    rng = np.random.default_rng(seed)
+    y = np.arange(400) < [200, 40, 6][seed % 3]
+    scores = rng.standard_t(2, 400) + rng.choice([3, 30]) * y * rng.exponential(size=400)
+    folds = Folds(encode_targets(y, 400, "bag"), [(np.arange(400), np.arange(400))])
+    slope, offset = fit_sigmoids(folds, scores[:, None], np.ones(400))[:, 0]
+    wanted = np.where(y, (y.sum() + 1) / (y.sum() + 2), 1 / ((~y).sum() + 2))
+    twice = np.tile(scores, 2)[:, None], np.arange(800) < 400, np.r_[wanted, 1 - wanted]
+    theirs = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-10).fit(*twice)
+    assert (slope, offset) == pytest.approx((theirs.coef_[0, 0], theirs.intercept_[0]), rel=1e-3)
 
 
 def test_probabilities_must_be_asked_for_before_the_fit():

@@ -4,8 +4,7 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.data.bags import Bags, as_bags, batches_of
-from mil_socp.tuning.batch import EMILBatch, Variant
-from mil_socp.tuning.path import Path
+from mil_socp.tuning.batch import EMILBatch, Path, Variant
 from tests.support import random_bags
 
 BAGS, Y = random_bags(n_bags=40, shift=2)
