@@ -30,30 +30,26 @@ class Auto:
 
         if Simplex().can_solve(subproblem):
             return Simplex().solve(subproblem, hints)
-        outcomes, failures, hints = [], [], hints or Hints()
+        outcomes: list[Outcome] = []
+        failure: Exception = SolverError("No point meets the constraints.", "clarabel")
+        hints, began = hints or Hints(), time.perf_counter()
         for name in ("clarabel", "ecos", "scs"):
-            began = time.perf_counter()
+            left = hints.time_limit and max(hints.time_limit - time.perf_counter() + began, 0)
             try:
-                outcome = _by_name(name).solve(subproblem, hints)
-                outcomes += [outcome] * subproblem.admits(outcome.solution)
-            except SolverError as error:
-                failures.append(error)
-            except (InputError, MissingDependencyError):
-                # The other two may lack a cone, or be absent. Clarabel's refusal is the user's.
-                if name == "clarabel":
+                outcome = _by_name(name).solve(subproblem, replace(hints, time_limit=left))
+            except (SolverError, InputError, MissingDependencyError) as error:
+                # The other two may be absent or lack a cone, so it is Clarabel's error that counts.
+                if name == "clarabel" and not isinstance(failure := error, SolverError):
                     raise
-            if hints.time_limit is not None:
-                left = max(hints.time_limit - time.perf_counter() + began, 0)
-                hints = replace(hints, time_limit=left)
-            if outcomes and (outcomes[-1].report.gap <= _WIDE_GAP or hints.time_limit == 0):
+                continue
+            outcomes += [outcome] * subproblem.admits(outcome.solution)
+            if outcomes and (outcome.report.gap <= _WIDE_GAP or left == 0):
                 break
         if not outcomes:
-            raise next(iter(failures), SolverError("No point meets the constraints.", "clarabel"))
+            raise failure
         best = min(outcomes, key=lambda outcome: outcome.report.gap)
-        note = "" if best.report.solver == "clarabel" else ", after clarabel fell short"
-        return replace(
-            best, report=replace(best.report, native_status=best.report.native_status + note)
-        )
+        told = best.report.native_status + ", after clarabel" * (best.report.solver != "clarabel")
+        return replace(best, report=replace(best.report, native_status=told))
 
 
 # Backends that need cvxpy or scikit-learn are named by path, and imported only when used.

@@ -12,6 +12,7 @@ from mil_socp.support.types import Array, Indices, Matrix
 
 # Centring a constant column leaves rounding of about this size, relative to the constant.
 _CENTRING_ERROR = 1e-13
+# The native solver damps each step in a free column by a ridge, this many times below the others'.
 _FREER = 100
 # A row this many times longer than the median must not set the origin for the rest.
 _OUTLIER = 100
@@ -27,13 +28,13 @@ class Conditioning:
         For sparse data, which centring would fill, it is zero but in the free columns.
     columns : ndarray of int
         Those that vary. The others have w = 0 at the optimum.
-    scales : ndarray or None
-        Where they are given, the changed problem's penalty is (λ/2)‖w / scales‖².
+    scales : ndarray or 1
+        The changed problem's penalty is (λ/2)‖w / scales‖².
     """
 
     origin: Array
     columns: Indices
-    scales: Array | None = None
+    scales: Array | float = 1.0
 
     @classmethod
     def of(cls, hinges: Hinges, *, rescale: bool = False) -> "Conditioning":
@@ -45,7 +46,8 @@ class Conditioning:
             origin = (shares * hinges.signs) @ hinges.slopes / shares.sum()
         elif free.size:
             origin[free] = hinges.signs @ hinges.slopes[:, free] / count
-        squares = _squares(hinges, origin) + column_squares(hinges.factors.rows)
+        squares = column_squares(_centred(hinges, origin)) + column_squares(hinges.factors.rows)
+        squares += (hinges.linear - hinges.linear_bias * origin) ** 2 / count
         varies = squares > count * (_CENTRING_ERROR * origin) ** 2
         # Solvers need a variable, even where no column varies.
         columns = np.flatnonzero(varies) if varies.any() else np.arange(1)
@@ -56,18 +58,9 @@ class Conditioning:
             return cls(origin, columns, np.where(sizes > 0, sizes, 1.0))
         if not varies[free].any():
             return cls(origin, columns)
-        # The native solver puts a ridge on each step in a free column, which must be slight.
         wanted = _FREER * max(_FREER * hinges.relative_lam, hinges.penalty.penalised(squares).max())
         scales = np.where(np.isin(columns, free), np.sqrt(squares[columns] / wanted), 1.0)
         return cls(origin, columns, scales)
-
-    def suits(self, hinges: Hinges) -> bool:
-        """Tell whether a problem with the same factors varies only in the columns kept."""
-        if len(self.columns) == len(self.origin):
-            return True
-        noise = len(hinges.signs) * (_CENTRING_ERROR * self.origin) ** 2
-        varies = _squares(hinges, self.origin) > noise
-        return bool(varies.sum() == varies[self.columns].sum())
 
     def apply(self, hinges: Hinges, factors: Bags | None = None) -> Hinges:
         """Return the changed problem. Pass `factors` where they have been changed already."""
@@ -79,30 +72,26 @@ class Conditioning:
             hinges,
             slopes=self._restrict(_centred(hinges, self.origin)),
             factors=factors,
-            linear=linear[self.columns] / self._divisors,
+            linear=linear[self.columns] / self.scales,
             penalty=replace(hinges.penalty, free=free),
         )
 
     def forward(self, point: HingePoint) -> HingePoint:
         """Express a point of the given problem in the changed one."""
         b = point.b + float(self.origin @ point.w)
-        return replace(point, w=point.w[self.columns] * self._divisors, b=b)
+        return replace(point, w=point.w[self.columns] * self.scales, b=b)
 
     def restore(self, point: HingePoint) -> HingePoint:
         """Express a point of the changed problem in the given one."""
         w = np.zeros(len(self.origin))
-        w[self.columns] = point.w / self._divisors
+        w[self.columns] = point.w / self.scales
         return replace(point, w=w, b=point.b - float(self.origin @ w))
-
-    @property
-    def _divisors(self) -> Array | float:
-        return 1.0 if self.scales is None else self.scales
 
     def _restrict(self, matrix: Matrix) -> Matrix:
         if len(self.columns) < len(self.origin):
             dense = not sparse.issparse(matrix)
             matrix = matrix.take(self.columns, axis=1) if dense else matrix[:, self.columns]
-        return matrix if self.scales is None else scale_columns(matrix, 1 / self.scales)
+        return scale_columns(matrix, 1 / np.array(self.scales)) if np.ndim(self.scales) else matrix
 
 
 def usual_shares(rows: Matrix, lam: float) -> Array:
@@ -124,8 +113,3 @@ def _centred(hinges: Hinges, origin: Array) -> Matrix:
     # A second temporary of this size would cost more than the arithmetic.
     shifts = hinges.signs[:, None] * origin
     return np.subtract(hinges.slopes, shifts, out=shifts)
-
-
-def _squares(hinges: Hinges, origin: Array) -> Array:
-    linear = hinges.linear - hinges.linear_bias * origin
-    return column_squares(_centred(hinges, origin)) + linear**2 / len(hinges.signs)

@@ -28,9 +28,7 @@ class HingeEncoding(Encoding):
         The ridge is taken of w / scales, for columns that were divided by these.
     """
 
-    def __init__(
-        self, hinges: Hinges, form: str, bags: Indices, scales: Array | None = None
-    ) -> None:
+    def __init__(self, hinges: Hinges, form: str, bags: Indices, scales: Array | float = 1) -> None:
         require_memory(
             _BYTES_PER_COEFFICIENT * (hinges.factors.rows.size + hinges.slopes.size),
             "The cvxpy problem",
@@ -38,8 +36,8 @@ class HingeEncoding(Encoding):
         )
         self._hinges, self._bags = hinges, bags
         self._w = cp.Variable(hinges.n_features, name="w")
-        reached = hinges.penalty.penalised(np.ones(hinges.n_features)) > 0
-        self._ridge = Ridge(hinges.lam, scales if reached.all() else np.where(reached, 1, np.inf))
+        scales = np.where(hinges.penalty.penalised(np.ones(hinges.n_features)), scales, np.inf)
+        self._ridge = Ridge(hinges.lam, scales if (scales != 1).any() else None)
         self._b = cp.Variable(name="b")
         self._xi = cp.Variable(len(bags), name="xi")
         self._margins: list[tuple[Indices, cp.Constraint]] = []

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -86,13 +85,12 @@ class HingeProblem(Subproblem):
 
         hinges, unit = self.hinges, self.hinges.penalty.unit
         change = Conditioning.of(hinges, rescale=True)
-        sizes = cast("Array", change.scales)
+        sizes = np.array(change.scales)
         extreme = np.abs(np.log([*sizes, unit])) > np.log(_MODERATE)
         # Under the ridge alone, the scale of a column can go to its penalty.
         in_own_units = extreme.any() if hinges.penalty else extreme[-1]
         if hinges.has_closed_dual and not (in_own_units or hinges.penalty.free.size):
-            scales = np.where(extreme[:-1], sizes, 1.0) if extreme.any() else None
-            return ReusableEncoding(self, replace(change, scales=scales))
+            return ReusableEncoding(self, replace(change, scales=np.where(extreme[:-1], sizes, 1)))
         w = np.full(hinges.n_features, unit / np.median(sizes))
         w[change.columns] = unit / sizes
         units, scale = {"w": w, "b": unit, "xi": unit, "z": unit}, hinges.weights.mean()

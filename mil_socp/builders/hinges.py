@@ -4,11 +4,10 @@ from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
-from scipy import sparse
 
 from mil_socp.conic.residuals import Certificate, Residuals
 from mil_socp.data.bags import Bags
-from mil_socp.data.segments import scale_rows
+from mil_socp.data.segments import dense, scale_rows
 from mil_socp.models.cox import CoxDatafit
 from mil_socp.models.losses import Hinge, Loss
 from mil_socp.models.parts import Needs, Part
@@ -168,7 +167,7 @@ class Hinges:
         """Move `a`, each by its room, until the loss is level along b and the free columns."""
         free = self.penalty.free
         Z = (self.slopes + self.factors.combine(shares))[:, free]
-        Z = np.column_stack([Z.toarray() if sparse.issparse(Z) else Z, self.signs])
+        Z = np.column_stack([dense(Z), self.signs])
         sizes, linear = np.abs(Z).max(axis=0) + 1e-300, [*self.linear[free], self.linear_bias]
         for _ in range(3):
             roots = np.sqrt(np.minimum(a, self.caps - a))
@@ -196,9 +195,8 @@ class Hinges:
             return -np.inf
         if self.lam == 0:
             # The 1-norm alone gives a finite bound only where it outweighs the slope.
-            shrink = self.penalty.l1 / max(
-                np.abs(self.penalty.penalised(pull)).max(), self.penalty.l1
-            )
+            steepest = np.abs(self.penalty.penalised(pull)).max()
+            shrink = self.penalty.l1 / max(steepest, self.penalty.l1)
             value, pull = self.dual_parts(shrink * a, shrink * u)
         return value + self.penalty.least_with(pull, self.lam)
 

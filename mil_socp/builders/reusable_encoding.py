@@ -53,9 +53,12 @@ class ReusableEncoding(Encoding):
         self._rows = moving[rows]
         self._linear = np.arange(changed.n_features if changed.linear.any() else 0)
         self._values = self._moving_values(changed)
-        self._inner = HingeEncoding(
-            self._with_placeholders(), subproblem.form, subproblem.bags, self._change.scales
-        )
+        marks = np.ldexp(0.5 + np.arange(len(self._values)) / _INDICES, _EXPONENT)
+        marked = replace(changed, slopes=changed.slopes.copy(), linear=changed.linear.copy())
+        if self._rows.size:
+            marked.slopes[self._rows, self._columns] = marks[: len(self._rows)]
+        marked.linear[self._linear] = marks[len(self._rows) :]
+        self._inner = HingeEncoding(marked, subproblem.form, subproblem.bags, change.scales)
         self.problem, self.blocks = self._inner.problem, self._inner.blocks
 
     def complete(self, data: dict[str, Any]) -> dict[str, Any]:
@@ -75,12 +78,13 @@ class ReusableEncoding(Encoding):
 
     def update(self, subproblem: Any) -> bool:
         """Take the new numbers, if they all have a place and nothing else differs."""
-        if not (self._has_same_fixed_part(subproblem) and self._change.suits(subproblem.hinges)):
+        if not self._has_same_fixed_part(subproblem):
             return False
         changed = self._change.apply(subproblem.hinges, self._changed.factors)
         values = self._moving_values(changed)
         moving = (changed.slopes[subproblem.moving] != 0).sum() + np.count_nonzero(changed.linear)
-        if np.count_nonzero(values) < moving:
+        is_kept = np.isin(Conditioning.of(subproblem.hinges).columns, self._change.columns)
+        if np.count_nonzero(values) < moving or not is_kept.all():
             return False
         self._values = values
         return True
@@ -88,15 +92,6 @@ class ReusableEncoding(Encoding):
     def _moving_values(self, hinges: Hinges) -> Array:
         slopes = hinges.slopes[self._rows, self._columns] if self._rows.size else []
         return np.concatenate([slopes, hinges.linear[self._linear]])
-
-    def _with_placeholders(self) -> Hinges:
-        changed = self._changed
-        marks = np.ldexp(0.5 + np.arange(len(self._values)) / _INDICES, _EXPONENT)
-        slopes, linear = changed.slopes.copy(), changed.linear.copy()
-        if self._rows.size:
-            slopes[self._rows, self._columns] = marks[: len(self._rows)]
-        linear[self._linear] = marks[len(self._rows) :]
-        return replace(changed, slopes=slopes, linear=linear)
 
     def _has_same_fixed_part(self, other: Any) -> bool:
         if type(other) is not type(self._source) or other.form != self._source.form:

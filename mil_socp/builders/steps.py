@@ -65,11 +65,12 @@ def emil_socp(
         return _paper_step(model, w, form, f"eMIL, the paper's step{pooled}")
     if model.loss.kind == "cox":
         return _cox_step(model, score, w, form, f"eMIL, the step of Cox's loss{pooled}")
-    owners, signs, _ = terms_of(model.loss, model.y)
+    owners, signs, levels = terms_of(model.loss, model.y)
     falling = signs < 0
     points, constants = score.tangents(w, np.bincount(owners, falling) > 0)
     slopes = stack_rows([score.linear, points]) if model.loss.regression else points
-    hinges = _hinges(model, slopes, model.rising_factors, falling * constants[owners])
+    terms = Terms(owners, signs, levels - falling * constants[owners])
+    hinges = _hinges(model, slopes, model.rising_factors, terms)
     title = f"eMIL, the tight step{pooled}"
     lines = _margins(model.loss, _exact(score), f"p_i·w{' + c_i' * bool(constants.any())} + b")
     return HingeProblem(hinges, title, lines, form, moving=falling, bags=owners)
@@ -114,19 +115,13 @@ def check_step(step: str, loss: Loss) -> None:
         _PAPER_STEP.check([loss], "The paper's step")
 
 
-def _hinges(
-    model: EMIL,
-    points: Matrix,
-    factors: Bags,
-    constants: Array | float = 0.0,
-    terms: Terms | None = None,
-) -> Hinges:
-    """Give each term of the loss the score point·w + constant + b, and its factor's reach."""
+def _hinges(model: EMIL, points: Matrix, factors: Bags, terms: Terms | None = None) -> Hinges:
+    """Give each term of the loss the score point·w + b, and its factor's reach."""
     owners, signs, levels = terms or terms_of(model.loss, model.y)
     return Hinges(
         lam=model.penalty.ridge,
         weights=model.weights[owners],
-        levels=levels + signs * constants,
+        levels=levels,
         slopes=scale_rows(points, signs),
         signs=signs,
         factors=factors,
@@ -143,7 +138,7 @@ def _less_tangents(model: EMIL, score: Score, w: Array, levels: Array, falling: 
     points, constants = score.tangents(w, falling > 0)
     terms = Terms(np.arange(len(levels)), np.ones(len(levels)), levels)
     return replace(
-        _hinges(model, score.linear, score.factors, terms=terms),
+        _hinges(model, score.linear, score.factors, terms),
         linear=-(falling @ points),
         linear_bias=-float(falling.sum()),
         constant=-float(falling @ constants),

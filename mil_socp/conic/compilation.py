@@ -142,15 +142,11 @@ class StandardEncoding(Encoding):
     """
 
     def __init__(
-        self,
-        inner: Encoding,
-        offset: float,
-        sizes: Mapping[str, Array | float] | None = None,
-        scale: float = 1.0,
+        self, inner: Encoding, offset: float, sizes: Mapping[str, Array | float], scale: float
     ) -> None:
         self._inner, self._compiled = inner, Compilation(inner, offset)
         form, self._scale = self._compiled.form, scale
-        self._rows, self._units = _equilibrate(form, sizes or {}, scale)
+        self._rows, self._units = _equilibrate(form, sizes, scale)
         self._x = x = cp.Variable(len(form.c), name="x")
         A = scale_rows(scale_columns(sparse.csr_array(form.A), self._units), self._rows)
         self.blocks = [

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import numpy as np
 from scipy import sparse
 
-from mil_socp.conic.standard_form import Cone, StandardForm
+from mil_socp.conic.standard_form import StandardForm
 from mil_socp.exceptions import InputError
 from mil_socp.support.atomic import atomic_path
 from mil_socp.support.types import Matrix
@@ -85,23 +85,20 @@ def _dump_cbf(form: StandardForm, file: TextIO) -> None:
 
 
 def _dump_clarabel(form: StandardForm, file: TextIO) -> None:
+    cones = form.cones
+    sizes = [[] if c.kind == "exponential" else c.exponent or c.size for c in cones]
     problem = {
         "P": _compressed(sparse.triu(form.P, format="csc")),
         "q": form.c.tolist(),
         "A": _compressed(form.A),
         "b": form.b.tolist(),
-        "cones": [_clarabel_cone(cone) for cone in form.cones],
+        "cones": [{_CLARABEL_CONES[c.kind]: size} for c, size in zip(cones, sizes, strict=True)],
         "settings": {},
         # Clarabel has no place for these two, and passes over them.
         "offset": form.offset,
         "negated": form.negated,
     }
     file.write(json.dumps(problem, separators=(",", ":")) + "\n")
-
-
-def _clarabel_cone(cone: Cone) -> dict[str, Any]:
-    size: object = [] if cone.kind == "exponential" else cone.exponent or cone.size
-    return {_CLARABEL_CONES[cone.kind]: size}
 
 
 def _compressed(matrix: Matrix) -> dict[str, Any]:

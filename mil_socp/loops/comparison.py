@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
 from mil_socp.exceptions import InputError
+from mil_socp.loops.cccp import CCCP
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
 from mil_socp.models.parts import Model
@@ -78,11 +79,6 @@ def paired(loops: Mapping[str, Loop]) -> dict[str, Loop]:
 
     Only the native backend can end a step early, which would send it on a path of its own.
     """
-    rest = {name: (type(loop), vars(loop) | {"solver": None}) for name, loop in loops.items()}
-    strict: dict[str, Any] = {"loose": False}
-    return {
-        name: replace(loop, **strict)
-        if hasattr(loop, "loose") and list(rest.values()).count(rest[name]) > 1
-        else loop
-        for name, loop in loops.items()
-    }
+    rest = {name: vars(loop) | {"solver": type(loop)} for name, loop in loops.items()}
+    twins = [n for n, own in rest.items() if "loose" in own and [*rest.values()].count(own) > 1]
+    return {**loops} | {name: replace(cast(CCCP, loops[name]), loose=False) for name in twins}

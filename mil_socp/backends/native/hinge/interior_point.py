@@ -121,15 +121,6 @@ class InteriorPoint(ABC):
         return HingePoint(primal.w, primal.b, dual.a, dual.u), ending
 
 
-def level_and_unit(hinges: Hinges) -> tuple[float, float]:
-    """Return a b that suits w = 0, and the size of a margin: 1, or the spread of the targets."""
-    if not hinges.loss.regression:
-        return 0.0, 1.0
-    shares = hinges.weights / hinges.weights.sum()
-    b = -float(shares @ (hinges.signs * hinges.levels))
-    return b, float(shares @ np.abs(hinges.levels + hinges.signs * b)) or 1.0
-
-
 def _interior_start(
     terms: DualTerms, near: HingePoint | None, damping: Array
 ) -> tuple[HingePoint, float]:
@@ -140,14 +131,14 @@ def _interior_start(
     """
     hinges = terms.hinges
     positive, weights = hinges.signs > 0, hinges.weights * damping
-    b, unit = level_and_unit(hinges)
+    unit, mean = hinges.penalty.unit, np.average(hinges.signs * hinges.levels, weights=weights)
     slope = 1.0 if terms.capped else unit
     # One share of ω for each sign gives 0 < a < ω and c₀ + e·a = 0.
     share = (weights[~positive].sum() - hinges.linear_bias) / weights.sum()
     a = slope * weights * np.where(positive, share, 1 - share)
     u, worst = terms.even_tails(a), hinges.weights.sum() * slope * unit
     if near is None or (value := hinges.value(near.w, near.b)) > 2 * worst:
-        return HingePoint(np.zeros(hinges.n_features), b, a, u), unit
+        return HingePoint(np.zeros(hinges.n_features), -mean * hinges.loss.regression, a, u), unit
     near_a, near_u = hinges.feasible_duals(near.a, near.u)
     back = min(max((value - hinges.dual_value(near_a, near_u)) / worst, 1e-9), _MOST_RETREAT)
     a, u = near_a + back * (a - near_a), near_u + back * (u - near_u)
@@ -182,7 +173,12 @@ class ReferencePoint(InteriorPoint):
             scaling = NesterovTodd(self._cones, self.pair)
             self._system.factor(self.terms.weighting(scaling))
             predictor = self._direction(scaling, np.zeros_like(self.pair[0]))
-            self._move(self._correct(scaling, predictor))
+            step = self._correct(scaling, predictor)
+            length = min(1.0, _TO_BOUNDARY * step.longest)
+            self.plane += length * step.plane
+            self.pair += length * step.pair
+            self._images = images_of(self.hinges, self.plane[:-1], self.plane[-1])
+            self.terms.settle(self.pair, self._images)
             self.measure()
         except (np.linalg.LinAlgError, FloatingPointError):
             return False
@@ -217,13 +213,6 @@ class ReferencePoint(InteriorPoint):
             if _TO_BOUNDARY * step.longest >= 1:
                 break
         return step
-
-    def _move(self, step: Step) -> None:
-        length = min(1.0, _TO_BOUNDARY * step.longest)
-        self.plane += length * step.plane
-        self.pair += length * step.pair
-        self._images = images_of(self.hinges, self.plane[:-1], self.plane[-1])
-        self.terms.settle(self.pair, self._images)
 
     def measure(self) -> None:
         """Find the value, the bound and the residuals."""

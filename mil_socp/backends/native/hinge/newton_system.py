@@ -16,7 +16,7 @@ from scipy.sparse.linalg import LinearOperator, cg, splu
 from mil_socp.backends.native.cholesky import cholesky
 from mil_socp.backends.native.hinge.cones import Weighting
 from mil_socp.builders.hinges import Hinges
-from mil_socp.data.segments import column_squares, owners_of, stack_rows
+from mil_socp.data.segments import column_squares, dense, owners_of, stack_rows
 from mil_socp.support.memory import fits_in_memory, require_memory
 from mil_socp.support.types import Array, Matrix
 
@@ -79,7 +79,7 @@ class NewtonSystem:
         if self._by == "columns":
             weighted = weighting.apply(self._matrix)
             side = self._border @ weighted
-            square = _gram(weighted.T) + self._lam * np.eye(len(side))
+            square = dense(weighted.T @ weighted) + self._lam * np.eye(len(side))
             normal = np.block([[square, side[:, None]], [side, self._border @ self._border]])
             self._invert = _inverse_of(normal)
             return
@@ -124,13 +124,10 @@ def images_of(hinges: Hinges, w: Array, b: float) -> Array:
 
 def gram_of_rows(hinges: Hinges) -> Array:
     """Return M Mᵀ/λ."""
-    gram = _gram(stack_rows([hinges.slopes, hinges.factors.rows]))
+    rows = stack_rows([hinges.slopes, hinges.factors.rows])
+    gram = dense(rows @ rows.T)
     gram /= hinges.lam
     return gram
-
-
-def _gram(rows: Matrix) -> Array:
-    return (rows @ rows.T).toarray() if sparse.issparse(rows) else rows @ rows.T
 
 
 def _inverse_of(matrix: Array) -> Callable[[Array], Array]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mil_socp.backends.native.hinge.interior_point import begin, level_and_unit
+from mil_socp.backends.native.hinge.interior_point import begin
 from mil_socp.backends.native.hinge.newton_system import choose_form, direct_costs, softening
 from mil_socp.backends.native.hinge.terms import depths_below_top, top_of
 from mil_socp.backends.protocol import ENDINGS, Goal, Hints, Outcome
@@ -165,7 +165,7 @@ def _solve(hinges: Hinges, goal: Goal, hints: Hints) -> Solved:
         if last.ending != "paused":
             return last
         near = last.point
-    unit = level_and_unit(hinges)[1]
+    unit = hinges.penalty.unit
     depths, working = _depths(hinges, near, weighted) / unit, np.zeros_like(everything)
     for _ in range(_MOST_PASSES):
         last = _solve_on(hinges, working | (depths < _NEAR), goal, near)
