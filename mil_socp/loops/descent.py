@@ -23,6 +23,8 @@ _FLATTEST = 1e-5
 # Of more coordinates than this, one at zero moves only if the loss's slope cancels this share of
 # the 1-norm's.
 _WIDE, _SCREEN = 1000, 0.5
+# Zigzags along the pooling's corners leave weights of about this share of the largest.
+_NEAR_ZERO = 3e-3
 _OPTIONS = {"maxls": 50, "ftol": 0, "gtol": 0}
 Watch: TypeAlias = Callable[[Callable[[], Hyperplane]], bool] | None
 
@@ -94,6 +96,13 @@ class Descent:
             if self._minimise(x, moving, delta, tol, last - self.iterations, watch):
                 break
         return self._point(x)
+
+    def hold_near_zeros(self, point: Hyperplane) -> bool:
+        """Hold at zero the weights that have all but reached it. Tell whether there are any."""
+        sizes = np.append(np.abs(self._coordinates(point)[:-1]), 0)
+        small = (sizes <= _NEAR_ZERO * sizes.max()) & (self._ends == 0).any(axis=0)
+        self._ends[:, small] = 0
+        return bool(sizes[small].any())
 
     def _minimise(
         self, x: Array, moving: Mask, delta: float, tol: float, max_iter: int, watch: Watch

@@ -8,10 +8,10 @@ import numpy as np
 
 from mil_socp.data.outliers import far_value
 from mil_socp.exceptions import InputError
-from mil_socp.loops.descent import Descent
 from mil_socp.loops.local_search import LocalSearch, evaluated, leave_origin
 from mil_socp.loops.loop import DESCENT_NEEDS, Trace
 from mil_socp.loops.result import Status
+from mil_socp.loops.sampled import descent_for
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import BagModel, Hyperplane, SmoothModel
 from mil_socp.support.checks import check_number
@@ -39,7 +39,7 @@ class LBFGS(LocalSearch):
         The same on `PooledBags` of four million numbers or more, where each iteration is a long
         pass. By default it is `tol` where that is given, and otherwise 3e-3.
     max_iter : int
-        The most iterations, over all stages.
+        The most iterations, over all stages. On large bags of 512 rows or more, each is a pass.
     solver : str or Backend
         Solves the start (Eq. 18). Under "auto", descent does for `l1`, `bounds`, Cox's loss and
         one of your own.
@@ -76,7 +76,7 @@ class LBFGS(LocalSearch):
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Run the stages."""
-        descent, start = Descent(cast("SmoothModel", model)), trace.history[-1]
+        descent, start = descent_for(cast("SmoothModel", model)), trace.history[-1]
         point = leave_origin(model, start.solution, start.objective)
         recorded_at = -1
         tol = (isinstance(model, EMIL) and model.score.is_large and self.large_tol) or self.tol
@@ -92,8 +92,9 @@ class LBFGS(LocalSearch):
                 record(iterate())
             return trace.out_of_time
 
-        for delta in self.deltas:
-            if trace.out_of_time:
+        for stage, delta in enumerate([*self.deltas, self.deltas[-1]]):
+            is_extra = stage == len(self.deltas)
+            if trace.out_of_time or (is_extra and not descent.hold_near_zeros(point)):
                 break
             left = self.max_iter - descent.iterations
             point = descent.run(point, delta, tol=tol, max_iter=left, watch=watch)

@@ -19,9 +19,9 @@ from mil_socp.builders.composite import CompositeStep
 from mil_socp.builders.steps import steps_for
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import Message
-from mil_socp.loops.descent import Descent
 from mil_socp.loops.loop import Loop, Trace
 from mil_socp.loops.result import Result, Status
+from mil_socp.loops.sampled import descent_for
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import (
     BagModel,
@@ -277,8 +277,8 @@ def _along_widest(model: EMIL, lengths: ArrayLike) -> tuple[float, Hyperplane | 
 def _best_along(model: EMIL, lines: list[Array], steps: Array) -> tuple[float, Hyperplane]:
     """Return the least objective among these multiples of the `lines`, and its point."""
     score, datafit, found = model.score, model.datafit, []
-    for line in lines:
-        images, linear = images_of(score.factors.rows, line), score.linear @ line
+    for k, images in enumerate(images_of(score.factors.rows, np.transpose(lines)).T):
+        line, linear = lines[k], score.linear @ lines[k]
         for step in steps:
             w = model.penalty.clip(step * line)
             scores = pool_images(score.pooling, step * images, score.factors)[0] + step * linear
@@ -320,7 +320,7 @@ def _widest_directions(model: EMIL) -> list[Array]:
 
 def _descend(model: EMIL, w: Array, delta: float, tol: float = _TOL) -> Hyperplane:
     start = _with_best_bias(model, model.penalty.clip(w))
-    return Descent(model).run(start, delta, tol=tol, max_iter=_ITERATIONS)
+    return descent_for(model).run(start, delta, tol=tol, max_iter=_ITERATIONS)
 
 
 def _with_best_bias(model: EMIL, w: Array) -> Hyperplane:

@@ -5,7 +5,6 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -219,9 +218,13 @@ class Loop(ABC, Generic[ModelT]):
             On Ctrl-C, also inside a solver. Its `result` holds the best iterate.
         """
         self.check_model(model)
-        with ExitStack() as stack:
-            bar = _progress_bar(stack, type(self).__name__) if self.progress else None
-            trace = Trace(self.time_limit, *filter(None, [bar, self.callback]), model=model)
+        with tqdm(desc=type(self).__name__, unit=" rounds", disable=not self.progress) as bar:
+
+            def show(entry: Round) -> None:
+                bar.set_postfix(objective=f"{entry.objective:.6g}", refresh=False)
+                bar.update(entry.index > 0)
+
+            trace = Trace(self.time_limit, *filter(None, [show, self.callback]), model=model)
             try:
                 status = self.iterate(model, start, trace)
             except (KeyboardInterrupt, SolverError) as error:
@@ -237,17 +240,6 @@ class Loop(ABC, Generic[ModelT]):
             text = Message(f"{type(self).__name__} stopped with status {status!r}. {cause}")
             warnings.warn(text, ConvergenceWarning, stacklevel=2)
         return result
-
-
-def _progress_bar(stack: ExitStack, name: str) -> Callable[[Round], None]:
-
-    bar = stack.enter_context(tqdm(desc=name, unit=" rounds"))
-
-    def show(entry: Round) -> None:
-        bar.set_postfix(objective=f"{entry.objective:.6g}", refresh=False)
-        bar.update(entry.index > 0)
-
-    return show
 
 
 # Built-in loops are named by path, so that only the one in use is imported.

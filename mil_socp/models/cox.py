@@ -12,7 +12,7 @@ from scipy import sparse
 
 from mil_socp.data.survival import read_survival
 from mil_socp.exceptions import InputError
-from mil_socp.models.parts import ALL, Datafit
+from mil_socp.models.parts import Datafit
 from mil_socp.support.lazy import cp
 from mil_socp.support.types import Array, Indices
 
@@ -60,7 +60,7 @@ class CoxDatafit(Datafit):
         slopes = self.smoothed(np.zeros(len(self.y)), 0.0)[1]
         return np.divide(-slopes, self.weights, out=np.zeros(len(slopes)), where=self.weights > 0)
 
-    def smoothed(self, scores: Array, delta: float, run: slice = ALL) -> tuple[Array, Array]:
+    def smoothed(self, scores: Array, delta: float) -> tuple[Array, Array]:
         """Return the value, which has no corner, and its slope by each score."""
         sets, (risks, totals, hazards) = self.risk_sets, self._logs(scores)
         slopes = -self.event_weights

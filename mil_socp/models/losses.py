@@ -16,7 +16,7 @@ from scipy.special import entr, expit
 from mil_socp.exceptions import InputError
 from mil_socp.models.cox import CoxDatafit, check_survival
 from mil_socp.models.expressions import ExpressionFunction, of_one_variable
-from mil_socp.models.parts import ALL, Datafit, Line, Part
+from mil_socp.models.parts import Datafit, Line, Part
 from mil_socp.support import checks
 from mil_socp.support.lazy import cp
 from mil_socp.support.types import Array, Indices
@@ -356,9 +356,9 @@ class Entrywise(Datafit):
         """Return the weighted loss."""
         return float(self.weights[self.terms.owners] @ self.loss.value(self.terms.excess(scores)))
 
-    def smoothed(self, scores: Array, delta: float, run: slice = ALL) -> tuple[Array, Array]:
+    def smoothed(self, scores: Array, delta: float) -> tuple[Array, Array]:
         """Return it with corners rounded over a width `delta`, and its slope by each score."""
-        loss, y, weights = self.loss, self.y[run], self.weights[..., run]
+        loss, y, weights = self.loss, self.y, self.weights
         if loss.regression:
             excess = loss.level + np.concatenate([scores - y, y - scores], axis=-1)
             (values, slopes), n = loss.smoothed(excess, delta), len(y)

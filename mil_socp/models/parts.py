@@ -13,7 +13,6 @@ from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array
 
 _Needed = TypeVar("_Needed")
-ALL = slice(None)
 _MATHEMATICS = {"__call__", "value", "smoothed", "conjugate", "expression", "level", "steepest"}
 
 
@@ -92,11 +91,8 @@ class Datafit(ABC):
         return float(self.smoothed(scores, 1.0)[0])
 
     @abstractmethod
-    def smoothed(self, scores: Array, delta: float, run: slice = ALL) -> tuple[Array, Array]:
-        """Return it with corners rounded over a width `delta`, and its slope by each score.
-
-        An entrywise one may be given the scores of only a `run` of the targets.
-        """
+    def smoothed(self, scores: Array, delta: float) -> tuple[Array, Array]:
+        """Return it with corners rounded over a width `delta`, and its slope by each score."""
 
     def best_bias(self, scores: Array) -> float:
         """Return the b with the least loss for scores + b: zero, where there is no intercept."""

@@ -76,9 +76,12 @@ class PooledBags(Score):
         scales = np.sqrt(weights / self.bags.sizes).astype(rows.dtype)
         centres, height = self.centres.astype(rows.dtype), _ENTRIES_AT_ONCE // self.n_features + 1
         for start in range(0, len(owners), height):
-            if (kept := np.flatnonzero(scales[owners[start : start + height]])).size:
-                part, own = rows[start : start + height][kept], owners[start + kept]
-                yield dense(part - centres[own]) * scales[own, None]
+            part, own = rows[start : start + height], owners[start : start + height]
+            if (kept := scales[own] > 0).any():
+                part, own = (part, own) if kept.all() else (part[kept], own[kept])
+                # Within one bag, a single centre serves every row.
+                part = dense(part) - dense(centres[own[:1] if own[0] == own[-1] else own])
+                yield np.multiply(part, scales[own, None], out=part)
 
     def scatter_times(self, weights: Array, vector: Array) -> Array:
         """Return Σ weights_i Cov_i times `vector`."""

@@ -1,6 +1,6 @@
 """A bag's score: f_i = g_i·w + pool(A_i w) + b, which is convex in w."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -42,7 +42,7 @@ def pool_images(pooling: Pooling | None, images: Array, factors: Bags) -> tuple[
 
 
 def smoothed_loss(
-    runs: Sequence[Bags],
+    bags: Bags,
     pool: Callable[[Array, Bags], tuple[Array, Array]],
     datafit: Datafit,
     w: Array,
@@ -55,40 +55,26 @@ def smoothed_loss(
 
     Parameters
     ----------
-    runs : sequence of Bags
-        The bags in turn. A run is read for its scores and its gradient while it is in the cache.
-        A datafit that is not entrywise takes one run.
+    bags : Bags
     pool : callable
-        Takes a run's images, of shape (..., n_rows), and the run. Returns values and shares.
+        Takes the images, of shape (..., n_rows), and the bags. Returns values and shares.
     datafit : Datafit
     w : ndarray of shape (n_features,) or (n_models, n_features)
     shifts : ndarray that broadcasts to (..., n_bags)
         The part of each score that is not pooled.
     delta : float
     """
-    shifts = shifts + np.zeros(len(datafit.y), np.float32)
-    total, gradient, pulls, first = np.zeros(w.shape[:-1]), np.zeros(w.shape), [], 0
-    for run in runs:
-        own, first = slice(first, first + len(run)), first + len(run)
-        images = images_of(run.rows, w) if w.ndim == 1 else (run.rows @ w.T).T
-        values, shares = pool(images, run)
-        value, slopes = datafit.smoothed(values + shifts[..., own], delta, own)
-        total += value
-        gradient += _weighted_rows(run, shares, slopes.astype(shares.dtype, copy=False))
-        pulls.append(slopes)
-    return total, gradient, np.concatenate(pulls, axis=-1)
-
-
-def _weighted_rows(run: Bags, shares: Array, slopes: Array) -> Array:
-    """Return Σ slopes_i A_iᵀ shares_i. Most bags lie beyond the margin, and have no slope."""
-    rows, ends = run.rows, run.offsets
-    if slopes.ndim > 1 or sparse.issparse(rows) or rows.size < _LARGE_BAG * len(run):
-        return (shares * slopes.repeat(run.sizes, axis=-1)).astype(rows.dtype, copy=False) @ rows
-    total = np.zeros(rows.shape[1])
-    for bag in np.flatnonzero(slopes):
-        part = slice(ends[bag], ends[bag + 1])
-        total += slopes[bag] * (shares[part].astype(rows.dtype) @ rows[part]).astype(float)
-    return total
+    bags = bags[0] if isinstance(bags, list) else bags  # SHIM
+    rows = bags.rows
+    values, shares = pool(images_of(rows, w) if w.ndim == 1 else (rows @ w.T).T, bags)
+    value, slopes = datafit.smoothed(values + shifts, delta)
+    if w.ndim > 1 or sparse.issparse(rows) or rows.size < _LARGE_BAG * len(bags):
+        pulls = shares * slopes.astype(shares.dtype, copy=False).repeat(bags.sizes, axis=-1)
+        return value, pulls.astype(rows.dtype, copy=False) @ rows, slopes
+    # Most bags lie beyond the margin, and have no slope.
+    shares_of = bags.split(shares.astype(rows.dtype, copy=False))
+    parts = (slopes[k] * (shares_of[k] @ bags[k]) for k in np.flatnonzero(slopes))
+    return value, sum(parts, np.zeros(len(w))), slopes
 
 
 class Score:
@@ -147,7 +133,7 @@ class Score:
     def smoothed(self, datafit: Datafit, w: Array, b: float, delta: float) -> Slope:
         """Return the datafit of these scores with its corners rounded, and its gradient."""
         pool, shifts = partial(pool_images, self.pooling), self.linear @ w + b
-        value, gradient, slopes = smoothed_loss([self.factors], pool, datafit, w, shifts, delta)
+        value, gradient, slopes = smoothed_loss(self.factors, pool, datafit, w, shifts, delta)
         return Slope(float(value), gradient + slopes @ self.linear, float(slopes.sum()))
 
     def witnesses(self, w: ArrayLike) -> Matrix:

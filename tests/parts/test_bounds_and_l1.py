@@ -10,7 +10,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.models.penalties import Penalties
 from mil_socp.models.pooled_bags import bag_score
 from tests.parts_support import POOLINGS
-from tests.support import random_bags, sparse_bags
+from tests.support import random_bags, real_bags, sparse_bags
 
 BAGS, Y = random_bags(n_bags=40, n_features=8)
 MEANS = np.array([bag.mean(axis=0) for bag in BAGS])
@@ -75,6 +75,11 @@ def test_an_l1_that_zeroes_the_fit_of_the_centres_does_not_end_the_fit(loop):
 def test_a_general_solvers_zeros_are_exact_too(kind):
     w = kind(solver="clarabel", bounds=(0, None), l1=1.0).fit(BAGS, Y).coef_[0]
     assert w.min() == 0 and (w[w > 0] > 1e-5).all()
+
+
+def test_corners_leave_no_haze_of_tiny_weights(data_dir):
+    w = ms.EMILClassifier(l1=2.0).fit(*real_bags(data_dir, "musk1", standardise=True)).coef_[0]
+    assert np.count_nonzero(w) < 75
 
 
 def test_a_tiny_weight_on_a_huge_column_is_kept():

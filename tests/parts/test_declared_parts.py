@@ -56,7 +56,7 @@ def test_needs_name_the_part_and_a_way_out():
 
 
 @pytest.mark.parametrize("loss", [Hinge(), Squared()])
-def test_many_points_in_runs_give_what_each_gives_alone(loss):
+def test_many_points_together_give_what_each_gives_alone(loss):
     rng, bags, pooling = np.random.default_rng(0), as_bags(BAGS), ms.SoftMax(0.5)
     w, b, weights = rng.normal(size=(3, 4)), rng.normal(size=(3, 1)), rng.random((3, len(Y)))
     y = TARGETS if loss.regression else Y
@@ -64,8 +64,7 @@ def test_many_points_in_runs_give_what_each_gives_alone(loss):
     def pool(images, run):
         return tuple(map(np.array, zip(*(pooling(z, run.offsets) for z in images), strict=True)))
 
-    runs = [bags.take(part) for part in np.array_split(np.arange(len(Y)), 3)]
-    values, gradients, slopes = smoothed_loss(runs, pool, Entrywise(loss, y, weights), w, b, 0.3)
+    values, gradients, slopes = smoothed_loss(bags, pool, Entrywise(loss, y, weights), w, b, 0.3)
     for k in range(3):
         model = ms.EMIL(ms.PooledBags(BAGS, pooling), y, weights=weights[k], loss=loss)
         alone = model.smoothed(w[k], b[k, 0], 0.3)
