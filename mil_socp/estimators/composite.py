@@ -16,7 +16,7 @@ from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.bandwidth import with_functions
 from mil_socp.kernels.design import design_kernels
-from mil_socp.kernels.feature_map import KernelMap, block_features
+from mil_socp.kernels.feature_map import Maps, block_features
 from mil_socp.kernels.kernel import Kernel, column_names, linear_columns, names_of
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.loops.loop import Loop
@@ -42,7 +42,7 @@ class _Training(Training):
     hierarchy: Hierarchy
     kernels: Sequence[Kernel]
     blocks: Indices
-    maps: dict[int, KernelMap]
+    maps: Maps
     scales: Array
 
 
@@ -151,7 +151,7 @@ class CompositeEMILClassifier(
     def _models(self, training: _Training) -> list[CompositeEMIL]:
         score, targets, blocks = training.score, training.targets, training.blocks
         shared: dict[str, Any] = {"lam": self.lam, "weights": targets.weights, "loss": self._loss()}
-        if self._has_own_terms:
+        if self._own_terms_given():
             shared |= self._own_terms(training)
         tree = training.hierarchy
         return [CompositeEMIL(score, y, tree, blocks=blocks, **shared) for y in targets.values]

@@ -22,10 +22,10 @@ from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.bandwidth import PROBED_SAMPLES, check_bandwidths, with_functions
 from mil_socp.kernels.design import design_kernels
-from mil_socp.kernels.feature_map import KernelMap, block_features
+from mil_socp.kernels.feature_map import Maps, block_features
 from mil_socp.kernels.functions import evenly_spaced
 from mil_socp.kernels.grams import prediction_kernels, read_grams
-from mil_socp.kernels.kernel import ColumnKernels, Kernel, column_names, names_of
+from mil_socp.kernels.kernel import Kernel, column_names, linear_columns, names_of
 from mil_socp.kernels.missing import all_nan, column_means, find_missing, with_means
 from mil_socp.kernels.stack import KernelStack, read_table
 from mil_socp.kernels.views import joined_names, read_separate_views, refuse_categories
@@ -66,7 +66,7 @@ class KernelTraining(Training):
     kernels: Sequence[Kernel] | None = None
     table: Matrix | None = None
     missing: dict[int, Mask] | None = None
-    maps: dict[int, KernelMap] = field(default_factory=dict)
+    maps: Maps = field(default_factory=dict)
     free: dict[str, int] = field(default_factory=dict)
     covariates: Array | None = None
 
@@ -127,7 +127,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         missing = find_missing(table, kernels, samples, allowed=named)
         shape = self.gamma, self.degree, self.coef0
         kernels = with_functions(kernels, table, weights, missing, *shape)
-        maps: dict[int, KernelMap] = {}
+        maps = Maps()
         if self.max_basis is None:
             budget = {"memory_gb": self.memory_gb, "missing": missing, "weights": weights}
             stack = KernelStack.from_kernels(table, kernels, **budget)
@@ -140,7 +140,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             # Unit variance among the samples that have the view, however few they are.
             stack.scales[m] *= weights[~absent].sum() / weights.sum()
         given = kernels, table, missing if named else None, maps, free, Z
-        return KernelTraining(targets, self._loss(), *stack.centred(weights), hierarchy, *given)
+        centred = stack.centred(weights, in_place=True)
+        return KernelTraining(targets, self._loss(), *centred, hierarchy, *given)
 
     def _prepare_grams(self, X: Any, y: Any, sample_weight: Any) -> KernelTraining:
         for name in ("views", "max_basis", "covariates"):
@@ -276,8 +277,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         linear = table if len(columns) == table.shape[1] else table[:, columns]
         linear = with_means(linear, self.column_means_[columns]) if missing else linear
         scores = linear @ self.linear_coef_[:, columns].T + self.intercept_
-        linear_only = isinstance(self.kernels_, ColumnKernels)
-        for m in () if linear_only else (m for m in used if not self.kernels_[m].is_linear):
+        for m in np.setdiff1d(used, linear_columns(self.kernels_, table.shape[1])[1]).astype(int):
             if (absent := missing.get(m, np.zeros(len(scores), bool))).any():
                 scores[absent] += self.kernel_means_[:, m] * weights[:, m]
             view = self.kernels_[m].view(table[~absent] if absent.any() else table)
@@ -287,9 +287,9 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
     def _kernel_scores(self, m: int, view: Matrix, weights: Array) -> Array | float:
         """Return σ_m Σ β_i k_m(x, x_i). A training sample that lacked the view is its mean."""
         assert self.kernels_ is not None
-        if view.shape[0] and any(maps := getattr(self, "kernel_maps_", ())):
+        if any(maps := getattr(self, "kernel_maps_", ())):
             return maps[m].scores(view, self.mapped_coef_[m]) if maps[m] else 0.0
-        if not (view.shape[0] and self.support_vectors_.shape[0]):
+        if not self.support_vectors_.shape[0]:
             return 0.0
         kernel, coefficients = self.kernels_[m], self.dual_coef_.T * weights
         if (lacking := all_nan(support := kernel.view(self.support_vectors_))).any():
@@ -315,15 +315,10 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             low, high = low * spreads.min(), high * spreads.max()
         low, high = np.round(2 * np.log10([low, high]))
         # A column that is far narrower than the others counts only at a higher C.
-        columns = (
-            stack.variances(targets.weights / targets.weights.sum()) * stack.scales[stack.owners]
-        )
-        columns = columns[~np.isin(stack.owners, list(training.maps))]
-        beyond = (
-            high
-            - np.round(2 * np.log10(_HIGHEST_C * (len(columns) or 1)))
-            + narrow_powers(columns, 10**0.5)
-        )
+        columns = stack.variances(targets.weights / targets.weights.sum())
+        columns = (columns * stack.scales[stack.owners])[~np.isin(stack.owners, [*training.maps])]
+        usual = np.round(2 * np.log10(_HIGHEST_C * (len(columns) or 1)))
+        beyond = high - usual + narrow_powers(columns, 10**0.5)
         steps = np.union1d(np.arange(low, high + 1), beyond[beyond > high])[::-1]
         return (10 ** (steps / 2) / targets.weights[targets.weights > 0].mean()).tolist()
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from mil_socp.backends.protocol import Backend
 from mil_socp.estimators.base import Estimator, TrainingT
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.feature_map import KernelMap
+from mil_socp.kernels.feature_map import Maps
 from mil_socp.kernels.functions import Sharpness
 from mil_socp.kernels.kernel import ColumnKernels, Kernel, linear_columns, names_of
 from mil_socp.loops.loop import Loop
@@ -47,10 +47,6 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
     scoring: str | Callable[..., float] | None = None
     n_jobs: int | None = None
 
-    if TYPE_CHECKING:
-        p: float | Sequence[float] = 0.5
-        q: float = 0.5
-
     def _objective(self, model: ModelT, solution: Any) -> float:
         """Evaluate another fit's solution, or raise `InputError` if it has another shape."""
         return cast("CKL", model).objective(solution)
@@ -80,7 +76,6 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         return self._frame(np.array(shares), self.hierarchy_.names[level])
 
     def _frame(self, values: Array, names: Sequence[Any]) -> pd.DataFrame:
-
         frame = pd.DataFrame(values, index=self._problem_names(), columns=pd.Index(names))
         return frame.rename_axis("class" if hasattr(self, "classes_") else "target")
 
@@ -89,7 +84,7 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
 
     def _exponents(self) -> list[tuple[Any, float]]:
         """Return p and q: one pair, or one for each problem."""
-        return [(self.p, self.q)]
+        return [(vars(self)["p"], vars(self)["q"])]
 
     def _hierarchy(self, groups: Any, kernels: Sequence[Kernel]) -> Hierarchy:
         p, q = self._exponents()[0]
@@ -123,23 +118,17 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         self.group_relevance_ = np.array(list(map(Hierarchy.relevance, trees, norms)))
 
     def _keep_kernels(
-        self,
-        kernels: Sequence[Kernel],
-        maps: dict[int, KernelMap],
-        slopes: Array,
-        blocks: Indices,
-        width: int,
+        self, kernels: Sequence[Kernel], maps: Maps, slopes: Array, blocks: Indices, width: int
     ) -> None:
         """Keep the kernels and the maps in use, given the `slopes` on columns in these `blocks`."""
         self.kernels_: Sequence[Kernel] | None = kernels
-        self.kernel_names_ = names_of(kernels)
-        self.gamma_ = np.full(len(kernels), np.nan)
+        self.kernel_names_, self.gamma_ = names_of(kernels), np.full(len(kernels), np.nan)
         if not isinstance(kernels, ColumnKernels):
             self.gamma_[:] = [getattr(kernel.function, "gamma", np.nan) for kernel in kernels]
         sources, _ = linear_columns(kernels, width)
         self.linear_coef_ = np.zeros((len(slopes), width))
         np.add.at(self.linear_coef_.T, sources, slopes.T[~np.isin(blocks, list(maps))])
         mapped = {m: slopes[:, blocks == m] for m in maps if slopes[:, blocks == m].any()}
-        places = range(len(kernels))
+        places = range(len(kernels) if maps or self._unit == "bag" else 0)
         self.kernel_maps_ = [maps[m] if m in mapped else None for m in places]
         self.mapped_coef_ = [mapped.get(m) for m in places]

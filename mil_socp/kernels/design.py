@@ -19,7 +19,6 @@ from mil_socp.kernels.kernel import (
     read_kernels,
     read_names,
 )
-from mil_socp.kernels.views import split_name
 from mil_socp.support.checks import check_count, check_number, is_word
 from mil_socp.support.types import Indices
 
@@ -35,9 +34,8 @@ def design_kernels(
     A sample has this `shape`, and its columns are called `given` unless there are names. The
     groups describe the first of these that they cover: the kernels, the views, the columns.
     """
-    kernels, views, groups, names = map(
-        settings.get, ("kernels", "views", "feature_groups", "names")
-    )
+    kernels, views = settings["kernels"], settings["views"]
+    groups, names = settings["feature_groups"], settings["names"]
     if len(shape) == 1:
         columns = read_names(given if names is None else names, shape[0], "column")
     else:
@@ -63,7 +61,10 @@ def _kernels_and_groups(
 ) -> tuple[list[Kernel], Any]:
     usual = is_word(kernels, "usual")
     listed = sweep() if usual else read_kernels("linear" if kernels is None else kernels, columns)
-    for kernel in (kernel for kernel in listed if kernel.columns is not None):
+    placed = [kernel for kernel in listed if kernel.columns is not None]
+    for kernel in placed:
+        if views is not None:
+            raise InputError(f"The kernel {kernel.name!r} has columns, so it takes no views.")
         if not np.isin(kernel.columns, kept).all():
             raise InputError(f"The kernel {kernel.name!r} reads one of the `covariates`.")
     named = _read_views(views, columns, kept) if views is not None or usual else {}
@@ -74,12 +75,10 @@ def _kernels_and_groups(
     own = isinstance(kernels, Mapping) and kernels.keys() == set(titles)
     whole = [replace(k, columns=kept) if k.columns is None else k for k in listed]
     made = _on_views(listed, named, own) if named else whole if len(kept) < len(columns) else listed
-    if groups is None or _fits(groups, names_of(made)):
+    if groups is None or placed or _fits(groups, names_of(made)):
         return made, groups
     if _fits(groups, titles):
         return made, _tree(read_paths(groups, titles, "view"), len(made) // len(named))
-    if any(kernel.columns is not None for kernel in listed):
-        return made, groups
     try:
         sets, named = _read_views(groups, columns, kept), {(): kept} if views is None else named
     except InputError as error:
@@ -101,7 +100,7 @@ def _find_covariates(covariates: Any, views: Any, columns: Sequence[Any]) -> dic
     for name in () if covariates is None else np.ravel(np.asarray(covariates, dtype=object)):
         if isinstance(name, str) and name not in columns:
             view = None if views is None else _read_views(views, columns, every).get((name,))
-            alike = [at for at in every if split_name(columns[at])[1] == name]
+            alike = [at for at in every if str(columns[at]).endswith(f"::{name}")]
             listed += list(view) if view is not None else alike if len(alike) == 1 else [name]
         else:
             listed.append(name)
@@ -181,8 +180,6 @@ def _on_views(
     kernels: Sequence[Kernel], views: Mapping[Path, Indices], own: bool = False
 ) -> list[Kernel]:
     """Put each kernel on each view, or its `own`. A view's only kernel takes its name."""
-    for kernel in [kernel for kernel in kernels if kernel.columns is not None][:1]:
-        raise InputError(f"The kernel {kernel.name!r} has columns, so it takes no views.")
     several = len(kernels) > 1 and not own
     return [
         Kernel(kernel.function, views[path], name=f"{view}: {kernel.name}" if several else view)

@@ -113,16 +113,15 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         self, chosen: Indices, gram: Array, rows: Matrix, first: int, out: Array | None = None
     ) -> Array:
         """Map a run of the fitted rows. Those in the basis have their kernel values already."""
-        features = self._empty_features(rows) if out is None else out
-        known = (chosen >= first) & (chosen < first + len(features))
+        known = (chosen >= first) & (chosen < first + rows.shape[0])
+        others = np.setdiff1d(np.arange(rows.shape[0]), chosen - first, assume_unique=True)
+        features = self._kernel.times(rows, self.basis_, self.projection_, others, out)
         features[chosen[known] - first] = gram[known] @ self.projection_
-        others = np.setdiff1d(np.arange(len(features)), chosen - first, assume_unique=True)
-        return self._kernel.times(rows, self.basis_, self.projection_, others, features)
+        return features
 
     def features(self, instances: Matrix) -> Array:
         """Map stacked instances, which are not checked, to (n_instances, n_components)."""
-        features = self._empty_features(instances)
-        return self._kernel.times(instances, self.basis_, self.projection_, out=features)
+        return self._kernel.times(instances, self.basis_, self.projection_)
 
     def scores(self, instances: Matrix, coef: Array) -> Array:
         """Return ``features(instances) @ coef.T``, without ever holding the features."""
@@ -133,9 +132,6 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         """Return "kernelmap0", "kernelmap1" and so on."""
         check_is_fitted(self)
         return np.array([f"kernelmap{j}" for j in range(self.projection_.shape[1])], dtype=object)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "projection_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -164,7 +160,6 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
 
         Return the function that maps a run of those rows, given the position of its first.
         """
-        self.__dict__.pop("projection_", None)
         if scale is not None:
             self.fitted_on_table_, self.n_features_in_ = False, bags.rows.shape[-1]
         weights = check_weights(weights, len(bags), "bag", name="sample_weight")
@@ -188,19 +183,16 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
         # A negative eigenvalue shows how much rounding there is in the positive ones.
         noise = max(len(gram) * np.finfo(float).eps * values[-1], -10 * values[0])
         kept = np.flatnonzero(values > noise)[::-1]
-        self.projection_ = (
-            vectors[:, kept] / np.sqrt(values[kept]) if kept.size else 0 * gram[:, :1]
-        )
+        roots = vectors[:, kept] / np.sqrt(values[kept])
+        self.projection_ = roots if kept.size else np.zeros((len(gram), 1))
         return partial(self._mapped_again, chosen, gram)
 
     @property
     def _kernel(self) -> Kernel:
         return Kernel(self.kernel_, name=getattr(self.kernel_, "__name__", self.kernel_))
 
-    def _empty_features(self, instances: Matrix) -> Array:
-        shape = (instances.shape[0], self.projection_.shape[1])
-        require_memory(8.0 * shape[0] * shape[1], "The mapped instances", "Lower max_basis.")
-        return np.empty(shape)
+
+Maps = dict[int, KernelMap]
 
 
 def block_features(
@@ -209,7 +201,7 @@ def block_features(
     kernels: Sequence[Kernel],
     max_basis: int | None,
     missing: Mapping[int, Mask] | None = None,
-) -> tuple[Matrix, Indices, dict[int, KernelMap]]:
+) -> tuple[Matrix, Indices, Maps]:
     """Turn each kernel into a block of columns: its own if it is linear, or else a map's.
 
     Return the columns, the kernel of each, and the maps by kernel. The linear kernels come first,
@@ -221,32 +213,29 @@ def block_features(
     linear = with_means(linear, column_means(linear, weights)) if missing else linear
     maps, fills, present = {}, {}, {m: ~absent for m, absent in (missing or {}).items()}
     for m in np.setdiff1d(np.arange(len(kernels)), owners).tolist():
-        maps[m] = KernelMap(kernel=kernels[m].function, max_basis=max_basis)
+        maps[m] = one = KernelMap(kernel=kernels[m].function, max_basis=max_basis)
         view = kernels[m].view(bags.rows)
         if m in present:
             view = view[np.where(present[m], np.arange(len(bags)), present[m].argmax())]
         try:
-            given = Bags(view, bags.offsets)
-            read = training_bags(maps[m], given, series=takes_series(maps[m].kernel))
-            fill = maps[m]._fit_scaled(read, None, weights * present.get(m, 1))
+            read = training_bags(one, Bags(view, bags.offsets), series=takes_series(one.kernel))
+            fills[m] = partial(one._fit_scaled(read, None, weights * present.get(m, 1)), read.rows)
         except InputError as error:
             raise type(error)(f"In the kernel {kernels[m].name!r}: {error.template}") from None
-        fills[m] = partial(fill, read.rows, 0)
     if not maps:
         return linear.copy() if same and missing is not None else linear, owners, maps
 
     # One array is filled in place, since a copy would double the memory of a large fit.
     beside = len(owners) if sparse.issparse(linear) else 0
-    blocks = np.r_[
-        owners, np.repeat(list(maps), [one.projection_.shape[1] for one in maps.values()])
-    ]
+    widths = [one.projection_.shape[1] for one in maps.values()]
+    blocks = np.r_[owners, np.repeat(list(maps), widths)]
     order = np.arange(len(blocks)) if missing is None else blocks.argsort(kind="stable")
     held = blocks[order[order >= beside]]
     require_memory(8.0 * linear.shape[0] * len(held), "The kernels' features", "Lower `max_basis`.")
     columns = np.empty((linear.shape[0], len(held)), order="C" if missing is None else "F")
     columns[:, np.isin(held, owners)] = dense(linear[:, beside:])
     for m, fill in fills.items():
-        block = fill(columns[:, (at := np.flatnonzero(held == m))[0] : at[-1] + 1])
+        block = fill(0, columns[:, (at := np.flatnonzero(held == m))[0] : at[-1] + 1])
         if m in present:
             block[~present[m]] = np.average(block, axis=0, weights=weights * present[m])
     return side_by_side([linear, columns])[:, order] if beside else columns, blocks[order], maps

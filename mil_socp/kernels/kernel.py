@@ -11,6 +11,7 @@ from mil_socp.data.segments import dense
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import Gaussian, KernelFunction, Linear, Polynomial
 from mil_socp.kernels.group_paths import find_members, plain
+from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
 
 # Kernel values are computed in strips of about this many, and never for all samples at once.
@@ -79,7 +80,10 @@ class Kernel:
         out: Array | None = None,
     ) -> Array:
         """Return ``between(left, right) @ coefficients`` by strips, or fill `rows` of `out`."""
-        out = np.empty((left.shape[0], coefficients.shape[1])) if out is None else out
+        if out is None:
+            shape = left.shape[0], coefficients.shape[1]
+            require_memory(8.0 * shape[0] * shape[1], "The mapped instances", "Lower `max_basis`.")
+            out = np.empty(shape)
         rows = np.arange(len(out)) if rows is None else rows
         height = _STRIP_ENTRIES // len(coefficients) + 1
         for strip in (rows[at : at + height] for at in range(0, len(rows), height)):

@@ -309,13 +309,12 @@ class KernelStack:
         stored = {m: StoredGram(gram.order, gram.triangle()) for m, gram in first}
         return replace(self, grams=self.grams | stored)
 
-    def centred(self, weights: Array) -> tuple[KernelStack, Array]:
-        """Centre the features in place, unless they are sparse. Return the stack and the shifts."""
+    def centred(self, weights: Array, *, in_place: bool = False) -> tuple[KernelStack, Array]:
+        """Return the stack with its features centred, unless they are sparse, and the shifts."""
         if sparse.issparse(self.features):
             return self, np.zeros(len(self.owners))
-        means = self.features @ weights / weights.sum()
-        self.features[:] -= means[:, None]
-        return replace(self), means
+        means, out = self.features @ weights / weights.sum(), self.features if in_place else None
+        return replace(self, features=np.subtract(self.features, means[:, None], out=out)), means
 
     def _capacity(self, n_samples: int) -> int:
         spare = (self.memory_gb or np.inf) * 1e9 - _work_bytes(n_samples)

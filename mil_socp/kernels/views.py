@@ -18,7 +18,6 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.kernel import column_names, read_names
 from mil_socp.support.types import Indices, Matrix
 
-_SEPARATOR = "::"
 # Fewer values than this may well be distinct by chance.
 _FEWEST_IDS = 10
 _ID_TITLE = re.compile(r"(.*[\W_])?(id|sample|patient|subject|case|donor)|.*(?-i:ID|Id)", re.I)
@@ -90,20 +89,9 @@ def side_by_side(parts: Sequence[Matrix]) -> Matrix:
     return np.hstack(parts) if len(parts) > 1 else parts[0]
 
 
-def joined_name(view: Hashable, column: Hashable) -> str:
-    """Name a view's column in a joined table. The view "" holds those that are in no view."""
-    return f"{view}{_SEPARATOR}{column}" if view != "" else str(column)
-
-
 def joined_names(names: Mapping[Any, Sequence[Hashable]]) -> list[str]:
-    """Name the columns of several views, in turn."""
-    return [joined_name(view, column) for view in names for column in names[view]]
-
-
-def split_name(title: Any) -> tuple[str | None, Any]:
-    """Return the view and the column of a `joined_name`. Any other name has no view."""
-    view, found, column = title.partition(_SEPARATOR) if isinstance(title, str) else ("", "", "")
-    return (view, column) if found else (None, title)
+    """Name the columns of several views, in turn. The view "" holds those that are in no view."""
+    return [f"{view}::{name}".removeprefix("::") for view in names for name in names[view]]
 
 
 def separate_tables(X: Any, others: Collection[Any] = ()) -> Mapping[Any, Any] | None:
@@ -111,10 +99,11 @@ def separate_tables(X: Any, others: Collection[Any] = ()) -> Mapping[Any, Any] |
     if not hasattr(X, "loc") or X.ndim != 2:
         return X if isinstance(X, Mapping) and not sparse.issparse(X) else None
     views: dict[str, dict[int, str]] = {}
-    for at, (view, column) in enumerate(map(split_name, X.columns)):
-        if view is None and column not in others:
+    for at, title in enumerate(X.columns):
+        view, found, column = str(title).partition("::")
+        if not found and title not in others:
             return None
-        views.setdefault(view or "", {})[at] = column
+        views.setdefault(view if found else "", {})[at] = column if found else title
     tables = {v: X.iloc[:, list(own)].set_axis(own.values(), axis=1) for v, own in views.items()}
     return tables if any(tables) else None
 
@@ -149,7 +138,7 @@ def _may_be_row_numbers(index: pd.Index) -> bool:
 
 
 def _holds_ids(index: pd.Index) -> bool:
-    return not (_may_be_row_numbers(index) and np.array_equal(index, np.arange(len(index))))
+    return not (_may_be_row_numbers(index) and index.equals(pd.RangeIndex(len(index))))
 
 
 def _conflict(rows: pd.Index, other: pd.Index) -> bool:
@@ -222,12 +211,11 @@ def _refuse_id_columns(views: Mapping[Any, Any]) -> None:
             if not ((is_named := _ID_TITLE.fullmatch(str(title))) or at == 0):
                 continue
             column = table.iloc[:, at]
-            if column.dtype.kind in "iuO" and len(column) >= _FEWEST_IDS and column.is_unique:
+            if column.dtype.kind in "iuO" and len(column) == column.nunique() >= _FEWEST_IDS:
                 if is_named or column.isin(earlier).mean() > 0.5:
                     raise InputError(
                         f"The column {title!r} of the view {view!r} looks like the samples' ids. "
-                        f"Make it the index of each table, as in table.set_index({title!r}), or, "
-                        "if it is a measurement, give it as floats."
+                        f"Use table.set_index({title!r}), or give a measurement as floats."
                     )
                 earlier += column.tolist()
 
