@@ -144,6 +144,8 @@ class CompositeEMILClassifier(
         hierarchy = training.hierarchy
         even = hierarchy.equal_sigma[training.blocks]
         variances = column_moments(training.score).variances * even
+        # A map's last components are narrow, but no λ need free them.
+        variances = variances.sum(keepdims=True) if training.maps else variances
         lams = lam_grid(training.targets, self._loss(), variances)[:-2]
         # Where a dropped group stays dropped, a path must begin with the fit that keeps most.
         return lams if hierarchy.is_convex else lams[::-1]

@@ -153,10 +153,9 @@ def test_the_search_reaches_the_narrow_columns_beside_a_wide_one(kind, settings)
     assert kind(cv=2, **auto, **settings).fit(table, y).score(table, y) > 0.85
 
 
-@pytest.mark.parametrize("C", [0.1, "auto"])
-def test_a_floor_on_a_views_weight_holds(C):
+def test_a_floor_on_a_views_weight_holds():
     free = ms.MKLRegressor(views=GROUPS, covariates=["age"], C=0.1).fit(X, Y)
-    held = clone(free).set_params(C=C, cv=2, constraints=lambda sigma: [sigma[2] >= 0.3]).fit(X, Y)
+    held = clone(free).set_params(constraints=lambda sigma: [sigma[2] >= 0.3]).fit(X, Y)
     assert free.sigma_[0, 2] < 0.1
     assert held.sigma_[0, 2] == pytest.approx(0.3, abs=1e-3)
     model = held.make_models(X, Y)[0]

@@ -127,7 +127,7 @@ def test_a_bad_series_is_named(bag, message):
 def test_a_bare_bag_is_refused(channels):
     bags, y = spiked_bags(4, channels)
     with pytest.raises(InputError, match=r"\[X\]"):
-        ms.EMILClassifier(kernel="gak").fit(bags, y).predict(bags[0])
+        ms.EMILClassifier(kernel="gak", pos_label="worn").fit(bags, y).predict(bags[0])
 
 
 def test_series_without_the_kernel_get_a_pointer_to_it():
