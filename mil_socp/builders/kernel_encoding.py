@@ -171,14 +171,14 @@ class DualEncoding(Encoding):
 class SigmaEncoding(Encoding):
     """The σ step. Each t_m bounds a_m²/σ_m, as a share of Ω², by a rotated cone."""
 
-    def __init__(self, model: CKL, norms: Array, *, scaled: bool = False) -> None:
+    def __init__(self, model: CKL, norms: Array) -> None:
         weights, omega = model.weight_set, model.hierarchy.norm(norms) or 1.0
         self._leaves, t = weights.leaves, cp.Variable(len(norms), name="t")
         cones = cp.SOC(t + self._leaves, cp.vstack([2 * norms / omega, t - self._leaves]))
         self.blocks = [Block("share", cones, model.hierarchy.leaf_kernels, "kernel")]
         self.blocks += [Block("simplex", each) for each in weights.simplex]
         self.blocks += [Block("own constraint", each) for each in weights.own]
-        objective = cp.Minimize((1 if scaled else 0.5 * omega**2) * cp.sum(t))
+        objective = cp.Minimize(0.5 * omega**2 * cp.sum(t))
         self.problem = cp.Problem(objective, [block.constraint for block in self.blocks])
 
     def decode(self) -> Array:

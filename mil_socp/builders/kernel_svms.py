@@ -1,6 +1,5 @@
 """The builders of MKL and CKL: the SVM for fixed σ, the σ for fixed f, and both at once."""
 
-from abc import abstractmethod
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
@@ -47,10 +46,10 @@ class KernelProblem(Subproblem):
     form: str
     sigma: Array | None
 
-    @property
-    @abstractmethod
+    @cached_property
     def convex(self) -> CKL:
         """The convex model whose J this problem minimises."""
+        return self.model
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -177,25 +176,18 @@ class MixedNormSVM(KernelProblem):
     title, form, needs_cones = "The mixed-norm SVM", "one-shot", True
 
     def __init__(self, model: CKL, norms: Array | None, sigma: Array | None) -> None:
-        self.model = require(model, CKL, "mixed_norm_svm", "a CKL model")
-        self.sigma, self._norms = sigma, norms
+        self.model, self.sigma = require(model, CKL, "mixed_norm_svm", "a CKL model"), sigma
         if model.constraints:
             raise InputError("With `constraints` on σ, use Wrapper (`method='wrapper'`).")
-        if not model.is_convex:
-            self.title += ", on a tangent to its norm"
-            if norms is None:
-                raise InputError(
-                    f"{model.hierarchy!r} is not convex, so no one cone program solves it: p and q "
-                    "must add up to at most 1. Use Newton or Wrapper."
-                )
-
-    @cached_property
-    def convex(self) -> CKL:
-        """The model, or the bound on it."""
-        model = self.model
-        if self._norms is None or model.is_convex:
-            return model
-        return model.on(model.kernels, model.hierarchy.tangent(self._norms))
+        if model.is_convex:
+            return
+        if norms is None:
+            raise InputError(
+                f"{model.hierarchy!r} is not convex, so no one cone program solves it: p and q "
+                "must add up to at most 1. Use Newton or Wrapper."
+            )
+        self.convex = model.on(model.kernels, model.hierarchy.tangent(norms))
+        self.title += ", on a tangent to its norm"
 
     def formulation_lines(self) -> list[Line]:
         """Return the objective and then the constraints, in symbols."""
@@ -248,13 +240,9 @@ class SigmaStep(Subproblem):
             raise InputError(f"{model.hierarchy!r} is not convex: p + q must be at most 1.")
         self.norms = check_weights(norms, model.hierarchy.n_leaves, "leaf", name="norms")
 
-    def encode(self, *, scaled: bool = False) -> Encoding:
+    def encode(self) -> Encoding:
         """Write the problem in cvxpy."""
-        return written.SigmaEncoding(self.model, self.norms, scaled=scaled)
-
-    def encode_for_reuse(self) -> Encoding:
-        """Write it in units that suit a solver."""
-        return self.encode(scaled=True)
+        return written.SigmaEncoding(self.model, self.norms)
 
     def formulation_lines(self) -> list[Line]:
         """Return the objective and then the constraints, in symbols."""

@@ -106,7 +106,8 @@ class Wrapper(Loop[CKL]):
             sigma, before = tree.sigma(seen.norms), seen.objective
             lowest = min(lowest, before)
             if model.constraints:
-                sigma = trace.solve(backend, sigma_step(model, seen.norms)).solution
+                norms = seen.norms / (tree.norm(seen.norms) or 1.0)
+                sigma = trace.solve(backend, sigma_step(model, norms)).solution
         return Status.ITERATION_LIMIT
 
 

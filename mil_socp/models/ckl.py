@@ -150,7 +150,9 @@ class CKL:
             alpha = risk.feasible(solution.alpha)
             if np.abs(alpha - solution.alpha).sum() > _ROUNDING_OF_ALPHA * np.abs(alpha).sum():
                 squares = self.kernels.squares(alpha * risk.signs)
-            most = self._largest_sum(squares[self.hierarchy.leaf_kernels])
+            pulls = squares[self.hierarchy.leaf_kernels]
+            most = self.hierarchy.dual_norm(np.sqrt(pulls)) ** 2
+            most = pulls @ self.weight_set.farthest(pulls) if self.constraints else most
             bound = risk.dual_value(alpha) - 0.5 * most if risk.is_balanced(alpha) else -np.inf
         return Evaluation(solution=solution, objective=objective, bound=bound, norms=norms)
 
@@ -200,9 +202,3 @@ class CKL:
         squares, scores = self.kernels.measure(beta, solution.sigma, idle=idle)
         norms = leaf_sigma * np.sqrt(squares)[self.hierarchy.leaf_kernels]
         return norms, scores + self.risk.free @ [solution.b, *solution.covariate_coef], squares
-
-    def _largest_sum(self, squares: Array) -> float:
-        """Return the largest Σ σ_m u_m² over the weights that are allowed."""
-        if self.constraints:
-            return float(squares @ self.weight_set.farthest(squares))
-        return self.hierarchy.dual_norm(np.sqrt(squares)) ** 2

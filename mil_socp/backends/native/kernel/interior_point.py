@@ -73,15 +73,7 @@ class _InteriorPoint:
         self._sharpness, self._infeasibility = 2.0, np.inf
         # With no bounds and no choice among units, this is Newton's method with no barrier.
         self.unconstrained = self.terms.free and problem.n_units == 1
-        a, eta, self._blend = None, np.full(problem.n_units, 1 / problem.n_units), 1.0
-        if start and start.eta.any():
-            near = self.terms.of(problem.risk.feasible(start.alpha))
-            if near.any() and self.terms.positives(near).min(initial=0) >= 0:
-                least = _WARM_BLEND * (1 if problem.risk.loss.has_corner else 2 * _SMOOTH_SHARE)
-                self._sharpness, blend = 1 / _WARM_BLEND, np.clip(start.gap / 2, least, _WARM_BLEND)
-                a, eta = near, (1 - blend) * start.eta / start.eta.sum() + blend * eta
-                self._blend = blend
-        self.point = self._start(a, eta)
+        self.point = self._start(start)
 
     @property
     def alpha(self) -> Array:
@@ -160,37 +152,41 @@ class _InteriorPoint:
         return direction
 
     def _advance(self, equations: _NewtonEquations, direction: Variables) -> bool:
-        if not np.isfinite(direction.dual).all():
-            return False
         beta = self.terms.beta(direction.a)
         changes = Products.of(self._problem.kernels, beta)
         slopes, bends = self.products.dot(beta), changes.dot(beta)
         length = min(_TO_BOUNDARY * self.point.reach(direction), 1.0)
         while length > _SHORTEST_STEP and not equations.trusts(slopes, bends, length):
             length *= 0.6
-        if length <= _SHORTEST_STEP:
+        if not length > _SHORTEST_STEP or not np.isfinite(direction.dual).all():
             return False
         self.point = self.point.plus(length, direction)
         self._measure(self.point.a, self.products.plus(length, changes))
         return True
 
-    def _start(self, near: Array | None, eta: Array) -> Variables:
-        """Start centrally, or `near` a solution, with multipliers as large as the residuals."""
-        terms, cold, a = self.terms, near is None, self.terms.centre()
-        share = 1.0 if cold or terms.risk.loss.has_corner else _SMOOTH_SHARE
-        if near is not None:
-            blend = share * self._blend
-            a = (1 - blend) * near + blend * a * min(abs(near).sum() / abs(a).sum(), 1.0)
-        elif terms.risk.loss.kind in ("cox", "squared"):
+    def _start(self, start: Iterate | None) -> Variables:
+        """Start centrally, or near a solution, with multipliers as large as the residuals."""
+        terms, risk, count = self.terms, self._problem.risk, self._problem.n_units
+        a, eta, cold, share = terms.centre(), np.full(count, 1 / count), True, 1.0
+        if start and start.eta.any():
+            near = risk.feasible(start.alpha)
+            near = risk.multipliers(near) if len(a) > len(near) else near
+            cold = not near.any() or terms.positives(near).min(initial=0) < 0
+        if start and not cold:
+            share, self._sharpness = 1 if risk.loss.has_corner else _SMOOTH_SHARE, 1 / _WARM_BLEND
+            blend = min(max(start.gap / 2, 2 * share * _WARM_BLEND), _WARM_BLEND)
+            a = near + share * blend * (a * min(abs(near).sum() / abs(a).sum(), 1.0) - near)
+            eta = (1 - blend) * start.eta / start.eta.sum() + blend * eta
+        elif risk.loss.kind in ("cox", "squared"):
             # These have no box, whose multipliers could make up for huge scores.
             a = a / (1 + self._survey(a, eta)[2].std() / terms.unit)
         levels, b, excess = self._survey(a, eta)
-        size = max(np.abs(excess).mean(), 0.1 * terms.unit) if cold else self._blend * terms.unit
+        size = max(np.abs(excess).mean(), 0.1 * terms.unit) if cold else blend * terms.unit
         target = size * abs(a).mean()
         tau = levels.max() + cold * target * len(eta)
         positives, slacks = terms.positives(a), np.maximum(tau - levels, target / eta)
         eta = 1 / slacks / (1 / slacks).sum() if cold else eta
-        forces = terms.moves(excess).clip(min=0) if share == 1 and terms.risk.is_entrywise else 0
+        forces = terms.moves(excess).clip(min=0) if share == 1 and risk.is_entrywise else 0
         dual = share * target / positives + forces
         return Variables(a, np.append(positives, slacks), np.append(dual, eta), tau, b)
 

@@ -29,10 +29,6 @@ class Multipliers:
         """Return each sample's coefficient."""
         return self._by_sample(self.pulls * a)
 
-    def of(self, alpha: Array) -> Array:
-        """Return the multipliers of a solution's α."""
-        return alpha if self.risk.loss.kind != "epsilon" else self.risk.multipliers(alpha)
-
     def centre(self) -> Array:
         """Return multipliers well inside their bounds, with Σβ = 0 and yet β ≠ 0."""
         if self.free:
