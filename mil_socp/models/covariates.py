@@ -1,6 +1,7 @@
 """Refuse columns whose coefficients, with no penalty, would not be determined."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from scipy.optimize import linprog
@@ -29,27 +30,19 @@ def check_covariates(Z: Array, datafit: Datafit, names: Sequence[object] | None 
                 f"The covariate {name!r} is collinear with {others}. Leave one out of "
                 "`covariates`; of a category's indicator columns, give all but one."
             )
-    if names and datafit.y.ndim == 1 and not getattr(datafit.loss, "regression", True):
-        _check_overlap(Z, datafit.y[counted], names, is_hinge=datafit.loss.kind == "hinge")
-
-
-def _check_overlap(Z: Array, y: Array, names: list[object], *, is_hinge: bool) -> None:
-    """Seek a direction along which no margin falls and many rise, by a linear program.
-
-    If only some rise, a hinge soon stops gaining, but a loss that never reaches zero does not.
-    """
+    if not names or getattr(datafit.loss, "regression", True):
+        return
+    # Seek a direction along which no margin falls and some rise. A hinge soon stops gaining
+    # unless all do, but a loss that never reaches zero does not.
+    y, is_hinge = datafit.y[counted], datafit.loss.kind == "hinge"
     margins = y[:, None] * np.column_stack([Z, np.ones(len(y))])
     floor, cost = np.full(len(y), float(is_hinge)), -margins.sum(axis=0) * (not is_hinge)
     reach = 1 / _RESOLUTION if is_hinge else 1
     found = linprog(cost, -margins, -floor, bounds=(-reach, reach))
     if found.success and (margins @ found.x).max() > 1e-4:
-        alone = [
-            name
-            for name, column in zip(names, Z.T, strict=True)
-            if any(column[y == side].min() >= column[y != side].max() for side in (-1, 1))
-        ]
+        alone = (Z[y > 0].min(0) >= Z[y < 0].max(0)) | (Z[y < 0].min(0) >= Z[y > 0].max(0))
         raise InputError(
-            f"The `covariates` {alone or names} alone separate the classes"
+            f"The `covariates` {[*compress(names, alone)] or names} alone separate the classes"
             f"{'' if is_hinge else ', wholly or at some of their values'}, so with no penalty "
             "their coefficients are not determined. Leave out any that repeats the label, or pass "
             "it as an ordinary column."

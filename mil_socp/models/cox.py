@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,9 +14,6 @@ from mil_socp.exceptions import InputError
 from mil_socp.models.parts import Datafit
 from mil_socp.support.lazy import cp
 from mil_socp.support.types import Array, Indices
-
-# The square of exp(−300) is still a float.
-_LOWEST_LOG_RISK = -300.0
 
 
 class RiskSets(NamedTuple):
@@ -66,23 +62,6 @@ class CoxDatafit(Datafit):
         slopes = -self.event_weights
         slopes[sets.members] += np.exp(risks + hazards[sets.firsts])
         return sets.events @ totals - self.event_weights @ scores, slopes
-
-    def curvature(self, scores: Array) -> Callable[[Array], Array]:
-        """Return the product with the Hessian, of a vector or of columns, in time linear in n."""
-        sets, (risks, _, hazards) = self.risk_sets, self._logs(scores)
-        expected = np.exp(risks + hazards[sets.firsts])[:, None]
-        relative = np.exp(np.maximum(risks - risks.max(), _LOWEST_LOG_RISK))[:, None]
-        factors = sets.events[:, None] / np.cumsum(relative, axis=0)[sets.ends] ** 2
-
-        def times(vectors: Array) -> Array:
-            given = vectors.reshape(len(vectors), -1)[sets.members]
-            means = factors * np.cumsum(relative * given, axis=0)[sets.ends]
-            shared = relative * np.cumsum(means[::-1], axis=0)[::-1][sets.firsts]
-            product = np.zeros((len(vectors), given.shape[1]))
-            product[sets.members] = expected * given - shared
-            return product.reshape(vectors.shape)
-
-        return times
 
     def baseline_hazard(self, scores: Array) -> tuple[Array, Array]:
         """Return the times of the events, ascending, and the log of Breslow's cumulative hazard."""

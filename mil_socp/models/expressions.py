@@ -80,9 +80,7 @@ def call_constraints(
 
 def _check_leaves(name: str, written: cp.Expression | cp.Constraint) -> None:
     """Refuse numbers and variables that no cone solver takes."""
-    if any(
-        leaf.attributes[kind] for leaf in written.variables() for kind in ("boolean", "integer")
-    ):
+    if any(v.attributes["boolean"] or v.attributes["integer"] for v in written.variables()):
         raise InputError(f"`{name}` has an integer variable, so it is not convex.")
     for leaf in (*written.parameters(), *written.constants()):
         if leaf.value is None or np.isnan(np.sum(abs(leaf.value))):
@@ -95,15 +93,14 @@ def _check_leaves(name: str, written: cp.Expression | cp.Constraint) -> None:
 
 
 def of_one_variable(
-    name: str, example: str, function: ExpressionFunction, size: int, *, entrywise: bool
+    name: str, example: str, function: ExpressionFunction, size: int
 ) -> cp.Expression:
     """Return a loss or a pooling as a checked expression of one new vector."""
-    variable = cp.Variable(size, name="m" if entrywise else "z")
-    found = call(name, example, function, variable)
-    found = check_convex(name, example, found, (size,) if entrywise else ())
+    letter, shape = ("m", (size,)) if name == "loss" else ("z", ())
+    variable = cp.Variable(size, name=letter, value=np.ones(size))
+    found = check_convex(name, example, call(name, example, function, variable), shape)
     if [leaf.id for leaf in found.variables()] != [variable.id]:
         raise InputError(f"`{name}` must depend on its argument, and on no other cvxpy variable.")
-    variable.value = np.ones(size)
     with np.errstate(all="ignore"):
         call(name, example, lambda _: found.value, variable)
     return found
@@ -117,7 +114,7 @@ def values_and_slopes(expression: cp.Expression, rows: Array) -> tuple[Array, Ar
     """
     try:
         with np.errstate(all="ignore"):
-            values, pull_back = _forward(expression, rows)
+            values, pull_back = _forward(expression, rows.astype(float))
             return values[:, 0], np.nan_to_num(pull_back(np.ones((len(rows), 1))))
     except NotImplementedError:
         (variable,), values, slopes = expression.variables(), [], []
@@ -137,15 +134,15 @@ def _forward(node: Any, rows: Array) -> tuple[Array, _Pullback]:
     if not node.args:
         return rows, lambda slope: slope
     kind, found = type(node).__name__, [_forward(argument, rows) for argument in node.args]
-    given = [value for value, _ in found]
+    given, places = [value for value, _ in found], range(len(found))
     if kind in _RESHAPES:
         value, partials = np.broadcast_to(given[0], (len(rows), node.size)), [np.ones(1)]
     elif kind == "maximum":
         # Differences would give each of three equal arguments a half.
         largest = np.argmax(np.broadcast_arrays(*given), axis=0)
-        value, partials = node.numeric(given), [largest == k for k in range(len(given))]
+        value, partials = node.numeric(given), [largest == k for k in places]
     elif kind in _ARITHMETIC or isinstance(node, cp.atoms.elementwise.elementwise.Elementwise):
-        value, partials = node.numeric(given), _differences(node, given)
+        value, partials = node.numeric(given), [_difference(node, given, k) for k in places]
     else:
         value, *partials = _reduce(kind.removesuffix("Approx"), node, *given)
 
@@ -159,19 +156,11 @@ def _forward(node: Any, rows: Array) -> tuple[Array, _Pullback]:
     return value, pull_back
 
 
-def _differences(node: Any, given: list[Array]) -> list[Array]:
-    """Return an entrywise atom's slope by each argument. At a corner it is the mean of both."""
-    slopes = []
-    for k, (argument, value) in enumerate(zip(node.args, given, strict=True)):
-        if argument.is_constant():
-            slopes.append(np.zeros(1))
-            continue
-        step = _STEP * (np.abs(value).max() or 1.0)
-        above, below = (
-            node.numeric([*given[:k], value + move, *given[k + 1 :]]) for move in (step, -step)
-        )
-        slopes.append(np.nan_to_num((above - below) / (2 * step)))
-    return slopes
+def _difference(node: Any, given: list[Array], k: int) -> Array:
+    """Return an entrywise atom's slope by its argument `k`. At a corner it is the mean of both."""
+    step = _STEP * (np.abs(given[k]).max() or 1.0)
+    up, down = (node.numeric([*given[:k], given[k] + s, *given[k + 1 :]]) for s in (step, -step))
+    return np.nan_to_num((up - down) / (2 * step))
 
 
 def _reduce(kind: str, node: Any, x: Array, *others: Array) -> tuple[Array, Array]:

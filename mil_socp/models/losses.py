@@ -188,7 +188,7 @@ class ExpressionLoss(Loss):
         self._given = self._function = function
         half = np.geomspace(1e-3, 1e6, 19)
         points = np.concatenate([-half[::-1], [0], half])
-        of_one_variable("loss", _EXAMPLE, function, 4, entrywise=True)
+        of_one_variable("loss", _EXAMPLE, function, 4)
         values, self._least = self._at(points), self._at(np.zeros(1))[0]
         if not np.allclose(self._at(points[1:-2][::-1]), values[1:-2][::-1], equal_nan=True):
             raise InputError(f"The `loss` must work entry by entry, as {_EXAMPLE} does.")
@@ -230,7 +230,6 @@ class ExpressionLoss(Loss):
         return cp.hstack([self._function(-excess[:half]), below])
 
     def _at(self, points: Array) -> Array:
-
         with np.errstate(all="ignore"):
             values = self._function(cp.Constant(points.ravel().astype(float))).value
         return np.array(values, float).reshape(points.shape)

@@ -349,7 +349,6 @@ class Penalties:
 
 
 def _variables(w: Array, b: float) -> tuple[cp.Variable, cp.Variable]:
-
     return cp.Variable(len(w), name="w", value=w), cp.Variable(name="b", value=b)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from numbers import Real
 from typing import TypeAlias, cast
 
@@ -214,23 +214,17 @@ class ExpressionPooling(Pooling):
     """A function from one bag's scores, as a cvxpy vector, to a convex expression."""
 
     def __init__(self, function: ExpressionFunction) -> None:
-        self._given, self._function = function, function
-        self._by_size = {5: of_one_variable("pooling", _EXAMPLE, function, 5, entrywise=False)}
+        self._given = self._function = function
+        self._of_size = cache(partial(of_one_variable, "pooling", _EXAMPLE, function))
+        self._of_size(5)
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
         """Return each bag's value, and each instance's share."""
         sizes = np.diff(offsets)
         values, shares = np.empty(len(sizes)), np.empty(len(z))
-        for size in map(int, np.unique(sizes)):
-            if size not in self._by_size:
-                written = of_one_variable(
-                    "pooling", _EXAMPLE, self._function, size, entrywise=False
-                )
-                self._by_size[size] = written
-            bags = np.flatnonzero(sizes == size)
-            rows = offsets[bags, None] + np.arange(size)
-            found = values_and_slopes(self._by_size[size], z[rows].astype(float))
-            values[bags], shares[rows] = found
+        for size in np.unique(sizes).tolist():
+            rows = offsets[:-1][alike := sizes == size, None] + np.arange(size)
+            values[alike], shares[rows] = values_and_slopes(self._of_size(size), z[rows])
         if np.isfinite(z).all() and np.isnan(values).any():
             raise InputError(f"The `pooling` gives NaN for a bag of {sizes[np.isnan(values)][0]}.")
         return values, shares
@@ -289,28 +283,24 @@ def _check_own(pooling: Pooling) -> None:
     """Try a user's pooling: its two methods must agree, and its tangents must lie below it."""
     offsets, name = _TRIAL_OFFSETS, f"The `pooling` {pooling!r}"
     try:
-        answers = [
-            [np.asarray(part, float) for part in pooling(z.copy(), offsets)] for z in _TRIALS
-        ]
+        pairs = (pooling(z.copy(), offsets) for z in _TRIALS)
+        values, shares = (np.array(part, float) for part in zip(*pairs, strict=True))
         written = pooling.expression(cp.Constant(_TRIALS[:, offsets[-2] :]))
     except Exception as error:
         raise InputError(f"{name} failed on trial scores: {error!r}") from error
-    if [part.shape for part in answers[0]] != [(3,), (12,)]:
+    if (values.shape, shares.shape) != ((len(_TRIALS), len(offsets) - 1), _TRIALS.shape):
         raise InputError(f"{name} must return a pair: one value a bag, and one share an instance.")
-    for z, (values, shares) in zip(_TRIALS, answers, strict=True):
-        for other, (reached, _) in zip(_TRIALS, answers, strict=True):
-            tangents = values + _sums(shares * (other - z), offsets)
-            if not (tangents <= reached + 1e-7 * (1 + np.abs(reached))).all():
-                raise InputError(
-                    f"{name} falls below its own tangent. It must be convex, and its shares must "
-                    "be its slopes."
-                )
+    tangents = values + np.add.reduceat(shares * (_TRIALS[:, None] - _TRIALS), offsets[:-1], axis=2)
+    if not (tangents <= (values + 1e-7 * (1 + np.abs(values)))[:, None]).all():
+        raise InputError(
+            f"{name} falls below its own tangent. It must be convex, and its shares its slopes."
+        )
     if getattr(written, "shape", None) != (len(_TRIALS),):
         raise InputError(f"{name} must have an expression with one value for each row of z.")
     if written.variables():
         cp.Problem(cp.Minimize(cp.sum(written))).solve("CLARABEL")
-    if not np.allclose(written.value, [values[-1] for values, _ in answers], 1e-5, 1e-5):
+    if not np.allclose(written.value, values[:, -1], 1e-5, 1e-5):
         raise InputError(
             f"{name} disagrees with itself: on one bag its expression gives "
-            f"{written.value[0]:.4g}, and calling it gives {answers[0][0][-1]:.4g}."
+            f"{written.value[0]:.4g}, and calling it gives {values[0, -1]:.4g}."
         )

@@ -41,15 +41,6 @@ def test_the_value_and_slopes_are_those_of_the_definition(size):
     np.testing.assert_allclose(slopes, expected, atol=1e-4)
 
 
-def test_the_curvature_is_the_slope_of_the_slopes():
-    def slopes(step):
-        return COX.smoothed(SCORES + step, 1.0)[1]
-
-    expected = np.array([(slopes(e) - slopes(-e)) / 2e-5 for e in 1e-5 * np.eye(30)])
-    np.testing.assert_allclose(COX.curvature(SCORES)(np.eye(30)), expected, atol=1e-7)
-    np.testing.assert_allclose(COX.curvature(SCORES)(SCORES), expected @ SCORES, atol=1e-7)
-
-
 def test_the_cones_give_the_value():
     rising, cones = COX.expression(cp.Constant(SCORES))
     least = cp.Problem(cp.Minimize(rising), cones).solve("CLARABEL")
