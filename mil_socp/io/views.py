@@ -132,9 +132,10 @@ def _check_views(files: list[Rows], ids: list[str], padded: bool) -> None:
         others = [name for other in files if other is not rows for name in other.names]
         if others and own.isdisjoint(others):
             cause = f"its ids, such as {listing(rows.names[:3])}, match none in the other files"
+            hint = f"which have {listing(others[:3])}"
             if not set(others).isdisjoint(rows.header):
-                raise source.error(f"{cause}, but its header does. Transpose it: one sample a row.")
-            raise source.error(f"{cause}, which have {listing(others[:3])}.")
+                hint = "but its header does. Transpose whichever file has its samples in columns"
+            raise source.error(f"{cause}, {hint}.")
         source.refuse_repeats("the id", rows.names, rows.lines)
         unmatched = {loosely(name): name for name in set(others) - own}
         for name, line in zip(rows.names, rows.lines, strict=True):

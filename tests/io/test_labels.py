@@ -35,6 +35,12 @@ def test_a_bag_with_no_label_is_left_out_and_named(table, mark, form):
     assert len(caught) == 1
 
 
+def test_a_bag_that_is_labelled_in_a_later_chunk_is_not_cut_short(tmp_path):
+    (path := tmp_path / "t.csv").write_text("bag,label,f\na,1,1\nb,,2\nb,0,3\n")
+    with pytest.raises(FileFormatError, match="line 4: the label is missing in only some rows"):
+        ms.stream_bags(path, chunk_bytes=1)
+
+
 def test_an_error_among_targets_is_named_with_its_line_and_samples_keep_their_numbers(table):
     path = table(1.5, "#DIV/0!", 3, header="note,target,f", rows=1)
     with pytest.warns(ReadingWarning, match=r"t\.csv: 1 of 3 samples .*'#DIV/0!' on line 3"):

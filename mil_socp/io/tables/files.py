@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
@@ -192,6 +192,8 @@ def _parse(
                     yield read(path, encoding=encoding, skiprows=skip, dtype=types)
                     return
             size = 1 + (chunk_bytes or CHUNK_BYTES // 2) // len(separator.join(head[0][1]) + "\n")
+            # pandas takes as long over a column of a chunk as over hundreds of its cells.
+            size = size if chunk_bytes else max(size, 500)
             with read(file, dtype=texts, chunksize=size, low_memory=False) as chunks:
                 yield from chunks
 
@@ -248,7 +250,7 @@ def _workbook_rows(source: Source, is_data: Known) -> list[Row]:
 
     def holds_data(sheet: Any) -> bool:
         filled = (any(map(is_data, cells)) for _, cells in islice(rows(sheet), 100))
-        return sheet.sheet_state == "visible" and sum(filled) > 1
+        return sheet.sheet_state == "visible" and 2 in accumulate(filled)
 
     with source.parsing("an xlsx workbook"), source.path.open("rb") as file:
         source.check_unpacked_size()

@@ -18,7 +18,7 @@ HEAD_ROWS = 60
 
 def trimmed(cells: Sequence[str]) -> list[str]:
     """Strip the cells, and drop the empty ones at the end."""
-    stripped = (cell.strip().lstrip("\ufeff") for cell in reversed(cells))
+    stripped = [cell.strip().lstrip("\ufeff") for cell in reversed(cells)]
     return list(dropwhile("".__eq__, stripped))[::-1]
 
 

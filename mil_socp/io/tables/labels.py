@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ class Missing(str):
 
 
 def with_types(rows: Rows, *, as_text: bool = False) -> Rows:
-    """Give labels and metadata their natural types. Labels stay objects, for `labelled`."""
+    """Give labels and metadata their natural types. `labelled` settles the missing ones."""
     labels, marks = rows.labels, rows.instance_labels
     if labels is not None and labels.dtype == object:
         labels = None
@@ -63,7 +64,8 @@ def _metadata(rows: Rows, values: NDArray[Any]) -> NDArray[Any]:
         meaning = {} if rows.source.is_typed else cells.natural(line_of, rows.decimal, rows.source)
     if len(set(meaning.values())) < len(line_of):
         meaning = {value: value for value in line_of}
-    return np.array([meaning.get(value) for value in values.tolist()])
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    return np.array([meaning.get(value) for value in distinct.tolist()])[codes]
 
 
 def _labels(rows: Rows, values: NDArray[Any], as_text: bool) -> NDArray[Any]:
@@ -74,8 +76,10 @@ def _labels(rows: Rows, values: NDArray[Any], as_text: bool) -> NDArray[Any]:
         meaning = {} if as_text or source.is_typed else cells.natural(line_of, rows.decimal, source)
     if not meaning and source.format != "npz":
         _check_classes({k: line for k, line in line_of.items() if isinstance(k, str)}, source)
-    meaning |= missing
-    return np.fromiter((meaning.get(value, value) for value in values), object)
+    codes, distinct = pd.factorize(values)
+    meant = [missing.get(value) or meaning.get(value, value) for value in distinct]
+    is_final = source.time is None and not missing
+    return (np.array(meant) if is_final else np.fromiter(meant, object))[codes]
 
 
 def _check_classes(line_of: dict[str, int], source: Source) -> None:
@@ -116,23 +120,25 @@ def labelled(chunks: Iterable[Rows]) -> Iterator[Rows]:
     Rows to be scored are never left out: one missing label then means that there are none.
     """
     kept, lost = set[str](), dict[str, Missing]()
-    for chunk in chunks:
-        rows, source, y = chunk, chunk.source, chunk.labels
-        gaps = np.array([] if y is None else [isinstance(label, Missing) for label in y.tolist()])
-        if gaps.any() and (source.may_lack or (gaps.all() and not kept)):
-            rows = replace(rows, labels=None)
-        elif y is not None and gaps.any():
-            ids = np.arange(len(y)).astype(str) if rows.ids is None else rows.ids
-            lost |= zip(ids[gaps].tolist(), y[gaps], strict=True)
-            rows = replace(rows, ids=ids).take(~gaps)
-        kept.update(rows.names)
+    for rows in chunks:
+        source, y, gaps = rows.source, rows.labels, np.zeros(len(rows.lines), bool)
+        if y is not None and y.dtype == object:
+            gaps = np.array([type(label) is Missing for label in y])
+        if y is None or (gaps.any() and (source.may_lack or (gaps.all() and not kept))):
+            yield replace(rows, labels=None)
+            continue
+        ids = np.arange(len(y)).astype(str) if rows.ids is None else rows.ids
+        lost |= zip(ids[gaps].tolist(), y[gaps], strict=True)
+        kept.update(compress(rows.names or ids, (~gaps).tolist()))
         for name in () if source.samples else kept & lost.keys():
-            line = chunk.lines[np.argmax((chunk.ids == name) * (1 + gaps))]
+            line = rows.lines[np.argmax((ids == name) * (1 + gaps))]
             raise source.error(f"the label is missing in only some rows of bag {name!r}.", line)
-        if rows.labels is not None and rows.labels.dtype == object and len(rows.lines):
-            y, is_plain = rows.labels.tolist(), source.time is None
-            rows = replace(rows, labels=np.array(y) if is_plain else as_survival(*np.array(y).T))
-        yield from [rows] if len(rows.lines) else []
+        if y.dtype != object:
+            yield rows
+        elif not gaps.all():
+            y = np.array(y[~gaps].tolist())
+            rows = replace(rows, ids=ids).take(~gaps) if gaps.any() else rows
+            yield replace(rows, labels=y if source.time is None else as_survival(*y.T))
     if lost:
         what = "label" if source.time is None else "time or event"
         marks = ", ".join(list(dict.fromkeys(lost.values()))[:5])

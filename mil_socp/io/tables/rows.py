@@ -118,15 +118,12 @@ def frame_rows(frame: pd.DataFrame, table: Table, roles: Roles, decimal: str) ->
 
 def _numbers(frame: pd.DataFrame, chosen: list[int], table: Table, decimal: str) -> Array:
     """Return some of a frame's columns as floats, parsing those that are still text."""
-    source, lines, columns = table.source, frame.index.to_numpy(), dict(frame.items())
-    if texts := [j for j in chosen if columns[j].dtype.kind not in "biuf"]:
+    source, lines, kinds = table.source, frame.index.to_numpy(), frame.dtypes.to_numpy()
+    if texts := [j for j in chosen if kinds[j].kind not in "biuf"]:
         cells = frame[texts].to_numpy(object, na_value="")
         parsed = as_features(cells, source, lines, list(map(table.title, texts)), decimal)
-        columns |= zip(texts, parsed.T, strict=True)
-    arrays, X = [np.asarray(columns[j], float) for j in chosen], np.empty((len(frame), len(chosen)))
-    # A slab of this size stays in the processor's cache while columns are turned into rows.
-    for start in range(0, len(X), step := 256 + 2**17 // (len(chosen) + 1)):
-        X[start : start + step] = np.array([column[start : start + step] for column in arrays]).T
+        frame = frame.drop(columns=texts).join(pd.DataFrame(parsed, frame.index, texts))
+    X = np.ascontiguousarray(frame[chosen].to_numpy(float, na_value=np.nan))
     return as_features(X, source, lines, list(map(table.title, chosen)))
 
 
@@ -224,12 +221,10 @@ def gather(rows: Rows, *, instance_labels: bool = False) -> BagData:
     columns = Columns(rows.source, list(rows.header), len(rows.header))
     asked = [columns.title(j) for j in columns.locate("metadata")] if rows.header else rows.metadata
     advice = "`metadata=` is for what holds throughout a bag. Leave it out with `ignore=`."
-    steady = {}
-    for name, values in rows.metadata.items():
-        if name in asked:
-            _refuse_conflict(rows, values[first_rows[owners]], name, advice)
-        if (values == values[first_rows[owners]]).all():
-            steady[name] = values
+    firsts = {name: values[first_rows[owners]] for name, values in rows.metadata.items()}
+    for name in filter(asked.__contains__, firsts):
+        _refuse_conflict(rows, firsts[name], name, advice)
+    steady = {name: own for name, own in firsts.items() if (own == rows.metadata[name]).all()}
     marks = rows.labels if instance_labels else rows.instance_labels
     return BagData(
         sort_into_bags(rows.X, owners),
@@ -276,7 +271,8 @@ class BagIndex:
     def number(self, rows: Rows) -> Indices:
         """Return the number of each row's bag."""
         known, numbers, source = len(self._numbers), self._numbers, rows.source
-        owners = np.array([numbers.setdefault(name, len(numbers)) for name in rows.names])
+        codes, names = pd.factorize(np.array(rows.names, object))
+        owners = np.array([numbers.setdefault(name, len(numbers)) for name in names])[codes]
         if rows.labels is None or (known and self.labels is None):
             self.labels = None
             return owners
