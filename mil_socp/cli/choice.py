@@ -3,8 +3,8 @@
 import inspect
 from argparse import Namespace
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any
 
 from sklearn.base import RegressorMixin
@@ -14,7 +14,7 @@ import mil_socp as ms
 from mil_socp.cli.flags import MODELS, SETTINGS, UsageError, flag_name, given, refuse
 from mil_socp.cli.reading import Data, has_views
 from mil_socp.estimators.base import Estimator
-from mil_socp.exceptions import InputError
+from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.folders import is_shard_folder
 from mil_socp.io.tables.groups import read_groups
 from mil_socp.loops.loop import Loop
@@ -42,16 +42,13 @@ class Choice:
         With no --model, the flags choose one, and so does a target that proved to be `numeric`.
         """
         flags = given(args, [name for name in SETTINGS if name not in own])
-        if len(survival := given(args, ("time", "event"))) == 1:
-            raise UsageError("A survival time needs both --time and --event.")
-        if survival and flags.setdefault("loss", "cox") != "cox":
-            refuse(["time"], "needs --loss cox, which is its default")
+        if survival := given(args, ("time", "event")):
+            flags.setdefault("loss", "cox")
         blank = cls(args.model or _default_model(args, flags, numeric), {})
-        if not args.model and not blank.model.searches and _may_search(args):
-            strength = "lam" if blank.model.unit == "bag" else "C"
-            flags = flags if blank.name == "emil" else {strength: "auto"} | flags
+        if not args.model and blank.name not in ("emil", "emil-cv") and _may_search(args):
+            flags.setdefault("lam" if blank.model.unit == "bag" else "C", "auto")
         if survival and not blank.regresses:
-            refuse(["time"], "is for emil-regressor, mkl-regressor and ckl-regressor")
+            refuse(survival, "is for emil-regressor, mkl-regressor and ckl-regressor")
         if args.series is not None:
             if "kernel" not in blank._parameters() or blank.name == "composite":
                 refuse(["series"], f"is not used by --model {blank.name}")
@@ -98,49 +95,26 @@ class Choice:
         """Tell whether the estimator has this setting."""
         return self._keyword(setting) in self._parameters()
 
-    def estimator(self, data: Data | None = None, **more: Any) -> Estimator:
+    def estimator(self, data: Data, **more: Any) -> Estimator:
         """Make the estimator for these columns, with those of `more` that it takes."""
-        found, names = {}, data and data.feature_names
-        views = data and data.reading.get("views")
-        if self.settings.get("views", "columns") != "columns":
-            views = found["views"] = self._read_views(names)
-        if self.settings.get("feature_groups", "views") != "views":
-            found["feature_groups"] = self._read_groups(names, views)
-        if data and data.covariates:
-            found["covariates"] = [
-                data.counts["features"] + at for at in range(len(data.covariates))
-            ]
-        offered = {"names": data and data.columns, "views": views}
+        found: dict[str, Any] = {}
+        names, views, width = data.feature_names, data.reading.get("views"), data.counts["features"]
+        if (path := self.settings.get("views", "columns")) != "columns":
+            # In a table, a number is a name if a column has it. Columns in no view stay unused.
+            known = set(() if path.lower().endswith(".json") else names or ())
+            listed = read_groups(path, None, self.encoding).items()
+            views = found["views"] = {k: _as_names(members, known) for k, members in listed}
+        if (path := self.settings.get("feature_groups", "views")) != "views":
+            found["feature_groups"] = groups = read_groups(path, None, self.encoding, self.levels)
+            # Its members are columns, unless they are all views, or none is and there are kernels.
+            with suppress(*[FileFormatError] * ("kernels" in self.settings)):
+                if not set(_members(groups)) <= set(views or ()):
+                    found["feature_groups"] = read_groups(path, names, self.encoding, self.levels)
+        if data.covariates:
+            found["covariates"] = list(range(width, width + len(data.covariates)))
+        offered = {"names": data.columns, "views": views}
         offered |= {"random_state": 0} if self.runs_many else {}
         return replace(self, settings=self.settings | found)._make(offered | more)
-
-    def _read_views(self, names: list[str] | None) -> dict[str, Any]:
-        """Columns in no view stay unused. In a table, a number is a name if a column has it."""
-        views = read_groups(path := self.settings["views"], None, self.encoding)
-        numeric = (
-            set() if path.lower().endswith(".json") else set(filter(str.isdecimal, names or ()))
-        )
-        return (
-            {k: [str(m) if str(m) in numeric else m for m in v] for k, v in views.items()}
-            if numeric
-            else views
-        )
-
-    def _read_groups(
-        self, names: list[str] | None, views: Collection[str] | None
-    ) -> dict[str, Any]:
-        """Keep the members that are columns, unless the file groups views or kernels."""
-        read = partial(
-            read_groups, self.settings["feature_groups"], encoding=self.encoding, levels=self.levels
-        )
-        if views or "kernels" in self.settings:
-            members = _members(groups := read())
-            columns = {name.rpartition(":")[2].casefold() for name in names or ()}.union(
-                names or ()
-            )
-            if all(m in (views or ()) or not {m, str(m).casefold()} & columns for m in members):
-                return groups
-        return read(columns=names)
 
     def checked(self, **more: Any) -> Estimator:
         """Make it without its files of groups, and report a setting it refuses as a wrong flag."""
@@ -232,6 +206,10 @@ def _may_search(args: Namespace) -> bool:
     """Tell whether the command can run a search, which needs many fits and every instance."""
     is_large = getattr(args, "stream", None) or is_shard_folder(args.data)
     return args.command in ("fit", "cv") and not is_large
+
+
+def _as_names(members: Any, names: set[str]) -> Any:
+    return [str(m) if str(m) in names else m for m in members] if names else members
 
 
 def _members(groups: object) -> list[object]:

@@ -27,7 +27,7 @@ from mil_socp.io.formats.readers import read_rows, read_table_chunks
 from mil_socp.io.streamed import StreamedBags, gather_stream
 from mil_socp.io.tables.columns import INDEX_NAMES, as_list, simplify
 from mil_socp.io.tables.rows import Rows, gather, metadata_frame
-from mil_socp.io.tables.source import Source, format_of
+from mil_socp.io.tables.source import TABLE_FORMATS, Source, format_of
 from mil_socp.io.views import read_views
 from mil_socp.support.atomic import scratch_folder
 from mil_socp.support.memory import require_memory
@@ -80,9 +80,9 @@ class Data(BagData):
 
 def has_views(args: Namespace) -> bool:
     """Tell whether the data are tables of samples: several, or one beside a sheet."""
-    if len(args.files) > 1:
-        return True
-    return bool(args.labels) and not holds_whole_bags(args.data, args.format)
+    if len(args.files) > 1 or not args.labels or holds_whole_bags(args.data, args.format):
+        return len(args.files) > 1
+    return args.bag is None and format_of(Path(view_of(args.data)[1]), args.format) in TABLE_FORMATS
 
 
 def reading_flags(args: Namespace, unit: str, *, series: bool) -> Reading:

@@ -50,8 +50,8 @@ class Training:
         data = _read(args, choice)
         if not (args.model or args.positive or choice.regresses) and _is_measurement(data.y):
             choice = Choice.of(args, own=choice.own, numeric=True)
-        if not getattr(args, "stream", None):
-            check_labels(data, args.data, numeric=choice.regresses)
+        if not (choice.regresses or getattr(args, "stream", None)):
+            check_classes(data, args.data)
         if choice.model.searches:
             scaler, words = None, "chosen by the search, from the training data alone"
         elif choice.series or args.standardise is False:
@@ -101,9 +101,8 @@ class Training:
     def has_folds(self) -> bool:
         """Whether one fit cross-validates: for its settings, or to find the positive class."""
         is_open = self.choice.takes("pos_label") and len(self.classes) == 2 and self.named is None
-        return self.choice.has_folds or (
-            is_open and positive_class(np.unique(self.y), None) is None
-        )
+        is_open = is_open and positive_class(np.unique(self.y), None) is None
+        return is_open or self.choice.has_folds
 
     @property
     def split_by(self) -> str | None:
@@ -206,17 +205,11 @@ def _is_measurement(y: NDArray[Any] | None) -> bool:
     return bool((values % 1).any()) or len(values) > _FEW_CLASSES * (1 if counts.min() == 1 else 2)
 
 
-def check_labels(data: Data, path: str, *, numeric: bool) -> None:
-    """Refuse labels that are not of the model's kind."""
+def check_classes(data: Data, path: str) -> None:
+    """Refuse labels that are measurements or ids."""
     y = np.asarray(data.y)
     values = np.unique(y).tolist()
-    if numeric and y.dtype.kind not in "biufV":
-        raise InputError(
-            f"{path}: a regressor needs numbers, but the labels include {values[-1]!r}. "
-            "Name the target's column with --label, or use a classifier."
-        )
-    is_fractional = y.dtype.kind == "f" and (y % 1 != 0).any()
-    if not numeric and (is_fractional or len(values) > max(_FEW_CLASSES, len(y) / 2)):
+    if (y.dtype.kind == "f" and (y % 1).any()) or len(values) > max(_FEW_CLASSES, len(y) / 2):
         regressor = "emil-regressor" if data.unit == "bag" else "mkl-regressor"
         raise InputError(
             f"{path}: the labels are measurements or ids, not classes: they take {len(values)} "

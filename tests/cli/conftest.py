@@ -14,6 +14,8 @@ from tests.support import random_bags
 def cli(capsys, monkeypatch):
     """Run a command line in this process."""
     monkeypatch.delenv("MIL_SOCP_TRACEBACK", raising=False)
+    # Starting a process for each core would take longer than these fits.
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
 
     def run(line, status=0):
         code = main(line.split())

@@ -100,7 +100,7 @@ def test_inspect_names_the_support_and_the_class(cli, files):
     files.long.assign(label=files.long.bag.astype(int) % 3).to_csv("three.csv", index=False)
     text = cli("inspect three.csv --positive 2 --latex -o step.cbf").out
     for part in (
-        "class 2 against the rest",
+        "2 against the rest",
         r"\begin{aligned}",
         "residual",
         "of 16 bags",

@@ -23,7 +23,7 @@ def standardised(estimator):
 @pytest.fixture
 def expected(cli, files):
     """Fit m.model to bags.csv, and give the scores of the same fit in Python."""
-    cli("fit bags.csv -o m.model")
+    cli("fit bags.csv --model emil -o m.model")
     return standardised(ms.EMILClassifier()).fit(files.bags, files.y).decision_function(files.bags)
 
 
@@ -92,7 +92,7 @@ def test_columns_are_matched_by_name_with_or_without_labels(cli, files, expected
 def test_the_way_of_reading_is_remembered_by_name(cli, files, expected):
     odd = files.long.rename(columns={"bag": "é", "label": "active"}).assign(note="text")
     odd.to_csv("odd.csv", index=False, encoding="cp1252")
-    cli("fit odd.csv -o m.model --bag 0 --label 1 --ignore note --encoding cp1252")
+    cli("fit odd.csv --model emil -o m.model --bag 0 --label 1 --ignore note --encoding cp1252")
     odd.iloc[:, ::-1].to_csv("turned.csv", index=False, encoding="cp1252")
     odd.drop(columns=["active", "note"]).to_csv("bare.csv", index=False)
     odd.to_parquet("odd.parquet")
@@ -105,7 +105,7 @@ def test_tables_with_no_header(cli, files, expected):
     files.long.to_csv("plain.csv", index=False, header=False)
     files.long.drop(columns="label").to_csv("bare.csv", index=False, header=False)
     assert_allclose(cli.scores("m.model plain.csv --bag 0 --label 1"), expected, atol=1e-6)
-    cli("fit plain.csv -o m.model --bag 0 --label 1")
+    cli("fit plain.csv --model emil -o m.model --bag 0 --label 1")
     assert_allclose(cli.scores("m.model plain.csv"), expected, atol=1e-6)
     assert "--no-label" in cli.refuses("predict m.model bare.csv", 1)
     assert_allclose(cli.scores("m.model bare.csv --no-label"), expected, atol=1e-6)
@@ -163,7 +163,7 @@ def test_sparse_bags_stay_sparse(cli, monkeypatch):
     ms.write_bags("words.svm", bags, y)
     ms.write_bags("few.svm", [bag[:, :30_000] for bag in bags], y)
     monkeypatch.setenv("MIL_SOCP_MEMORY_GB", "0.02")
-    assert "kept sparse" in cli("fit words.svm -o m.model").out
+    assert "kept sparse" in cli("fit words.svm --model emil -o m.model").out
     assert cli.json("predict m.model words.svm")["accuracy"] == 1
     assert len(cli.scores("m.model few.svm")) == len(bags)
 
@@ -180,11 +180,11 @@ def test_series_of_unequal_length(cli, files):
     frame = pd.DataFrame(rows, columns=["bag", "sensor", "label", "u", "v"])
     frame.to_csv("steps.csv", index=False)
     frame[["v", "sensor", "u", "bag"]].to_csv("new.csv", index=False)
-    cli("fit steps.csv --series sensor -o m.model")
+    cli("fit steps.csv --model emil --series sensor -o m.model")
     wanted = ms.EMILClassifier(kernel="gak").fit(bags, np.arange(6) % 2).decision_function(bags)
     assert_allclose(cli.scores("m.model new.csv --instance-scores i.csv"), wanted, atol=1e-6)
     assert list(pd.read_csv("i.csv").series[:2]) == ["s0", "s1"]
-    cli("fit bags.csv --kernel gak -o m.model")
+    cli("fit bags.csv --model emil --kernel gak -o m.model")
     wanted = ms.EMILClassifier(kernel="gak").fit(files.bags, files.y).decision_function(files.bags)
     assert_allclose(cli.scores("m.model bags.csv"), wanted, atol=1e-6)
 
@@ -207,6 +207,24 @@ def test_an_overlapping_tree_from_json_or_a_table(cli, model, file):
         assert list(facts["group_relevance"]["yes"]) == ["x", "y"]
 
 
+def test_absent_members_are_counted_and_the_other_columns_make_a_group(cli):
+    Path("g.json").write_text('{"x": ["a", "b", "c", "e"]}')
+    result = cli("fit table.csv --model ckl --groups g.json -o m.model")
+    assert "1 of 4 members are no column: 'e'" in result.err
+    assert ms.load("m.model")[-1].feature_groups == {"x": ["a", "b", "c"], "other": ["d"]}
+
+
+def test_a_file_may_group_views_or_kernels(cli):
+    Path("v.json").write_text('{"a": ["a", "b"], "second": [2, 3]}')
+    for flags, groups in (
+        ("--views v.json", {"x": ["a"], "y": ["second"]}),
+        ("--kernels rbf,linear", {"x": ["rbf"], "y": ["linear"]}),
+    ):
+        Path("g.json").write_text(json.dumps(groups))
+        cli(f"fit table.csv --model ckl {flags} --groups g.json -o m.model")
+        assert ms.load("m.model")[-1].feature_groups == groups
+
+
 def test_kernels_on_views(cli):
     Path("v.json").write_text('{"first": ["a", "b"], "second": [2, 3]}')
     line = "fit table.csv --model ckl --kernels rbf,linear --views v.json --groups views -o m.model"
@@ -218,8 +236,7 @@ def test_kernels_on_views(cli):
     [
         ("g.json", '{"x": ["a",\n', "g.json, line 2: this is not JSON"),
         ("g.json", '{"x": ["a"], "x": ["b"]}', "'x' is given 2 times"),
-        ("g.json", '{"x": ["a", "b", "c", "e"]}', "'e', which is not a column"),
-        ("g.json", '{"x": ["a", "b", "c"]}', "'d' is in no group"),
+        ("g.json", '{"x": ["e", "f"]}', "no member, such as 'e', 'f', is a column"),
         ("g.csv", "column,group\na,top\nb,Top\n", "'Top' and 'top' look like one group"),
         ("g.csv", "a,x\nb,x\n", "needs a header"),
         ("g.csv", "column,group\na,x\nb,\n", "line 3, column 'group': the cell is missing"),
@@ -243,7 +260,7 @@ def test_a_stream_gives_the_fit_in_memory(cli, files, expected, monkeypatch):
 def test_two_layouts_of_musk1_get_the_same_scores(cli, data_dir, files):
     for file in (data_dir / "files" / "musk1").iterdir():
         Path(file.name).symlink_to(file)
-    cli("fit musk1.arff -o m.model")
+    cli("fit musk1.arff --model emil -o m.model")
     scores = cli.scores("m.model musk1.arff")
     assert len(scores) == 92
     assert_allclose(np.sort(cli.scores("m.model clean1.data")), np.sort(scores), atol=1e-9)

@@ -54,7 +54,7 @@ def test_every_flag_is_a_python_keyword():
         ("cv bags.csv --model instance-svm --tol 1", "--tol needs a model with rounds"),
         ("cv bags.csv --gamma 1", "--gamma needs --kernel gak or"),
         ("cv bags.csv --kernel rbf --degree 2", "--degree needs --kernel poly"),
-        ("cv bags.csv --kernel rbf,poly", "takes one name"),
+        ("cv bags.csv --lam 1 --kernel rbf,poly", "takes one name"),
         ("cv bags.csv --kernel rfb", "Did you mean 'rbf'"),
         ("cv bags.csv --method lbfgs --step paper", "--step is not used by the loop LBFGS"),
         ("cv bags.csv --solver clarabell", "Did you mean 'clarabel'"),
@@ -68,7 +68,7 @@ def test_every_flag_is_a_python_keyword():
         ("cv bags.csv --model emil-cv --kernel linear --max-basis 5", "needs --kernel rbf"),
         ("cv bags.csv --model composite --series a", "--series is not used"),
         ("fit bags.csv", "-o/--output"),
-        ("fit bags.csv -o m --seed 1", "needs --restarts"),
+        ("fit bags.csv -o m --lam 1 --seed 1", "needs --restarts"),
         ("fit bags.csv -o m --directory .", "needs --stream"),
         ("fit bags.csv -o m --stream --kernel rbf", "keeps no instances"),
         ("compare bags.csv --model emil-cv", "one problem"),
@@ -114,7 +114,7 @@ def test_warnings_come_once_on_standard_error(cli):
 def test_progress_shows_on_a_terminal_only(cli, monkeypatch, line):
     assert cli(line).err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert re.search("rounds|Folds", cli(line).err)
+    assert re.search(r"\d%\|", cli(line).err)
     assert cli(f"{line} --quiet").err == ""
 
 
@@ -127,7 +127,7 @@ def test_ctrl_c_and_faults_give_one_line(cli, monkeypatch, error, status, messag
         raise error
 
     monkeypatch.setattr(ms.CCCP, "descend", stop)
-    result = cli("fit bags.csv -o m.model", status)
+    result = cli("fit bags.csv --model emil -o m.model", status)
     assert result.err.startswith(f"mil-socp: {message}")
     assert result.err.count("\n") == 1
     assert not Path("m.model").exists()

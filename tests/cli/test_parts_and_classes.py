@@ -48,17 +48,17 @@ def test_poolings_and_losses_on_every_command(cli, files, flags, settings):
         ("cv bags.csv --pooling top:0", "K of 1 or more"),
         ("cv bags.csv --pooling median", "--pooling takes"),
         ("cv bags.csv --pooling max --kappa 2", "use --pooling ellipsoid"),
-        ("cv bags.csv --loss squared", "--loss"),
+        ("cv bags.csv --model emil --loss squared", "--loss"),
         ("cv bags.csv --model emil-regressor --epsilon 1", "needs --loss epsilon"),
         ("cv bags.csv --model emil-regressor --positive yes", "is for classifiers"),
         ("cv bags.csv --positive maybe", "must be no or yes here"),
-        ("cv bags.csv --cv 3", "or --probability"),
-        ("cv bags.csv --scoring f1 --probability", "needs a setting that is 'auto'"),
-        ("cv bags.csv --labels table.csv", "is for a folder"),
-        ("cv bags.csv bags.csv", "views of the same samples"),
+        ("cv bags.csv --lam 1 --cv 3", "or --probability"),
+        ("cv bags.csv --lam 1 --scoring f1 --probability", "needs a setting that is 'auto'"),
+        ("cv bags.csv --bag bag --labels table.csv", "is for a folder"),
+        ("cv bags.csv bags.csv --model emil", "views of the same samples"),
         ("cv table.csv --model ckl --levels a", "needs a table of groups"),
         ("cv bags.csv --report study.pdf", "must end in .html"),
-        ("fit bags.csv -o m --split-by a", "needs inner folds"),
+        ("fit bags.csv -o m --lam 1 --split-by none", "needs inner folds"),
         ("fit bags.csv -o m --stream --pooling max", "keeps no instances"),
         ("compare bags.csv --lam auto", "one problem"),
         ("inspect bags.csv --model apr", "no convex subproblem"),
@@ -73,7 +73,7 @@ def test_wrong_flags_are_refused(cli, line, message):
 @pytest.mark.parametrize(
     ("file", "flags"),
     [
-        ("bags.csv", ""),
+        ("bags.csv", "--model emil"),
         ("bags.csv", "--stream"),
         ("bags.csv", "--model MI-SVM"),
         ("table.csv", "--model mkl"),
@@ -98,9 +98,6 @@ def test_a_score_above_zero_means_the_positive_class(cli, files, file, flags):
 
 def test_the_positive_class_in_cv_and_compare(cli, files):
     files.long.replace({"label": {"yes": "cancer", "no": "normal"}}).to_csv("n.csv", index=False)
-    unasked = cli("cv n.csv --folds 2")
-    assert "normal against cancer" in unasked.out
-    assert unasked.err.count("--positive") == 1
     auc = cli.json("cv n.csv --folds 2 --positive cancer -o folds.csv")["auc"]["by_fold"]
     folds = pd.read_csv("folds.csv").groupby("fold")
     assert_allclose([roc_auc_score(t.label == "cancer", t.score) for _, t in folds], auc)
@@ -113,7 +110,7 @@ def test_the_positive_class_in_cv_and_compare(cli, files):
 def test_past_two_classes_it_is_set_against_the_rest(cli, files):
     three = np.where(files.y == "yes", 1, np.arange(16) // 8 * 2)
     files.long.assign(label=three[files.long.bag.astype(int)]).to_csv("three.csv", index=False)
-    assert "1 against the rest" in cli("fit three.csv --positive 1.0 -o m.model").out
+    assert "1 against the rest" in cli("fit three.csv --model emil --positive 1.0 -o m.model").out
     wanted = standardised(ms.EMILClassifier()).fit(files.bags, three == 1)
     assert_allclose(
         cli.scores("m.model three.csv"), wanted.decision_function(files.bags), atol=1e-6
@@ -229,10 +226,11 @@ def test_sparse_text_is_read_with_the_training_file_s_first_index(cli):
     assert_allclose(cli.scores("m.model new.svm"), wanted)
 
 
-def test_suspicious_columns_get_a_remark_that_names_the_flag(cli, files):
+def test_columns_named_like_labels_or_positions_are_no_features(cli, files):
     files.long.rename(columns={"a": "outcome", "b": "x_coord"}).to_csv("odd.csv", index=False)
     remark = cli("fit odd.csv -o m.model").err
-    assert all(part in remark for part in ("remark", "'outcome'", "'x_coord'", "--ignore"))
+    assert all(part in remark for part in ("remark", "'outcome'", "--features"))
+    assert cli.json("inspect m.model")["feature_names"] == ["c", "d"]
     assert cli("fit odd.csv -o m.model --quiet").err == ""
 
 
@@ -256,7 +254,7 @@ def test_mapped_files_are_closed_before_their_folder_goes(cli, monkeypatch, line
         mapped.append(f"{Path(path).resolve()}/" in Path("/proc/self/maps").read_text())
         rmtree(path, *args, **kwargs)
 
-    cli("fit bags.csv -o m.model")
+    cli("fit bags.csv --model emil -o m.model")
     mapped, rmtree = [], shutil.rmtree
     monkeypatch.setattr(shutil, "rmtree", remove)
     cli(f"{line} --stream --directory .")

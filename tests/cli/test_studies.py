@@ -77,9 +77,9 @@ def test_what_a_folder_lacks_is_named(cli, slides):
     assert "among the bags" in cli.refuses(f"cv slides {SHEET} -o slides/folds.csv")
     assert "overwritten" in cli.refuses(f"cv slides {SHEET} -o labels.csv")
     pd.read_csv("labels.csv").replace({"case": {"case001": None}}).to_csv("labels.csv", index=False)
-    assert "'slide002.v1' has none" in cli.refuses(f"cv slides {SHEET} --split-by case", 1)
+    assert "no entry for row 2" in cli.refuses(f"cv slides {SHEET} --split-by case", 1)
     pd.read_csv("labels.csv").fillna({"case": "CASE000"}).to_csv("labels.csv", index=False)
-    assert "letter case from 'case000'" in cli.refuses(f"cv slides {SHEET} --split-by case", 1)
+    assert "letter case" in cli.refuses(f"cv slides {SHEET} --split-by case", 1)
 
 
 def test_coin_flips_for_each_patient_score_at_chance_only_with_split_by(cli):

@@ -14,7 +14,7 @@ from mil_socp.cli.fit_report import describe_covariates, describe_fit
 from mil_socp.cli.flags import READING, UsageError, given, refuse
 from mil_socp.cli.outputs import check_outputs
 from mil_socp.cli.reading import Data, chunks, over_ellipsoids
-from mil_socp.cli.training import Training, check_labels, label_of, on_cluster
+from mil_socp.cli.training import Training, check_classes, label_of, on_cluster
 from mil_socp.estimators.pipelines import groups_keywords, last_step, steps_of
 from mil_socp.io.folders import is_shard_folder
 from mil_socp.io.model_files.archive import write_model_file
@@ -98,7 +98,7 @@ def _fit_stream(begun: Training) -> tuple[BaseEstimator, Training]:
             scaler.partial_fit(rows.X)
 
     def fit(bags: StreamedBags, data: Data) -> tuple[BaseEstimator, Training]:
-        check_labels(data, args.data, numeric=False)
+        check_classes(data, args.data)
         training = replace(begun, data=data)
         settings = training.estimator(verbose=shows_progress(args)).get_params(deep=False)
         # The names belong to the first step, as in a fit in memory.
@@ -117,7 +117,10 @@ def _fit_shards(args: Namespace, choice: Choice) -> tuple[BaseEstimator, Trainin
     unused = ("solver", "step", "n_jobs", "id", "series", "labels", "split_by", "stream")
     refuse(given(args, unused), "is not used in a fit over shards")
     choice = replace(choice, settings=choice.settings | {"method": "lbfgs"})
-    settings, reading = choice.estimator().get_params(deep=False), given(args, READING)
+    settings, reading = (
+        choice.checked(**{"random_state": 0} if choice.runs_many else {}).get_params(deep=False),
+        given(args, READING),
+    )
     shared = {name: settings[name] for name in ("lam", "kappa", "class_weight")}
     shared["pos_label"] = args.positive and label_of(args.positive)
     with ms.ShardedEMIL(args.data, cluster=args.scheduler, **shared, **reading) as fit:
