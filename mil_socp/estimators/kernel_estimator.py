@@ -35,7 +35,7 @@ from mil_socp.models.covariates import check_covariates
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.kernel_machine import KernelMachine
 from mil_socp.models.losses import Loss
-from mil_socp.support.checks import check_number, is_word
+from mil_socp.support.checks import check_count, check_number, is_word
 from mil_socp.support.types import Array, Mask, Matrix
 from mil_socp.tuning.folds import Split
 from mil_socp.tuning.search import narrow_powers
@@ -98,6 +98,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
     def _check_values(self) -> None:
         for C in self.C if isinstance(self.C, np.ndarray) else [self.C]:
             check_number("C", C)
+        check_count("max_basis", 1 if self.max_basis is None else self.max_basis)
         super()._check_values()
 
     def _make_loop(self, model: CKL | None = None) -> Loop:
@@ -163,7 +164,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         """Return the columns' names, and `design_kernels`. Separate tables are the views."""
         columns, settings = column_names(X, width), vars(self)
         if named := getattr(self, "view_columns_", None):
-            tables = {view: joined_names({view: named[view]}) for view in named if view != ""}
+            tables = {"others" if v == "" else v: joined_names({v: named[v]}) for v in named}
             views = tables if self.views is None else self.views
             columns, settings = joined_names(named), settings | {"views": views, "names": None}
         return columns, *design_kernels(settings, columns, self.sample_shape_)
@@ -171,9 +172,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
     def _read_table(self, X: Any, *, reset: bool) -> tuple[Matrix, Sequence[Any]]:
         """Return X with one column for each channel's frame, and the samples' ids."""
         fitted = getattr(self, "view_columns_", None)
-        others = np.ravel(np.asarray(self.covariates, dtype=object)).tolist()
-        is_separate = reset or fitted or isinstance(X, Mapping)
-        views = read_separate_views(X, others) if is_separate else None
+        views = read_separate_views(X) if reset or fitted or isinstance(X, Mapping) else None
         if views is not None:
             if not (reset or fitted):
                 raise InputError("X holds separate views, but the fit was on one table.")

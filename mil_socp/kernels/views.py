@@ -4,7 +4,7 @@ Rows have one order, the table's. Nothing is reordered unless `join_views` is as
 """
 
 import re
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,23 +94,20 @@ def joined_names(names: Mapping[Any, Sequence[Hashable]]) -> list[str]:
     return [f"{view}::{name}".removeprefix("::") for view in names for name in names[view]]
 
 
-def separate_tables(X: Any, others: Collection[Any] = ()) -> Mapping[Any, Any] | None:
-    """Return the tables of a dict, or of a frame with joined names in all but `others`."""
-    if not hasattr(X, "loc") or X.ndim != 2:
+def separate_tables(X: Any) -> Mapping[Any, Any] | None:
+    """Return the tables of a dict, or of a frame most of whose columns have joined names."""
+    if not isinstance(X, pd.DataFrame):
         return X if isinstance(X, Mapping) and not sparse.issparse(X) else None
-    views: dict[str, dict[int, str]] = {}
-    for at, title in enumerate(X.columns):
-        view, found, column = str(title).partition("::")
-        if not found and title not in others:
-            return None
-        views.setdefault(view if found else "", {})[at] = column if found else title
-    tables = {v: X.iloc[:, list(own)].set_axis(own.values(), axis=1) for v, own in views.items()}
-    return tables if any(tables) else None
+    pairs = [["", *str(title).split("::", 1)][-2:] for title in X.columns]
+    if 2 * sum(bool(view) for view, _ in pairs) <= len(pairs):
+        return None
+    views, names = np.array(pairs, dtype=object).T
+    return {v: X.loc[:, views == v].set_axis(names[views == v], axis=1) for v in pd.unique(views)}
 
 
-def read_separate_views(X: Any, others: Collection[Any] = ()) -> Views | None:
+def read_separate_views(X: Any) -> Views | None:
     """Read a dict of tables, or what `join_views` gave; otherwise return None."""
-    return None if (tables := separate_tables(X, others)) is None else _joined(tables, None)
+    return None if (tables := separate_tables(X)) is None else _joined(tables, None)
 
 
 def check_row_order(X: Any, **columns: Any) -> None:

@@ -240,6 +240,7 @@ def test_joined_names_are_text_and_one_such_name_makes_no_views():
     numbered = {7: RNA.set_axis([2, 1, 0], axis=1), 8: PROTEIN}
     fit = ms.MKLRegressor().fit(numbered, Y)
     assert_allclose(fit.predict(ms.join_views(numbered).iloc[:, ::-1]), fit.predict(numbered))
+    assert clone(fit).fit(ms.join_views(TABLES).assign(age=Y), Y).kernel_names_[2:] == ["others"]
     fusions = RNA.rename(columns={"a": "BCR::ABL1"})
     assert ms.MKLRegressor().fit(fusions, Y).kernel_names_ == list(fusions)
 
