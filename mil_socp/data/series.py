@@ -20,7 +20,7 @@ def as_series(samples: Any) -> Array:
 
 
 def as_series_bags(X: Any) -> Bags:
-    """Return bags of series, with `instances` of shape (n_series, longest, channels)."""
+    """Return bags of series, with `rows` of shape (n_series, longest, channels)."""
     X = getattr(X, "bags", X)
     if isinstance(X, Bags):
         return Bags(as_series(X.rows), X.offsets)

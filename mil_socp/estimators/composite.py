@@ -14,8 +14,7 @@ from mil_socp.estimators.base import Training
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.bandwidth import with_functions
-from mil_socp.kernels.design import design_kernels
+from mil_socp.kernels.design import design_kernels, with_functions
 from mil_socp.kernels.feature_map import Maps, block_features
 from mil_socp.kernels.kernel import Kernel, column_names, linear_columns, names_of
 from mil_socp.kernels.stack import KernelStack

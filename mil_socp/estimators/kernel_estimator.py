@@ -20,15 +20,21 @@ from mil_socp.data.segments import dense
 from mil_socp.estimators.base import Candidate, Training
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.bandwidth import PROBED_SAMPLES, check_bandwidths, with_functions
-from mil_socp.kernels.design import design_kernels
+from mil_socp.kernels.design import design_kernels, with_functions
 from mil_socp.kernels.feature_map import Maps, block_features
-from mil_socp.kernels.functions import evenly_spaced
+from mil_socp.kernels.functions import PROBED_SAMPLES, check_bandwidths, evenly_spaced
 from mil_socp.kernels.grams import prediction_kernels, read_grams
 from mil_socp.kernels.kernel import Kernel, column_names, linear_columns, names_of
-from mil_socp.kernels.missing import all_nan, column_means, find_missing, with_means
 from mil_socp.kernels.stack import KernelStack, read_table
-from mil_socp.kernels.views import joined_names, read_separate_views, refuse_categories
+from mil_socp.kernels.views import (
+    all_nan,
+    column_means,
+    find_missing,
+    joined_names,
+    read_separate_views,
+    refuse_categories,
+    with_means,
+)
 from mil_socp.loops.loop import Loop, make_loop
 from mil_socp.models.ckl import CKL
 from mil_socp.models.covariates import check_covariates

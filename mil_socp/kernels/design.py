@@ -9,7 +9,17 @@ import numpy as np
 
 from mil_socp.data.covariates import find_covariates
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.functions import Gaussian, Polynomial
+from mil_socp.kernels.functions import (
+    KERNELS,
+    PROBED_SAMPLES,
+    Gaussian,
+    Linear,
+    Polynomial,
+    Sharpness,
+    check_bandwidths,
+    evenly_spaced,
+    make_kernel,
+)
 from mil_socp.kernels.group_paths import Path, read_paths
 from mil_socp.kernels.kernel import (
     ColumnKernels,
@@ -19,8 +29,8 @@ from mil_socp.kernels.kernel import (
     read_kernels,
     read_names,
 )
-from mil_socp.support.checks import check_count, check_number, is_word
-from mil_socp.support.types import Indices
+from mil_socp.support.checks import check_choice, check_count, check_number, is_word
+from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 USUAL_WIDTHS = (0.5, 1, 2, 5, 7, 10, 12, 15, 17, 20)
 USUAL_DEGREES = (1, 2, 3)
@@ -105,6 +115,39 @@ def _find_covariates(covariates: Any, views: Any, columns: Sequence[Any]) -> dic
         else:
             listed.append(name)
     return find_covariates(listed, columns, len(columns))
+
+
+def with_functions(
+    kernels: Sequence[Kernel],
+    table: Matrix,
+    weights: Array,
+    missing: Mapping[int, Mask],
+    gamma: Any,
+    degree: int,
+    coef0: float,
+) -> Sequence[Kernel]:
+    """Turn names such as "rbf" into functions, from the rows that have a weight and the view."""
+    if isinstance(kernels, ColumnKernels):
+        return kernels
+    if np.ndim(gamma) and np.shape(gamma) != (len(kernels),):
+        raise InputError(f"`gamma` must be one number, or one for each of {len(kernels)} kernels.")
+    # The usual dictionary runs from too narrow to too wide on purpose, and a search judges its own.
+    exempt = "" if isinstance(gamma, Sharpness) else tuple(f": {k.name}" for k in sweep())
+    made, probed = [], []
+    for m, kernel in enumerate(kernels):
+        if not (rows := np.flatnonzero(weights * ~missing[m] if m in missing else weights)).size:
+            raise InputError(f"No sample with any weight has the view of {kernel.name!r}.")
+        function = kernel.function
+        if not callable(function):
+            own = gamma if not np.ndim(gamma) else None if gamma[m] != gamma[m] else gamma[m]
+            check_choice(f"The kernel {kernel.name!r}", function, KERNELS)
+            view = None if function == "linear" else kernel.view(table)[rows]
+            function = make_kernel(function, view, weights[rows], own, degree, coef0)
+        made.append(replace(kernel, function=function))
+        if not (isinstance(function, Linear | Polynomial) or str(kernel.name).endswith(exempt)):
+            probed.append((made[m], evenly_spaced(rows, PROBED_SAMPLES)))
+    check_bandwidths((k.name, k.between(*[k.view(table[rows])] * 2)) for k, rows in probed)
+    return made
 
 
 def kernel_dictionary(

@@ -17,12 +17,16 @@ from mil_socp.data.bag_input import new_batches, training_bags
 from mil_socp.data.bags import Bags, is_flat
 from mil_socp.data.segments import dense, offsets_of, owners_of, ranges, stack_rows
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.bandwidth import check_bandwidths
-from mil_socp.kernels.functions import KernelFunction, Sharpness, make_kernel, takes_series
+from mil_socp.kernels.functions import (
+    KernelFunction,
+    Sharpness,
+    check_bandwidths,
+    make_kernel,
+    takes_series,
+)
 from mil_socp.kernels.grams import checked_gram
 from mil_socp.kernels.kernel import Kernel, linear_columns
-from mil_socp.kernels.missing import column_means, with_means
-from mil_socp.kernels.views import side_by_side
+from mil_socp.kernels.views import column_means, side_by_side, with_means
 from mil_socp.support.checks import check_choice, check_count, check_seed, check_weights
 from mil_socp.support.memory import require_memory
 from mil_socp.support.savable import Savable

@@ -1,6 +1,6 @@
 """Kernel functions, their names, and the bandwidths that the data suggest for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from mil_socp.data.segments import dense
 from mil_socp.data.series import as_series
-from mil_socp.exceptions import InputError
+from mil_socp.exceptions import BandwidthWarning, InputError, warn_caller
 from mil_socp.support.checks import check_choice, check_count, check_number, import_extra
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
@@ -19,6 +19,9 @@ KERNELS = ("linear", "poly", "rbf", "gak")
 _ROWS_FOR_ORIGIN, _ROWS_FOR_MEDIAN = 9, 500
 # Aligning a pair of series holds about this many tables of one length by the other.
 _ALIGNMENT_TABLES = 4
+PROBED_SAMPLES = 300
+# A sample is isolated if its similarity to every different sample is below the first of these.
+_ISOLATED, _IDENTICAL = 1e-3, 1 - 1e-9
 
 
 def inner_products(left: Matrix, right: Matrix) -> Array:
@@ -191,6 +194,32 @@ def _median_squared_distance(samples: Matrix, weights: Array) -> float:
     if not distinct.any():
         return 1.0
     return _weighted_median(distances[distinct], np.outer(weights, weights)[distinct])
+
+
+def check_bandwidths(grams: Iterable[tuple[Hashable, Array]]) -> None:
+    """Give one `BandwidthWarning` for all the named Gram matrices that earn one."""
+    if faults := [(name, fault) for name, gram in grams if (fault := _fault(gram))]:
+        others = f" {len(faults) - 1} more kernels have such a bandwidth." if faults[1:] else ""
+        warn_caller(
+            f"The Gram matrix of {faults[0][0]!r} is nearly {faults[0][1]}, or let `gamma=None` "
+            f"choose the bandwidth.{others}",
+            BandwidthWarning,
+        )
+
+
+def _fault(gram: Array) -> str | None:
+    lengths = np.sqrt(np.maximum(gram.diagonal(), 0))
+    if len(gram) < 3 or not lengths.all():
+        return None
+    similarities = np.abs(gram) / lengths / lengths[:, None]
+    # A linear kernel on one column has cosines of ±1 too, but its entries vary.
+    if similarities.min() > _IDENTICAL:
+        is_constant = gram.min() >= _IDENTICAL * gram.max()
+        return "constant, so all samples look alike. Raise `gamma`" if is_constant else None
+    nearest = np.where(similarities > _IDENTICAL, 0, similarities).max(axis=1)
+    if np.mean(nearest < _ISOLATED) > 0.9:
+        return "the identity, so nothing learnt carries over to new samples. Lower `gamma`"
+    return None
 
 
 def _weighted_median(values: np.ndarray, weights: Array) -> float:

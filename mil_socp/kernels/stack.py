@@ -31,7 +31,7 @@ from mil_socp.kernels.kernel import (
     read_kernels,
     read_names,
 )
-from mil_socp.kernels.missing import column_means, with_means
+from mil_socp.kernels.views import column_means, with_means
 from mil_socp.support.checks import check_choice, check_number, check_weights
 from mil_socp.support.memory import format_bytes, require_memory
 from mil_socp.support.types import Array, Indices, Mask, Matrix

@@ -1,4 +1,4 @@
-"""Views that come as separate tables: joined on their ids, and matched to a fit and to y.
+"""Views: joined on their ids, matched to a fit and to y, and missing where NaN throughout.
 
 Rows have one order, the table's. Nothing is reordered unless `join_views` is asked to.
 """
@@ -15,8 +15,9 @@ from sklearn.utils import check_array
 
 from mil_socp.data.segments import stack_rows
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.kernel import column_names, read_names
-from mil_socp.support.types import Indices, Matrix
+from mil_socp.kernels.functions import takes_series
+from mil_socp.kernels.kernel import ColumnKernels, Kernel, column_names, read_names
+from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 # Fewer values than this may well be distinct by chance.
 _FEWEST_IDS = 10
@@ -241,6 +242,58 @@ def refuse_categories(X: Any, owner: str = "X") -> None:
                 f"The column {title!r} of {owner} is categorical. Turn it into numbers first, "
                 "with scikit-learn's OneHotEncoder or with pandas.get_dummies."
             )
+
+
+def all_nan(view: Matrix) -> Mask:
+    """Tell for each sample whether its view is NaN throughout."""
+    view = view.reshape((view.shape[0], -1))
+    return (view != view).sum(axis=1) == view.shape[1]
+
+
+def find_missing(
+    table: Matrix, kernels: Sequence[Kernel], samples: Sequence[Hashable], *, allowed: bool
+) -> dict[int, Mask]:
+    """Return, by a kernel's position, the samples that lack its view. Refuse any other NaN.
+
+    `samples` holds their names. The NaN that pads a time series is no gap.
+    """
+    missing, odd = {}, np.flatnonzero(~np.isfinite(table.sum(axis=0)))
+    if isinstance(kernels, ColumnKernels) and kernels.columns is not None:
+        odd = kernels.columns.searchsorted(odd)
+    for m in odd if isinstance(kernels, ColumnKernels) or not odd.size else range(len(kernels)):
+        view = kernels[m].view(table).reshape((len(samples), -1))
+        absent = all_nan(view) & allowed
+        gaps = ~(np.isfinite(view.sum(axis=1)) | absent | takes_series(kernels[m].function))
+        if gaps.any():
+            raise InputError(
+                f"The kernel {kernels[m].name!r} reads NaN or infinity in sample "
+                f"{samples[gaps.argmax()]!r}. Fill the gaps first, with scikit-learn's "
+                "SimpleImputer or KNNImputer. A view counts as missing only if it is NaN "
+                "throughout, and is one of the `views`."
+            )
+        if absent.any():
+            missing[m] = absent
+    if len(missing) == len(kernels) and (empty := np.all(list(missing.values()), axis=0)).any():
+        raise InputError(
+            f"The sample {samples[empty.argmax()]!r} has no view at all: no table has numbers "
+            "for it. Leave it out, of y too."
+        )
+    return missing
+
+
+def column_means(table: Matrix, weights: Array) -> Array:
+    """Return each column's weighted mean over the samples that have it."""
+    totals = weights.sum() - weights @ (table != table)
+    return weights @ with_means(table, np.zeros(len(totals))) / np.where(totals > 0, totals, 1)
+
+
+def with_means(table: Matrix, means: Array) -> Matrix:
+    """Return a copy of `table` with each NaN replaced by its column's entry of `means`."""
+    if not sparse.issparse(table):
+        return np.where(np.isnan(table), means, table)
+    filled = table.copy()
+    filled.data = np.where(np.isnan(table.data), means[table.indices], table.data)
+    return filled
 
 
 def _some(items: Iterable[Any]) -> str:
