@@ -24,7 +24,7 @@ from mil_socp.models.hyperplane import (
 from mil_socp.models.parts import Part, require
 from mil_socp.models.pooled_bags import PooledBags
 from mil_socp.models.poolings import Pooling
-from mil_socp.models.scores import Score, column_moments
+from mil_socp.models.scores import Score, column_moments, images_of
 from mil_socp.support.checks import check_number
 from mil_socp.support.memory import fits_in_memory, require_memory
 from mil_socp.support.types import Array, Matrix
@@ -77,8 +77,14 @@ class EMIL(SupervisedBags):
         pooling, Z = self.score.pooling, dense(self.score.centres[:, self.free])
         if pooling and not pooling.follows_shifts:
             raise InputError("`covariates` need a `pooling` that rises by c when every score does.")
-        varies = self.score.variances_within()[self.free] > 1e-10 * np.square(Z).sum(axis=0)
-        if varies.any():
+        if isinstance(self.score, PooledBags):
+            # Means in single precision are too rough to measure from.
+            bags, chosen = self.score.bags, np.equal.outer(np.arange(self.n_features), self.free)
+            values = images_of(bags.rows, chosen)
+            spreads = np.abs(values - values[bags.offsets[bags.owners]]).max(axis=0)
+        else:
+            spreads = np.sqrt(self.score.variances_within()[self.free] / len(Z))
+        if (varies := spreads > 1e-6 * np.abs(Z).max(axis=0)).any():
             raise InputError(f"Of the `covariates`, {names[varies.argmax()]!r} varies within bags.")
         check_covariates(Z, self.datafit, names)
 

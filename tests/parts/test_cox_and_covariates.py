@@ -6,6 +6,7 @@ import pytest
 from scipy.special import logsumexp
 
 import mil_socp as ms
+from mil_socp.data.bags import as_bags
 from mil_socp.exceptions import InputError
 from mil_socp.models.losses import Cox
 from mil_socp.models.pooled_bags import bag_score
@@ -129,6 +130,16 @@ RARE = np.arange(30) == 0
 def test_bad_covariates_are_refused_with_their_cause(bags, covariates, message):
     with pytest.raises(InputError, match=message):
         ms.EMIL(ms.Ellipsoids.from_bags(bags), Y, loss="logistic", covariates=covariates)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "max"])
+def test_a_covariate_of_tall_bags_in_single_precision_is_judged_exactly(pooling):
+    X = np.random.default_rng(0).normal(size=(30, 4000, 18)).astype(np.float32)
+    X[:, :, 0] = AGE[:, None]
+    ms.EMIL(ms.PooledBags(as_bags(X, in_place=True), pooling), Y, covariates=[0])
+    X[7, 1234, 0] += 0.01
+    with pytest.raises(InputError, match="varies within bags"):
+        ms.EMIL(ms.PooledBags(as_bags(X, in_place=True), pooling), Y, covariates=[0])
 
 
 def test_the_hinge_takes_a_covariate_that_separates_only_some_bags():
