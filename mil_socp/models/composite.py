@@ -10,7 +10,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hierarchy import Hierarchy, check_hierarchy
 from mil_socp.models.hyperplane import Hyperplane, check_normal
-from mil_socp.models.losses import LossLike, terms_of
+from mil_socp.models.losses import LossLike
 from mil_socp.models.parts import Line
 from mil_socp.models.penalties import ConstraintFunction, Penalty, PenaltyFunction
 from mil_socp.models.scores import Score
@@ -137,7 +137,7 @@ class CompositeEMIL(EMIL):
     @property
     def is_convex(self) -> bool:
         """Whether F is known to be convex: Ω is a norm, and every positive bag is one point."""
-        terms, sizes = terms_of(self.loss, self.y), self.score.factors.sizes
+        terms, sizes = self.datafit.terms, self.score.factors.sizes
         points = not sizes[terms.owners[terms.signs < 0]].any()
         return self.hierarchy.is_convex and points and not self.extra
 

@@ -61,6 +61,8 @@ class Hierarchy:
         The kernel behind each leaf, in rising order.
     leaf_scales : float or ndarray of shape (n_leaves,)
         What each leaf's kernel is multiplied by: in Ω, its norm is divided by the root of this.
+    counted : ndarray of bool of shape (n_kernels,) or None
+        The kernels that add to a group's size, where groups are weighed by that.
 
     Examples
     --------
@@ -75,7 +77,7 @@ class Hierarchy:
     parents: tuple[Indices, ...]
     leaf_kernels: Indices
     leaf_scales: Array | float = 1.0
-    weighs_by_size: bool = False
+    counted: Mask | None = None
 
     def __init__(
         self,
@@ -108,7 +110,8 @@ class Hierarchy:
         self.names, self.parents = _link(paths, order)
         self.check_covers(members, unit)
         if is_word(group_weights, "size"):
-            self.weighs_by_size, self.leaf_scales = True, self._scales_by_size()
+            self.counted = np.ones(self.n_kernels, dtype=bool)
+            self._weigh_by_size()
         elif group_weights is not None:
             self.leaf_scales = self._scales_by_name(group_weights)
 
@@ -116,8 +119,13 @@ class Hierarchy:
         """Return the same tree under as many other exponents."""
         other = copy(self)
         other.exponents = _checked_exponents(p, q)
-        other.leaf_scales = other._scales_by_size() if self.weighs_by_size else self.leaf_scales
-        return other
+        return other._weigh_by_size()
+
+    def counting(self, varying: Mask) -> "Hierarchy":
+        """Return the same tree, in which only these kernels add to a group's size."""
+        other = copy(self)
+        other.counted = None if self.counted is None else varying
+        return other._weigh_by_size()
 
     @property
     def depth(self) -> int:
@@ -246,20 +254,23 @@ class Hierarchy:
             others = f", nor are {missing.size - 1} more" if missing.size > 1 else ""
             raise InputError(f"The {unit} {names[missing[0]]!r} is in no group{others}.")
 
-    def _scales_by_size(self) -> Array | float:
+    def _weigh_by_size(self) -> "Hierarchy":
         """Weigh each group by the dual norm that it has on noise, level by level.
 
         A level with no exponent plays no part, so its children count as its parent's.
         """
+        if self.counted is None:
+            return self
         scales, below = np.ones(self.n_leaves), np.arange(self.n_leaves)
+        live = self.counted[self.leaf_kernels]
         for level in np.flatnonzero(self.exponents[:-1])[::-1]:
-            nodes = self.leaf_nodes(level)
-            sizes = np.bincount(nodes[np.unique(below, return_index=True)[1]])
-            if np.ptp(sizes):
-                weights = _expected_dual_norms(sizes, self.powers[level + 1])
-                scales /= (weights / weights.mean())[nodes] ** 2
-            below = nodes
-        return scales
+            nodes, firsts = self.leaf_nodes(level), np.unique(below[live], return_index=True)[1]
+            sizes, below = np.bincount(nodes[live][firsts], minlength=nodes.max() + 1), nodes
+            if len(set(sizes) - {0}) > 1:
+                weights = _expected_dual_norms(sizes.clip(min=1), self.powers[level + 1])
+                scales /= (weights / weights[sizes > 0].mean())[nodes] ** 2
+        self.leaf_scales = scales
+        return self
 
     def _scales_by_name(self, given: Any) -> Array:
         if not hasattr(given, "items"):

@@ -167,6 +167,12 @@ def test_size_weights_leave_equal_groups_and_levels_with_no_exponent_alone():
     assert (scales(TREE, (0.5, 0)) == 1).all()
 
 
+def test_kernels_that_do_not_vary_add_nothing_to_a_groups_size():
+    padded = ms.Hierarchy([*GROUPS, 2, 2, 3], group_weights="size").counting(np.arange(9) < 6)
+    assert_allclose(padded.leaf_scales[:6], ms.Hierarchy(GROUPS, group_weights="size").leaf_scales)
+    assert ms.Hierarchy(GROUPS).counting(GROUPS > 0).leaf_scales == 1
+
+
 def test_weights_by_name_multiply_down_the_tree():
     weights = pd.Series({"left": 2.0, ("left", "b"): 5.0})
     hierarchy = ms.Hierarchy(TREE, p=(0.2, 0.3), q=0.4, group_weights=weights)

@@ -76,7 +76,7 @@ class NestedSums:
 
     def dense(self) -> Array:
         """Return the matrix, whose weights must not be negative."""
-        return np.minimum.outer(self.tails(), self.tails())
+        return np.minimum.outer(tails := self.tails(), tails)
 
     def through_rows(self, diagonal: Array, rows: Matrix) -> Solver:
         """Solve with D + this + RᵀR by Woodbury's identity, over a system with three bands."""
