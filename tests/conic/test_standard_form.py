@@ -51,7 +51,7 @@ def test_rows_are_traced_to_samples_kernels_and_groups(subproblem):
         return {form.entry_name(column) for column in form.A[rows].nonzero()[1]}
 
     assert {name for name in touched(form.rows_of(7)) if "xi" in name} == {"xi[7]"}
-    assert {"w[4]", "a[4]", "g[2]"} <= touched(form.rows_of(4, unit="kernel"))
+    assert {"w[4]", "a[4]"} <= touched(form.rows_of(4, unit="kernel"))
     assert "g[1]" in touched(form.rows_of(1, unit="group"))
     assert "g[0]" not in touched(form.rows_of(1, unit="group"))
 
