@@ -4,12 +4,13 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from mil_socp.builders.conditioning import Conditioning
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.exceptions import InputError
 from mil_socp.models.penalties import Ridge
 from mil_socp.support.memory import require_memory
-from mil_socp.support.types import Array, Indices
+from mil_socp.support.types import Indices
 
 # cvxpy holds several indexed copies of each coefficient while it compiles.
 _BYTES_PER_COEFFICIENT = 150
@@ -24,22 +25,26 @@ class HingeEncoding(Encoding):
     form : {"epigraph", "quadratic"}
     bags : ndarray of shape (n_terms,)
         The bag of each term.
-    scales : ndarray of shape (n_features,), optional
-        The ridge is taken of w / scales, for columns that were divided by these.
+    change : Conditioning, optional
+        What has been done to `hinges`. The penalties and the solution are those from before it.
     """
 
-    def __init__(self, hinges: Hinges, form: str, bags: Indices, scales: Array | float = 1) -> None:
+    def __init__(
+        self, hinges: Hinges, form: str, bags: Indices, change: Conditioning | None = None
+    ) -> None:
         require_memory(
             _BYTES_PER_COEFFICIENT * (hinges.factors.rows.size + hinges.slopes.size),
             "The cvxpy problem",
             "Use `solver='native'`, or L-BFGS.",
         )
-        self._hinges, self._bags = hinges, bags
+        self._hinges, self._bags, self._change = hinges, bags, change
         self._w = cp.Variable(hinges.n_features, name="w")
+        scales = change.scales if change else 1
         scales = np.where(hinges.penalty.penalised(np.ones(hinges.n_features)), scales, np.inf)
         self._ridge = Ridge(hinges.lam, scales if (scales != 1).any() else None)
         self._b = cp.Variable(name="b")
         self._xi = cp.Variable(len(bags), name="xi")
+        b = self._b - change.origin[change.columns] @ self._w if change else self._b
         self._margins: list[tuple[Indices, cp.Constraint]] = []
         self._images: list[tuple[Indices, cp.Constraint]] = []
         self.blocks = []
@@ -53,7 +58,7 @@ class HingeEncoding(Encoding):
         if not loss.is_convex():
             raise InputError(f"The `loss` {hinges.loss!r} is not convex by cvxpy's rules.")
         if hinges.penalty:
-            loss += hinges.penalty.expression(self._w, self._b)
+            loss += hinges.penalty.expression(self._w, b)
         if hinges.linear_bias or hinges.linear.any():
             loss += hinges.linear @ self._w + hinges.linear_bias * self._b
         if form == "epigraph":
@@ -65,7 +70,7 @@ class HingeEncoding(Encoding):
         if cornered:
             self.blocks.append(Block("slack", self._xi >= 0, bags, "bag"))
         for name, other in (("bound", "own"), ("own constraint", "bounds")):
-            conditions = hinges.penalty.without(other).conditions(self._w, self._b)
+            conditions = hinges.penalty.without(other).conditions(self._w, b)
             self.blocks += [Block(name, each) for each in conditions]
         self.problem = cp.Problem(
             cp.Minimize(objective), [block.constraint for block in self.blocks]
@@ -88,7 +93,8 @@ class HingeEncoding(Encoding):
                 u[factors.row_indices(terms)] = np.ravel(constraint.dual_value)
         w, b = np.array(self._w.value, dtype=float), float(self._b.value)
         own = (each.constraint.dual_value for each in self.blocks if each.name == "own constraint")
-        return HingePoint(w, b, a, u, constraint_duals=tuple(own))
+        point = HingePoint(w, b, a, u, constraint_duals=tuple(own))
+        return self._change.restore(point) if self._change else point
 
     def _epigraph(self, loss: cp.Expression) -> cp.Expression:
         theta = cp.Variable(name="theta")

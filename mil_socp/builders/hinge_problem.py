@@ -80,6 +80,7 @@ class HingeProblem(Subproblem):
 
     def encode_for_reuse(self) -> Encoding:
         """Write it for a backend: refillable, or else a standard form in its own units."""
+        from mil_socp.builders.hinge_encoding import HingeEncoding
         from mil_socp.builders.reusable_encoding import ReusableEncoding
         from mil_socp.conic.compilation import StandardEncoding
 
@@ -94,7 +95,9 @@ class HingeProblem(Subproblem):
         w = np.full(hinges.n_features, unit / np.median(sizes))
         w[change.columns] = unit / sizes
         units, scale = {"w": w, "b": unit, "xi": unit, "z": unit}, hinges.weights.mean()
-        return StandardEncoding(self.encode(), self.offset, units, scale * hinges.scale)
+        centring = Conditioning(change.origin, np.arange(len(w)))
+        inner = HingeEncoding(centring.apply(hinges), self.form, self.bags, centring)
+        return StandardEncoding(inner, self.offset, units, scale * hinges.scale)
 
     def dual_residuals(self, solution: HingePoint) -> Residuals:
         """Return the standard form's residuals if they were kept, and else the multipliers'."""

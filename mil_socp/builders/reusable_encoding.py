@@ -14,8 +14,7 @@ from scipy import sparse
 
 from mil_socp.builders.conditioning import Conditioning
 from mil_socp.builders.hinge_encoding import HingeEncoding
-from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.conic.encoding import Encoding
+from mil_socp.builders.hinges import Hinges
 from mil_socp.support.types import Array, Indices, Mask
 
 # No coefficient of a scaled problem comes near 2^300. The mantissa holds the index.
@@ -40,12 +39,12 @@ class _Problem(Protocol):
     bags: Indices
 
 
-class ReusableEncoding(Encoding):
+class ReusableEncoding(HingeEncoding):
     """A conditioned `HingeProblem`, with placeholders for its moving slopes and linear part."""
 
     def __init__(self, subproblem: _Problem, change: Conditioning) -> None:
-        self._source, self._change = subproblem, change
-        changed = self._changed = self._change.apply(subproblem.hinges)
+        self._source, self._conditioning = subproblem, change
+        changed = self._changed = self._conditioning.apply(subproblem.hinges)
         moving = np.flatnonzero(subproblem.moving)
         slopes = changed.slopes[moving]
         places = slopes if sparse.issparse(slopes) else np.ones_like(slopes)
@@ -58,8 +57,7 @@ class ReusableEncoding(Encoding):
         if self._rows.size:
             marked.slopes[self._rows, self._columns] = marks[: len(self._rows)]
         marked.linear[self._linear] = marks[len(self._rows) :]
-        self._inner = HingeEncoding(marked, subproblem.form, subproblem.bags, change.scales)
-        self.problem, self.blocks = self._inner.problem, self._inner.blocks
+        super().__init__(marked, subproblem.form, subproblem.bags, change)
 
     def complete(self, data: dict[str, Any]) -> dict[str, Any]:
         """Put this round's numbers into the solver's arrays."""
@@ -72,18 +70,14 @@ class ReusableEncoding(Encoding):
                 filled[key] = _replace(entry, self._values)
         return filled
 
-    def decode(self) -> HingePoint:
-        """Read the solution, in the terms of the given problem."""
-        return self._change.restore(self._inner.decode())
-
     def update(self, subproblem: Any) -> bool:
         """Take the new numbers, if they all have a place and nothing else differs."""
         if not self._has_same_fixed_part(subproblem):
             return False
-        changed = self._change.apply(subproblem.hinges, self._changed.factors)
+        changed = self._conditioning.apply(subproblem.hinges, self._changed.factors)
         values = self._moving_values(changed)
         moving = (changed.slopes[subproblem.moving] != 0).sum() + np.count_nonzero(changed.linear)
-        is_kept = np.isin(Conditioning.of(subproblem.hinges).columns, self._change.columns)
+        is_kept = np.isin(Conditioning.of(subproblem.hinges).columns, self._conditioning.columns)
         if np.count_nonzero(values) < moving or not is_kept.all():
             return False
         self._values = values

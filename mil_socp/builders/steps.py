@@ -17,7 +17,7 @@ from mil_socp.models.cox import CoxDatafit
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane, SmoothModel, check_normal
 from mil_socp.models.instance_svms import MISVM, Annealed, InstanceModel, Labelling
-from mil_socp.models.losses import Loss, Terms, terms_of
+from mil_socp.models.losses import Loss, Terms
 from mil_socp.models.parts import Needs
 from mil_socp.models.scores import Score
 from mil_socp.support.checks import check_choice
@@ -65,7 +65,7 @@ def emil_socp(
         return _paper_step(model, w, form, f"eMIL, the paper's step{pooled}")
     if model.loss.kind == "cox":
         return _cox_step(model, score, w, form, f"eMIL, the step of Cox's loss{pooled}")
-    owners, signs, levels = terms_of(model.loss, model.y)
+    owners, signs, levels = model.datafit.terms
     falling = signs < 0
     points, constants = score.tangents(w, np.bincount(owners, falling) > 0)
     slopes = stack_rows([score.linear, points]) if model.loss.regression else points
@@ -88,7 +88,7 @@ def centre_svm(model: EMIL, *, form: str = "quadratic") -> HingeProblem:
     title = f"The {'SVM' if model.loss.kind == 'hinge' else 'fit'} on the centres"
     if model.loss.kind == "cox":
         return _cox_step(model, model.on_centres().score, np.zeros(model.n_features), form, title)
-    centres = model.score.centres[owners := terms_of(model.loss, model.y).owners]
+    centres = model.score.centres[owners := model.datafit.terms.owners]
     hinges = _hinges(model, centres, Bags.empty(centres))
     return HingeProblem(hinges, title, _margins(model.loss, _CENTRE, _CENTRE), form, bags=owners)
 
@@ -117,7 +117,7 @@ def check_step(step: str, loss: Loss) -> None:
 
 def _hinges(model: EMIL, points: Matrix, factors: Bags, terms: Terms | None = None) -> Hinges:
     """Give each term of the loss the score point·w + b, and its factor's reach."""
-    owners, signs, levels = terms or terms_of(model.loss, model.y)
+    owners, signs, levels = terms or model.datafit.terms
     return Hinges(
         lam=model.penalty.ridge,
         weights=model.weights[owners],
@@ -128,7 +128,7 @@ def _hinges(model: EMIL, points: Matrix, factors: Bags, terms: Terms | None = No
         linear=np.zeros(model.n_features),
         loss=model.loss,
         pooling=model.score.for_steps.pooling if factors.offsets[-1] else None,
-        penalty=model.penalty.without_ridge,
+        penalty=model.penalty.without("ridge"),
         scale=model.datafit.scale,
     )
 
@@ -223,7 +223,7 @@ def _labelled_svm(model: InstanceModel, chosen: Labelling, title: str, form: str
 def _instance_problem(
     model: InstanceModel, hinges: Hinges, bags: Indices, title: str, form: str
 ) -> HingeProblem:
-    hinges = replace(hinges, lam=model.penalty.ridge, penalty=model.penalty.without_ridge)
+    hinges = replace(hinges, lam=model.penalty.ridge, penalty=model.penalty.without("ridge"))
     # Only the negative bags' terms stay the same from round to round.
     moving = model.y[bags] > 0
     margin = "y_i (x_i·w + b) ≥ 1 − ξ_i"

@@ -57,6 +57,13 @@ def test_a_step_is_the_same_in_any_units(name, solver):
         np.testing.assert_allclose(solved(*units, solver), expected, rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize("solver", CONE_SOLVERS[1:])
+def test_a_constrained_regressor_does_not_mind_where_zero_lies(solver):
+    regressor = ms.EMILRegressor(constraints=lambda w, b: [w >= 0], solver=solver)
+    expected, moved = regressor.fit(BAGS, TARGETS).predict(BAGS), [bag + 1e7 for bag in BAGS]
+    np.testing.assert_allclose(regressor.fit(moved, TARGETS).predict(moved), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_a_constrained_regressor_follows_the_units_of_y(unit):
     regressor = ms.EMILRegressor(constraints=lambda w, b: [w >= 0])
