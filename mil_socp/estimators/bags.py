@@ -115,10 +115,6 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
             method = "cccp" if model is None else choose_method(cast(EMIL, model), **named)
         return make_loop(method, "bags", **self._loop_settings())
 
-    @property
-    def _has_own_terms(self) -> bool:
-        return self.constraints is not None or self.penalty is not None
-
     def _own_terms_given(self) -> list[str]:
         """List the settings that may tell w from −w."""
         names = ("constraints", "penalty", "bounds")
@@ -294,6 +290,8 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
     def _grid(self, name: str, training: MappedTraining) -> list[float]:
         free = list(training.covariates.values())
         variances = np.delete(column_moments(training.score).variances, free)
+        # A map's components shrink without limit, and none of them is a column of the user's.
+        variances = variances.sum(keepdims=True) if training.kernel_map else variances
         return (l1_grid if name == "l1" else lam_grid)(training.targets, self._loss(), variances)
 
     def _next_start(self, result: Result) -> Hyperplane | None:

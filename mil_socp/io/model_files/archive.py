@@ -105,10 +105,9 @@ def write_model_file(path: FilePath, estimator: Any, notes: dict[str, Any]) -> N
 
 def check_replaceable(path: FilePath) -> None:
     """Refuse to put a model in place of a file of another kind."""
-    if os.path.isfile(os.path.expanduser(path)) and not is_model_file(path):
-        raise InputError(
-            f"{path} exists, and is not a model file. Choose another name for the model."
-        )
+    file = os.path.expanduser(path)
+    if os.path.isfile(file) and os.path.getsize(file) and not is_model_file(file):
+        raise InputError(f"{path} exists, and is not a model file. Choose another name.")
 
 
 def is_model_file(path: FilePath) -> bool:

@@ -32,3 +32,5 @@ def migrate(version: int, tag: str, settings: dict[str, Any], state: dict[str, A
         state["l1_"] = 0.0
     if version < 3 and tag in ("ckl", "ckl_regressor", "composite_emil"):
         settings["group_weights"] = None
+    if version < 3 and "support_vectors_" in state:
+        state["kernel_maps_"] = state["mapped_coef_"] = [None] * len(state["kernels_"])
