@@ -17,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 import mil_socp as ms
+from mil_socp.data.survival import as_survival
 from mil_socp.io.model_files.migrations import FORMAT_VERSION
 from tests.support import random_bags
 
@@ -36,6 +37,8 @@ KINDS = {
         ms.EMILClassifier(pooling=ms.SoftMax(0.5), pos_label="no", probability=True, cv=2),
         "bags",
     ),
+    "emil_sparse_weights": lambda: (ms.EMILClassifier(l1=1, bounds=([0, 0, -1, 0], None)), "bags"),
+    "emil_cox": lambda: (ms.EMILRegressor(loss="cox", covariates=[3], **RBF), "table"),
     "emil_gak": lambda: (ms.EMILClassifier(kernel="gak", max_basis=4), "series"),
     "emil_cv": lambda: (
         ms.EMILClassifierCV(lams=[1], kappas=[1], cv=2, n_best=20, max_basis=5),
@@ -73,6 +76,11 @@ KINDS = {
     ),
     "mkl_regressor": lambda: (ms.MKLRegressor(kernels="rbf", views=list("aabb")), "table"),
     "ckl_regressor": lambda: (ms.CKLRegressor(loss="epsilon", tol=1e-3), "table"),
+    "ckl_cox": lambda: (
+        ms.CKLRegressor(loss="cox", covariates=[3], feature_groups={"a": [0, 1], "b": [2]}),
+        "table",
+    ),
+    "mkl_basis": lambda: (ms.MKLClassifier(kernels=["linear", "rbf"], max_basis=6), "table"),
     "kernel_map": lambda: (ms.KernelMap(**RBF), "bags"),
     "per_instance": lambda: (ms.PerInstance(RobustScaler()), "bags"),
     "calibrated_pipeline": lambda: (
@@ -105,15 +113,24 @@ def training_data():
     return [bag.round(2) for bag in bags], np.where(y > 0, "yes", "no")
 
 
+def target_for(estimator):
+    bags, labels = training_data()
+    sums = np.array([bag.sum() for bag in bags])
+    if getattr(estimator, "loss", None) == "cox":
+        return as_survival(np.arange(len(bags)) % 4 > 0, np.exp(sums / 4).round(1))
+    return sums if is_regressor(estimator) else labels
+
+
 def fitted(kind):
     """Return the fitted estimator, its X, and the form of that."""
-    (estimator, form), (bags, y) = KINDS[kind](), training_data()
-    X = as_input(bags, form)
-    y = [bag.sum() for bag in bags] if is_regressor(estimator) else y
-    return estimator.fit(X, y), X, form
+    estimator, form = KINDS[kind]()
+    X = as_input(training_data()[0], form)
+    return estimator.fit(X, target_for(estimator)), X, form
 
 
 def outputs(estimator, X):
+    if hasattr(estimator, "predict_survival"):
+        return estimator.predict_survival(X, [0.5, 2])
     if hasattr(estimator, "decision_function"):
         return estimator.decision_function(X)
     if is_regressor(estimator):

@@ -44,7 +44,7 @@ def test_bounds_and_the_one_norm_are_the_terms_that_cvxpy_would_be_given(kind, t
     if kind is not ms.RobustSVMClassifier:
         stated = own.make_models(PLAIN, Y)[0].objective(plane.w, plane.b)
         assert fit.objective_[0] == pytest.approx(stated)
-    assert fit.coef_.min() >= 0
+    assert fit.coef_.min() == 0
     fit.save(tmp_path / "m.model")
     refit = clone(ms.load(tmp_path / "m.model")).fit(PLAIN, Y)
     np.testing.assert_array_equal(refit.coef_, fit.coef_)
@@ -123,6 +123,28 @@ def test_a_kernel_does_not_read_the_covariates(store, tmp_path):
     fit.save(tmp_path / "m.model")
     predicted = ms.load(tmp_path / "m.model").predict(bags)
     np.testing.assert_allclose(predicted, model.scores(plane.w, plane.b), atol=1e-8)
+
+
+def test_new_bags_are_held_to_constant_covariates():
+    fit = ms.EMILClassifier(covariates="age").fit(FRAMES, Y)
+    turned = [bag.iloc[:, ::-1] for bag in FRAMES]
+    np.testing.assert_allclose(fit.decision_function(turned), fit.decision_function(FRAMES))
+    with pytest.raises(InputError, match="'age' varies within a bag"):
+        fit.predict([FRAMES[0].assign(age=[50, 50, 50, 51])])
+
+
+def test_a_covariate_that_one_fold_lacks_does_not_stop_a_search():
+    frames = [bag.assign(rare=float(at == 7)) for at, bag in enumerate(FRAMES)]
+    fit = ms.EMILRegressor(lam="auto", covariates=["age", "rare"]).fit(frames, AMOUNTS)
+    assert fit.n_splits_ == 4
+    assert fit.covariate_weights()["age"].item() == pytest.approx(0.1, abs=0.01)
+
+
+def test_bounds_in_a_series_must_follow_the_columns():
+    low = pd.Series([0, 0, -1, -1, -1], FRAMES[0].columns)
+    assert ms.EMILClassifier(bounds=(low, None)).fit(FRAMES, Y).coef_[0, 1] == 0
+    with pytest.raises(InputError, match="must list X's columns"):
+        ms.EMILClassifier(bounds=(low[::-1], None)).fit(FRAMES, Y)
 
 
 @pytest.mark.parametrize("name", ["lam", "l1"])

@@ -8,7 +8,9 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import config_context
 from sklearn.base import clone, is_classifier
+from sklearn.model_selection import GroupKFold, cross_validate
 from sklearn.utils.validation import has_fit_parameter
 
 import mil_socp as ms
@@ -31,6 +33,7 @@ def make(listing, variant):
     if not VARIANTS[variant].keys() <= known.keys():
         return None
     small = {"cv": 2, "max_basis": 20} if listing.searches else {}
+    small |= {"cooling": 10} if "cooling" in known else {}
     return estimator.set_params(**(small | VARIANTS[variant]))
 
 
@@ -147,6 +150,21 @@ def test_labels_scores_and_probabilities_agree(fitted, name):
     chances = fit.predict_proba(X)
     np.testing.assert_allclose(chances[:, 1], 1 / (1 + np.exp(-fit.decision_function(X))))
     np.testing.assert_array_equal(fit.classes_[chances.argmax(axis=1)], fit.predict(X))
+
+
+@cases(lambda estimator: getattr(estimator, "probability", False))
+def test_metadata_routing_changes_no_probability(fitted, name):
+    fit, X, y = fitted[name]
+    with config_context(enable_metadata_routing=True):
+        np.testing.assert_array_equal(clone(fit).fit(X, y).predict_proba(X), fit.predict_proba(X))
+
+
+def test_routed_groups_reach_the_inner_folds_unasked():
+    estimator, X, y = problem("emil-probability")
+    settings = {"cv": GroupKFold(2), "params": {"groups": np.arange(30) % 4}}
+    with config_context(enable_metadata_routing=True):
+        found = cross_validate(estimator.set_params(cv=GroupKFold(2)), X, y, **settings)
+    assert found["test_score"].min() > 0.7
 
 
 @cases(lambda estimator: hasattr(estimator, "make_models"))

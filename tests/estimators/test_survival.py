@@ -91,7 +91,7 @@ def test_bad_survival_is_refused(kind, y, message):
 
 @pytest.mark.parametrize("kind", [*REGRESSORS, ms.EMILClassifier, ms.MKLClassifier])
 def test_survival_needs_the_cox_loss(kind):
-    for y in (Y, as_survival(Y.event, Y.time)):
+    for y in (Y, as_survival(Y.event, Y.time), Y.set_axis(["OS_STATUS", "OS_MONTHS"], axis=1)):
         with pytest.raises(InputError, match="loss='cox'"):
             kind().fit(TABLE, y)
     assert not hasattr(kind(), "predict_survival")

@@ -276,6 +276,17 @@ def test_mistaken_calls(path):
         ms.load(path)
 
 
+def test_a_model_replaces_only_a_model_or_an_empty_file(saved):
+    estimator, table = fitted("emil")[0], saved.with_name("b.csv")
+    table.write_text("bag,label,x\n")
+    with pytest.raises(InputError, match=r"b\.csv exists, and is not a model file"):
+        estimator.save(table)
+    assert table.read_text() == "bag,label,x\n"
+    table.write_text("")
+    for path in (table, saved):
+        assert_same(again(estimator, path), estimator)
+
+
 def test_a_failed_write_leaves_the_old_file(saved, monkeypatch):
     def full(*_):
         raise OSError("disk full")

@@ -13,7 +13,7 @@ import mil_socp as ms
 from mil_socp.exceptions import InputError
 from mil_socp.models.losses import Epsilon, Logistic
 from mil_socp.models.poolings import Mean
-from tests.model_support import STORED, as_input, training_data
+from tests.model_support import STORED, as_input, target_for, training_data
 
 BAGS, Y = training_data()
 TABLE, AMOUNTS = as_input(BAGS, "table"), [bag.sum() for bag in BAGS]
@@ -86,13 +86,19 @@ def test_an_own_pooling_is_refused_with_advice(again):
 
 
 def use_fully(file):
-    """Rebuild each round of a stored model, and call every method that takes only X."""
+    """Rebuild the problem that a stored model solved and its rounds, and call every method."""
     record = json.loads(file.with_suffix(".json").read_text())
     X = as_input([np.array(bag) for bag in record["simulated_bags"]], record["form"])
     model = ms.load(file)
     if hasattr(model, "make_models"):
-        problem = model.make_models(X, Y if hasattr(model, "classes_") else AMOUNTS)[0]
+        problem = model.make_models(X, target_for(model))[0]
         result = model.result_[0]
+        found = result.solution
+        point = [found] if hasattr(found, "alpha") else [found.w, found.b]
+        point += [found.split] if hasattr(found, "split") else []
+        # The robust SVM's objective is its cone program's, and not its model's.
+        if not isinstance(model, ms.RobustSVMClassifier):
+            assert problem.objective(*point) == pytest.approx(result.objective, rel=1e-6)
         rounds = [at for at, entry in enumerate(result.history) if entry.recipe is not None]
         assert all(result.subproblem(problem, at).offset is not None for at in rounds)
     for name in ("predict", "instance_scores", "instance_shares"):
