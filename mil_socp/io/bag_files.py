@@ -83,7 +83,8 @@ def read_bags(
     time, event : str or int, optional
         The columns of a censored time, in place of `label`. `y` is then a structured array.
     missing : str or sequence, optional
-        What else marks a missing label, besides such marks as NA. Any other text is then a class.
+        What else marks a missing label, besides such marks as NA. With "" among them, text that
+        could be either, such as "unknown", is a class.
     features : sequence of str or int, optional
         The columns to read, in this order. The default is all the others, except those named like
         ids, labels or positions, which become metadata and coordinates.
@@ -181,7 +182,7 @@ def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None =
     data = _checked(data, y, "biufUV" if format == "npz" else "biufU")
     if data.feature_names is None and format not in ("npz", "sparse"):
         data = replace(data, feature_names=[f"x{j}" for j in range(data.bags[0].shape[1])])
-    source = Source(path=Path(path), format=format, missing=())
+    source = Source(path=Path(path), format=format, missing="")
     if changed := _changed_by_reading(data, source):
         raise InputError(
             f"{listing(changed)} would not read back from {path}: text may not have white space "

@@ -40,7 +40,8 @@ def h5ad(tmp_path):
     cells = anndata.AnnData(X, pd.DataFrame(obs, list("vwxyz")), pd.DataFrame(index=list("pqr")))
     cells.layers["counts"] = sparse.csc_matrix(2 * X)
     cells.obsm["X_pca"], cells.obsm["spatial"] = 3 * X, X[:, :2]
-    cells.write_h5ad(tmp_path / "cells.h5ad")
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        cells.write_h5ad(tmp_path / "cells.h5ad")
     return tmp_path / "cells.h5ad"
 
 

@@ -53,6 +53,8 @@ def test_a_mark_that_may_be_a_class_is_asked_about(table, mark):
     path = table("ill", mark, "well")
     with pytest.raises(FileFormatError, match=r"line 4: .* a class or a missing label.*missing="):
         ms.read_bags(path)
+    with pytest.raises(FileFormatError, match="a class or a missing label"):
+        ms.read_bags(path, missing="lost")
     assert ms.read_bags(path, missing="").y.tolist() == ["ill", mark, "well"]
     with pytest.warns(ReadingWarning, match="left out"):
         assert ms.read_bags(path, missing=mark).y.tolist() == ["ill", "well"]

@@ -110,7 +110,7 @@ def _joined(tables: list[Table], find: Finder) -> Table:
         added = own.drop(columns=shared).set_axis(keys).reindex(wanted, fill_value="")
         joined = pd.concat([joined, added.set_axis(joined.index)], axis=1, ignore_index=True)
         names += [(table.names or [])[j] for j in added]
-        source = replace(source, path=Path(f"{source.path} with {other.name}"), format="csv")
+        source = replace(source, path=Path(f"{other} joined to {source.path}"), format="csv")
     decimal = min(table.decimal for table in tables)
     return Table(source, names, len(names), [], lambda *_: [joined], decimal)
 

@@ -233,7 +233,11 @@ class Columns:
                 "positions. To learn from one, list the features with `features=`."
             )
         axes = roles.axes or [j for j in places if all(is_number(cells[j]) for cells in head)]
-        metadata = list(dict.fromkeys(asked + notes))
+        if bag is not None and not source.samples:
+            # An instance's own id is dropped here, since its many values would be slow to type.
+            count = len({cells[bag] for cells in head})
+            notes = [j for j in notes if len({(cells[bag], cells[j]) for cells in head}) == count]
+        metadata = list(dict.fromkeys(asked + ([] if source.one_bag else notes)))
         return Roles(roles.features, axes, bag, targets, metadata, marks[0] if marks else None)
 
     def _row_names(self, head: list[list[str]]) -> tuple[list[int], list[int]]:

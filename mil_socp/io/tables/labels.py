@@ -86,7 +86,7 @@ def _check_classes(line_of: dict[str, int], source: Source) -> None:
     """Refuse text that may not be a class of its own."""
     words = [text for text in line_of if not cells.is_number(text)]
     is_signed = any("+" in text for text in words)
-    for text in words if source.missing is None else ():
+    for text in () if "" in as_list(source.missing) else words:
         is_mark = _MAYBE_MISSING.fullmatch(text) and not (is_signed and text[0] in "-–")
         if is_mark or 4 * len(words) < len(line_of):
             raise source.error(
