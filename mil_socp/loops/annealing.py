@@ -1,6 +1,5 @@
 """Deterministic annealing: SVM steps under beliefs that harden as the temperature falls."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import cast
@@ -59,21 +58,20 @@ class Annealing(CCCP):
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Cool until the beliefs freeze, and then descend from the best round."""
-        left = self.max_iter
-        for _ in self._cool(cast("Annealed", model), trace):
-            if not (left := left - 1):
-                return Status.ITERATION_LIMIT
+        self._cool(cast("Annealed", model), trace)
+        if (left := self.max_iter + 1 - len(trace.history)) <= 0:
+            return Status.ITERATION_LIMIT
         if (best := trace.best) is not trace.history[-1]:
             trace.repeat(best)
         return CCCP.descend(replace(self, max_iter=left), model, trace)
 
-    def _cool(self, model: Annealed, trace: Trace) -> Iterator[None]:
-        """Record rounds above T = 0, pausing after each."""
+    def _cool(self, model: Annealed, trace: Trace) -> None:
+        """Record rounds above T = 0."""
         backend, point, outcome = resolve_backend(self.solver), trace.history[-1].solution, None
         temperature = self.temperature or model.first_temperature
         while temperature >= _FROZEN:
             for _ in range(_ROUNDS_A_TEMPERATURE):
-                if trace.out_of_time:
+                if trace.out_of_time or len(trace.history) > self.max_iter:
                     return
                 beliefs = model.beliefs(point.w, point.b, temperature)
                 step = annealed_svm(model, beliefs, temperature, form=self.form)
@@ -85,7 +83,6 @@ class Annealing(CCCP):
                 if outcome.report.value <= before:
                     point, objective = model.evaluate(outcome.solution)
                     trace.record(point, objective, subproblem=step, report=outcome.report)
-                    yield
                 if outcome.report.value >= before - slack:
                     break
             if model.entropies(beliefs).mean() < _FROZEN:

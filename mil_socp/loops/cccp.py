@@ -24,7 +24,7 @@ from mil_socp.support.checks import check_choice
 _MOMENTUM, _MIN_GAIN_FOR_MOMENTUM = 0.7, 6
 
 
-class _Bounds:
+class _PlainSteps:
     """The steps of one descent, each the model's own bound. `WeightSearch` does the same job."""
 
     is_plain = True
@@ -100,7 +100,7 @@ class CCCP(LocalSearch):
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Take steps until the objective stops falling."""
         last, outcome, ahead, bound = trace.history[-1], None, None, -np.inf
-        kind: Any = WeightSearch if isinstance(model, CompositeEMIL) else _Bounds
+        kind: Any = WeightSearch if isinstance(model, CompositeEMIL) else _PlainSteps
         if last.gap is not None and last.gap <= self.tol:
             return Status.OPTIMAL
         backend, convex = resolve_backend(self.solver), getattr(model, "is_convex", False)

@@ -49,8 +49,7 @@ class DiverseDensity:
 
     def objective(self, concept: Concept) -> float:
         """Return the objective."""
-        distances = concept.distances(self.bags.rows)
-        return self._loss(np.minimum.reduceat(distances, self.bags.offsets[:-1]))[0]
+        return self._loss(concept.distances(self.bags.rows[self.nearest(concept)]))[0]
 
     def nearest(self, concept: Concept) -> Indices:
         """Return the row of each bag's nearest instance."""

@@ -17,6 +17,7 @@ from mil_socp.models.parts import Part
 from mil_socp.models.penalties import (
     BoundsLike,
     ConstraintFunction,
+    OwnTerms,
     Penalties,
     Penalty,
     PenaltyFunction,
@@ -142,8 +143,8 @@ class SupervisedBags(ABC):
         self.weights = check_weights(weights, count, "bag")
         self.datafit = self.loss.datafit(y, self.weights)
         named = covariates if isinstance(covariates, Mapping) else {k: k for k in covariates}
-        free, width = list(named.values()), self.n_features
-        extra = Penalties.of(width, penalty, constraints, l1=l1, bounds=bounds, free=free)
+        own = OwnTerms(penalty, constraints)
+        extra = Penalties.of(self.n_features, [*named.values()], bounds, own).with_l1(l1)
         self.extra = replace(extra, unit=self.datafit.unit)
         self.y, self.free = self.datafit.y, extra.free
         self.lam = check_number("lam", lam, allow_zero=bool(extra.lines))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -101,7 +101,7 @@ class Bounds(Penalty):
     line = Line("low ≤ w ≤ high", r"\text{low} \le w \le \text{high}")
 
     @classmethod
-    def of(cls, bounds: BoundsLike, width: int, free: Indices) -> Bounds:
+    def of(cls, bounds: BoundsLike, width: int, free: list[int]) -> Bounds:
         """Check a user's pair. A single number does not reach the `free` columns."""
         if not (isinstance(bounds, tuple | list) and len(bounds) == 2):
             raise InputError(f"`bounds` must be a pair, such as (0, None), not {bounds!r}.")
@@ -199,29 +199,17 @@ class Penalties:
     unit: float = 1.0
 
     @classmethod
-    def of(
-        cls,
-        width: int,
-        penalty: PenaltyFunction | None = None,
-        constraints: ConstraintFunction | None = None,
-        *,
-        l1: float = 0.0,
-        bounds: BoundsLike | None = None,
-        free: ArrayLike = (),
-    ) -> Penalties:
+    def of(cls, width: int, free: list[int], bounds: BoundsLike | None, own: OwnTerms) -> Penalties:
         """Return what these settings mean, having tried them on variables of this width."""
-        members: list[Penalty] = []
-        if np.size(free) and not np.isin(free, np.arange(width)).all():
+        if not all(isinstance(column, Integral) and 0 <= column < width for column in free):
             raise InputError(f"`covariates` must be columns from 0 to {width - 1}, not {free}.")
-        free = np.array(free, np.intp)
-        if bounds is not None:
-            box = Bounds.of(bounds, width, free)
-            members += [box] if np.isfinite([box.low, box.high]).any() else []
-        if penalty is not None or constraints is not None:
-            members.append(own := OwnTerms(penalty, constraints))
+        box = None if bounds is None else Bounds.of(bounds, width, free)
+        members: list[Penalty] = [box] if box and np.isfinite([box.low, box.high]).any() else []
+        if own.penalty is not None or own.constraints is not None:
             own.expression(*(variables := _variables(np.zeros(width), 0.0)))
             own.conditions(*variables)
-        return cls(tuple(members), free).with_l1(l1)
+            members.append(own)
+        return cls(tuple(members), np.array(free, np.intp))
 
     def with_l1(self, l1: float) -> Penalties:
         """Return the same, with the 1-norm at this strength."""

@@ -7,7 +7,7 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.exceptions import InputError
-from mil_socp.models.penalties import Penalties
+from mil_socp.models.penalties import L1, Bounds, Penalties
 from mil_socp.models.pooled_bags import bag_score
 from tests.parts_support import POOLINGS
 from tests.support import random_bags, real_bags, sparse_bags
@@ -103,7 +103,7 @@ def test_the_penalties_part_of_the_dual_is_their_least_value(lam):
     total = slope @ w + lam / 2 * cp.sum_squares(w) + 2 * cp.norm1(w)
     box = [w >= LOW.clip(-99), w <= HIGH.clip(max=99)]
     least = cp.Problem(cp.Minimize(total), box).solve("CLARABEL")
-    assert Penalties.of(8, l1=2, bounds=(LOW, HIGH)).least_with(slope, lam) == pytest.approx(least)
+    assert Penalties((L1(2), Bounds(LOW, HIGH))).least_with(slope, lam) == pytest.approx(least)
 
 
 @pytest.mark.parametrize(
