@@ -134,6 +134,7 @@ class CompositeEMILClassifier(
         rows, blocks, maps = block_features(bags, targets.sample_weights, kernels, self.max_basis)
         stack = KernelStack(names_of(kernels), rows.T, blocks, {}, np.ones(len(kernels)))
         scales = stack.scaled(self.kernel_scaling, weights=counts).scales
+        hierarchy = hierarchy.counting(stack.varying(counts))
         scaled = scale_columns(rows, np.sqrt(scales)[blocks])
         kappa = [self.kappa(bag) for bag in bags] if callable(self.kappa) else self.kappa
         score = bag_score(Bags(scaled, bags.offsets), self.pooling, kappa)

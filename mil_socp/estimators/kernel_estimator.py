@@ -146,6 +146,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         for m, absent in missing.items() if self.kernel_scaling == "variance" else ():
             # Unit variance among the samples that have the view, however few they are.
             stack.scales[m] *= weights[~absent].sum() / weights.sum()
+        if hierarchy.weighs_by_size:
+            hierarchy = hierarchy.counting(stack.varying(weights))
         given = kernels, table, missing if named else None, maps, free, Z
         centred = stack.centred(weights, in_place=True)
         return KernelTraining(targets, self._loss(), *centred, hierarchy, *given)
@@ -320,7 +322,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             low, high = low * spreads.min(), high * spreads.max()
         low, high = np.round(2 * np.log10([low, high]))
         # A column that is far narrower than the others counts only at a higher C.
-        columns = stack.variances(targets.weights / targets.weights.sum())
+        columns = stack.variances(targets.weights)
         columns = (columns * stack.scales[stack.owners])[~np.isin(stack.owners, [*training.maps])]
         usual = np.round(2 * np.log10(_HIGHEST_C * (len(columns) or 1)))
         beyond = high - usual + narrow_powers(columns, 10**0.5)

@@ -206,14 +206,18 @@ class KernelStack:
         # A constant kernel is left as it is.
         return replace(self, scales=1 / np.where(spreads > 0, spreads, 1))
 
-    def variances(self, shares: Array) -> Array:
-        """Return each feature's variance before scaling, under weights that add up to one."""
-        means = shares @ (table := self.features.T)
+    def variances(self, weights: Array) -> Array:
+        """Return each feature's variance, before scaling."""
+        means = (shares := weights / weights.sum()) @ (table := self.features.T)
         if sparse.issparse(table):
             return _variance_from(shares @ (table * table), means**2)
         strips = gen_batches(self.n_samples, _STRIP_ENTRIES // (len(means) + 1) + 1)
         variances = sum(shares[at] @ (table[at] - means) ** 2 for at in strips)
         return np.where(variances > (_CANCELLED * means) ** 2, variances, 0)
+
+    def varying(self, weights: Array) -> Mask:
+        """Tell which kernels are not linear ones of constant columns."""
+        return (self._by_kernel(self.variances(weights)) > 0) | (self.widths == 0)
 
     def gram(self, kernel: int) -> Array:
         """Return one kernel's Gram matrix, of shape (n_samples, n_samples)."""

@@ -136,6 +136,14 @@ def test_size_gives_a_group_no_advantage_on_noise(kind):
     assert kept["size"] <= 4 < 11 <= kept[None]
 
 
+def test_constant_columns_add_nothing_to_a_groups_size():
+    padded, groups = X.assign(b3=0.0, b4=7.0), GROUPS | {"b": ["b1", "b2", "b3", "b4"]}
+    wide = ckl("squared", feature_groups=groups).fit(padded, Y)
+    assert_allclose(
+        wide.objective_, ckl("squared", feature_groups=GROUPS).fit(X, Y).objective_, 1e-5
+    )
+
+
 def test_groups_of_one_size_are_unchanged_and_a_weight_by_name_is_a_prior():
     plain = ckl("squared", feature_groups=GROUPS, group_weights=None).fit(X, Y)
     assert_allclose(ckl("squared", feature_groups=GROUPS).fit(X, Y).coef_, plain.coef_)
