@@ -56,7 +56,7 @@ def _checked_collection(collection: Any, name: str, item: str) -> dict[str, Arra
     """Return the series, each under what an error would call it."""
     if sparse.issparse(collection) or not np.iterable(collection):
         raise InputError(f"{name} must be a list of dense series, not {collection!r:.60}.")
-    collection = collection.to_numpy() if hasattr(collection, "iloc") else collection
+    collection = np.asarray(collection) if hasattr(collection, "iloc") else collection
     series = {
         f"{item} {index}": _checked_series(values, f"{item} {index}")
         for index, values in enumerate(collection)

@@ -193,9 +193,11 @@ class CompositeEMILClassifier(
 
     def _score_rows(self, rows: Matrix) -> Array:
         scores = linear_scores(rows, self.linear_coef_) + self.intercept_
-        for m in (m for m, kernel_map in enumerate(self.kernel_maps_) if kernel_map is not None):
-            view = (self.kernels_ or [])[m].view(rows)
-            scores += self.kernel_maps_[m].scores(view, self.mapped_coef_[m])
+        for m, (kernel_map, coef) in enumerate(
+            zip(self.kernel_maps_, self.mapped_coef_, strict=True)
+        ):
+            if kernel_map is not None:
+                scores += kernel_map.scores((self.kernels_ or [])[m].view(rows), coef)
         return scores
 
 

@@ -136,8 +136,9 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         kernels = with_functions(kernels, table, weights, missing, *shape)
         maps = Maps()
         if self.max_basis is None:
-            budget = {"memory_gb": self.memory_gb, "missing": missing, "weights": weights}
-            stack = KernelStack.from_kernels(table, kernels, **budget)
+            stack = KernelStack.from_kernels(
+                table, kernels, memory_gb=self.memory_gb, missing=missing, weights=weights
+            )
         else:
             rows = Bags(table, np.arange(len(weights) + 1))
             features, blocks, maps = block_features(rows, weights, kernels, self.max_basis, missing)
@@ -146,9 +147,9 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         for m, absent in missing.items() if self.kernel_scaling == "variance" else ():
             # Unit variance among the samples that have the view, however few they are.
             stack.scales[m] *= weights[~absent].sum() / weights.sum()
-        if hierarchy.weighs_by_size:
+        if hierarchy.counted is not None:
             hierarchy = hierarchy.counting(stack.varying(weights))
-        given = kernels, table, missing if named else None, maps, free, Z
+        given: tuple[Any, ...] = kernels, table, missing if named else None, maps, free, Z
         centred = stack.centred(weights, in_place=True)
         return KernelTraining(targets, self._loss(), *centred, hierarchy, *given)
 
@@ -170,7 +171,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         self, X: Any, width: int
     ) -> tuple[list[Any], Sequence[Kernel], Any, dict[str, int]]:
         """Return the columns' names, and `design_kernels`. Separate tables are the views."""
-        columns, settings = column_names(X, width), vars(self)
+        columns, settings = column_names(X, width), dict(vars(self))
         if named := getattr(self, "view_columns_", None):
             tables = {"others" if v == "" else v: joined_names({v: named[v]}) for v in named}
             views = tables if self.views is None else self.views
@@ -215,10 +216,10 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         hierarchies = [training.hierarchy.with_exponents(*pair) for pair in self._exponents()]
         if {np.size(self.C), len(hierarchies)} - {1, count}:
             raise InputError(f"An array of `C` or `norm` needs {count} entries, one a problem.")
-        own = {"covariates": training.checked_covariates, "constraints": self.constraints}
-        make = partial(CKL, stack, weights=targets.weights, loss=loss, **own)
+        Z, weights = training.checked_covariates, targets.weights
+        make = partial(CKL, weights=weights, loss=loss, covariates=Z, constraints=self.constraints)
         each = zip(targets.ys, hierarchies * count, np.resize(self.C, count), strict=False)
-        return [make(y, tree, C=C) for y, tree, C in each]
+        return [make(stack, y, tree, C=C) for y, tree, C in each]
 
     def _run(self, training: KernelTraining, starts: Any, quiet: bool = False) -> list[CKL]:
         """Where problems can share a factorisation, the loop need only certify their solutions."""
@@ -320,6 +321,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         if loss.regression and loss.has_corner:
             spreads = targets.values[:, targets.weights > 0].std(axis=1)
             low, high = low * spreads.min(), high * spreads.max()
+        # Cox fits with little penalty are slow and seldom best, so the search must ask for them.
+        high /= 1 if targets.events is None else 10
         low, high = np.round(2 * np.log10([low, high]))
         # A column that is far narrower than the others counts only at a higher C.
         columns = stack.variances(targets.weights)
@@ -372,10 +375,10 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
 
 def _covariates(table: Matrix, free: dict[str, int], samples: Sequence[Any]) -> Array | None:
     """Return the covariates' columns, in which nothing may be missing."""
-    Z = dense(table[:, list(free.values())]) if free else None
-    for row, column in np.argwhere(~np.isfinite(Z))[:1] if free else ():
+    Z = dense(table[:, list(free.values())])
+    for row, column in np.argwhere(~np.isfinite(Z))[:1]:
         raise InputError(
             f"The covariate {list(free)[column]!r} is missing or infinite in sample "
             f"{samples[row]!r}. Fill it in, or leave that sample out."
         )
-    return Z
+    return Z if free else None

@@ -69,7 +69,7 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         """Return each node's share of one level of the hierarchy, by name; 0 is the top groups."""
         check_is_fitted(self, "sigma_")
         trees = [self.hierarchy_] * len(self.leaf_norms_)
-        if np.ndim(norms := getattr(self, "norm_", 1)):
+        if isinstance(norms := getattr(self, "norm_", 1), np.ndarray):
             trees = [self.hierarchy_.with_exponents(0.0, 1 / norm) for norm in norms]
         pairs = zip(trees, self.leaf_norms_, strict=True)
         shares = [hierarchy.relevance(norms, level) for hierarchy, norms in pairs]
@@ -107,7 +107,7 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
             usable = is_same or not any(getattr(earlier, "kernel_maps_", ()))
         else:
             # A dropped group stays dropped, which is wrong for a fit that should keep more.
-            usable = is_same and np.all(sign * before >= sign * getattr(self, name))
+            usable = is_same and bool(np.all(sign * before >= sign * getattr(self, name)))
         return starts if usable else None
 
     def _keep_weights(self, trees: list[Hierarchy], norms: list[Array], scales: Array) -> None:
@@ -131,4 +131,4 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         mapped = {m: slopes[:, blocks == m] for m in maps if slopes[:, blocks == m].any()}
         places = range(len(kernels) if maps or self._unit == "bag" else 0)
         self.kernel_maps_ = [maps[m] if m in mapped else None for m in places]
-        self.mapped_coef_ = [mapped.get(m) for m in places]
+        self.mapped_coef_: list[Any] = [mapped.get(m) for m in places]

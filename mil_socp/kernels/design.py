@@ -106,11 +106,11 @@ def _kernels_and_groups(
 
 def _find_covariates(covariates: Any, views: Any, columns: Sequence[Any]) -> dict[Any, int]:
     """A name is a column's; or else a view's, or that of a column within one view."""
-    listed, every = [], np.arange(len(columns))
+    listed, every = list[Any](), np.arange(len(columns))
     for name in () if covariates is None else np.ravel(np.asarray(covariates, dtype=object)):
         if isinstance(name, str) and name not in columns:
             view = None if views is None else _read_views(views, columns, every).get((name,))
-            alike = [at for at in every if str(columns[at]).endswith(f"::{name}")]
+            alike = [at for at, title in enumerate(columns) if str(title).endswith(f"::{name}")]
             listed += list(view) if view is not None else alike if len(alike) == 1 else [name]
         else:
             listed.append(name)

@@ -1,6 +1,6 @@
 """Read the ways of writing groups (labels, paths, nested dicts) into one path for each leaf."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -89,7 +89,7 @@ def _walk(
 
 
 def _read_labels(groups: Any, names: Sequence[Any] | None, unit: str) -> list[tuple[Path, int]]:
-    if isinstance(groups, str) or not isinstance(groups, Iterable):
+    if isinstance(groups, str) or not hasattr(groups, "__iter__"):
         raise InputError(
             f"Groups must be one label or path for each {unit}, or a dict from name to {unit}s, "
             f"not {groups!r}."

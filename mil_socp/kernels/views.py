@@ -161,7 +161,7 @@ def _joined(views: Mapping[Any, Any], ids: pd.Index | None) -> Views:
     names = {k: list(map(str, column_names(views[k], tables[k].shape[1]))) for k in views}
     longest, first = max(table.shape[0] for table in tables.values()), _row_index(views.values())
     rows = first if ids is None else ids
-    if first is None or not (_holds_ids(first) or rows.isin(first).all()):
+    if first is None or not (_holds_ids(first) or pd.Index(rows).isin(first).all()):
         first = rows
     indexes = {name: table.index for name, table in views.items() if hasattr(table, "loc")}
     agree = not any(len(one) == longest and _conflict(first, one) for one in indexes.values())
@@ -257,10 +257,10 @@ def find_missing(
 
     `samples` holds their names. The NaN that pads a time series is no gap.
     """
-    missing, odd = {}, np.flatnonzero(~np.isfinite(table.sum(axis=0)))
+    missing, odd = {}, np.flatnonzero(~np.isfinite(table.sum(axis=0))).tolist()
     if isinstance(kernels, ColumnKernels) and kernels.columns is not None:
-        odd = kernels.columns.searchsorted(odd)
-    for m in odd if isinstance(kernels, ColumnKernels) or not odd.size else range(len(kernels)):
+        odd = kernels.columns.searchsorted(odd).tolist()
+    for m in odd if isinstance(kernels, ColumnKernels) or not odd else range(len(kernels)):
         view = kernels[m].view(table).reshape((len(samples), -1))
         absent = all_nan(view) & allowed
         gaps = ~(np.isfinite(view.sum(axis=1)) | absent | takes_series(kernels[m].function))

@@ -178,6 +178,7 @@ def _solve(
                 whole[live[done]] = part[done]
             if done.all():
                 return answer
+            state: tuple[np.ndarray, ...]
             state = live, y, ridges, sigma, spread, speed, beta, z, step, z_step, errors
             live, y, ridges, sigma, spread, speed, beta, z, step, z_step, errors = (
                 each[~done] for each in state
