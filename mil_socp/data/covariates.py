@@ -1,6 +1,6 @@
 """Columns that enter a model linearly, with no penalty and through no kernel."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import TypeAlias
 
@@ -36,18 +36,18 @@ def find_covariates(
     return {str(listed[places[one]]): places[one] for one in wanted}
 
 
-def split_covariates(rows: Matrix, columns: Sequence[int]) -> tuple[Matrix, Array]:
+def split_covariates(rows: Matrix, named: Mapping[str, int]) -> tuple[Matrix, Array]:
     """Return the other columns, and the covariates as a dense (n_rows, n_covariates) array."""
-    if not len(columns):
+    if not (columns := list(named.values())):
         return rows, np.zeros((rows.shape[0], 0))
     rows, others = rows[:], np.setdiff1d(np.arange(rows.shape[1]), columns)
     Z = rows[:, columns]
     return rows[:, others], Z.toarray() if sparse.issparse(Z) else Z
 
 
-def check_constant(names: Sequence[str], columns: Sequence[int], bags: Bags) -> Bags:
+def check_constant(named: Mapping[str, int], bags: Bags) -> Bags:
     """Return new bags if none of these covariates varies within one."""
-    for name, column in zip(names, columns, strict=True):
+    for name, column in named.items():
         values = bags.rows[:, [column]] @ np.ones(1)
         if not np.allclose(values, values[bags.offsets[bags.owners]], rtol=_RESOLUTION, atol=0):
             raise InputError(f"Of the `covariates`, {name!r} varies within a bag.")

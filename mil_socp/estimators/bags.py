@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.utils import Tags
 
@@ -150,7 +151,8 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         b = 0.0 if pooling.follows_shifts else self.intercept_
         pooled = [pooling(z, offsets) for z in (scores - b).T]
         values, shares = map(np.column_stack, zip(*pooled, strict=True))
-        return values + b, *(Bags(squeeze_scores(each), offsets) for each in (scores, shares))
+        z, slopes = (Bags(squeeze_scores(each), offsets) for each in (scores, shares))
+        return values + b, z, slopes
 
     def _seen_by_kappa(self, bag: Matrix) -> Matrix:
         return bag
@@ -213,6 +215,10 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
     def _is_linear(self) -> bool:
         return is_word(self.kernel, "linear")
 
+    @property
+    def _covariates(self) -> dict[str, int]:
+        return getattr(self, "covariate_columns_", {})
+
     def _bag_score(self, bags: Bags) -> Score:
         """Return what the models keep of the mapped bags."""
         descends = is_word(self.method, "lbfgs") or isinstance(self.method, LBFGS)
@@ -252,7 +258,7 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         by_position = named or self._own_terms_given() or callable(self.kappa)
         if not self._is_linear:
             kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})
-            others, Z = split_covariates(rows, list(named.values()))
+            others, Z = split_covariates(rows, named)
             others = Bags(others, bags.offsets) if named else bags
             bags = kernel_map.fit_map(others, targets.sample_weights)
             named = {name: bags.n_features + at for at, name in enumerate(named)}
@@ -266,12 +272,12 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         """Check the settings that name columns, and remember and return the covariates."""
         names = getattr(self, "feature_names_in_", None)
         for end in self.bounds if isinstance(self.bounds, tuple | list) else ():
-            if hasattr(end, "loc") and names is not None and list(end.index) != list(names):
+            if isinstance(end, pd.Series) and names is not None and list(end.index) != list(names):
                 raise InputError("A Series in `bounds` must list X's columns, in their order.")
         if (covariates := getattr(self, "covariates", None)) is None:
             return {}
         named = find_covariates(covariates, names, self.n_features_in_)
-        self.covariate_names_, self.covariate_columns_ = list(named), list(named.values())
+        self.covariate_names_, self.covariate_columns_ = list(named), named
         return named
 
     def _models(self, training: MappedTraining) -> list[ModelT]:
@@ -304,7 +310,7 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         if earlier.n_features_in_ != self.n_features_in_ or not coef.any(axis=1).all():
             return None
         if old is not new:
-            adjusted = hasattr(earlier, "covariate_coef_") or training.covariates
+            adjusted = earlier._covariates or self._covariates
             if old is None or new is None or old.basis_.ndim != new.basis_.ndim or adjusted:
                 return None
             coef = old.scores(new.basis_, coef).T @ new.projection_
@@ -319,12 +325,12 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         if training and training.columns is not None:
             narrow, self.coef_ = self.coef_, np.zeros((len(models), self.n_features_in_))
             self.coef_[:, training.columns] = narrow
-        if training and hasattr(self, "covariate_names_"):
-            self.covariate_coef_ = self.coef_[:, list(training.covariates.values())]
+        if hasattr(self, "covariate_names_"):
+            places = training.covariates if training else self._covariates
+            self.covariate_coef_ = self.coef_[:, list(places.values())]
 
     def _test_batches(self, X: Any) -> Iterator[Bags]:
-        named = (getattr(self, name, []) for name in ("covariate_names_", "covariate_columns_"))
-        return map(partial(check_constant, *named), super()._test_batches(X))
+        return map(partial(check_constant, self._covariates), super()._test_batches(X))
 
     def _takes_series(self) -> bool:
         return not self._is_linear and takes_series(self.kernel)
@@ -332,12 +338,12 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
     def _score_rows(self, rows: Matrix) -> Array:
         if self.kernel_map_ is None:
             return linear_scores(rows, self.coef_) + self.intercept_
-        others, Z = split_covariates(rows, getattr(self, "covariate_columns_", []))
+        others, Z = split_covariates(rows, self._covariates)
         mapped, free = np.hsplit(self.coef_, [self.coef_.shape[1] - Z.shape[1]])
         return self.kernel_map_.scores(others, mapped) + Z @ free.T + self.intercept_
 
     def _seen_by_kappa(self, bag: Matrix) -> Matrix:
-        others, Z = split_covariates(bag, getattr(self, "covariate_columns_", []))
+        others, Z = split_covariates(bag, self._covariates)
         return np.hstack([self.kernel_map_.features(others), Z]) if self.kernel_map_ else bag
 
 

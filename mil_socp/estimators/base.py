@@ -255,7 +255,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
     ) -> FitDiagnostics:
         """Fit this blank copy of `earlier`."""
         auto, data = self._auto_settings(), (X, y, sample_weight)
-        vars(self).update(vars(self._concrete()))
+        self._set(vars(self._concrete()))
         training, folds, held_out = self._select(self._prepare(*data), auto, data, groups)
         # After a search the fit is the very one that the chosen numbers would give.
         warm = self.warm_start and not auto and hasattr(earlier, "result_")
@@ -305,7 +305,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         """Return the settings under the names that loops give them, for `make_loop`."""
         return vars(self) | {"progress": bool(self.verbose)}
 
-    def _loop_of(self, kind: type[Loop], **more: object) -> Loop:
+    def _loop_of(self, kind: type[Loop], **more: Any) -> Loop:
         """Make a loop of this class, with the settings that it has fields for."""
         offered = self._loop_settings() | more
         return kind(**{one.name: offered[one.name] for one in fields(kind) if one.name in offered})

@@ -197,7 +197,7 @@ class MICAClassifier(Baseline):
     """
 
     norm: int = 1
-    _kind = property(lambda self: svms.MICA if self.norm == 1 else svms.MISVM)  # type: ignore[assignment]
+    _kind = property(lambda self: svms.MICA if self.norm == 1 else svms.MISVM)
 
     def _make_loop(self, model: InstanceModel | None = None) -> Loop:
         if np.ndim(self.norm) or self.norm not in (1, 2):

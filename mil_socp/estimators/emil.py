@@ -250,7 +250,8 @@ def as_classifier(
         raise InputError("Pass `kappa=`: ellipsoids do not keep it, and new bags need it.")
     else:
         parts["kappa"] = check_estimator_kappa(kappa)
-    classifier = EMILClassifier(lam=model.lam, **parts, **model.extra.settings)
+    parts |= model.extra.settings | {"covariates": model.free.tolist() or None}
+    classifier = EMILClassifier(lam=model.lam, **parts)
     return fill_classifier(classifier, [result], classes, model.n_features, feature_names)
 
 
@@ -260,6 +261,7 @@ def fill_classifier(
     """Give a new linear classifier of two classes the state that `fit` would."""
     as_hyperplane(require(results[0], Result, "A classifier", "a loop's Result"), width)
     remember_columns(classifier, width, names)
+    classifier._find_columns()
     classifier.classes_ = np.array(classes)
     classifier.pos_label_ = classifier.classes_[1]
     classifier._keep_results(results)

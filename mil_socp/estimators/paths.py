@@ -88,7 +88,9 @@ def regularisation_path(
     RegularisationPath
     """
     offered = estimator.get_params() if isinstance(estimator, Estimator) else {}
-    given = {name: v for name, v in (("C", Cs), ("lam", lams), ("l1", l1s)) if v is not None}
+    given: dict[str, Any] = {
+        name: v for name, v in (("C", Cs), ("lam", lams), ("l1", l1s)) if v is not None
+    }
     (name, values), *more = (given or {"C" if "C" in offered else "lam": "auto"}).items()
     if more or name not in offered:
         raise InputError(

@@ -33,7 +33,6 @@ from mil_socp.models.losses import Loss, LossLike, as_loss
 from mil_socp.support.checks import check_weights
 from mil_socp.support.types import Array
 from mil_socp.tuning.calibration import calibrate
-from mil_socp.tuning.folds import Folds
 
 # With fewer bags in a class, held-out scores cannot tell which class holds the witnesses.
 _FEWEST_TO_CHOOSE = 3
@@ -136,7 +135,7 @@ class Classifier(ClassifierMixin, Estimator):
             return training
         if known not in self.classes_.tolist():
             return self._select(training, [], (None, None, None), None)[0]
-        self.pos_label = self.pos_label_ = known
+        self._set({"pos_label": known, "pos_label_": known})
         return replace(training, targets=training.targets.facing(known))
 
     def _select(
@@ -165,8 +164,8 @@ class Classifier(ClassifierMixin, Estimator):
             side._select(side._oriented(training, label), auto, data, groups, splits)
             for side, label in zip(sides, labels, strict=True)
         ]
-        better = int(_merit(*found[1][1:]) > _merit(*found[0][1:]))
-        vars(self).update(vars(sides[better]))
+        better = int(_merit(found[1]) > _merit(found[0]))
+        self._set(vars(sides[better]))
         return found[better]
 
     def _ask_for_positive(self, cause: str) -> InputError:
@@ -197,8 +196,9 @@ class Classifier(ClassifierMixin, Estimator):
             self.calibration_ = np.outer([1.0, 0.0], np.ones(fit.scores.shape[1]))
 
 
-def _merit(folds: Folds, held_out: Array) -> tuple[float, float]:
+def _merit(selection: Any) -> tuple[float, float]:
     """Return the held-out AUC and, for ties, minus the hinge with equal weight on both classes."""
+    _, folds, held_out = selection
     signs, weights = folds.targets.values[0, folds.held], folds.targets.sample_weights[folds.held]
     hinges = np.maximum(1 - signs * held_out[:, 0], 0)
     loss = sum(np.average(hinges, weights=weights * (signs == sign)) for sign in set(signs))

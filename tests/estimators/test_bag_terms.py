@@ -140,6 +140,16 @@ def test_a_covariate_that_one_fold_lacks_does_not_stop_a_search():
     assert fit.covariate_weights()["age"].item() == pytest.approx(0.1, abs=0.01)
 
 
+def test_a_run_on_a_model_becomes_a_classifier_with_its_terms(tmp_path):
+    terms = {"l1": 0.5, "bounds": (0, None), "covariates": [4]}
+    model = ms.EMIL(ms.Ellipsoids.from_bags(X), 2 * Y - 1, **terms)
+    made = ms.as_classifier(model, ms.LBFGS().run(model), kappa=1, classes=(0, 1))
+    made.save(tmp_path / "m.model")
+    refit = clone(ms.load(tmp_path / "m.model")).fit(X, Y)
+    np.testing.assert_allclose(made.covariate_weights(), refit.covariate_weights(), rtol=1e-3)
+    np.testing.assert_allclose(made.objective_, refit.objective_, rtol=1e-4)
+
+
 def test_bounds_in_a_series_must_follow_the_columns():
     low = pd.Series([0, 0, -1, -1, -1], FRAMES[0].columns)
     assert ms.EMILClassifier(bounds=(low, None)).fit(FRAMES, Y).coef_[0, 1] == 0

@@ -110,7 +110,8 @@ class Encoder:
         return self._arrays[id(array)][1]
 
     def _object(self, tag: str, value: Any, place: str) -> Node:
-        node, (settings, state) = {"type": "object", "tag": tag}, _parts(tag, value)
+        node: Node = {"type": "object", "tag": tag}
+        settings, state = _parts(tag, value)
         if (requests := state.pop("_metadata_request", None)) is not None:
             asked = {name: getattr(one, "requests", None) for name, one in vars(requests).items()}
             node["requests"] = {name: dict(wanted) for name, wanted in asked.items() if wanted}
