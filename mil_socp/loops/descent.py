@@ -45,12 +45,12 @@ class Descent:
         self._model, self.iterations = model, 0
         variances, width = model.columns.variances, model.n_features
         penalty, fit = getattr(model, "penalty", Penalties()), getattr(model, "datafit", None)
-        self._unit, self._scale = (fit.unit, fit.scale) if fit else (1.0, 1.0)
+        self._unit, self._scale = map(float, (fit.unit, fit.scale) if fit else (1, 1))
         low, high = penalty.bounds or (np.full(width, -np.inf), np.full(width, np.inf))
         penalised = penalty.penalised(np.ones(width))
         # A constant column is b's job, so its weight stays as near to zero as it may.
         moves = (variances > 0) & (low < high)
-        self._fixed = np.where(moves, 0, np.clip(0, low, high))
+        self._fixed = np.where(moves, 0.0, np.clip(0.0, low, high))
         split = moves & (penalty.l1 * penalised > 0)
         rising = np.flatnonzero(moves & (~split | (high > 0)))
         falling = np.flatnonzero(split & (low < 0))
@@ -148,7 +148,9 @@ class Descent:
         scaled = coordinates[:-1] if self._whitening is None else self._whitening @ coordinates[:-1]
         w = self._fixed + np.bincount(self._columns, scaled * self._units, len(self._fixed))
         centred_bias = coordinates[-1] * self._bias_unit
-        return Hyperplane(w, float(centred_bias - self._model.columns.means @ w))
+        return Hyperplane(
+            w.astype(float, copy=False), float(centred_bias - self._model.columns.means @ w)
+        )
 
     def _evaluate(self, coordinates: Array, delta: float) -> tuple[float, Array]:
         point = self._point(coordinates)

@@ -215,7 +215,7 @@ def _perturbed(model: BagModel, point: Hyperplane, count: int, seed: Seed) -> li
     size = _PERTURBATION * (np.linalg.norm(point.w * spreads) or 1.0) / np.sqrt(len(varying) or 1)
     moves, noise = np.zeros((count, width)), check_seed(seed).normal(size=(count, len(varying)))
     moves[:, varying] = size * noise / spreads[varying]
-    return [Hyperplane(point.w + move, point.b - move @ columns.means) for move in moves]
+    return [Hyperplane(point.w + move, float(point.b - move @ columns.means)) for move in moves]
 
 
 def has_learnt(model: SupervisedBags, objective: float) -> bool:

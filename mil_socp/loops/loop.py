@@ -77,8 +77,8 @@ class Trace:
         """
         if subproblem := details.get("subproblem"):
             details["recipe"] = subproblem.recipe
-        known = {"index": len(self.history), "seconds": self.seconds, "objective": float(objective)}
-        entry = Round(solution=solution, **known | details)
+        details = {"index": len(self.history), "seconds": self.seconds, **details}
+        entry = Round(solution=solution, objective=float(objective), **details)
         self.history.append(replace(entry, subproblem=None))
         for listener in self._listeners:
             listener(entry)

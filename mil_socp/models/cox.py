@@ -47,7 +47,7 @@ class CoxDatafit(Datafit):
         members = np.flatnonzero((self.weights > 0) & (ages >= -times[-1]))
         members = members[np.argsort(-ages[members], kind="stable")]
         ends = np.searchsorted(-ages[members], times, side="right") - 1
-        events = np.bincount(which, self.event_weights[happened])
+        events = np.bincount(which, self.event_weights[happened]).astype(float)
         return RiskSets(members, np.searchsorted(times, -ages[members]), ends, -times, events)
 
     @cached_property
@@ -95,7 +95,7 @@ def check_survival(y: ArrayLike, weights: Array, noun: str) -> Array:
     """Return a copy of `y` as rows of an event and a time, from those or a structured array."""
     given = np.asarray(y)
     if given.shape == (len(weights), 2):
-        given = np.rec.fromarrays(given.T, names="event,time")
+        given = np.rec.fromarrays(given.T, dtype=[("event", given.dtype), ("time", given.dtype)])
     if not given.dtype.names or given.shape != weights.shape:
         raise InputError(f"Under `loss='cox'`, y must hold an event and a time for each {noun}.")
     events, times = read_survival(given)

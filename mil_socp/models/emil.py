@@ -175,8 +175,8 @@ class EMIL(SupervisedBags):
     @cached_property
     def rising_factors(self) -> Bags:
         """A factor for each term, empty where the loss falls with f. Tight steps share them."""
-        factors, owners = self.score.for_steps.factors, self.datafit.terms.owners
-        rising = self.datafit.terms.signs > 0
+        owners, signs, _ = self.datafit.terms
+        factors, rising = self.score.for_steps.factors, signs > 0
         heights = np.where(rising, factors.sizes[owners], 0)
         require_memory(
             8 * factors.rows.size * heights.sum() / max(factors.offsets[-1], 1),

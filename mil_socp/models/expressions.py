@@ -117,12 +117,12 @@ def values_and_slopes(expression: cp.Expression, rows: Array) -> tuple[Array, Ar
             values, pull_back = _forward(expression, rows.astype(float))
             return values[:, 0], np.nan_to_num(pull_back(np.ones((len(rows), 1))))
     except NotImplementedError:
-        (variable,), values, slopes = expression.variables(), [], []
+        (variable,), found, slopes = expression.variables(), [], []
         for variable.value in rows:
-            values.append(float(expression.value))
+            found.append(float(expression.value))
             slope = expression.grad[variable]
             slopes.append(np.ravel(slope.toarray() if hasattr(slope, "toarray") else slope))
-        return np.array(values), np.array(slopes, float)
+        return np.array(found), np.array(slopes, float)
 
 
 def _forward(node: Any, rows: Array) -> tuple[Array, _Pullback]:

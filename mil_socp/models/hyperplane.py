@@ -85,7 +85,10 @@ class SmoothModel(BagModel, Protocol):
 
     lam: float
     weights: Array
-    columns: ColumnMoments
+
+    @property
+    def columns(self) -> ColumnMoments:
+        """Each feature's mean and variance."""
 
     def smoothed(self, w: ArrayLike, b: float, delta: float) -> Slope:
         """Return the objective with its corners rounded over a width `delta`, and its gradient."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,17 +47,17 @@ class Loss(Part):
         """Return ρ. One that has a corner overrides this."""
         return self.smoothed(excess, 1.0)[0]
 
-    @abstractmethod
     def smoothed(self, excess: Array, delta: float) -> tuple[Array, Array]:
         """Return ρ with any corner rounded over a width `delta`, and the slope of that."""
+        raise NotImplementedError
 
     def conjugate(self, slopes: Array) -> Array:
         """Return ρ*(a), the largest a·m − ρ(m), for slopes a from 0 to `steepest`. Optional."""
         raise NotImplementedError
 
-    @abstractmethod
     def expression(self, excess: cp.Expression) -> cp.Expression:
         """Return ρ in cvxpy, of a slack variable that is bounded below by the excess."""
+        raise NotImplementedError
 
     @property
     def has_corner(self) -> bool:
@@ -314,15 +313,6 @@ class Terms(NamedTuple):
         return self.levels + self.signs * scores[self.owners]
 
 
-def terms_of(loss: Loss, y: Array) -> Terms:
-    """Return one term for each label, or two for each numeric target: all above, then all below."""
-    owners = np.arange(len(y))
-    if not loss.regression:
-        return Terms(owners, -y, np.full(len(y), loss.level))
-    signs = np.repeat([1.0, -1.0], len(y))
-    return Terms(np.tile(owners, 2), signs, loss.level - signs * np.tile(y, 2))
-
-
 class Entrywise(Datafit):
     """Σ ω_i loss(f_i, y_i). `smoothed` also takes one row of scores and weights for each model."""
 
@@ -331,16 +321,20 @@ class Entrywise(Datafit):
 
     @cached_property
     def terms(self) -> Terms:
-        """The loss as a sum of terms."""
-        return terms_of(self.loss, self.y)
+        """One term for each label, or two for each numeric target: all above, then all below."""
+        y, level, owners = self.y, self.loss.level, np.arange(len(self.y))
+        if not self.loss.regression:
+            return Terms(owners, -y, np.full(len(y), level))
+        signs = np.repeat([1.0, -1.0], len(y))
+        return Terms(np.tile(owners, 2), signs, level - signs * np.tile(y, 2))
 
     @cached_property
-    def unit(self) -> float:
+    def unit(self) -> float:  # type: ignore[override]
         """One for labels, and the spread of numeric targets."""
         return float(self.y[self.weights > 0].std() or 1) if self.loss.regression else 1.0
 
     @cached_property
-    def scale(self) -> float:
+    def scale(self) -> float:  # type: ignore[override]
         """One for labels, and for numeric targets the mean loss of a constant prediction."""
         if not self.loss.regression:
             return 1.0

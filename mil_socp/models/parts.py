@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from inspect import getattr_static as lookup
-from typing import ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array
@@ -46,7 +46,7 @@ class Part:
         named = next(base for base in cls.__mro__ if "kind" in vars(base))
         if any(lookup(cls, name, None) is not lookup(named, name, None) for name in _MATHEMATICS):
             general = next(base for base in cls.__mro__ if "role" in vars(base))
-            cls.kind, cls.line = Part.kind, general.line
+            cls.kind, cls.line = Part.kind, getattr(general, "line", Part.line)
 
     def __repr__(self) -> str:
         given = self._given or self
@@ -79,6 +79,7 @@ class Datafit(ABC):
     weights: Array
     is_entrywise: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
+    terms: ClassVar[Any]  # The `Terms` of an entrywise one.
     unit = scale = 1.0
 
     @property

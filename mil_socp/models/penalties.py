@@ -251,11 +251,6 @@ class Penalties:
         return next(((box.low, box.high) for box in self._of_kind("bounds")), None)
 
     @property
-    def without_ridge(self) -> Penalties:
-        """All the other members."""
-        return self.without("ridge")
-
-    @property
     def settings(self) -> dict[str, object]:
         """The arguments of an estimator that would have these, beside its `lam`."""
         given = {"l1": self.l1, "bounds": self.bounds, **(vars(self.own) if self.own else {})}

@@ -54,7 +54,8 @@ class Pooling(Part):
         """Whether it rises by c when every score does."""
         if self.kind != "own":
             return True
-        return np.allclose(*(self(_TRIALS[0] + c, _TRIAL_OFFSETS)[0] - c for c in (-9, 9)))
+        low, high = (self(_TRIALS[0] + c, _TRIAL_OFFSETS)[0] for c in (-9, 9))
+        return np.allclose(low + 18, high)
 
 
 PoolingLike: TypeAlias = str | Pooling | ExpressionFunction

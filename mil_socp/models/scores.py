@@ -73,7 +73,7 @@ def smoothed_loss(
         return value, pulls.astype(rows.dtype, copy=False) @ rows, slopes
     # Most bags lie beyond the margin, and have no slope.
     shares_of = bags.split(shares.astype(rows.dtype, copy=False))
-    parts = (slopes[k] * (shares_of[k] @ bags[k]) for k in np.flatnonzero(slopes))
+    parts = (slopes[k] * (shares_of[k] @ bags[k]) for k in np.flatnonzero(slopes).tolist())
     return value, sum(parts, np.zeros(len(w))), slopes
 
 
