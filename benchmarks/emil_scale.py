@@ -1,6 +1,11 @@
-"""How do time and memory grow with the number of bags, and with 66,000 sparse columns?"""
+"""What do many bags, 66,000 sparse columns, and large bags cost in time and in memory?"""
 
+import time
+import timeit
 from functools import partial
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
 
 import mil_socp as ms
 from benchmarks.common import in_new_process, load_bags, peak_megabytes, print_table, timed
@@ -18,7 +23,28 @@ def fit(source: int | str, method: str) -> tuple[float, float, float]:
     return seconds, peak_megabytes(), estimator.objective_[0]
 
 
-def main() -> None:
+def fit_slides(pooling: str | ms.SoftMax) -> list[str]:
+    """Set a fit's CPU time beside that of one product of the instances with a vector."""
+    make = partial(ms.datasets.make_slide_bags, n_features=512)
+    data, vector = make(120, bag_size=4000, random_state=0), np.ones(512, np.float32)
+    estimator = ms.EMILClassifier(pooling=pooling)
+    cpu = partial(timeit.repeat, timer=time.process_time, number=1)
+    product = np.median(cpu(lambda: [bag @ vector for bag in data.bags], repeat=9))
+    seconds = np.median(cpu(partial(estimator.fit, data.bags, data.y), repeat=3))
+    memory = 1e6 * peak_megabytes() / sum(bag.nbytes for bag in data.bags)
+    test = make(60, bag_size=1000, random_state=1)
+    auc = roc_auc_score(test.y, estimator.decision_function(test.bags))
+    figures = f"{seconds:.1f}", f"{seconds / product:.0f}", f"{memory:.2f}"
+    return [str(pooling), *figures, f"{estimator.objective_[0]:.4f}", f"{auc:.3f}"]
+
+
+def large_bags() -> None:
+    rows = [in_new_process(fit_slides, pooling) for pooling in (ms.SoftMax(0.5), "max")]
+    header = ["pooling", "seconds", "products", "peak memory / data", "F", "test AUC"]
+    print_table("120 simulated slides of 4,000 × 512", header, rows)
+
+
+def many_bags() -> None:
     rows = []
     for method in ("cccp", "lbfgs"):
         runs = {source: in_new_process(fit, source, method) for source in (2000, 20_000, "tst1")}
@@ -33,4 +59,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    many_bags()
+    large_bags()
