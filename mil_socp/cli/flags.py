@@ -4,6 +4,7 @@ A model takes the flags that its estimator has settings for, and a loop those th
 for. So a new model is one row in the catalogue, and a new loop or backend needs none.
 """
 
+import shlex
 from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Iterable
 from typing import Any
@@ -181,7 +182,7 @@ def as_flag(name: str, value: str | None) -> str:
         return _SPELT.get(name, name if value is None else f"{name}={value}")
     if value in ("True", "False"):
         return flag_name(name if value == "True" else f"no_{name}")
-    return " ".join([flag_name(name), *([value.strip("'\"")] if value else [])])
+    return " ".join([flag_name(name), *([shlex.quote(value.strip("'\""))] if value else [])])
 
 
 def given(args: Namespace, names: Iterable[str]) -> dict[str, Any]:
