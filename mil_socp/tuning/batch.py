@@ -104,7 +104,7 @@ class EMILBatch:
         def loss_of(run: Bags, first: int) -> tuple[Array, Array, Array]:
             own = slice(first, first + len(run))
             datafit = Entrywise(Logistic(), self.y[own], weights[:, own])
-            return smoothed_loss([run], pool, datafit, w, b, 0.0)
+            return smoothed_loss(run, pool, datafit, w, b, 0.0)
 
         values, gradients = 0.5 * ridge * _dots(w, w)[:, 0], ridge * flat
         gradients[:, -1] = 0

@@ -27,6 +27,8 @@ _RUN_ROWS = 4096
 _SPARSE_BELOW = 0.1
 # Dense data of this many numbers get a kernel only if it is named.
 LARGE = 2**23
+# On more instances than this, a second kernel map costs much and has gained nothing.
+_MOST_FOR_TWO_KERNELS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,5 +214,7 @@ def _usual_plans(bags: Bags) -> list[Plan]:
     if filled.sum() < _SPARSE_BELOW * bags.rows.shape[0] * np.count_nonzero(filled):
         return [Plan("unit"), Plan("sized"), Plan("binary")]
     plans = [Plan("damped"), Plan("standard", on_means=True)]
-    others = [Plan("damped", "rbf"), Plan("centred"), Plan("centred", "rbf", 2.0)]
-    return plans + others if filled.sum() < LARGE else plans
+    if filled.sum() < LARGE:
+        plans += [Plan("damped", "rbf"), Plan("centred")]
+        plans += [Plan("centred", "rbf", 2.0)] if bags.offsets[-1] < _MOST_FOR_TWO_KERNELS else []
+    return plans
