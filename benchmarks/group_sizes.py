@@ -1,5 +1,7 @@
 """How often CKL keeps small and large groups where the labels are noise."""
 
+import warnings
+
 import numpy as np
 from sklearn.preprocessing import scale
 
@@ -35,6 +37,8 @@ def shares_kept(estimator: ms.CKLClassifier, X: np.ndarray, y: np.ndarray) -> tu
 
 
 def main() -> None:
+    # Many fits to noise warn that they learnt nothing.
+    warnings.simplefilter("ignore", UserWarning)
     X, y, groups = load()
     rows = []
     for C in 1, 0.1:
