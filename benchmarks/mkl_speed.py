@@ -16,7 +16,7 @@ from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 import mil_socp as ms
-from benchmarks.common import describe_machine, geometric_mean, print_table, timed
+from benchmarks.common import describe_machine, geometric_mean, print_table
 from benchmarks.kernel_sets import UCI_SETS, draw_epochs, load, load_uci
 from mil_socp.builders.kernel_encoding import kernel_factor
 
@@ -29,11 +29,12 @@ Row = tuple[float, list[object]]
 
 
 def repeated(work: Callable[[], Any]) -> tuple[float, Any]:
-    """Take the median of three runs, or one run if it lasts over 20 s."""
-    seconds, answer = timed(work)
-    if seconds <= 20:
-        seconds = float(np.median([seconds, timed(work)[0], timed(work)[0]]))
-    return seconds, answer
+    """Return the median CPU time of three runs, or that of one over 10 s, and the answer."""
+    seconds: list[float] = []
+    while len(seconds) < 3 and max(seconds, default=0) <= 10:
+        began, answer = time.process_time(), work()
+        seconds.append(time.process_time() - began)
+    return float(np.median(seconds)), answer
 
 
 def race(
@@ -160,24 +161,16 @@ def against_adelie() -> None:
         sides = [lambda tol, Cs=Cs: path(Cs, tol).objective[:, 0], partial(adelie_path, X, y, best)]
         tried = [
             {tol: (side(tol) / best.objective[:, 0]).max() - 1 for tol in tolerances}
-            for side, tolerances in zip(sides, (TOLERANCES[1:5], TOLERANCES[4:]), strict=True)
+            for side, tolerances in zip(sides, (TOLERANCES[2:4], TOLERANCES[5:]), strict=True)
         ]
         # adelie's default tolerance is 1e-7.
         for accuracy in ACCURACY, tried[1][1e-7]:
             tols = [next(tol for tol in found if found[tol] <= accuracy) for found in tried]
-            ours, theirs = np.median(
-                [list(map(cpu_seconds, sides, tols)) for _ in range(3)], axis=0
-            )
+            ours, theirs = (repeated(partial(*run))[0] for run in zip(sides, tols, strict=True))
             cells = f"{ours:.2f}", f"{tols[0]:.0e}", f"{theirs:.2f}", f"{tols[1]:.0e}"
             rows.append([count, f"{accuracy:.0e}", *cells, f"{ours / theirs:.1f}"])
     header = ["values of C", "excess J", "path, s", "tol", "adelie, s", "tol", "ours / adelie"]
     print_table("P300, a logistic group-lasso path against adelie", header, rows)
-
-
-def cpu_seconds(side: Callable[[float], object], tol: float) -> float:
-    began = time.process_time()
-    side(tol)
-    return time.process_time() - began
 
 
 def uci_row(name: str) -> Row:

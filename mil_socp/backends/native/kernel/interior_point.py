@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mil_socp.backends.native.kernel.dual import Iterate, KernelDual
-from mil_socp.backends.native.kernel.multipliers import Multipliers, multipliers_of
+from mil_socp.backends.native.kernel.multipliers import CoxMultipliers, Multipliers
 from mil_socp.backends.native.kernel.system import Products, factorise
+from mil_socp.models.kernel_machine import CoxRisk
 from mil_socp.support.types import Array
 
 _TO_BOUNDARY = 0.99
@@ -69,7 +70,8 @@ class _InteriorPoint:
     products: Products
 
     def __init__(self, problem: KernelDual, start: Iterate | None) -> None:
-        self._problem, self.terms = problem, multipliers_of(problem.risk)
+        self._problem, risk = problem, problem.risk
+        self.terms = CoxMultipliers(risk) if isinstance(risk, CoxRisk) else Multipliers(risk)
         self._sharpness, self._infeasibility = 2.0, np.inf
         # With no bounds and no choice among units, this is Newton's method with no barrier.
         self.unconstrained = self.terms.free and problem.n_units == 1

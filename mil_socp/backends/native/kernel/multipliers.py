@@ -129,8 +129,3 @@ class CoxMultipliers(Multipliers):
         (expected, surplus), n = np.split(positives, [self._n_samples]), self._n_samples
         of_sets = self._events / (surplus * (surplus + self._events)) + barrier[n:]
         return 1 / expected + barrier[:n], NestedSums(self._firsts, of_sets)
-
-
-def multipliers_of(risk: Risk) -> Multipliers:
-    """Return the loss's part of the dual."""
-    return CoxMultipliers(risk) if isinstance(risk, CoxRisk) else Multipliers(risk)

@@ -206,7 +206,11 @@ def _in_single_precision(
 
 
 def _solve_with(factor: np.ndarray, sides: Array) -> Array:
-    return cho_solve((factor, False), sides.astype(factor.dtype), check_finite=False)
+    """Solve with UᵀU. For a column or two, LAPACK's own routine is several times slower."""
+    if sides.shape[1] > 2:
+        return cho_solve((factor, False), sides, check_finite=False)
+    solve = blas.strsv if factor.dtype == np.float32 else blas.dtrsv
+    return np.array([solve(factor, solve(factor, side, trans=1)) for side in sides.T], float).T
 
 
 def _cholesky(assemble: Callable[[], Array]) -> Solver:
