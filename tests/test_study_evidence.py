@@ -21,7 +21,6 @@ import mil_socp as ms
 from mil_socp.data.survival import as_survival
 from mil_socp.evaluation import workers
 from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.fold import Entry
 from mil_socp.evaluation.permutations import run_permuted
 from mil_socp.exceptions import InputError, MemoryLimitError
 from tests.test_evaluate import SMALL, TARGET, Page, X, Y, scaled_emil
@@ -115,7 +114,7 @@ def test_a_permutation_keeps_the_groups_and_the_covariates_effect(is_constant):
             return super().fit(X, y)
 
     design = Design(y=y, ids=groups, groups=groups, cv=2)
-    run_permuted(Entry(Spy()), design, [1], 0, np.column_stack([groups, y]))
+    run_permuted((Spy(), None), design, [1], 0, np.column_stack([groups, y]))
     table = pd.concat(seen).sort_values("group", kind="stable")
     assert list(table.covariate) == list(table.y) != list(y)
     before, after = (

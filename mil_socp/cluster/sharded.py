@@ -5,11 +5,11 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,7 +43,7 @@ _SAMPLE_BYTES = 2**24
 _POLL_SECONDS = 0.5
 
 
-class ShardedEMIL:
+class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
     """The objective of `EMIL` (Eq. 6), as a sum over files that the workers read and keep.
 
     ``LBFGS().run(model)`` fits it. After a sample of the ellipsoids for the start, only w and
@@ -107,9 +107,6 @@ class ShardedEMIL:
             self.n_features = len(self.columns.means)
             self._coding = self._code_labels(summaries, pos_label)
             self._opened = stack.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -11,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from mil_socp.data.segments import offsets_of, owners_of
 from mil_socp.data.survival import is_survival
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_choice, check_count, is_word
-from mil_socp.support.types import Indices
 from mil_socp.tuning.folds import Split, draw_splits, given_splits
 
 _FOLDS = 10
@@ -67,7 +66,7 @@ def _names_people(name: str, column: pd.Series) -> bool:
     return bool(_PERSON.search(name.lower())) and not texts.is_unique and not is_status
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class Design:
     """The n bags or samples of a study, and how they are split.
 
@@ -82,6 +81,14 @@ class Design:
         How many bags, instances and features there are, where that is known.
     cv, repeats, seed
         As `evaluate` takes them.
+    strata, owners : ndarray of shape (n,)
+        What the folds share out evenly; and the number of each row's group, or of the row.
+    splits : list
+        The training rows and the test rows of each fold, over all repeats.
+    places : ndarray of shape (n_splits, 2)
+        Each one's repeat, of `times`, and its fold in that. A repeat ends where a row comes again.
+    rows, folds, units : ndarray
+        The test rows end to end, each one's split, and a number for its group in its repeat.
     """
 
     y: NDArray[Any]
@@ -96,76 +103,26 @@ class Design:
     repeats: int = 1
     seed: int = 0
 
-    @property
-    def main_measure(self) -> str:
-        """The key of the measure that stands for a model."""
-        return "auc" if self.classes else "concordance" if is_survival(self.y) else "r2"
-
-    @cached_property
-    def strata(self) -> NDArray[Any]:
-        """What the folds share out evenly: the classes, the events, or nothing."""
-        if is_survival(self.y):
-            return self.y["event"]
-        return self.y if self.classes else np.zeros(len(self.y))
-
-    @cached_property
-    def owners(self) -> Indices:
-        """The number of each row's group. Without groups, each row is its own."""
-        if self.groups is None:
-            return np.arange(len(self.y))
-        return pd.factorize(np.array(list(map(str, self.groups))))[0]
-
-    @cached_property
-    def splits(self) -> list[Split]:
-        """The training rows and the test rows of each fold, over all repeats."""
-        if self.is_drawn:
-            count, rng = self._count_folds(), np.random.RandomState(self.seed)
-            draws = (draw_splits(count, self.strata, self.groups, rng) for _ in range(self.repeats))
-            splits = [split for drawn in draws for split in drawn]
-        elif self.repeats > 1:
-            raise InputError("`repeats` is for a number of folds. Give a splitter that repeats.")
-        else:
-            splits = given_splits(self.cv, self.y, self.groups)
-        if not splits or not all(len(test) for _, test in splits):
+    def __post_init__(self) -> None:
+        count, is_censored = len(self.y), is_survival(self.y)
+        self.main_measure = "auc" if self.classes else "concordance" if is_censored else "r2"
+        self.strata = self.y["event"] if is_censored else self.y if self.classes else 0 * self.y
+        names = range(count) if self.groups is None else self.groups
+        self.owners = pd.factorize(np.array(list(map(str, names))))[0]
+        self.is_drawn = self.cv is None or isinstance(self.cv, Integral)
+        self.splits = self._split()
+        if not (tests := [test for _, test in self.splits]) or not all(map(len, tests)):
             raise InputError("`cv` gives no folds, or an empty one. A generator is read only once.")
-        return splits
-
-    @property
-    def is_drawn(self) -> bool:
-        """Whether the folds are drawn here, and not by the user's splitter."""
-        return self.cv is None or isinstance(self.cv, Integral)
-
-    @cached_property
-    def rows(self) -> Indices:
-        """The test rows of all the folds, end to end."""
-        return np.concatenate([test for _, test in self.splits])
-
-    @cached_property
-    def folds(self) -> Indices:
-        """The position in `splits` that each of `rows` came from."""
-        return np.repeat(np.arange(len(self.splits)), [len(test) for _, test in self.splits])
-
-    @cached_property
-    def places(self) -> Indices:
-        """Each split's repeat, and its fold in that. A repeat ends where a row would come again."""
+        self.rows, self.folds = np.concatenate(tests), owners_of(offsets_of(list(map(len, tests))))
         places, repeat, fold, seen = [], 0, 0, set[int]()
-        for _, test in self.splits:
+        for test in tests:
             if seen.intersection(test.tolist()):
                 repeat, fold, seen = repeat + 1, 0, set()
             places.append((repeat, fold))
             seen.update(test.tolist())
             fold += 1
-        return np.array(places)
-
-    @cached_property
-    def units(self) -> Indices:
-        """For each of `rows`, a number that it shares with its group in its repeat."""
-        return self.places[self.folds, 0] * len(self.y) + self.owners[self.rows]
-
-    @property
-    def times(self) -> int:
-        """The number of repeats, whether drawn or given."""
-        return int(self.places[-1, 0]) + 1
+        self.places, self.times = np.array(places), repeat + 1
+        self.units = self.places[self.folds, 0] * count + self.owners[self.rows]
 
     def describe(self) -> str:
         """Say how the folds were made."""
@@ -179,11 +136,9 @@ class Design:
 
     def check(self) -> None:
         """Refuse folds that leak, that cannot be learnt from, or whose measures would be biased."""
+        what, names = (self.unit, self.ids) if self.groups is None else ("group", self.groups)
         for train, test in self.splits:
             if (shared := test[np.isin(self.owners[test], self.owners[train])]).size:
-                what, names = (
-                    (self.unit, self.ids) if self.groups is None else ("group", self.groups)
-                )
                 raise InputError(
                     f"`cv` puts the {what} {names.tolist()[shared[0]]!r} on both sides of a fold, "
                     "which is a leak. Give a number of folds, or a splitter of groups."
@@ -201,6 +156,15 @@ class Design:
                 "leave-one-out. Scores from different fits cannot be ranked together without bias. "
                 "Give a number of folds, such as `cv=10`, which are then stratified."
             )
+
+    def _split(self) -> list[Split]:
+        if self.is_drawn:
+            count, rng = self._count_folds(), np.random.RandomState(self.seed)
+            draws = (draw_splits(count, self.strata, self.groups, rng) for _ in range(self.repeats))
+            return [split for drawn in draws for split in drawn]
+        if self.repeats > 1:
+            raise InputError("`repeats` is for a number of folds. Give a splitter that repeats.")
+        return given_splits(self.cv, self.y, self.groups)
 
     def _count_folds(self) -> int:
         asked = 2 if self.cv is None else check_count("The number of folds", self.cv, least=2)

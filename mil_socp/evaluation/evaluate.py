@@ -265,7 +265,7 @@ def _covariates(model: BaseEstimator, design: Design) -> list[int]:
 
 def _entries(models: Models, X: Any, design: Design, free: Columns | None) -> dict[str, Entry]:
     """Give models of tables the bags' means, and add the baselines unless `free` is None."""
-    entries, table, baselines = {name: Entry(model) for name, model in models.items()}, X, {}
+    entries, table, baselines = {name: (model, None) for name, model in models.items()}, X, {}
     if design.unit == "bag":
         table, pooled = None, [name for name, model in models.items() if _takes_rows(model)]
         # Series have no means, and so no baseline.
@@ -273,7 +273,7 @@ def _entries(models: Models, X: Any, design: Design, free: Columns | None) -> di
             if pooled or free is not None:
                 table = stack_rows([means_by_segment(b.rows, b.offsets) for b in bag_batches(X)])
                 baselines["ridge on bag means"] = table
-        entries |= {name: Entry(models[name], table) for name in pooled}
+        entries |= {name: (models[name], table) for name in pooled}
     if table is not None and (columns := sorted(set(chain(*(free or {}).values())))):
         baselines["covariates alone"] = columns_of(table, columns)
     for name, own in baselines.items() if free is not None else ():
@@ -281,5 +281,5 @@ def _entries(models: Models, X: Any, design: Design, free: Columns | None) -> di
         if design.main_measure == "concordance":
             ridge = MKLRegressor(loss="cox", C="auto", views=np.zeros(own.shape[1], int))
         scaler = StandardScaler(with_mean=not sparse.issparse(own))
-        entries.setdefault(name, Entry(make_pipeline(scaler, ridge), own))
+        entries.setdefault(name, (make_pipeline(scaler, ridge), own))
     return entries

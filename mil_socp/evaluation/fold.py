@@ -1,8 +1,9 @@
 """Fit one model on one fold, and keep only what a study needs of it."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,14 +18,9 @@ from mil_socp.evaluation.predictions import Predictions, standardised
 from mil_socp.evaluation.workers import recorded_warnings
 from mil_socp.support.types import Array, Indices, Matrix
 
+# A model of a study, and the table that it sees in place of X, if any.
+Entry = tuple[BaseEstimator, Matrix | None]
 _ROWS_FOR_SCALE = 500
-
-
-class Entry(NamedTuple):
-    """A model of a study, with the `table` that it sees in place of X, if any."""
-
-    model: BaseEstimator
-    table: Matrix = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +62,9 @@ class Fold:
 
 def run_fold(entry: Entry, design: Design, split: int, X: Any, *, in_full: bool = True) -> Fold:
     """Fit a clone on the training rows of one of the design's splits, and ask it of the others."""
-    (train, test), X = design.splits[split], X if entry.table is None else entry.table
-    against = train if get_tags(model := clone(entry.model)).input_tags.pairwise else None
+    (train, test), (model, table) = design.splits[split], entry
+    model, X = clone(model), X if table is None else table
+    against = train if get_tags(model).input_tags.pairwise else None
     groups = None if design.groups is None else design.groups[train]
     X_test, y, instances = _take(X, test, against), design.y[train], {}
     # The groups are addressed by the steps' names, which routing would refuse.
@@ -133,12 +130,10 @@ def _weights(model: BaseEstimator, names: Any, positives: list[Any]) -> pd.DataF
     by_pair = len(positives) > 1 and hasattr(estimator, "decision_function_shape")
     if by_pair or getattr(estimator, "kernel_map_", None) is not None or coef.shape != shape:
         return None
-    try:
+    # A step that does not name its output leaves the columns with their positions.
+    table = pd.DataFrame(coef, positives or [""]).add_prefix("x")
+    with suppress(AttributeError, TypeError, ValueError):
         for step in steps:
             names = step.get_feature_names_out(names)
-    except (AttributeError, ValueError):
-        # A step that does not name its output leaves the columns with their positions.
-        names = None
-    if names is None or len(names) != coef.shape[1]:
-        names = [f"x{j}" for j in range(len(coef.T))]
-    return pd.DataFrame(coef, positives or [""], list(map(str, names)))
+        table.columns = list(map(str, names))
+    return table

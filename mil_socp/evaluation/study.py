@@ -156,8 +156,7 @@ class Study:
         """
         names = (check_choice("A model", name, self.models) for name in (first, second))
         a, b = (self._runs[name].estimates for name in names)
-        shared = [key for key in a if key in b]
-        return _table({k: measures.difference(k, a[k], b[k], self._design) for k in shared})
+        return _table({k: measures.difference(k, a[k], b[k], self._design) for k in a if k in b})
 
     def write(self, path: str | os.PathLike[str], *, data: str = "") -> None:
         """Write a report: one HTML file, with its pictures inside, that opens offline.

@@ -109,8 +109,6 @@ def ellipsoids(
     if not is_whole:
         outlined = sum(min(most // 2, count) for count in np.bincount(positive))
         note = f"each bag's {mark}; {outlined} of {len(shapes)} are outlined"
-        if shapes.n_features > 2 and (lost := _leave_out_strays(ax, marks[:, 1])):
-            note += f"; {lost} far out, and not shown"
         ax.set_xlabel(f"{ax.get_xlabel()}\n({note})")
     # In a projection the spread across w may dwarf that along it, which is the one that matters.
     if shapes.n_features <= 2:
@@ -167,15 +165,6 @@ def _hyperplane(solution: Any, n_features: int) -> Hyperplane:
             raise InputError("That is no fitted linear classifier, so it has no hyperplane.")
         solution = (np.ravel(solution.coef_), solution.intercept_)
     return as_hyperplane(solution, n_features)
-
-
-def _leave_out_strays(ax: Axes, heights: Array) -> int:
-    """Narrow the view where a few far points would squeeze all the others. Return how many."""
-    low, high = np.quantile(heights, (0.05, 0.95))
-    near = heights[(np.abs(heights - (low + high) / 2) <= 2 * (high - low)) | (high == low)]
-    if len(near) < len(heights):
-        ax.set_ylim(near.min() - 0.1 * np.ptp(near), near.max() + 0.1 * np.ptp(near))
-    return len(heights) - len(near)
 
 
 def _draw_outlines(ax: Axes, flat: "_FlatBags", drawn: Indices, tint: str, marker: Any) -> None:

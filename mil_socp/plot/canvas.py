@@ -93,10 +93,7 @@ def plain(name: object) -> str:
 
 def as_finite(name: str, given: ArrayLike, *shapes: tuple[int | str, ...]) -> Array:
     """Return a copy as finite floats in one of the `shapes`, where a word is any length but 0."""
-    try:
-        values = np.array(given, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    values = np.array(given, dtype=float)
     if not values.size or not any(
         all(isinstance(a, str) or a == b for a, b in zip(shape, values.shape, strict=True))
         for shape in shapes
