@@ -133,8 +133,8 @@ class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
         """Return F with the hinge's corner rounded over a width `delta`, and its gradient."""
         w, coding = check_normal(w, self.n_features), self._coding
         parts = self._map(lambda own: own.ellipsoids.smoothed(own.datafit(coding), w, b, delta))
-        value, bias = sum(part.value for part in parts), sum(part.b for part in parts)
-        return Slope(value, np.sum([part.w for part in parts], 0), bias).with_ridge(self.lam, w)
+        value, normal, bias = map(sum, zip(*map(astuple, parts), strict=True))
+        return Slope(value + self.lam / 2 * (w @ w), normal + self.lam * w, bias)
 
     def initial_hyperplane(self) -> Hyperplane:
         """Return the fit to a sample of each class, which is made on the client."""

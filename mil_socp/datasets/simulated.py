@@ -16,7 +16,6 @@ Size = int | tuple[int, int]
 _DIGITS_CREDIT = "Optical Recognition of Handwritten Digits: Alpaydin and Kaynak 1998; UCI"
 # The share of defects that strike a second sensor as well.
 _SECOND_STRIKE = 0.15
-SimulatedBags = BagData  # SHIM
 
 
 def make_witness_bags(

@@ -275,11 +275,13 @@ def _entries(models: Models, X: Any, design: Design, free: Columns | None) -> di
                 baselines["ridge on bag means"] = table
         entries |= {name: (models[name], table) for name in pooled}
     if table is not None and (columns := sorted(set(chain(*(free or {}).values())))):
-        baselines["covariates alone"] = columns_of(table, columns)
+        names = [design.feature_names[j] if design.feature_names else f"x{j}" for j in columns]
+        baselines["covariates alone"] = pd.DataFrame(columns_of(table, columns), columns=names)
     for name, own in baselines.items() if free is not None else ():
         ridge = (RidgeClassifierCV if design.classes else RidgeCV)(alphas=_RIDGES)
         if design.main_measure == "concordance":
-            ridge = MKLRegressor(loss="cox", C="auto", views=np.zeros(own.shape[1], int))
+            C = 10 if name == "covariates alone" else "auto"
+            ridge = MKLRegressor(loss="cox", C=C, views={"all": range(own.shape[1])})
         scaler = StandardScaler(with_mean=not sparse.issparse(own))
         entries.setdefault(name, (make_pipeline(scaler, ridge), own))
     return entries

@@ -11,6 +11,7 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing, get_tags
 
+from mil_socp.data.bags import column_names
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.estimators.pipelines import groups_keywords, last_step, steps_of, transformed
 from mil_socp.evaluation.design import Design
@@ -86,7 +87,8 @@ def run_fold(entry: Entry, design: Design, split: int, X: Any, *, in_full: bool 
             for key in ("score", "share"):
                 if method := getattr(estimator, f"instance_{key}s", None):
                     instances[key] = np.vstack([own.reshape(len(own), -1) for own in method(bags)])
-    weights = _weights(model, design.feature_names, found.positives) if in_full else None
+    names = column_names(table) or design.feature_names
+    weights = _weights(model, names, found.positives) if in_full else None
     return Fold(found, seconds, said, _nodes(estimator), weights, instances, pos_label)
 
 

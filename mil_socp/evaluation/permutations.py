@@ -36,13 +36,15 @@ def run_permuted(entry: Entry, design: Design, free: list[int], number: int, X: 
 def add_p_values(run: Run, permuted: list[Statistics]) -> None:
     """Give the run the p of its main measure, and Westfall and Young's for each group and kernel.
 
-    Each norm is standardised over all the runs, so that large groups have no advantage. Its p is
+    Each norm is standardised over all the runs, since large groups have large ones. Its p is
     the share of the runs in which the largest at its level is as large.
     """
     observed = run.estimates[run.design.main_measure].value
     values, norms = zip((observed, run.nodes.norm), *permuted, strict=True)
     table = pd.concat(norms, axis=1, ignore_index=True).fillna(0)
-    z = table.sub(table.mean(axis=1), axis=0).div(table.std(axis=1), axis=0).fillna(-np.inf)
+    # By its own variance alone, a group that one run happens to keep would stand out as far as any.
+    variances = table.var(axis=1) + table.var(axis=1).groupby(level=0).transform("mean")
+    z = table.sub(table.mean(axis=1), axis=0).div(variances**0.5, axis=0).fillna(-np.inf)
     run.nodes["p"] = z.groupby(level=0).transform("max").ge(z[0] - 1e-9, axis=0).mean(axis=1)
     run.p = np.mean(~(np.array(values) < observed - 1e-12))
 
