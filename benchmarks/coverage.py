@@ -25,8 +25,10 @@ from mil_socp.support.types import Array, Indices, Mask
 
 Key = tuple[str, bool]
 WIDTH, COLUMNS, INSTANCES, NEW_ROWS = 10, (10, 3), 4, 2000
+TASKS = ("numbers", "classes", "survival")
 DIRECTION = np.array([2, 1, 1, 1, 1, 0, 0, 0, 0, 0]) / np.sqrt(8)
-SIGNALS = {"noise": 0.0, "signal": 1.0, "strong signal": 4.0}
+# The signal, in standard deviations of the noise, and the number of repeats.
+SIGNALS = ((0, 1), (0, 3), (1, 3), (4, 1))
 # The groups' sizes, and the share of the target's variance that a group's rows have in common.
 GROUPS = {
     "100 rows": (np.ones(100, int), 0.0),
@@ -91,7 +93,7 @@ def measured(task: str, fits: Array, data: Data, design: Design) -> dict[str, me
 
 def studies(task: str, grouping: str, signal: float, repeats: int, runs: int) -> dict[Key, Array]:
     """Return the estimate, its two ends and the truth in each run, by measure and difference."""
-    rng, (sizes, shared), intervals = np.random.default_rng(2), GROUPS[grouping], defaultdict(list)
+    rng, (sizes, shared), intervals = np.random.default_rng(3), GROUPS[grouping], defaultdict(list)
     for seed in range(runs):
         data = simulate(task, sizes, shared, signal, rng)
         given = {"groups": data.groups if shared else None, "classes": [0, 1] * (task == "classes")}
@@ -113,11 +115,9 @@ def studies(task: str, grouping: str, signal: float, repeats: int, runs: int) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=500, help="studies in each setting")
+    parser.add_argument("--runs", type=int, default=400, help="studies in each setting")
     runs, covered, widths = parser.parse_args().runs, defaultdict(list), defaultdict(list)
-    for task, grouping, signal, repeats in product(
-        ("classes", "numbers", "survival"), GROUPS, SIGNALS.values(), (1, 3)
-    ):
+    for task, grouping, (signal, repeats) in product(TASKS, GROUPS, SIGNALS):
         for key, found in studies(task, grouping, signal, repeats, runs).items():
             _, low, high, truth = found.T
             covered[key].append(np.mean((low <= truth) & (truth <= high)))
@@ -129,7 +129,7 @@ def main() -> None:
         for own in ((key, False), (key, True)):
             row += [f"{100 * f(covered[own]):.1f}" for f in (min, np.mean)]
             row.append(f"{np.mean(widths[own]):.2f}")
-    print_table(f"Coverage in %, over 18 settings of {runs} simulated studies each", header, rows)
+    print_table(f"Coverage in %, over 12 settings of {runs} simulated studies each", header, rows)
 
 
 if __name__ == "__main__":

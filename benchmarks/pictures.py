@@ -1,4 +1,4 @@
-"""Draw the pictures in docs/images/. MUSK1 and P300 need MIL_SOCP_DATA, or a download."""
+"""Draw the pictures in docs/images/. Those of real data need MIL_SOCP_DATA."""
 
 from collections.abc import Iterator
 from io import BytesIO
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import pyplot as plt
 from PIL import Image
 from sklearn.base import clone
@@ -13,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mil_socp as ms
+from benchmarks.common import data_dir
 from mil_socp.estimators.paths import regularisation_path
 
 FOLDER = Path(__file__).parents[1] / "docs" / "images"
@@ -103,6 +105,26 @@ def p300_pictures() -> Pictures:
     yield "path", ms.plot.regularisation_path(path).figure
 
 
+def path_pictures() -> Pictures:
+    data = ms.datasets.make_witness_bags(100, n_features=30, random_state=0)
+    path = regularisation_path(ms.EMILClassifier(), data.bags, data.y, l1s=[1, 2, 5, 10, 20, 50])
+    yield "l1_path", ms.plot.regularisation_path(path).figure
+
+
+def survival_pictures() -> Pictures:
+    data = np.load(data_dir() / "survival" / "tcga_lgg.npz")
+    rows = data["months"] > 0
+    X = np.column_stack([data["X"], data["age"]])[rows]
+    y = pd.DataFrame({"event": data["event"], "time": data["months"]})[rows]
+    groups = {name: np.flatnonzero(data["pathway"] == name) for name in set(data["pathway"])}
+    cox = ms.CKLRegressor(loss="cox", C="auto", covariates=[-1], feature_groups=groups)
+    found = ms.evaluate(
+        make_pipeline(StandardScaler(), cox), X, y, cv=5, baseline=False
+    ).predictions
+    ax = ms.plot.survival_curves(y, found.groupby("fold").prediction.rank(pct=True))
+    yield "survival", ax.set_xlabel("months").figure
+
+
 def save(figure: Any, path: Path) -> None:
     """Write a PNG with a palette, which takes a third of the room."""
     drawn = BytesIO()
@@ -117,7 +139,8 @@ def save(figure: Any, path: Path) -> None:
 def main() -> None:
     plt.switch_backend("agg")
     FOLDER.mkdir(exist_ok=True)
-    for pictures in (bag_pictures, musk_pictures, held_out_pictures, p300_pictures):
+    simulated = (bag_pictures, held_out_pictures, path_pictures)
+    for pictures in (*simulated, musk_pictures, p300_pictures, survival_pictures):
         for name, figure in pictures():
             save(figure, path := FOLDER / f"{name}.png")
             print(f"{path.name}: {path.stat().st_size / 1000:.0f} kB", flush=True)

@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
 import mil_socp as ms
-from mil_socp.data.survival import as_survival
+from mil_socp.data.survival import as_survival, concordance
 from mil_socp.evaluation import workers
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.permutations import run_permuted
@@ -145,6 +145,22 @@ def test_harrell_s_c_is_the_share_of_pairs_in_order(tmp_path):
     assert "Kaplan–Meier" in Page(tmp_path / "report.html").text
     with pytest.raises(InputError, match="5 folds need as many samples with an event, but there"):
         ms.evaluate(FirstColumn(), X, as_survival(np.arange(60) < 3, TIMES), cv=5)
+
+
+@pytest.mark.parametrize("unit", ["sample", "bag"])
+def test_covariates_alone_are_a_baseline_and_survive_the_permutations(unit):
+    table = pd.DataFrame(X, columns=["age", *"bcd"])
+    model, data = ms.MKLRegressor(loss="cox", covariates=["age"]), table
+    if unit == "bag":
+        model = ms.EMILRegressor(loss="cox", pooling="mean", covariates=["age"])
+        data = [table.iloc[[row, row]] for row in range(60)]
+    study = ms.evaluate({"m": model}, data, SURVIVAL, cv=2, permutations=9)
+    wanted = [
+        concordance(SURVIVAL["event"][test], TIMES[test], X[test, 0]) for _, test in study.splits
+    ]
+    assert_allclose(study.fold_scores.concordance["covariates alone"], wanted)
+    assert list(study.weights.loc["covariates alone", ""].index) == ["age"]
+    assert study.scores.p["m", "concordance"] > 0.1 and min(wanted) > 0.6
 
 
 def test_kaplan_meier_curves_are_the_product_of_survival_shares():
