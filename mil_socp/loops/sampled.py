@@ -93,12 +93,13 @@ class SampledDescent(Descent):
             passes, before = self.iterations, self._value(self._sample, x, delta)
             self._centre, self._pull = x, self._damping * abs(before)
             trial = super().run(point, delta, tol=tol / _STEPS_A_PASS, max_iter=_STEPS_A_PASS)
-            moved, self.iterations = self._coordinates(trial), passes + 1
+            moved, self.iterations = self._coordinates(trial), passes
             if (hoped := before - self._value(self._sample, moved, delta)) <= tol * abs(before):
                 break
             gain = before - self._value(sample := Sample(self._whole, trial.w), moved, delta)
+            self.iterations += 1
             was_damped = self._pull * np.sum((moved - x)[:-1] ** 2) > hoped / 2
-            self._damping *= 0.5 if gain > 0.75 * hoped else 1 if gain > 0.25 * hoped else 4
+            self._damping *= 0.25 if gain > 0.75 * hoped else 1 if gain > 0.25 * hoped else 4
             if gain > 0:
                 point, x, self._sample = trial, moved, sample
             is_level = gain > 0 and hoped <= _WINDOWS_A_PASS * tol * abs(before) and not was_damped
