@@ -39,7 +39,7 @@ def h5ad(tmp_path):
     obs |= {"cell_type": list("abaab"), "instance_label": [0, 1, 0, 1, 0]}
     cells = anndata.AnnData(X, pd.DataFrame(obs, list("vwxyz")), pd.DataFrame(index=list("pqr")))
     cells.layers["counts"] = sparse.csc_matrix(2 * X)
-    cells.obsm["X_pca"], cells.obsm["spatial"] = 3 * X, X[:, :2]
+    cells.obsm["X_pca"] = 3 * X
     with anndata.settings.override(allow_write_nullable_strings=True):
         cells.write_h5ad(tmp_path / "cells.h5ad")
     return tmp_path / "cells.h5ad"
@@ -50,7 +50,7 @@ def test_h5ad(h5ad):
     assert (data.feature_names, data.bags[0].dtype) == (list("pqr"), np.float32)
     assert data.metadata["age"].tolist() == [7, 8, 9]
     assert "cell_type" not in data.metadata
-    assert (data.coordinates[1].tolist(), data.instance_labels[0].tolist()) == ([[6, 7]], [0, 1])
+    assert data.instance_labels[0].tolist() == [0, 1]
     assert_is_cohort(counts := ms.read_bags(h5ad, label="status", layer="counts"), 2)
     assert sparse.issparse(counts.bags[0])
     assert_is_cohort(ms.read_bags(h5ad, bag="sampleID", label="status", layer="X_pca"), 3)

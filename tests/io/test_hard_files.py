@@ -67,10 +67,8 @@ def test_a_column_of_remarks_is_no_level(saved):
     assert read_groups(path, None, None, ["group"]) == {"left": ["a", "b"], "right": ["c"]}
 
 
-def test_a_column_that_does_not_nest_is_named(saved):
+def test_levels_are_chosen_by_name(saved):
     path = saved("column,group,who\na,left,me\nb,right,me\n")
-    with pytest.warns(ReadingWarning, match="do not nest.*'who'.*levels="):
-        read_groups(path, None, None)
     assert read_groups(path, None, None, ["who", "group"]) == {
         "me": {"left": ["a"], "right": ["b"]}
     }

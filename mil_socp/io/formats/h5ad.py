@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from mil_socp.data.bags import column_names
-from mil_socp.io.formats.npz import as_coordinates
 from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_LABEL_NAMES, listing
 from mil_socp.io.tables.files import typed_table
 from mil_socp.io.tables.rows import Rows, frame_rows, stored_rows
@@ -33,7 +32,6 @@ def read_h5ad(source: Source) -> Rows:
         X, obs = read(store[key]), read(store["obs"])
         var = None if key.startswith("obsm") else store["raw/var" if layer == "raw" else "var"]
         names = list(column_names(X) or ()) if var is None else list(map(str, read(var).index))
-        places = np.asarray(read(store["obsm/spatial"])) if "obsm/spatial" in store else None
     table = typed_table(obs, list(map(str, obs.columns)), source)
     bags = table.locate("bag") or table.named(BAG_NAMES) or table.named(_SAMPLE_NAMES)
     if (bag := table.only(bags, "bag")) is None:
@@ -46,6 +44,4 @@ def read_h5ad(source: Source) -> Rows:
     rows = frame_rows(frame, table, roles, ".")
     X = X if sparse.issparse(X) else np.asarray(X)
     cells = stored_rows(X, rows.ids, None, names or None, replace(source, coordinates=None))
-    if rows.coordinates is None and places is not None:
-        rows = replace(rows, coordinates=as_coordinates(places, rows))
     return replace(rows, X=cells.X, feature_names=cells.feature_names)

@@ -46,12 +46,9 @@ def read_bag(source: Source) -> Rows:
                 f"{listing(list(arrays)) or 'none'}."
             )
         X, places = arrays[keys[0]](), [arrays[name]() for name in _COORDINATES if name in arrays]
-        marks = arrays["instance_y"]() if "instance_y" in arrays else None
     # A data loader adds an axis for its batch of one.
     rows = _checked(X[0] if X.ndim == 3 and len(X) == 1 else X, None, source)
-    coordinates = as_coordinates(places[0], rows) if places else None
-    marks = marks if getattr(marks, "shape", ()) == rows.lines.shape else None
-    return replace(rows, coordinates=coordinates, instance_labels=marks)
+    return replace(rows, coordinates=as_coordinates(places[0], rows)) if places else rows
 
 
 def _checked(X: NDArray[Any], names: list[str] | None, source: Source) -> Rows:

@@ -4,7 +4,6 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -150,10 +149,8 @@ def _from_table(source: Source, names: set[Any], chosen: Sequence[Column] | None
         node = reduce(lambda node, key: node.setdefault(key, {}), above, groups)
         is_position = may_count and name.isdecimal() and name not in names
         node.setdefault(group, []).append(int(name) if is_position else name)
-    # A column of remarks under another heading gives itself away by not nesting.
-    pairs = (cells[[a, b]].drop_duplicates()[b] for a, b in pairwise(levels))
-    if chosen is None and (levels != others or any(lower.duplicated().any() for lower in pairs)):
-        source.remark(f"some columns are taken for remarks, or do not nest. {advice}")
+    if chosen is None and levels != others:
+        source.remark(f"some columns are taken for remarks. {advice}")
     return groups
 
 
