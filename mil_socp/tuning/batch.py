@@ -12,7 +12,6 @@ from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of
 from mil_socp.models.losses import Entrywise, Logistic
 from mil_socp.models.poolings import Pooling, PoolingLike, SoftMax, as_pooling
-from mil_socp.models.scores import smoothed_loss
 from mil_socp.support.types import Array
 from mil_socp.tuning.representation import LARGE, PRECISION, bag_means, column_moments
 
@@ -84,7 +83,7 @@ class EMILBatch:
     def scores(self, points: Array, variants: Sequence[Variant]) -> Array:
         """Return f_i of shape (n_variants, n_folds, n_bags), for bags of no weight too."""
         w = points[..., :-1].reshape(-1, points.shape[-1] - 1)
-        runs = self._map(lambda run: _pool(variants, w @ run.rows.T, run)[0], self.runs)
+        runs = self._map(lambda run: _pool(variants, w, run)[0], self.runs)
         values = np.hstack(list(runs)).reshape(*points.shape[:2], -1)
         return values + self.intercepts(points)[..., None]
 
@@ -99,12 +98,15 @@ class EMILBatch:
         """Return each point's value and gradient. `ridge` is λ over the total weight."""
         flat = points.reshape(-1, points.shape[-1])
         w, b = flat[:, :-1], self.intercepts(flat)[:, None]
-        weights, pool = np.tile(self.weights, (len(variants), 1)), partial(_pool, variants)
+        weights = np.tile(self.weights, (len(variants), 1))
 
         def loss_of(run: Bags, first: int) -> tuple[Array, Array, Array]:
-            own = slice(first, first + len(run))
+            """Read a run for its scores and its gradient while it is in the cache."""
+            own, (pooled, shares) = slice(first, first + len(run)), _pool(variants, w, run)
             datafit = Entrywise(Logistic(), self.y[own], weights[:, own])
-            return smoothed_loss(run, pool, datafit, w, b, 0.0)
+            value, slopes = datafit.smoothed(pooled + b, 0.0)
+            shares *= slopes.repeat(run.sizes, axis=1)
+            return value, shares @ run.rows, slopes
 
         values, gradients = 0.5 * ridge * _dots(w, w)[:, 0], ridge * flat
         gradients[:, -1] = 0
@@ -200,14 +202,15 @@ def _scatters(batch: EMILBatch) -> Array:
     return total
 
 
-def _pool(variants: Sequence[Variant], images: Array, run: Bags) -> tuple[Array, Array]:
+def _pool(variants: Sequence[Variant], w: Array, run: Bags) -> tuple[Array, Array]:
     """Pool all the folds' scores in one call, as if they were further bags."""
-    blocks, values = np.ascontiguousarray(images).reshape(len(variants), -1), []
+    images = np.ascontiguousarray((run.rows @ w.T.astype(run.rows.dtype)).T)
+    blocks, values = images.reshape(len(variants), -1), []
     offsets = offsets_of(np.tile(run.sizes, len(images) // len(variants)))
     for variant, z in zip(variants, blocks, strict=True):
         pooled, z[:] = variant.pool(z if variant.sign > 0 else -z, offsets)
         values.append(variant.sign * pooled)
-    return np.array(values, images.dtype).reshape(len(images), -1), blocks.reshape(images.shape)
+    return np.array(values, images.dtype).reshape(len(images), -1), images
 
 
 def _descend_together(
