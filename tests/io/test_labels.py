@@ -103,12 +103,15 @@ def test_a_bad_time_or_event_is_named(table, last, message):
         ms.read_bags(path, time="months")
 
 
-def test_a_patient_is_kept_unasked_and_an_id_that_varies_is_dropped(tmp_path):
-    (path := tmp_path / "t.csv").write_text("bag,label,Patient,tile_id,f\na,1,P,1,5\na,1,P,2,6\n")
-    with pytest.warns(ReadingWarning, match="no feature is made of 'Patient', 'tile_id'"):
+@pytest.mark.parametrize(
+    "name", ["Patient", "patient_code", "StudySubjectNum", "case.submitter_id"]
+)
+def test_a_patient_is_kept_unasked_and_an_id_that_varies_is_dropped(tmp_path, name):
+    (path := tmp_path / "t.csv").write_text(f"bag,label,{name},tile_id,f\na,1,7,1,5\na,1,7,2,6\n")
+    with pytest.warns(ReadingWarning, match=f"no feature is made of '{name}', 'tile_id'"):
         first = ms.read_bags(path)
     for data in (first, ms.read_bags(path, features=["f"])):
-        assert (data.feature_names, data.metadata.to_dict("list")) == (["f"], {"Patient": ["P"]})
+        assert (data.feature_names, data.metadata.to_dict("list")) == (["f"], {name: [7]})
 
 
 def test_positions_are_features_where_there_are_no_others(tmp_path):

@@ -29,8 +29,9 @@ INSTANCE_NAMES |= {"conformation", "conformationname", *INDEX_NAMES, *INSTANCE_L
 # These are matched in lower case, with one space between a name's words.
 _OUTCOMES = r"y|y (true|pred)|(.* )?(labels?|outcome|diagnosis)|class|target|response|truth"
 _IDS = (
-    r"(.* )?(id|uuid|patient|donor|barcode)|index|fold|file ?name|remarks?|notes|comments?"
-    r"|(patient|subject|case|donor|participant|slide|sample)( ?(id|no|nr|number|name))?"
+    r"(.* )?(id|uuid|barcode)|index|fold|file ?name|remarks?|notes|comments?"
+    r"|((.* )?(patient|subject|donor|participant)s?|cases?|slide|sample)"
+    r"( ?(submitter|ids?|identifier|n[or]|num|number|name|code|key))*"
 )
 _POSITIONS = (
     r"(.* )?coord(inate)?s?( .*)?|[xyz] ?(pos|position|coord|centroid)|latitude|longitude"
