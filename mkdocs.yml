@@ -21,7 +21,10 @@ nav:
       - Large data: large-data.md
   - Kernel learning: kernel-learning.md
   - Multi-view data: multi-view.md
-  - A whole study: study.md
+  - Studies:
+      - A whole study: study.md
+      - A cytometry cohort: cytometry.md
+      - Survival and pathways: survival.md
   - Solving and inspecting:
       - Choosing a solver: solvers.md
       - Inspecting a problem: inspecting.md
