@@ -50,7 +50,7 @@ def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int
     if labels.ndim != 1 or not len(labels):
         raise InputError("Shards need one label for each bag: pass y, or labelled BagData.")
     ids = np.asarray(getattr(data, "bag_ids", range(len(labels))))
-    names: Any = getattr(data, "feature_names", None)
+    names, metadata = (getattr(data, key, None) for key in ("feature_names", "metadata"))
     bags = checked_bags(data)
     parts = np.array_split(np.arange(len(labels)), min(n_shards, len(labels)))
     files = [f"shard-{number:05}.npz" for number in range(len(parts))]
@@ -60,7 +60,8 @@ def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int
                 count = which[0] + len(taken)
                 raise InputError(f"y has {len(labels)} labels, but there are {count} bags.")
             names = names or taken[0].feature_names
-            shard = BagData([bag.rows for bag in taken], labels[which], ids[which], names)
+            own = {} if metadata is None else {"metadata": metadata.iloc[which]}
+            shard = BagData([bag.rows for bag in taken], labels[which], ids[which], names, **own)
             write_bags(folder / file, shard)
         if next(bags, None) is not None:
             raise InputError(f"y has {len(labels)} labels, but there are more bags.")

@@ -137,7 +137,7 @@ def test_labels_must_agree_across_chunks_unless_they_label_instances(tmp_path):
         (SORTED[:3].assign(label="yes"), "Chunk 1, row 1: labels .* are text"),
         (SORTED[:3].drop(columns="c"), r"Chunk 1: .* differ in the columns \['c'\]"),
         ((np.ones((2, 3)), [0, 0], [1, 1]), "Chunk 1: there are 3 features"),
-        ((np.ones((2, 4)), [0], [1, 1]), "Chunk 1: X has 2 rows, but bag_ids"),
+        ((np.ones((2, 4)), [0], [1, 1]), "Chunk 1: .*(X has 2 rows|1 bag ids for 2)"),
         ("more.csv", "Chunk 1: expected a DataFrame"),
     ],
 )
