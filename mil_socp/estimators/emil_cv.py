@@ -70,7 +70,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
     random_state : int, Generator or None
         Seeds the folds and the bases.
     n_jobs : int, optional
-        Threads, which share the data. The fit does not depend on it.
+        Threads that share the data, unless joblib has another backend. No fit depends on it.
     verbose : bool
         Show a progress bar.
 

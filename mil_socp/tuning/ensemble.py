@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import chain, product
+from itertools import product
 from typing import Any
 
 import numpy as np
-from joblib import cpu_count, effective_n_jobs
+from joblib import Parallel, cpu_count, delayed, effective_n_jobs
 from tqdm.auto import tqdm
 
 from mil_socp.data.bags import Bags
 from mil_socp.models.poolings import PoolingLike, as_pooling
-from mil_socp.support.threads import blas_threads_for
+from mil_socp.support.threads import blas_threads_for, return_as
 from mil_socp.support.types import Array, Indices
 from mil_socp.tuning.batch import EMILBatch, Mapper, Path, Variant
 from mil_socp.tuning.calibration import fit_sigmoids
@@ -95,33 +95,40 @@ class EnsembleSearch:
     ) -> list[Trial]:
         """Return a trial for each representation, λ and variant that was reached, in that order.
 
-        Threads share out the runs of many instances, and otherwise the representations. With one
-        BLAS thread each, their number changes nothing.
+        Jobs share out the representations. On many instances the first goes alone, with its runs
+        in threads, and prunes the variants. Their number changes nothing.
         """
-        count, first = min(effective_n_jobs(n_jobs), cpu_count()), next(iter(plans))
-        pool = ThreadPoolExecutor(count, initializer=np.seterr, initargs=("ignore",))
-        many, threads = self.bags.offsets[-1] >= _MANY_INSTANCES, pool.map if count > 1 else map
-        over_plans, over_runs = (map, threads) if many else (threads, map)
-        is_large = self.bags.sizes.mean() >= _LARGE_BAG and self.bags.n_features <= _MOST_FEATURES
+        bags, waiting, trials = self.bags, list(plans.items()), []
         sharp = [one for one in variants if one.pool.kind not in ("mean", "ellipsoid")]
-        widest = [replace(one, start="widest") for one in sharp]
-        live = variants + (widest if is_large and plans[first].scaling == "damped" else [])
+        is_large = bags.sizes.mean() >= _LARGE_BAG and bags.n_features <= _MOST_FEATURES
+        if is_large and waiting[0][1].scaling == "damped":
+            variants = variants + [replace(one, start="widest") for one in sharp]
+        with blas_threads_for(0), tqdm(None, "Search", len(plans), disable=not progress) as bar:
+            if bags.offsets[-1] >= _MANY_INSTANCES:
+                count = min(effective_n_jobs(n_jobs), cpu_count())
+                with ThreadPoolExecutor(count, initializer=np.seterr, initargs=("ignore",)) as pool:
+                    mapper = pool.map if count > 1 else map
+                    trials = self._attempt(*waiting.pop(0), variants, mapper, prunes=True)
+                bar.update()
+            tasks = (delayed(self._attempt)(name, plan, variants) for name, plan in waiting)
+            for found in Parallel(n_jobs, prefer="threads", return_as=return_as())(tasks):
+                trials += found
+                bar.update()
+        return trials
 
-        def attempt(name: str, plan: Plan) -> list[Trial]:
-            own = [one for one in live if one.is_mean] if plan.on_means else live
-            trials = self._follow(name, plan, own, many and name == first, over_runs)
-            try:
-                return list(trials) if own else []
-            except Exception as error:
-                settings = (self._params(name, *at) for at in product(self.lams, own))
-                return [Trial(self.folds, params, error) for params in settings]
-
-        with pool, blas_threads_for(0), np.errstate(all="ignore"):
-            found = over_plans(attempt, plans, plans.values())
-            return list(chain(*tqdm(found, "Search", len(plans), disable=not progress)))
+    def _attempt(
+        self, name: str, plan: Plan, live: list[Variant], mapper: Mapper = map, prunes: bool = False
+    ) -> list[Trial]:
+        live = [one for one in live if one.is_mean] if plan.on_means else live
+        try:
+            with blas_threads_for(0), np.errstate(all="ignore"):
+                return list(self._follow(name, plan, live, mapper, prunes)) if live else []
+        except Exception as error:
+            settings = (self._params(name, *at) for at in product(self.lams, live))
+            return [Trial(self.folds, params, error) for params in settings]
 
     def _follow(
-        self, name: str, plan: Plan, live: list[Variant], prunes: bool, mapper: Mapper
+        self, name: str, plan: Plan, live: list[Variant], mapper: Mapper, prunes: bool
     ) -> Iterator[Trial]:
         """Yield the trials in one representation. Where it `prunes`, it changes `live` in place."""
         targets, splits, basis = self.folds.targets, self.folds.splits, self.max_basis

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from joblib import parallel_config
 from scipy import sparse
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression
@@ -132,6 +133,19 @@ def test_two_jobs_and_a_pickle_give_the_same_scores(search, capsys):
     assert "100%" in capsys.readouterr().err
     other = pickle.loads(pickle.dumps(other))
     np.testing.assert_array_equal(other.decision_function(BAGS), search.decision_function(BAGS))
+
+
+def test_a_dask_cluster_gets_the_representations_and_changes_nothing(search):
+    distributed = pytest.importorskip("distributed")
+    local = {"processes": False, "n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
+    with (
+        distributed.Client(**local),
+        parallel_config("dask", n_jobs=2),
+        distributed.get_task_stream() as stream,
+    ):
+        other = ms.EMILClassifierCV().fit(BAGS, Y)
+    assert any("_attempt" in str(task["key"]) for task in stream.data)
+    np.testing.assert_allclose(other.decision_function(BAGS), search.decision_function(BAGS))
 
 
 def test_three_classes():
