@@ -114,9 +114,26 @@ def test_ids_in_another_order_are_refused_and_in_the_same_order_change_nothing(f
         fit.score(named, y[::-1])
 
 
+@cases(lambda estimator: not hasattr(estimator, "instance_scores"))
+def test_the_order_of_views_and_of_samples_changes_nothing(name):
+    estimator, X, y = problem(name)
+    table = pd.DataFrame(X, [f"s{at}" for at in range(30)], list("abc"))
+    views, turned = {"u": table[["a", "b"]], "v": table[["c"]]}, table[::-1]
+    expected = outputs(clone(estimator).fit(views, y), views)
+    other = estimator.fit({"v": table[["c"]], "u": table[["b", "a"]]}, y)
+    np.testing.assert_allclose(outputs(other, views), expected, atol=0.02)
+    with pytest.raises(InputError, match="join_views"):
+        other.predict({"u": turned[["a", "b"]], "v": table[["c"]]})
+    if not getattr(estimator, "probability", False):
+        other.fit({"u": turned[["a", "b"]], "v": turned[["c"]]}, y[::-1])
+        np.testing.assert_allclose(outputs(other, views), expected, atol=0.02)
+
+
 @cases(lambda estimator: not is_classifier(estimator))
-@pytest.mark.parametrize("solver", ["auto", "clarabel", "scs"])
+@pytest.mark.parametrize("solver", ["auto", "native", "clarabel", "scs", "ecos"])
 def test_a_fit_under_the_squared_loss_follows_the_units_of_y(name, solver):
+    if solver == "ecos":
+        pytest.importorskip("ecos")
     estimator, X, y = problem(name, count=20)
     usual = estimator.set_params(solver=solver).fit(X, y).predict(X)
     for unit in (1e-6, 1e6):
