@@ -92,8 +92,7 @@ class HingeEncoding(Encoding):
             if constraint.dual_value is not None:
                 u[factors.row_indices(terms)] = np.ravel(constraint.dual_value)
         w, b = np.array(self._w.value, dtype=float), float(self._b.value)
-        own = (each.constraint.dual_value for each in self.blocks if each.name == "own constraint")
-        point = HingePoint(w, b, a, u, constraint_duals=tuple(own))
+        point = HingePoint(w, b, a, u, constraint_duals=self.constraint_duals())
         return self._change.restore(point) if self._change else point
 
     def _epigraph(self, loss: cp.Expression) -> cp.Expression:

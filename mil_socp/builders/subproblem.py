@@ -180,6 +180,8 @@ class Subproblem(ABC):
         tol : float
             Solvers stop short of zero, so values up to this part of the largest are no support.
         """
+        solved = self._solved_encoding() if solution is None else getattr(solution, "state", None)
+        own = solved.constraint_duals() if isinstance(solved, Encoding) else ()
         solution = self._with_duals(self.decode() if solution is None else solution)
         values = np.array(self.multipliers(solution), dtype=float)
         floor = check_number("tol", tol, allow_zero=True) * values.max()
@@ -188,10 +190,7 @@ class Subproblem(ABC):
             names=check_names(names, len(values), self.unit),
             support=np.flatnonzero(values > max(floor, 0)),
             unit=self.unit,
-            constraints=[
-                np.concatenate(each, axis=None) if isinstance(each, list) else np.array(each, float)
-                for each in getattr(solution, "constraint_duals", ())
-            ],
+            constraints=list(getattr(solution, "constraint_duals", own)),
         )
 
     def coefficient_range(self) -> Description:

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from mil_socp.models.parts import Line as Line
 from mil_socp.support.lazy import cp
-from mil_socp.support.types import Indices
+from mil_socp.support.types import Array, Indices
 
 _LATEX = {
     **{"sqrt(λ/2)": r"\sqrt{\lambda/2}\,", "_(n+i)": "_{n+i}", "pool": r"\operatorname{pool}"},
@@ -60,6 +62,11 @@ class Encoding(ABC):
     @abstractmethod
     def decode(self) -> Any:
         """Read the subproblem's solution, duals included, from the solved `problem`."""
+
+    def constraint_duals(self) -> tuple[Array, ...]:
+        """Read the multipliers of the user's constraints, with the parts of a cone's joined."""
+        own = (each.constraint.dual_value for each in self.blocks if each.name == "own constraint")
+        return tuple(np.concatenate(z, None) if isinstance(z, list) else np.array(z) for z in own)
 
     def update(self, subproblem: Any) -> bool:
         """Take on the data of a later round without a new compilation, if that is possible."""

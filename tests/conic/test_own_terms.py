@@ -73,3 +73,12 @@ def test_the_multipliers_of_constraints_are_cvxpys_by_position(solver, unit):
         np.testing.assert_allclose(found / unit, wanted, atol=3e-3)
         assert found.shape == np.shape(wanted)
     assert len(json.loads(json.dumps(duals.to_dict()))["constraints"]) == 4
+
+
+def test_a_floor_on_a_kernels_weight_has_its_price():
+    kernels = ms.KernelStack.linear(MEANS[:, :2])
+    model = ms.CKL(kernels, TARGETS, loss="squared", constraints=lambda sigma: [sigma[1] >= 0.5])
+    step = ms.sigma_step(model, [3, 1])
+    # With σ = (1 − t, t) the objective is 4.5/(1 − t) + 0.5/t, whose slope at a half is 16.
+    (price,) = step.duals(ms.backends.solve(step)).constraints
+    assert price == pytest.approx(16, rel=1e-3)
