@@ -154,8 +154,10 @@ def _read_shards(folder: Path, instance_labels: bool, settings: dict[str, Any]) 
     for path in (path for path, kind in zip(paths, kinds, strict=True) if kind != kinds[0]):
         raise FileFormatError(f"{path} and {paths[0]} differ in their features or having labels.")
     y = None if first.y is None else np.concatenate([np.asarray(part.y) for part in parts])
-    bags = [bag for part in parts for bag in part.bags]
-    return BagData(bags, y, np.concatenate([part.bag_ids for part in parts]), first.feature_names)
+    bags, ids = [b for p in parts for b in p.bags], np.concatenate([p.bag_ids for p in parts])
+    sheets = [pd.DataFrame(part.metadata, range(len(part.bags))) for part in parts]
+    known = pd.concat(sheets, ignore_index=True)
+    return BagData(bags, y, ids, first.feature_names, metadata=known if known.size else None)
 
 
 def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None = None) -> None:

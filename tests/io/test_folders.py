@@ -301,6 +301,12 @@ def test_a_folder_of_shards_is_still_shards(tmp_path):
     assert ([len(bag) for bag in data.bags], data.y.tolist()) == ([4, 1, 2], [1, 0, 1])
 
 
+def test_shards_keep_their_patients(tmp_path):
+    slides = ms.datasets.make_slide_bags(6, bag_size=3, n_features=2, slides_per_case=2)
+    ms.write_shards(tmp_path, slides, n_shards=2)
+    assert ms.read_bags(tmp_path).metadata.to_dict("list") == slides.metadata.to_dict("list")
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
 def test_a_long_table_s_metadata_and_coordinates_are_no_features(tmp_path, suffix):
     columns = {"bag": list("aba"), "case": list("pqp"), "x": [1, 2, 3], "y": [4, 5, 6]}

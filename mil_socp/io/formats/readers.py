@@ -111,8 +111,6 @@ def memory_chunks(chunks: Any, **columns: Any) -> Iterator[Rows]:
         if getattr(X, "ndim", None) != 2 or (sparse.issparse(X) and not is_tuple):
             forms = "a DataFrame, a 2-D array or a tuple (X, bag_ids, y), whose X may be sparse"
             raise source.error(f"expected {forms}, not {type(X).__name__}.")
-        if is_tuple and any(np.shape(own) != X.shape[:1] for own in (ids, ids if y is None else y)):
-            raise source.error(f"X has {X.shape[0]} rows, but bag_ids or y has another shape.")
         names = list(column_names(X) or ()) or None
         if X.shape[0] and is_tuple:
             X = X if sparse.issparse(X) else np.asarray(X)
