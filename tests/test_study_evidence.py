@@ -21,7 +21,7 @@ import mil_socp as ms
 from mil_socp.data.survival import as_survival, concordance
 from mil_socp.evaluation import workers
 from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.permutations import run_permuted
+from mil_socp.evaluation.run import run_permuted
 from mil_socp.exceptions import InputError, MemoryLimitError
 from tests.test_evaluate import SMALL, TARGET, Page, X, Y, scaled_emil
 

@@ -4,7 +4,7 @@ from .downloads import P300Data as P300Data
 from .downloads import fetch_bags as fetch_bags
 from .downloads import fetch_p300 as fetch_p300
 from .simulated import make_digit_bags as make_digit_bags
+from .simulated import make_slide_bags as make_slide_bags
 from .simulated import make_spread_bags as make_spread_bags
 from .simulated import make_wheel_bags as make_wheel_bags
 from .simulated import make_witness_bags as make_witness_bags
-from .slides import make_slide_bags as make_slide_bags

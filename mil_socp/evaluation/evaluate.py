@@ -30,8 +30,14 @@ from mil_socp.estimators.mkl import MKLRegressor
 from mil_socp.estimators.pipelines import parts_of, step_texts, steps_of
 from mil_socp.evaluation.design import Design, find_groups
 from mil_socp.evaluation.fold import Entry, run_fold
-from mil_socp.evaluation.permutations import add_p_values, columns_of, run_permuted
-from mil_socp.evaluation.run import PerBag, Run, known_instances
+from mil_socp.evaluation.run import (
+    PerBag,
+    Run,
+    add_p_values,
+    columns_of,
+    known_instances,
+    run_permuted,
+)
 from mil_socp.evaluation.study import Study
 from mil_socp.evaluation.workers import run_all
 from mil_socp.exceptions import InputError

@@ -194,17 +194,14 @@ def _ranked_pairs(hit: Mask, scores: Array, folds: Indices) -> Array:
 
 def _survival_pairs(y: NDArray[np.void], risks: Array, folds: Indices) -> Array:
     """Pair each event with the rows of its fold that outlived it, or were censored at its time."""
-    order, pairs = (
-        2 * np.unique(y["time"], return_inverse=True)[1] + ~y["event"],
-        np.zeros((2, len(y))),
-    )
+    order = 2 * np.unique(y["time"], return_inverse=True)[1] + ~y["event"]
+    pairs = np.zeros((2, len(y)))
     for fold in np.flatnonzero(np.bincount(folds) > 1):
         rows = np.flatnonzero(folds == fold)
         for events in np.array_split(rows[y["event"][rows]], 1 + len(rows) ** 2 // _PAIRS_AT_ONCE):
             counted = order[events, None] < order[rows]
-            both = np.array(
-                [counted * (1 + np.sign(risks[events, None] - risks[rows])) / 2, counted]
-            )
+            right = (1 + np.sign(risks[events, None] - risks[rows])) / 2
+            both = np.array([counted * right, counted])
             pairs[:, events] += both.sum(axis=2)
             pairs[:, rows] += both.sum(axis=1)
     return pairs

@@ -53,9 +53,8 @@ class Predictions:
         predicted = predict_classes(classes, scores) if is_own else model.predict(X)
         kept, scores = slice(len(classes) == 2, None), np.reshape(scores, (len(scores), -1))
         chances = np.empty((len(scores), 0)) if chances is None else chances[:, kept]
-        return cls(predicted, classes[kept].tolist(), scores.astype(float), chances).facing(
-            positive
-        )
+        found = cls(predicted, classes[kept].tolist(), scores.astype(float), chances)
+        return found.facing(positive)
 
     def facing(self, positive: Any) -> "Predictions":
         """Return the answers for two classes with this one positive. None changes nothing."""

@@ -123,8 +123,8 @@ def stream_bags(
         Keep the factors on disk there, as `Ellipsoids.from_stream` does. `StreamedBags.open`
         opens them again later.
     **settings
-        For a file: `format`, `header`, `separator`, `decimal` and `encoding` as for `read_bags`,
-        and `chunk_bytes`, roughly how much of it to read at once.
+        `missing`, and for a file `format`, `header`, `separator`, `decimal` and `encoding`, as for
+        `read_bags`; and `chunk_bytes`, roughly how much of it to read at once.
 
     Returns
     -------
@@ -138,6 +138,7 @@ def stream_bags(
         If there is no `directory`, and the factors outgrow the memory.
     """
     columns: dict[str, Any] = {"label": label, "bag": bag, "features": features, "ignore": ignore}
+    columns["missing"] = settings.pop("missing", None)
     if isinstance(path, str | os.PathLike):
         chunks = read_table_chunks(path, **columns | settings)
     elif settings:

@@ -112,16 +112,13 @@ def survival_curves(y: ArrayLike, risk: ArrayLike, *, ax: Axes | None = None) ->
     events, times = read_survival(y)
     risks = canvas.as_finite("risk", risk, times.shape)
     ax, is_high = one_axes(ax, (6, 4.2)), risks > np.median(risks)
-    for name, at, tint in (("high", is_high, VERMILION), ("low", ~is_high, BLUE))[
-        not is_high.any() :
-    ]:
+    halves = ("high", is_high, VERMILION), ("low", ~is_high, BLUE)
+    for name, at, tint in (half for half in halves if half[1].any()):
         curve = ecdf(CensoredData.right_censored(times[at], ~events[at])).sf
         steps, censored = np.append(0, curve.quantiles), times[at & ~events]
         label = f"{name} risk: {at.sum()}, with {events[at].sum()} events"
         ax.step(steps, [1, *curve.probabilities], where="post", color=tint, label=label)
-        ax.plot(
-            censored, curve.evaluate(censored), "|", color=tint, markersize=5, markeredgewidth=0.7
-        )
+        ax.plot(censored, curve.evaluate(censored), "|", color=tint, markersize=5, mew=0.7)
         # SciPy warns that there is no interval where a curve is at 0 or 1.
         with warnings.catch_warnings(action="ignore"):
             band = curve.confidence_interval(method="log-log")
