@@ -103,6 +103,8 @@ class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
             self._n_groups = min(sum(self._client.nthreads().values()), len(self.paths))
             summaries = self._map(lambda s: replace(s, ellipsoids=s.ellipsoids.take(np.arange(0))))
             self._modified = {summary.path: summary.modified for summary in summaries}
+            for said in (said for summary in summaries for said in summary.warnings):
+                warn_caller(said.args[0], type(said))
             self.feature_names, self.columns = _pooled_columns(summaries)
             self.n_features = len(self.columns.means)
             self._coding = self._code_labels(summaries, pos_label)

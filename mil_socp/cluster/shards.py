@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mil_socp.data.bag_data import BagData
+from mil_socp.evaluation.workers import recorded_warnings
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.bag_files import read_bags, write_bags
 from mil_socp.io.folders import SHARD_PATTERN
@@ -78,15 +79,17 @@ class Shard:
     columns: ColumnMoments
     y: NDArray[Any]
     ellipsoids: Ellipsoids
+    warnings: list[Warning]
 
     @classmethod
     def read(cls, path: str, kappa: Kappa, settings: dict[str, Any]) -> "Shard":
         """Read the file, and keep no instances."""
-        data = read_bags(path, **settings)
+        with recorded_warnings() as said:
+            data = read_bags(path, **settings)
         if data.y is None:
             raise FileFormatError(f"{path}: the bags have no labels. Name them with `label=`.")
         shapes, modified = Ellipsoids.from_stream(data.bags, kappa=kappa), os.stat(path).st_mtime_ns
-        return cls(path, modified, data.feature_names, column_moments(shapes), data.y, shapes)
+        return cls(path, modified, data.feature_names, column_moments(shapes), data.y, shapes, said)
 
     def __sizeof__(self) -> int:
         """Tell Dask the true size, so that it brings tasks to the shard and not the reverse."""

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
@@ -80,8 +79,10 @@ def recorded_warnings() -> Iterator[list[Warning]]:
 
 
 def _run(task: Callable[[Any], Any], X: Any, config: Any, share: float | None, pid: int) -> Any:
-    limit = {LIMIT_VARIABLE: str(share / 1e9)} if share and os.getpid() != pid else {}
-    with patch.dict(os.environ, limit), config_context(**config):
+    with ExitStack() as stack, config_context(**config):
+        if share and os.getpid() != pid:
+            stack.callback(os.environ.update, {LIMIT_VARIABLE: os.environ.get(LIMIT_VARIABLE, "")})
+            os.environ[LIMIT_VARIABLE] = str(share / 1e9)
         return task(list(X) if isinstance(X, Bags) else X)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mil_socp as ms
-from mil_socp.exceptions import FitWarning
+from mil_socp.exceptions import FitWarning, ReadingWarning
 from tests.support import random_bags
 
 pytest.importorskip("distributed")
@@ -55,3 +55,10 @@ def test_a_fit_that_stays_at_the_origin_says_so(client, tmp_path):
     ms.write_shards(tmp_path, [np.ones((2, 2))] * 4, [0, 1] * 2, n_shards=1)
     with ms.ShardedEMIL(tmp_path) as model, pytest.warns(FitWarning, match="w = 0"):
         model.classifier(QUICK.run(model))
+
+
+def test_bags_that_a_worker_leaves_out_are_named(client, tmp_path):
+    rows = [f"b{k},{'NA' if k == 3 else k % 2},{k + step}" for k in range(8) for step in (0, 1)]
+    (path := tmp_path / "shard.csv").write_text("\n".join(["bag,label,f", *rows]))
+    with pytest.warns(ReadingWarning, match="1 of 8 bags have no label.*'b3'"):
+        ms.ShardedEMIL([path]).close()
