@@ -62,7 +62,7 @@ def parallel(
 ) -> Iterator[Client]:
     """Run the searches and restarts of a ``with`` block on a cluster, by joblib's Dask backend.
 
-    This covers ``restarts=``, `evaluate`, and scikit-learn's searches and
+    This covers ``restarts=``, `EMILClassifierCV`, `evaluate`, and scikit-learn's searches and
     cross-validation. They use every worker thread, whatever their `n_jobs`.
 
     Parameters
