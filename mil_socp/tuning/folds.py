@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pandas import factorize
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold, PredefinedSplit, StratifiedKFold, check_cv
@@ -16,7 +17,8 @@ from sklearn.utils import check_random_state
 from mil_socp.data.survival import as_survival, concordance
 from mil_socp.data.targets import Targets, predict_classes, squeeze_scores
 from mil_socp.exceptions import InputError
-from mil_socp.models.losses import as_loss
+from mil_socp.models.cox import CoxDatafit
+from mil_socp.models.losses import Cox
 from mil_socp.support.checks import check_count, first_missing
 from mil_socp.support.types import Array, Indices
 
@@ -70,8 +72,8 @@ class Folds:
     def _summed_loss(self, scores: Array, rows: Indices) -> Array | float:
         targets, weights = self.targets, self.targets.weights[rows]
         if targets.events is not None:
-            cox, y = as_loss("cox", regression=True), targets.ys[0][rows]
-            return cox.datafit(y, weights).value(scores[:, 0]) if y[:, 0].any() else 0.0
+            y = targets.ys[0][rows]
+            return CoxDatafit(Cox(), y, weights).value(scores[:, 0]) if y[:, 0].any() else 0.0
         if targets.classes is None:
             return weights @ (scores - targets.values.T[rows]) ** 2
         excess = -targets.values.T[rows] * scores
@@ -243,5 +245,4 @@ def _balanced_folds(
 
 def _numbered(labels: ArrayLike) -> Indices:
     """Number labels in order of appearance, so that their spelling cannot change a fold."""
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(one, len(numbers)) for one in np.asarray(labels).tolist()])
+    return factorize(np.asarray(labels), use_na_sentinel=False)[0]

@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from mil_socp.data.bags import Bags, batches_of
-from mil_socp.data.segments import column_squares, means_by_segment, stack_rows
+from mil_socp.data.segments import column_squares, dense, means_by_segment, stack_rows
 from mil_socp.kernels.feature_map import KernelMap
 from mil_socp.kernels.functions import KernelFunction, Sharpness
 from mil_socp.support.checks import is_word
@@ -80,7 +80,7 @@ class Scaler:
                 return sparse.hstack([table, sparse.csr_array(lengths[:, None])], "csr")
             table = table.sign() if self.kind == "binary" else table
             return table if self.kind == "used" else sparse.csr_array(normalize(table))
-        table = (table.toarray() if sparse.issparse(table) else table) - self.means
+        table = dense(table) - self.means
         if self.kind != "centred":
             table /= self.spreads / (2 if self.kind == "damped" else 1)
         return np.arcsinh(table, out=table) if self.kind == "damped" else table
@@ -166,11 +166,8 @@ class Plan:
         if sparse.issparse(runs[0].rows):
             runs = [Bags(stack_rows([run.rows for run in runs]), bags.offsets)]
         means, variances = column_moments(runs)
-        rest = (
-            float(total**-0.5)
-            if (total := variances.sum()) > _CENTRING_ERROR * means @ means
-            else 1.0
-        )
+        total = variances.sum()
+        rest = float(total**-0.5) if total > _CENTRING_ERROR * means @ means else 1.0
         for table in (run.rows for run in runs):
             table *= rest
         return Representation(scaler, kernel_map, gain * rest), runs
