@@ -71,9 +71,6 @@ class LBFGS(LocalSearch):
             raise InputError(f"LBFGS needs a smooth objective, which {type(model).__name__} lacks.")
         super().check_model(model)
 
-    def _starts_by_descent(self, model: EMIL) -> bool:
-        return self.solver == "auto" and bool(model.extra or model.loss.kind in ("own", "cox"))
-
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Run the stages."""
         descent, start = descent_for(cast("SmoothModel", model)), trace.history[-1]

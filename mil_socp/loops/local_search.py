@@ -19,7 +19,7 @@ from mil_socp.builders.composite import CompositeStep
 from mil_socp.builders.steps import steps_for
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import Message
-from mil_socp.loops.loop import Loop, Trace
+from mil_socp.loops.loop import DESCENT_NEEDS, Loop, Trace
 from mil_socp.loops.result import Result, Status
 from mil_socp.loops.sampled import descent_for
 from mil_socp.models.emil import EMIL
@@ -116,7 +116,9 @@ class LocalSearch(Loop[BagModel]):
         if start is None and hasattr(model, "initial_hyperplane"):
             start = model.initial_hyperplane()
         elif start is None or not isinstance(model, BagModel):
-            if isinstance(model, EMIL) and self._starts_by_descent(model):
+            # Before a descent, a rough fit of the centres serves where a solver's would be slow.
+            is_slow = isinstance(model, EMIL) and (model.extra or model.loss.kind in ("own", "cox"))
+            if is_slow and self.needs is DESCENT_NEEDS and self.solver == "auto":
                 start = _descend(model.on_centres(), np.zeros(model.n_features), 1.0, _TOL / 10)
             else:
                 start, report = self._solve(subproblem := steps_for(model).first(model), trace)
@@ -132,10 +134,6 @@ class LocalSearch(Loop[BagModel]):
         gap = report.gap if report and is_whole else None
         trace.record(*evaluated(model, point), subproblem=subproblem, report=report, gap=gap)
         return others
-
-    def _starts_by_descent(self, model: EMIL) -> bool:
-        """Tell whether a rough fit of the centres serves, where a solver's would be slow."""
-        return False
 
     def _solve(self, subproblem: Subproblem, trace: Trace) -> tuple[Hyperplane, Report]:
         outcome = trace.solve(resolve_backend(self.solver), subproblem)

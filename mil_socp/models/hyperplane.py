@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,8 +41,7 @@ class Hyperplane:
     b: float
 
 
-@dataclass(frozen=True, eq=False)
-class Slope:
+class Slope(NamedTuple):
     """A function's value at (w, b), and its derivatives there.
 
     Attributes
@@ -61,8 +60,7 @@ class Slope:
         return Slope(self.value + 0.5 * lam * float(w @ w), self.w + lam * w, self.b)
 
 
-@dataclass(frozen=True, eq=False)
-class ColumnMoments:
+class ColumnMoments(NamedTuple):
     """Each column's mean and variance, of shape (n_features,). A constant has variance zero."""
 
     means: Array

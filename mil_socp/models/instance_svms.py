@@ -5,10 +5,9 @@ Mangasarian and Wild (2008), and the annealed SVMs are those of Gehler and Chape
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,8 +29,7 @@ _SATURATED = 40
 _BISECTIONS = 52
 
 
-@dataclass(frozen=True, eq=False)
-class Labelling:
+class Labelling(NamedTuple):
     """The instances that carry a hinge, as rows of the stacked bags, and their ±1 labels.
 
     A hinge counts with its `shares` of its bag's weight, and the choice itself costs `price`.
@@ -225,19 +223,12 @@ class ALSVM(Annealed):
 
     def _frozen_beliefs(self, gains: Array) -> Array:
         """Fill each bag from its highest gain down, for as long as that outweighs the balance."""
-        owners, offsets, beliefs = (
-            self._believed.owners,
-            self._believed.offsets,
-            np.empty(len(gains)),
-        )
-        order, ranks = np.lexsort((-gains, owners)), np.arange(len(gains)) - offsets[owners]
+        bags, beliefs = self._believed, np.empty(len(gains))
+        order = np.lexsort((-gains, owners := bags.owners))
+        ranks, filled = np.arange(len(gains)) - bags.offsets[owners], gains[order] > 0
         if self.balance:
-            sums = self.positive_share * self._believed.sizes[owners] + gains[order] / (
-                2 * self.balance
-            )
+            sums = self.positive_share * bags.sizes[owners] + gains[order] / (2 * self.balance)
             filled = np.clip(sums - ranks, 0, 1)
-        else:
-            filled = gains[order] > 0
         beliefs[order] = np.maximum(filled, ranks == 0)
         return beliefs
 

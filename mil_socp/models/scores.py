@@ -1,8 +1,5 @@
 """A bag's score: f_i = g_i·w + pool(A_i w) + b, which is convex in w."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -39,42 +36,6 @@ def pool_images(pooling: Pooling | None, images: Array, factors: Bags) -> tuple[
     if filled.size:
         values[filled], images = pooling(images, np.append(factors.offsets[filled], len(images)))
     return values, images
-
-
-def smoothed_loss(
-    bags: Bags,
-    pool: Callable[[Array, Bags], tuple[Array, Array]],
-    datafit: Datafit,
-    w: Array,
-    shifts: Array,
-    delta: float,
-) -> tuple[Array, Array, Array]:
-    """Return the datafit with rounded corners (§3.3), and its slopes by w and by each score.
-
-    It checks nothing, since it is the inner loop of L-BFGS.
-
-    Parameters
-    ----------
-    bags : Bags
-    pool : callable
-        Takes the images, of shape (..., n_rows), and the bags. Returns values and shares.
-    datafit : Datafit
-    w : ndarray of shape (n_features,) or (n_models, n_features)
-    shifts : ndarray that broadcasts to (..., n_bags)
-        The part of each score that is not pooled.
-    delta : float
-    """
-    bags = bags[0] if isinstance(bags, list) else bags  # SHIM
-    rows = bags.rows
-    values, shares = pool(images_of(rows, w) if w.ndim == 1 else (rows @ w.T).T, bags)
-    value, slopes = datafit.smoothed(values + shifts, delta)
-    if w.ndim > 1 or sparse.issparse(rows) or rows.size < _LARGE_BAG * len(bags):
-        pulls = shares * slopes.astype(shares.dtype, copy=False).repeat(bags.sizes, axis=-1)
-        return value, pulls.astype(rows.dtype, copy=False) @ rows, slopes
-    # Most bags lie beyond the margin, and have no slope.
-    shares_of = bags.split(shares.astype(rows.dtype, copy=False))
-    parts = (slopes[k] * (shares_of[k] @ bags[k]) for k in np.flatnonzero(slopes).tolist())
-    return value, sum(parts, np.zeros(len(w))), slopes
 
 
 class Score:
@@ -132,8 +93,14 @@ class Score:
 
     def smoothed(self, datafit: Datafit, w: Array, b: float, delta: float) -> Slope:
         """Return the datafit of these scores with its corners rounded, and its gradient."""
-        pool, shifts = partial(pool_images, self.pooling), self.linear @ w + b
-        value, gradient, slopes = smoothed_loss(self.factors, pool, datafit, w, shifts, delta)
+        bags, (values, shares) = self.factors, pooled(self.pooling, self.factors, w)
+        value, slopes = datafit.smoothed(values + self.linear @ w + b, delta)
+        if sparse.issparse(rows := bags.rows) or rows.size < _LARGE_BAG * len(bags):
+            gradient = (shares * slopes.repeat(bags.sizes)).astype(rows.dtype, copy=False) @ rows
+        else:
+            # Most bags lie beyond the margin, and have no slope.
+            own = bags.split(shares.astype(rows.dtype, copy=False))
+            gradient = sum(slopes[k] * (own[k] @ bags[k]) for k in np.flatnonzero(slopes).tolist())
         return Slope(float(value), gradient + slopes @ self.linear, float(slopes.sum()))
 
     def witnesses(self, w: ArrayLike) -> Matrix:
