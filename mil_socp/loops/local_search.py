@@ -41,6 +41,8 @@ from mil_socp.support.types import Array, Seed
 _LEAST_FALL = 1e-3
 # The length of a restart's perturbation, relative to the solution that it perturbs.
 _PERTURBATION = 2.0
+# The losses that the native backend does not take.
+_SLOW = ("own", "cox")
 _CUT_SHORT = (Status.TIME_LIMIT, Status.ITERATION_LIMIT)
 # A fit that gains less than this share over w = 0 may be stuck beside it.
 _LEAST_GAIN = 0.01
@@ -117,8 +119,12 @@ class LocalSearch(Loop[BagModel]):
             start = model.initial_hyperplane()
         elif start is None or not isinstance(model, BagModel):
             # Before a descent, a rough fit of the centres serves where a solver's would be slow.
-            is_slow = isinstance(model, EMIL) and (model.extra or model.loss.kind in ("own", "cox"))
-            if is_slow and self.needs is DESCENT_NEEDS and self.solver == "auto":
+            may_descend = self.needs is DESCENT_NEEDS and self.solver == "auto"
+            if (
+                may_descend
+                and isinstance(model, EMIL)
+                and (model.extra or model.loss.kind in _SLOW)
+            ):
                 start = _descend(model.on_centres(), np.zeros(model.n_features), 1.0, _TOL / 10)
             else:
                 start, report = self._solve(subproblem := steps_for(model).first(model), trace)

@@ -142,17 +142,19 @@ class Ellipsoids(Score):
 
     def inflated(self, kappa: ArrayLike) -> "Ellipsoids":
         """Return the ellipsoids with κ multiplied by a number, or by one a bag."""
-        rows = scale_rows(
-            self.factors.rows, kappa_of_each(kappa, self.factors)[self.factors.owners]
-        )
+        rows = scale_rows(self.factors.rows, _check_kappa(kappa, len(self))[self.factors.owners])
         return Ellipsoids(self.centres, Bags(rows, self.factors.offsets))
 
 
 def kappa_of_each(kappa: Kappa, bags: Bags) -> Array:
     """Return one κ for each bag."""
-    if np.ndim(given := [kappa(bag) for bag in bags] if callable(kappa) else kappa) == 0:
-        check_number("kappa", given, allow_zero=True)
-    return check_weights(given, len(bags), "bag", name="kappa")
+    return _check_kappa([kappa(bag) for bag in bags] if callable(kappa) else kappa, len(bags))
+
+
+def _check_kappa(kappa: ArrayLike, count: int) -> Array:
+    if np.ndim(kappa) == 0:
+        check_number("kappa", kappa, allow_zero=True)
+    return check_weights(kappa, count, "bag", name="kappa")
 
 
 def _check_alpha(alpha: float) -> None:

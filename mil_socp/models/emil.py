@@ -155,6 +155,9 @@ class EMIL(SupervisedBags):
     @cached_property
     def columns(self) -> ColumnMoments:
         """Each feature's mean and variance."""
+        if self.score.is_large and self.scatters:
+            # The covariances are needed anyway, and their diagonal saves a pass.
+            return column_moments(self.score, np.add(*self.scatters).diagonal() * len(self.y) / 2)
         return column_moments(self.score)
 
     @cached_property

@@ -55,10 +55,6 @@ class Slope(NamedTuple):
     w: Array
     b: float
 
-    def with_ridge(self, lam: float, w: Array) -> "Slope":
-        """Add (λ/2)‖w‖²."""
-        return Slope(self.value + 0.5 * lam * float(w @ w), self.w + lam * w, self.b)
-
 
 class ColumnMoments(NamedTuple):
     """Each column's mean and variance, of shape (n_features,). A constant has variance zero."""

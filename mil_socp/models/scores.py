@@ -24,7 +24,8 @@ def images_of(rows: Matrix, vector: Array) -> Array:
 
 def pooled(pooling: Pooling | None, factors: Bags, w: Array) -> tuple[Array, Array]:
     """Return pool(A_i w) for each factor, and its slopes. None is the Euclidean norm."""
-    return pool_images(pooling, images_of(factors.rows, w), factors)
+    images = images_of(factors.rows, w) if w.any() else np.zeros(factors.offsets[-1])
+    return pool_images(pooling, images, factors)
 
 
 def pool_images(pooling: Pooling | None, images: Array, factors: Bags) -> tuple[Array, Array]:
@@ -126,7 +127,7 @@ class Score:
         return self.linear + reach, constants
 
 
-def column_moments(score: Score) -> ColumnMoments:
+def column_moments(score: Score, within: Array | None = None) -> ColumnMoments:
     """Measure the columns over the bags, counting the spread within them too."""
     centres, count = score.centres, len(score)
     means = np.full(count, 1 / count) @ centres
@@ -134,5 +135,5 @@ def column_moments(score: Score) -> ColumnMoments:
         between = np.maximum(column_squares(centres) - count * means**2, 0)
     else:
         between = column_squares(centres - means)
-    variances = (between + score.variances_within()) / count
+    variances = (between + (score.variances_within() if within is None else within)) / count
     return ColumnMoments(means, variances * (variances > (_CENTRING_ERROR * means) ** 2))
