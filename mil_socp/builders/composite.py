@@ -6,19 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from mil_socp.builders.conditioning import Conditioning
 from mil_socp.builders.hinge_problem import HingeProblem
 from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.builders.steps import Steps, centre_svm, emil_socp, register_model
 from mil_socp.builders.subproblem import builder
-from mil_socp.data.bags import Bags
-from mil_socp.data.segments import scale_columns
 from mil_socp.exceptions import InputError
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.parts import require
-from mil_socp.models.penalties import OwnTerms, Penalties
+from mil_socp.models.penalties import OwnTerms
 from mil_socp.support.checks import check_weights
-from mil_socp.support.types import Array, Indices, Matrix
+from mil_socp.support.types import Array, Indices
 
 
 class CompositeStep(HingeProblem):
@@ -40,39 +39,24 @@ class CompositeStep(HingeProblem):
     def __init__(self, whole: HingeProblem, scales: Array) -> None:
         vars(self).update(vars(whole), unscaled=whole.hinges, columns=np.flatnonzero(scales))
         self.title = f"{whole.title}, on {len(self.columns)} columns scaled by sqrt(σ)"
-        self.scales, hinges = scales[self.columns], whole.hinges
+        self.scales, penalty = scales[self.columns], whole.hinges.penalty
+        self._change = Conditioning(np.zeros(len(scales)), self.columns, 1 / self.scales)
         if (scales != 1).any():
-            self.hinges = replace(
-                hinges,
-                slopes=self._scaled(hinges.slopes),
-                factors=Bags(self._scaled(hinges.factors.rows), hinges.factors.offsets),
-                linear=hinges.linear[self.columns] * self.scales,
-                penalty=self._in_scaled_units(hinges.penalty),
-            )
+            self.hinges = self._change.apply(whole.hinges)
+        if penalty.own:
+            restoring = sparse.diags_array(scales, format="csc")[:, self.columns]
+            functions = penalty.own.penalty, penalty.own.constraints
+            scaled = (f and (lambda w, b, f=f: f(restoring @ w, b)) for f in functions)
+            penalty = replace(penalty, members=(OwnTerms(*scaled),))
+            self.hinges = replace(self.hinges, penalty=penalty)
 
     def restore(self, solution: HingePoint | Hyperplane) -> Hyperplane:
         """Turn a solution of this problem into a hyperplane on the model's columns."""
-        w = np.zeros(self.unscaled.n_features)
-        w[self.columns] = self.scales * solution.w
-        return Hyperplane(w, solution.b)
+        return self._change.restore(Hyperplane(solution.w, solution.b))
 
     def forward(self, point: Hyperplane) -> Hyperplane:
         """Express a hyperplane of the model in this problem's variables."""
-        return Hyperplane(point.w[self.columns] / self.scales, point.b)
-
-    def _in_scaled_units(self, penalty: Penalties) -> Penalties:
-        if penalty.own is None:
-            return penalty
-        restoring = self._scaled(sparse.eye_array(self.unscaled.n_features, format="csr"))
-        functions = penalty.own.penalty, penalty.own.constraints
-        scaled = (f and (lambda w, b, f=f: f(restoring @ w, b)) for f in functions)
-        return Penalties((OwnTerms(*scaled),))
-
-    def _scaled(self, matrix: Matrix) -> Matrix:
-        if len(self.columns) < matrix.shape[1]:
-            dense = not sparse.issparse(matrix)
-            matrix = matrix.take(self.columns, axis=1) if dense else matrix[:, self.columns]
-        return scale_columns(matrix, self.scales)
+        return self._change.forward(point)
 
 
 @builder

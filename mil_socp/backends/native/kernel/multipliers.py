@@ -69,12 +69,10 @@ class Multipliers:
 
     def merge(self, diagonal: Array) -> Array:
         """Return the Newton matrix's diagonal by sample, given it by term."""
-        return diagonal if len(diagonal) == self._n_samples else 1 / self._by_sample(1 / diagonal)
+        return 1 / self._by_sample(1 / diagonal)
 
     def merge_side(self, side: Array, diagonal: Array) -> Array:
         """Do the same for the right-hand side."""
-        if len(side) == self._n_samples:
-            return self.pulls * side
         return self.merge(diagonal) * self.beta(side / diagonal)
 
     def split(self, beta: Array, side: Array, diagonal: Array) -> Array:

@@ -83,7 +83,6 @@ def _steps(program: KernelProblem, goal: Goal, hints: Hints) -> Iterator[Outcome
                 status=SolveStatus.SUFFICIENT,
                 native_status="under way",
                 iterations=goal.iterations,
-                build_seconds=0.0,
                 solve_seconds=time.perf_counter() - began,
                 value=found.value,
                 bound=found.bound,

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.linalg import blas, cho_solve, lapack, solve_banded
 
 from mil_socp.backends.native.cholesky import cholesky
-from mil_socp.data.segments import column_squares, scale_columns, scale_rows, stack_rows
+from mil_socp.data.segments import column_squares, dense, scale_columns, scale_rows, stack_rows
 from mil_socp.kernels.grams import add_outer_products
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.support.memory import require_memory
@@ -74,10 +74,6 @@ class NestedSums:
         """Return each sample's sum of the weights of the sets that hold it."""
         return np.cumsum(np.append(self.weights, 0)[::-1])[::-1][self.firsts]
 
-    def dense(self) -> Array:
-        """Return the matrix, whose weights must not be negative."""
-        return np.minimum.outer(tails := self.tails(), tails)
-
     def through_rows(self, diagonal: Array, rows: Matrix) -> Solver:
         """Solve with D + this + RᵀR by Woodbury's identity, over a system with three bands."""
         n, stiffness = len(diagonal), 1 / self.weights
@@ -89,7 +85,7 @@ class NestedSums:
             shared = joining.T @ solve_banded((1, 1), bands, joining @ sides, check_finite=False)
             return sides / diagonal[:, None] - shared
 
-        spread = alone(rows.T.toarray() if sparse.issparse(rows) else rows.T)
+        spread = alone(dense(rows.T))
         inner = _cholesky(lambda: np.eye(rows.shape[0]) + rows @ spread)
         return lambda sides: alone(sides) - spread @ inner(spread.T @ sides)
 
@@ -145,7 +141,7 @@ def factorise(
             upper = add_outer_products(upper, block)
         upper[np.diag_indices_from(upper)] += diagonal
         if nested:
-            upper += nested.dense().T
+            upper += np.minimum.outer(tails := nested.tails(), tails).T
         return upper
 
     return _cholesky(assemble)
@@ -163,8 +159,7 @@ def _through_rows(diagonal: Array, rows: Matrix) -> Solver:
     leverage = column_squares(rows) / diagonal
     count = min(int((leverage > _HIGH_LEVERAGE).sum()), 2 * order + _SPARE_HELD)
     held = np.argsort(leverage)[len(leverage) - count :]
-    held_rows = rows[:, held] * roots[held].T
-    held_rows = held_rows.toarray() if sparse.issparse(rows) else held_rows
+    held_rows = dense(rows[:, held]) * roots[held].T
     weights = roots[:, 0].copy()
     weights[held] = 0
     rows = scale_columns(rows, weights)
