@@ -1,4 +1,4 @@
-"""The slides' P300 experiment: the accuracy of the SVM, MKL and CKL, and their electrodes.
+"""Szafranski's P300 experiment: the accuracy of the SVM, MKL and CKL, and their electrodes.
 
 It also saves each draw's kernel weights, from which a scalp map of the median can be drawn.
 """
@@ -23,7 +23,7 @@ WEIGHTS_FILE = Path(__file__).parent / "results" / "p300_weights.npz"
 # Each method's p and q, and what C is divided by: the mean kernel is the sum over 896.
 METHODS = {"SVM": (0, 0, 896), "MKL": (0, 1, 1), "CKL": (1, 1, 1)}
 FIXED = "CKL, C = 10"
-SLIDES = {
+TALK = {
     "SVM": "0.846 ± 0.009, 64, 896",
     "MKL": "0.857 ± 0.009, 47.0, 112.6",
     "CKL": "0.847 ± 0.011, 14.6, 65.8",
@@ -103,8 +103,8 @@ def random_draws(data: Data) -> None:
     trials = [trial(data, train, ~train, splitter) for train in masks]
     print_table(
         f"{DRAWS} random draws of {TRAINING_EPOCHS} training epochs",
-        ["method", "median C", "AUC", "sources", "kernels", "slides: AUC, sources, kernels"],
-        [[*summary(trials, name), SLIDES.get(name, "")] for name in trials[0]],
+        ["method", "median C", "AUC", "sources", "kernels", "the talk: AUC, sources, kernels"],
+        [[*summary(trials, name), TALK.get(name, "")] for name in trials[0]],
     )
     rows, saved = [], {}
     for name, key in (("MKL", "mkl"), ("CKL", "ckl"), (FIXED, "ckl_c10")):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -168,6 +169,13 @@ class DualEncoding(Encoding):
         return self._restore(self._model.completed(np.ones(1), alpha, gamma))
 
 
+class Weights(NamedTuple):
+    """A σ step's solution: each leaf's weight, and the objective's fall for a unit more of it."""
+
+    sigma: Array
+    prices: Array
+
+
 class SigmaEncoding(Encoding):
     """The σ step. Each t_m bounds a_m²/σ_m, as a share of Ω², by a rotated cone."""
 
@@ -181,6 +189,7 @@ class SigmaEncoding(Encoding):
         objective = cp.Minimize(0.5 * omega**2 * cp.sum(t))
         self.problem = cp.Problem(objective, [block.constraint for block in self.blocks])
 
-    def decode(self) -> Array:
-        """Read the leaves' weights."""
-        return np.maximum(self._leaves.value, 0)
+    def decode(self) -> Weights:
+        """Read the leaves' weights, and their prices from the cones' duals."""
+        head, tail = self.blocks[0].constraint.dual_value
+        return Weights(self._leaves.value.clip(min=0), (head - tail[1]).clip(min=0))

@@ -250,15 +250,16 @@ class SigmaStep(Subproblem):
         simplex = symbols("σ ≤ s; for some s on the hierarchical simplex")
         return [symbols("½ Σ_m a_m² / σ_m"), simplex, *own]
 
-    def multipliers(self, solution: Array) -> Array:
-        """Return the objective's fall for a unit of weight on each leaf."""
-        return 0.5 * (self.norms / np.where(solution > 0, solution, np.inf)) ** 2
+    def multipliers(self, solution: written.Weights) -> Array:
+        """Return the leaves' prices."""
+        return solution.prices
 
-    def certify(self, solution: Array) -> Certificate:
-        """Bound the optimum from below by Cauchy and Schwarz's inequality."""
-        prices = self.multipliers(solution)
-        value, most = prices @ solution, prices @ self.model.weight_set.farthest(prices)
-        return Certificate(float(value), float(value**2 / (most or 1)))
+    def certify(self, solution: written.Weights) -> Certificate:
+        """Bound the optimum from below by Cauchy and Schwarz's inequality, with the prices."""
+        (sigma, prices), norms = solution, self.norms
+        value = 0.5 * norms**2 @ (1 / np.where(sigma > 0, sigma, np.inf))
+        most = prices @ self.model.weight_set.farthest(prices)
+        return Certificate(float(value), float(0.5 * (norms @ np.sqrt(prices)) ** 2 / (most or 1)))
 
 
 @builder
@@ -278,7 +279,7 @@ def sigma_step(model: CKL, norms: ArrayLike) -> SigmaStep:
     Returns
     -------
     Subproblem
-        Its `problem` has the variable sigma, and its solution is an array of the leaves' weights.
+        Its `problem` has the variable sigma, and its solution the leaves' `sigma` and `prices`.
     """
     return SigmaStep(model, norms)
 

@@ -107,7 +107,7 @@ class Wrapper(Loop[CKL]):
             lowest = min(lowest, before)
             if model.constraints:
                 norms = seen.norms / (tree.norm(seen.norms) or 1.0)
-                sigma = trace.solve(backend, sigma_step(model, norms)).solution
+                sigma = trace.solve(backend, sigma_step(model, norms)).solution.sigma
         return Status.ITERATION_LIMIT
 
 

@@ -153,7 +153,7 @@ class CKL:
             pulls = squares[self.hierarchy.leaf_kernels]
             most = self.hierarchy.dual_norm(np.sqrt(pulls)) ** 2
             most = pulls @ self.weight_set.farthest(pulls) if self.constraints else most
-            bound = risk.dual_value(alpha) - 0.5 * most if risk.is_balanced(alpha) else -np.inf
+            bound = float(risk.dual_value(alpha) - most / 2) if risk.is_balanced(alpha) else -np.inf
         return Evaluation(solution=solution, objective=objective, bound=bound, norms=norms)
 
     def on(self, kernels: KernelStack, hierarchy: Hierarchy) -> CKL:

@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mil_socp as ms
-from mil_socp.builders.kernel_svms import sigma_step
 from mil_socp.exceptions import InputError
 from tests.kernel_support import CONVEX, linear_model, random_table
 from tests.support import CONE_SOLVERS, objectives
@@ -65,13 +64,14 @@ def test_groups_ties_and_forced_zeros_from_a_start_that_breaks_them(p, q, simple
 @pytest.mark.parametrize(("p", "q"), [*CONVEX, (0.2, 0.3)])
 def test_the_sigma_step_with_no_constraints_is_the_closed_form(p, q):
     tree, norms = ms.Hierarchy(UNEVEN, p=p, q=q, group_weights="size"), np.arange(1.0, 8)
-    step, optimum = sigma_step(ms.CKL(STACK, Y, tree), norms), tree.norm(norms) ** 2 / 2
+    step, optimum = ms.sigma_step(ms.CKL(STACK, Y, tree), norms), tree.norm(norms) ** 2 / 2
     assert step.problem.solve("CLARABEL") == pytest.approx(optimum, rel=1e-6)
     assert_allclose(
         step.problem.var_dict["sigma"].value, tree.sum_by_kernel(tree.sigma(norms)), 2e-3
     )
     report = ms.backends.solve(step).report
-    assert (report.value, report.bound) == pytest.approx((optimum, optimum), rel=2e-3)
+    assert (report.solver, report.status) == ("clarabel", "optimal")
+    assert (report.value, report.bound) == pytest.approx((optimum, optimum), rel=1e-6)
     assert step.title in str(step.summary())
     assert step.residuals().gap < 1e-6
     assert "simplex" in step.formulation().text
