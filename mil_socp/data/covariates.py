@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from mil_socp.data.bags import Bags
+from mil_socp.data.segments import dense
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array, Matrix
 
@@ -24,8 +24,7 @@ def find_covariates(
     listed = [f"x{j}" for j in range(width)] if names is None else list(names)
     places: dict[object, int] = {j: j % width for j in range(-width, width)}
     places |= {} if names is None else {name: j for j, name in enumerate(listed)}
-    alone = isinstance(covariates, str) or not isinstance(covariates, Iterable | None)
-    wanted = list([covariates] if alone else () if covariates is None else covariates)  # type: ignore[arg-type]
+    wanted = [] if covariates is None else np.ravel(np.asarray(covariates, dtype=object))
     for one in wanted:
         if isinstance(one, bool | np.bool_) or not isinstance(one, Hashable) or one not in places:
             shown = get_close_matches(str(one), list(map(str, listed)), cutoff=0)
@@ -41,8 +40,7 @@ def split_covariates(rows: Matrix, named: Mapping[str, int]) -> tuple[Matrix, Ar
     if not (columns := list(named.values())):
         return rows, np.zeros((rows.shape[0], 0))
     rows, others = rows[:], np.setdiff1d(np.arange(rows.shape[1]), columns)
-    Z = rows[:, columns]
-    return rows[:, others], Z.toarray() if sparse.issparse(Z) else Z
+    return rows[:, others], dense(rows[:, columns])
 
 
 def check_constant(named: Mapping[str, int], bags: Bags) -> Bags:

@@ -92,9 +92,8 @@ class Targets:
     def only(self, rows: Indices) -> "Targets":
         """Give every other row a weight of zero, which is how a fold leaves it out."""
         times = np.bincount(rows, minlength=len(self.weights))
-        return replace(
-            self, weights=self.weights * times, sample_weights=self.sample_weights * times
-        )
+        weights, given = self.weights * times, self.sample_weights * times
+        return replace(self, weights=weights, sample_weights=given)
 
     def weighed(self) -> "Targets":
         """Drop the rows of no weight."""
@@ -110,14 +109,12 @@ def encode_targets(
     """Check the labels of `count` of a `unit` ("bag" or "sample"), and make the binary problems."""
     if (labels := _entries(y, count, unit, "label")).shape[1:] not in ((), (1,)):
         raise InputError(_SEVERAL.format(unit))
-    labels = column_or_1d(labels, warn=True)
+    labels = labels if labels.ndim == 1 else column_or_1d(labels, warn=True)
     if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
         raise InputError("y mixes text with other labels. Make them all text, or all numbers.")
-    if (kind := type_of_target(labels)) not in ("binary", "multiclass"):
-        raise InputError(
-            f"Unknown label type: {kind}. y must hold classes: text, or an integer type. To "
-            "predict a quantity, use a regressor."
-        )
+    kind = "binary" if labels.dtype.kind in "biuU" else type_of_target(labels)
+    if kind not in ("binary", "multiclass"):
+        raise InputError(f"Unknown label type: {kind}. For quantities, use a regressor.")
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"y has one class only: every {unit} is labelled {classes.tolist()[0]!r}.")

@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_expit, softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
-from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
@@ -206,7 +205,7 @@ def _merit(selection: Any) -> tuple[float, float]:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Regressor(RegressorMixin, Estimator):
+class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     """Fits one problem for each column of y."""
 
     loss: LossLike = "squared"
@@ -261,11 +260,6 @@ class Regressor(RegressorMixin, Estimator):
         check_consistent_length(risks := self.predict(X), y)
         weights = check_weights(sample_weight, len(risks), self._unit, name="sample_weight")
         return concordance(*read_survival(y), risks, weights)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
     def _targets(self, y: Any, count: int, unit: str, sample_weight: Any) -> Targets:
         if self._loss().kind == "cox":

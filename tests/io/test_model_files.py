@@ -360,3 +360,10 @@ def test_a_file_past_the_memory_is_refused(saved, monkeypatch):
     monkeypatch.setenv("MIL_SOCP_MEMORY_GB", "0.000001")
     with pytest.raises(MemoryLimitError, match="Loading"):
         ms.load(saved)
+
+
+def test_groups_in_a_series_keep_their_index(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 4)), columns=list("abcd"))
+    y, groups = table["a"] + table["b"], pd.Series(list("uvuv"), list("acbd"))
+    (fit := ms.CKLRegressor(feature_groups=groups).fit(table, y)).save(tmp_path / "m.model")
+    assert ms.load(tmp_path / "m.model").fit(table, y).objective_ == pytest.approx(fit.objective_)

@@ -3,8 +3,7 @@
 import json
 import os
 import zipfile
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -25,8 +24,7 @@ _ZIP_MARK, _NAME_OFFSET = b"PK\x03\x04", 30
 _JSON_GROWTH = 12
 
 
-@dataclass(frozen=True, eq=False)
-class ModelFile:
+class ModelFile(NamedTuple):
     """What a model file holds. `notes` are the command line's record of the training table."""
 
     estimator: Any

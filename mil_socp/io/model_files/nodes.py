@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -21,11 +22,13 @@ from mil_socp.support.savable import NotStored
 
 Node = dict[str, Any]
 _ARRAY_KINDS, _ALIGNMENT = "biufUSMm", 16
+_PANDAS_ARRAYS = pd.DataFrame | pd.Index | pd.api.extensions.ExtensionArray
 _ends = attrgetter("start", "stop", "step")
 # By the type of its node: a value's class, the items that stand for it, and the way back.
 _CONTAINERS: dict[str, tuple[type, Callable[[Any], Iterable[Any]], Callable[..., Any]]] = {
     "tuple": (tuple, list, lambda *items: items),
     "set": (set, list, lambda *items: set(items)),
+    "series": (pd.Series, lambda one: [one.to_numpy(), one.index.to_numpy()], pd.Series),
     "range": (range, _ends, range),
     "slice": (slice, _ends, slice),
     "generator": (np.random.Generator, lambda rng: [rng.bit_generator], np.random.Generator),
@@ -76,8 +79,7 @@ class Encoder:
             return {"type": "scalar", "array": self._array(np.asarray(value), place)}
         if isinstance(value, np.dtype) or value is np.float64 or value is np.float32:
             return {"type": "dtype", "name": np.dtype(value).str, "is_class": kind is type}
-        is_pandas = kind.__module__.partition(".")[0] == "pandas" and hasattr(value, "ndim")
-        if is_pandas or kind in (np.ndarray, np.memmap):
+        if kind in (np.ndarray, np.memmap) or isinstance(value, _PANDAS_ARRAYS):
             return self._array(np.asarray(value), place)
         if isinstance(value, list | KeysView):
             return [self.encode(item, f"{place}[{at}]") for at, item in enumerate(value)]
