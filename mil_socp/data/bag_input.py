@@ -28,7 +28,12 @@ def training_bags(
     table = estimator.fitted_on_table_ = is_flat(X)
     if table and not series:
         return _bags_of_one(estimator, X, reset=True)
-    bags = _series_bags(estimator, X) if series else _bags_of_rows(X, in_place)
+    try:
+        bags = _series_bags(estimator, X) if series else as_bags(X, in_place=in_place)
+    except InputError as error:
+        if series or "gak" in str(error) or not looks_like_series(X):
+            raise
+        raise InputError(f"{error.template} Bags of time series need `kernel='gak'`.") from None
     remember_columns(estimator, bags.rows.shape[-1], bags.feature_names, table)
     return bags
 
@@ -90,12 +95,3 @@ def _series_bags(estimator: BaseEstimator, X: Any) -> Bags:
         raise InputError("Expected bags, each a list of series. For a single bag pass [X].")
     series = as_series(X)
     return Bags(series, np.arange(len(series) + 1))
-
-
-def _bags_of_rows(X: Any, in_place: bool) -> Bags:
-    try:
-        return as_bags(X, in_place=in_place)
-    except InputError as error:
-        if "gak" in str(error) or not looks_like_series(X):
-            raise
-        raise InputError(f"{error.template} Bags of time series need `kernel='gak'`.") from None

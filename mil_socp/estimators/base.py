@@ -20,7 +20,6 @@ from mil_socp.data.targets import Targets
 from mil_socp.estimators.diagnosis import FitDiagnostics, likely_causes, warn_if_degenerate
 from mil_socp.exceptions import InputError, SolverError
 from mil_socp.kernels.functions import Sharpness
-from mil_socp.kernels.kernel import Kernel
 from mil_socp.kernels.views import check_row_order
 from mil_socp.loops.loop import Loop
 from mil_socp.loops.result import Result
@@ -238,9 +237,9 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
 
         `fit` allows them, since a grid search crosses them with the settings that they need.
         """
-        idle = {}
+        idle, named = {}, _kernel_names([vars(self).get("kernel"), vars(self).get("kernels")])
         for name, kernels in _KERNELS_OF.items():
-            if not kernels & _kernel_names(self):
+            if not kernels & named:
                 idle[name] = " or ".join(f"`kernel={kernel!r}`" for kernel in sorted(kernels))
         if not self._auto_settings():
             idle["scoring"] = "a setting that is 'auto'"
@@ -338,7 +337,8 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
     def _auto_settings(self) -> list[str]:
         """List the settings to search for, by their names in `cv_results_`."""
         auto = [name for name in _TUNABLE if is_word(getattr(self, name, None), "auto")]
-        if not _KERNELS_OF["gamma"] & _kernel_names(self):
+        named = _kernel_names([vars(self).get("kernel"), vars(self).get("kernels")])
+        if not _KERNELS_OF["gamma"] & named:
             return [name for name in auto if name != "gamma"]
         return [GAMMA_FACTOR if name == "gamma" else name for name in auto]
 
@@ -408,10 +408,8 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
 
 def _kernel_names(kernels: object) -> set[str]:
     """Return the kernels that are given by name, on which `gamma`, `degree` and `coef0` act."""
-    if isinstance(kernels, Estimator):
-        return _kernel_names(getattr(kernels, "kernels", getattr(kernels, "kernel", None)))
     if isinstance(kernels, Mapping | list | tuple):
         members = kernels.values() if isinstance(kernels, Mapping) else kernels
         return set().union(*map(_kernel_names, members))
-    named = kernels.function if isinstance(kernels, Kernel) else kernels
+    named = getattr(kernels, "function", kernels)
     return {named} if isinstance(named, str) else set()

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mil_socp.backends.registry import resolve_backend
 from mil_socp.backends.simplex import Simplex
 from mil_socp.builders.steps import copied_label_svm, robust_svm
 from mil_socp.data.bags import Bags
@@ -202,14 +201,10 @@ class MICAClassifier(Baseline):
     def _make_loop(self, model: InstanceModel | None = None) -> Loop:
         if np.ndim(self.norm) or self.norm not in (1, 2):
             raise InputError(f"MICA's `norm` must be 1 or 2, not {self.norm!r}.")
-        named = resolve_backend(self.solver).name
-        if self.norm == 1 and named == "native":
-            raise InputError(
-                "With `norm=1` MICA's steps are linear programs, which the native backend cannot "
-                "solve. Choose `solver='auto'`, or a general solver such as 'clarabel'."
-            )
-        by_simplex = self.norm == 1 and named == "auto" and not (self._own_terms_given() or self.l1)
-        return self._loop_of(CCCP, solver=Simplex() if by_simplex else self.solver)
+        if self.norm == 1 and getattr(self.solver, "name", self.solver) == "native":
+            raise InputError("With `norm=1` the steps are linear programs: use a general `solver`.")
+        plain = is_word(self.solver, "auto") and not (self._own_terms_given() or self.l1)
+        return self._loop_of(CCCP, solver=Simplex() if plain and self.norm == 1 else self.solver)
 
     def _auto_settings(self) -> list[str]:
         return [name for name in super()._auto_settings() if name != "norm"]

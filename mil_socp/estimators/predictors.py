@@ -118,22 +118,20 @@ class Classifier(ClassifierMixin, Estimator):
         return targets.facing(positive)
 
     def _choose_positive(self, X: Any, y: Any, weights: Any = None, groups: Any = None) -> Any:
-        """Return the `pos_label_` that `fit` would find, or None where there is none."""
-        blank, data = self._blank()._concrete(), (X, y, weights)
-        training = blank._prepare(*data)
-        if blank._lacks_positive:
-            blank._select(training, self._auto_settings(), data, groups)
+        """Return the `pos_label_` that a fit with nothing "auto" would find, if there is one."""
+        blank = self._blank()._concrete()
+        blank._oriented(blank._prepare(X, y, weights), None, groups)
         return getattr(blank, "pos_label_", None)
 
     @property
     def _lacks_positive(self) -> bool:
         return self._unit == "bag" and len(self.classes_) == 2 and not hasattr(self, "pos_label_")
 
-    def _oriented(self, training: Training, known: object = None) -> Training:
+    def _oriented(self, training: Training, known: object = None, groups: Any = None) -> Training:
         if not self._lacks_positive:
             return training
         if known not in self.classes_.tolist():
-            return self._select(training, [], (None, None, None), None)[0]
+            return self._select(training, [], (None, None, None), groups)[0]
         self._set({"pos_label": known, "pos_label_": known})
         return replace(training, targets=training.targets.facing(known))
 

@@ -55,10 +55,7 @@ class _RegionClassifier(Classifier, BagEstimator[_BagTraining, DiverseDensity]):
         return self._scores(training.bags)
 
     def _causes(self, training: _BagTraining) -> list[str]:
-        return [
-            "This model needs the positive bags to share one region that negative bags avoid: "
-            "check `pos_label`, or try EMILClassifier."
-        ]
+        return ["It needs a region that only positive bags share: check `pos_label`, or try eMIL."]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -159,10 +156,7 @@ class APRClassifier(_RegionClassifier):
     def fit(self, X: Any, y: Any, *, groups: Any = None, **weights: Any) -> Self:  # type: ignore[override]
         """Fit to bags, as `EMILClassifier` does, but with no `sample_weight`."""
         for name in (name for name, value in weights.items() if value is not None):
-            raise InputError(
-                f"APR takes no `{name}`: its box holds every positive bag, whatever the weights. "
-                "Leave out the bags that should not count, or use EMDDClassifier."
-            )
+            raise InputError(f"APR takes no `{name}`: leave those bags out, or use EMDDClassifier.")
         return super().fit(X, y, groups=groups)
 
     def _check_values(self) -> None:
@@ -190,10 +184,7 @@ class APRClassifier(_RegionClassifier):
 
 def _require_dense(rows: Matrix) -> None:
     if sparse.issparse(rows):
-        raise InputError(
-            "APR takes no sparse bags, as its box bounds every column. Make them dense with "
-            "[bag.toarray() for bag in X], or use EMDDClassifier."
-        )
+        raise InputError("APR takes no sparse bags: give [bag.toarray() for bag in X].")
 
 
 def _standardised(bags: Bags) -> tuple[Bags, Indices, Array, Array]:

@@ -51,14 +51,14 @@ class CalibratedFold:
 
     def predict_proba(self, X: Any) -> Array:
         """Return probabilities of shape (n, n_classes)."""
-        has_scores, two = hasattr(self.estimator, "decision_function"), len(self.classes) == 2
+        has_scores = hasattr(self.estimator, "decision_function")
         raw = (self.estimator.decision_function if has_scores else self.estimator.predict_proba)(X)
         if self.method == "temperature":
             logits = np.outer(raw, [-1, 1]) if raw.ndim == 1 else raw
             logits = logits if has_scores else np.log(raw + 1e-12)
             return softmax(self.calibrators[0].beta_ * logits, axis=1)
         columns = raw.reshape(len(raw), -1).T
-        if two:
+        if len(self.classes) == 2:
             chances = self.calibrators[0].predict(columns[-1])
             return np.column_stack([1 - chances, chances])
         chances = np.zeros((len(raw), len(self.classes)))
