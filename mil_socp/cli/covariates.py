@@ -61,7 +61,7 @@ def encoded(covariates: Levels, metadata: pd.DataFrame | None, ids: list[str]) -
 
 def beside(rows: Matrix, values: Array) -> Any:
     """Add columns to a table, or the same values to each row of a bag."""
-    added = np.broadcast_to(values, (rows.shape[0], values.shape[-1])).astype(rows.dtype)
-    return (
-        sparse.hstack([rows, added], "csr") if sparse.issparse(rows) else np.hstack([rows, added])
-    )
+    # Bags of whole numbers, or in half precision, would round an age or overflow on days.
+    precise = values.astype(np.result_type(rows.dtype, np.float32))
+    pair = [rows, np.broadcast_to(precise, (rows.shape[0], values.shape[-1]))]
+    return sparse.hstack(pair, "csr") if sparse.issparse(rows) else np.hstack(pair)

@@ -58,7 +58,7 @@ def check_seed(random_state: Seed) -> np.random.Generator:
         raise InputError(f"`random_state` must be a seed or None, not {random_state!r}.") from None
 
 
-def check_signs(y: ArrayLike, count: int, unit: str, *, both: bool = True) -> Array:
+def check_signs(y: ArrayLike, count: int, unit: str) -> Array:
     """Return a copy of `y` as `count` labels of ±1, one for each `unit` ("bag" or "sample")."""
     labels = np.asarray(y)
     if labels.shape != (count,):
@@ -71,7 +71,7 @@ def check_signs(y: ArrayLike, count: int, unit: str, *, both: bool = True) -> Ar
             f"y must be +1 or -1, but {unit} {wrong[0]} has {labels.tolist()[wrong[0]]!r}. "
             "The estimators take any labels."
         )
-    if both and np.all(labels == labels[0]):
+    if np.all(labels == labels[0]):
         raise InputError(f"y has one class only: every {unit} is labelled {labels[0]}.")
     return labels.astype(float)
 

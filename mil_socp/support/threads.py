@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+import scipy.linalg  # noqa: F401  # SciPy's own BLAS must be loaded to be found.
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
@@ -16,8 +17,6 @@ _HELD = threading.Lock()
 
 @cache
 def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  # SciPy's own BLAS must be loaded to be found.
-
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -117,10 +117,8 @@ def _fit_shards(args: Namespace, choice: Choice) -> tuple[BaseEstimator, Trainin
     unused = ("solver", "step", "n_jobs", "id", "series", "labels", "split_by", "stream")
     refuse(given(args, unused), "is not used in a fit over shards")
     choice = replace(choice, settings=choice.settings | {"method": "lbfgs"})
-    settings, reading = (
-        choice.checked(**{"random_state": 0} if choice.runs_many else {}).get_params(deep=False),
-        given(args, READING),
-    )
+    seeded = choice.checked(random_state=0 if choice.runs_many else None)
+    settings, reading = seeded.get_params(deep=False), given(args, READING)
     shared = {name: settings[name] for name in ("lam", "kappa", "class_weight")}
     shared["pos_label"] = args.positive and label_of(args.positive)
     with ms.ShardedEMIL(args.data, cluster=args.scheduler, **shared, **reading) as fit:
