@@ -1,17 +1,19 @@
 """Self-tuned MKLRegressor beside himalaya's MultipleKernelRidgeCV, on the same kernels."""
 
 import sys
+import time
 import warnings
 from collections.abc import Callable
 
 import numpy as np
+from himalaya.kernel_ridge import MultipleKernelRidgeCV
 from scipy.spatial.distance import pdist, squareform
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 import mil_socp as ms
-from benchmarks.common import data_dir, describe_machine, print_table, timed
+from benchmarks.common import data_dir, describe_machine, print_table
 from mil_socp.exceptions import FitWarning
 
 INNER = KFold(5, shuffle=True, random_state=0)
@@ -25,12 +27,12 @@ def unit_variance(grams: list[np.ndarray]) -> np.ndarray:
     return np.array([gram / (gram.diagonal().mean() - gram.mean()) for gram in grams])
 
 
-def wheat(*, standardise: bool = True) -> Case:
+def wheat() -> Case:
     """Return the kernels, the targets, and the mask of each fold's test rows."""
     with np.load(data_dir() / "regression" / "wheat.npz") as file:
         X, Y, pedigree = (file[name].astype(float) for name in ("X", "Y", "K_pedigree"))
         folds = file["fold"]
-    X = scale(X, with_std=standardise)
+    X = scale(X)
     distances = pdist(X, "sqeuclidean")
     relative = squareform(distances) / np.median(distances)
     grams = [X @ X.T, *(np.exp(-factor * relative) for factor in SHARPNESS), pedigree]
@@ -53,8 +55,6 @@ def ours(train: np.ndarray, Y: np.ndarray, test: np.ndarray) -> np.ndarray:
 
 
 def himalaya(train: np.ndarray, Y: np.ndarray, test: np.ndarray) -> np.ndarray:
-    from himalaya.kernel_ridge import MultipleKernelRidgeCV
-
     search = {"n_iter": 20, "alphas": np.logspace(-2, 2, 9), "progress_bar": False}
     rival = MultipleKernelRidgeCV(
         kernels="precomputed", solver_params=search, cv=INNER, random_state=0
@@ -63,14 +63,15 @@ def himalaya(train: np.ndarray, Y: np.ndarray, test: np.ndarray) -> np.ndarray:
 
 
 def measure(case: Case, method: Callable[..., np.ndarray]) -> tuple[float, np.ndarray]:
-    """Return the seconds of all the folds, and each target's mean correlation in a fold."""
+    """Return the CPU seconds of all the folds, and each target's mean correlation in a fold."""
     grams, Y, tests = case
     total, correlations = 0.0, []
     for test in tests:
         parts = grams[:, ~test][:, :, ~test], Y[~test], grams[:, test][:, :, ~test]
         parts = tuple(map(np.ascontiguousarray, parts))
-        seconds, predicted = timed(lambda parts=parts: method(*parts))
-        total += seconds
+        began = time.process_time()
+        predicted = method(*parts)
+        total += time.process_time() - began
         correlations.append(
             [np.corrcoef(pair)[0, 1] for pair in zip(predicted.T, Y[test].T, strict=True)]
         )
@@ -81,11 +82,7 @@ def main() -> None:
     warnings.simplefilter("ignore", FitWarning)
     with threadpool_limits(1):
         print(describe_machine())
-        cases = {
-            "wheat": wheat,
-            "wheat_unscaled": lambda: wheat(standardise=False),
-            "simulated": simulated,
-        }
+        cases = {"wheat": wheat, "simulated": simulated}
         for name in sys.argv[1:] or cases:
             case = cases[name]()
             found = {"MKLRegressor": measure(case, ours), "himalaya": measure(case, himalaya)}
