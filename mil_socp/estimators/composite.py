@@ -125,9 +125,8 @@ class CompositeEMILClassifier(
         bags, targets = self._weighed_bags(X, y, sample_weight)
         counts = np.repeat(targets.sample_weights, bags.sizes)
         columns = bags.feature_names or column_names(None, bags.n_features)
-        kernels, groups, _ = design_kernels(
-            vars(self), columns, self.instance_shape_ or (len(columns),)
-        )
+        layout = self.instance_shape_ or (len(columns),)
+        kernels, groups, _ = design_kernels(vars(self), columns, layout)
         hierarchy = self._hierarchy(groups, kernels)
         shape = self.gamma, self.degree, self.coef0
         kernels = with_functions(kernels, bags.rows, counts, {}, *shape)
@@ -193,11 +192,9 @@ class CompositeEMILClassifier(
 
     def _score_rows(self, rows: Matrix) -> Array:
         scores = linear_scores(rows, self.linear_coef_) + self.intercept_
-        for m, (kernel_map, coef) in enumerate(
-            zip(self.kernel_maps_, self.mapped_coef_, strict=True)
-        ):
-            if kernel_map is not None:
-                scores += kernel_map.scores((self.kernels_ or [])[m].view(rows), coef)
+        for m in (m for m, kernel_map in enumerate(self.kernel_maps_) if kernel_map is not None):
+            view = (self.kernels_ or [])[m].view(rows)
+            scores += self.kernel_maps_[m].scores(view, self.mapped_coef_[m])
         return scores
 
 

@@ -295,7 +295,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
     def _kernel_scores(self, m: int, view: Matrix, weights: Array) -> Array | float:
         """Return σ_m Σ β_i k_m(x, x_i). A training sample that lacked the view is its mean."""
         assert self.kernels_ is not None
-        if any(maps := getattr(self, "kernel_maps_", ())):
+        if any(maps := self.kernel_maps_):
             return maps[m].scores(view, self.mapped_coef_[m]) if maps[m] else 0.0
         if not self.support_vectors_.shape[0]:
             return 0.0

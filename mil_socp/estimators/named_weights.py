@@ -130,5 +130,5 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         np.add.at(self.linear_coef_.T, sources, slopes.T[~np.isin(blocks, list(maps))])
         mapped = {m: slopes[:, blocks == m] for m in maps if slopes[:, blocks == m].any()}
         places = range(len(kernels) if maps or self._unit == "bag" else 0)
-        self.kernel_maps_ = [maps[m] if m in mapped else None for m in places]
+        self.kernel_maps_: list[Any] = [maps[m] if m in mapped else None for m in places]
         self.mapped_coef_: list[Any] = [mapped.get(m) for m in places]

@@ -103,14 +103,13 @@ class KernelMap(TransformerMixin, Savable, auto_wrap_output_keys=None):  # type:
             self._sklearn_output_config = {"transform": transform}
         return self
 
-    def fit_map(self, X: Any, sample_weight: Any = None, *, warn: bool = True) -> Bags:
+    def fit_map(self, X: Any, sample_weight: Any = None) -> Bags:
         """Fit, and return the mapped bags in one stack, which every estimator takes as X.
 
-        The basis and the bandwidth follow the bags' `sample_weight`. `warn=False` leaves out
-        the `BandwidthWarning`.
+        The basis and the bandwidth follow the bags' `sample_weight`.
         """
         bags = training_bags(self, X, series=takes_series(self.kernel))
-        mapped = self._fit_scaled(bags, None, sample_weight, warn)
+        mapped = self._fit_scaled(bags, None, sample_weight, warn=True)
         return Bags(mapped(bags.rows, 0), bags.offsets)
 
     def _mapped_again(

@@ -226,10 +226,8 @@ def _weighted_median(values: np.ndarray, weights: Array) -> float:
     """Return the median of `values`, each repeated as often as its weight says."""
     if weights.min() == weights.max():
         return float(np.median(values))
-    order = np.argsort(values)
-    totals = np.cumsum(weights[order])
-    middle = np.searchsorted(totals, totals[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12]))
-    return float(values[order[middle]].mean())
+    middle = [0.5 - 1e-12, 0.5 + 1e-12]
+    return float(np.quantile(values, middle, weights=weights, method="inverted_cdf").mean())
 
 
 def evenly_spaced(rows: Indices, most: int) -> Indices:

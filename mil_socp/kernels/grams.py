@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
-from sklearn.utils import check_array
+from sklearn.utils import check_array, gen_batches
 
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.kernel import Kernel, read_names
@@ -176,7 +176,7 @@ class ComputedGram:
     def triangle(self) -> Array:
         """Return the packed triangle."""
         packed, view = np.empty(triangle_size(self.order)), self._view()
-        for rows in _row_slices(self.order):
+        for rows in gen_batches(self.order, _STRIP_ROWS):
             strip = self._block(view, rows, slice(rows.stop))
             lower = np.tri(len(strip), rows.stop, rows.start, dtype=bool)
             packed[triangle_size(rows.start) : triangle_size(rows.stop)] = strip[lower]
@@ -184,13 +184,13 @@ class ComputedGram:
 
     def diagonal(self) -> Array:
         """Return k(x_i, x_i)."""
-        view = self._view()
-        return np.hstack([self._block(view, at, at).diagonal() for at in _row_slices(self.order)])
+        view, strips = self._view(), gen_batches(self.order, _STRIP_ROWS)
+        return np.hstack([self._block(view, at, at).diagonal() for at in strips])
 
     def times(self, vector: Array) -> Array:
         """Return K v, computing only the columns where v is not zero."""
         support, product, view = np.flatnonzero(vector), np.zeros(self.order), self._view()
-        for rows in _row_slices(self.order) if support.size else ():
+        for rows in gen_batches(self.order, _STRIP_ROWS) if support.size else ():
             if 2 * len(support) > self.order:
                 strip = self._block(view, rows, slice(rows.stop))
                 product[rows] += strip @ vector[: rows.stop]
@@ -243,7 +243,3 @@ def store_all(grams: list[ComputedGram]) -> Iterator[StoredGram]:
         if not np.isfinite((stored := StoredGram(gram.order, values)).diagonal()).all():
             raise InputError(f"The kernel {kernel.name!r} overflows. Standardise its columns.")
         yield stored
-
-
-def _row_slices(count: int) -> Iterator[slice]:
-    return (slice(at, min(at + _STRIP_ROWS, count)) for at in range(0, count, _STRIP_ROWS))

@@ -52,6 +52,7 @@ def test_the_logistic_classifier_on_the_plain_sum_is_logistic_regression():
     assert_allclose(fit.fit(X, labels).coef_, expected, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
 @pytest.mark.parametrize("loss", ["squared", "epsilon"])
 def test_each_target_has_its_own_weights_with_exact_zeros(loss):
     estimator = ms.MKLRegressor(views=VIEWS, C=0.05, loss=loss)
