@@ -1,11 +1,12 @@
 """Any solver that cvxpy knows. ECOS, SCS and Clarabel also report their own statuses."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import clarabel
 import cvxpy as cp
 
 from mil_socp.backends.protocol import Hints, Outcome, Settings, SolveStatus
@@ -299,17 +300,11 @@ class Clarabel(CvxpySolver):
     """
 
     default_tol = 1e-8
+    _OWN = {name for name in dir(clarabel.DefaultSettings()) if name[0] != "_"} - {"default"}
+    known_options = (*_OWN, *CVXPY_OPTIONS, "use_quad_obj")
 
     def __init__(self, **settings: Any) -> None:
         super().__init__("clarabel", **settings)
-
-    def known_options(self) -> Collection[str]:
-        """Return Clarabel's option names."""
-        import clarabel
-
-        names = dir(clarabel.DefaultSettings())
-        own = [name for name in names if not name.startswith("_") and name != "default"]
-        return [*own, *CVXPY_OPTIONS, "use_quad_obj"]
 
     def read_status(self, raw: Any) -> tuple[str, SolveStatus | None]:
         """Read Clarabel's status."""

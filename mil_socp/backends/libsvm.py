@@ -3,7 +3,6 @@
 import threading
 import time
 import warnings
-from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -42,16 +41,13 @@ class LibSVM(Settings):
     name = "libsvm"
     default_tol = 1e-6
     handles_cones = False
+    known_options = ("cache_size", "shrinking", "verbose")
     needs = Needs(loss={"hinge", "epsilon", "squared"}, instead="Choose 'native' or 'clarabel'.")
 
     def __init__(self, **settings: Any) -> None:
         if settings.get("time_limit") is not None:
             raise InputError("libsvm has no time_limit. Give it to the loop, or set max_iter.")
         super().__init__(**settings)
-
-    def known_options(self) -> Collection[str]:
-        """Return the settings of SVC that do not change the problem."""
-        return ("cache_size", "shrinking", "verbose")
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve a σ-reweighted SVM."""

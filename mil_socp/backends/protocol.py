@@ -198,6 +198,8 @@ class Settings:
     name: str
     default_tol = 1e-8
     handles_cones = True
+    # The solver's own option names, or None to leave the refusal to the solver.
+    known_options: Collection[str] | None = None
 
     def __init__(
         self,
@@ -211,14 +213,10 @@ class Settings:
         self.max_iter = None if max_iter is None else check_count("max_iter", max_iter)
         self.time_limit = None if time_limit is None else check_number("time_limit", time_limit)
         self.options = options
-        if options and (known := self.known_options()) is not None:
+        if options and (known := self.known_options) is not None:
             choices = dict.fromkeys(["tol", "max_iter", "time_limit", *sorted(known)])
             for option in options:
                 check_choice(f"An option of {self.name}", option, choices)
-
-    def known_options(self) -> Collection[str] | None:
-        """Return the solver's own option names, or None to leave the refusal to the solver."""
-        return None
 
     def settings(self) -> dict[str, Any]:
         """Return the keyword arguments that make this backend again."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from mil_socp.backends.native.backend import Native
 from mil_socp.backends.protocol import Backend, Hints, Outcome
+from mil_socp.backends.simplex import Simplex
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError, MissingDependencyError, SolverError
 from mil_socp.support.checks import check_choice
@@ -24,12 +25,9 @@ class Auto:
 
     def solve(self, subproblem: Subproblem, hints: Hints | None = None) -> Outcome:
         """Solve with the chosen backend. The report names it, and any that fell short before."""
-        if (native := Native()).can_solve(subproblem):
-            return native.solve(subproblem, hints)
-        from mil_socp.backends.simplex import Simplex
-
-        if Simplex().can_solve(subproblem):
-            return Simplex().solve(subproblem, hints)
+        for special in Native(), Simplex():
+            if special.can_solve(subproblem):
+                return special.solve(subproblem, hints)
         outcomes: list[Outcome] = []
         failure: Exception = SolverError("No point meets the constraints.", "clarabel")
         hints, began = hints or Hints(), time.perf_counter()

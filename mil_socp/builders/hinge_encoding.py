@@ -1,6 +1,7 @@
 """Write hinges of norms as a cvxpy problem, and read its solution back."""
 
-import cvxpy as cp
+from __future__ import annotations
+
 import numpy as np
 from scipy import sparse
 
@@ -9,6 +10,7 @@ from mil_socp.builders.hinges import HingePoint, Hinges
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.exceptions import InputError
 from mil_socp.models.penalties import Ridge
+from mil_socp.support.lazy import cp
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Indices
 

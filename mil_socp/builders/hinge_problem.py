@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from mil_socp.builders.conditioning import Conditioning
+from mil_socp.builders.hinge_encoding import HingeEncoding
 from mil_socp.builders.hinges import HingePoint, Hinges
+from mil_socp.builders.reusable_encoding import ReusableEncoding
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.encoding import Encoding, symbols
 from mil_socp.conic.residuals import Certificate, Residuals
-from mil_socp.models.parts import Line, Part
+from mil_socp.models.parts import Line
 from mil_socp.models.penalties import Ridge
 from mil_socp.support.checks import check_choice
 from mil_socp.support.tables import escape_latex
@@ -53,8 +55,8 @@ class HingeProblem(Subproblem):
         moving: Mask | None = None,
         bags: Indices | None = None,
     ) -> None:
-        self.hinges = hinges
-        self.title = title
+        self.hinges, self.title, self.offset = hinges, title, hinges.constant
+        self.parts, self.has_own_terms = hinges.parts, hinges.penalty.own is not None
         self.form = check_choice("form", form, FORMS)
         count = len(hinges.levels)
         self.moving = np.zeros(count, dtype=bool) if moving is None else moving
@@ -62,26 +64,12 @@ class HingeProblem(Subproblem):
         self._margins = list(margins)
         self._linear_term = linear_term
 
-    @property
-    def offset(self) -> float:
-        """The constant that `problem` leaves out: in Eq. 22, the positive bags' total weight."""
-        return self.hinges.constant
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        """The loss, any pooling, and the penalties beside the ridge."""
-        return self.hinges.parts
-
     def encode(self) -> Encoding:
         """Write the problem in cvxpy, on the data as they are."""
-        from mil_socp.builders.hinge_encoding import HingeEncoding
-
         return HingeEncoding(self.hinges, self.form, self.bags)
 
     def encode_for_reuse(self) -> Encoding:
         """Write it for a backend: refillable, or else a standard form in its own units."""
-        from mil_socp.builders.hinge_encoding import HingeEncoding
-        from mil_socp.builders.reusable_encoding import ReusableEncoding
         from mil_socp.conic.compilation import StandardEncoding
 
         hinges, unit = self.hinges, self.hinges.penalty.unit
@@ -113,18 +101,11 @@ class HingeProblem(Subproblem):
         slopes = np.maximum(slopes - hinges.penalty.l1, 0)
         in_w, in_margin = f"w[{slopes.argmax()}]", f"margin of bag {self.bags[moved.argmax()]}"
         return Residuals(
-            primal=0.0,
             dual=float(max(moved.max(), slopes.max())),
             value=certificate.value,
             dual_value=certificate.bound,
-            worst_primal="",
             worst_dual=in_w if slopes.max() > moved.max() else in_margin if moved.any() else "",
         )
-
-    @property
-    def has_own_terms(self) -> bool:
-        """Whether the user added a penalty or constraints."""
-        return self.hinges.penalty.own is not None
 
     def is_feasible(self) -> bool:
         """Tell whether any point meets the user's constraints."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
-import pkgutil
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -48,9 +47,8 @@ class Recipe:
         """Call the builder on `model`."""
         if self.builder not in _BUILDERS:
             # A Result that was loaded may be the first to need the built-in builders.
-            for module in pkgutil.iter_modules([str(Path(__file__).parent)], f"{__package__}."):
-                if not module.name.endswith("encoding"):
-                    importlib.import_module(module.name)
+            for module in "composite", "kernel_svms":
+                importlib.import_module(f"{__package__}.{module}")
         if self.builder not in _BUILDERS:
             raise InputError(f"The builder {self.builder!r} is unknown: import its module first.")
         return _BUILDERS[self.builder](model, **self.arguments)
@@ -69,6 +67,10 @@ class Subproblem(ABC):
     problem : cvxpy.Problem
     offset : float
         ``problem.value + offset`` is on the scale of the model's objective.
+    parts : tuple of Part
+        The loss, pooling and penalties, against which a backend checks its `Needs`.
+    has_own_terms : bool
+        Whether the user added a penalty or constraints, which may leave it with no optimum.
     recipe : Recipe or None
         The builder call that made it.
     """
@@ -77,26 +79,14 @@ class Subproblem(ABC):
     unit: str
     structure: str | None = None
     recipe: Recipe | None = None
-
-    @property
-    def offset(self) -> float:
-        """The constant that `problem` leaves out of its objective."""
-        return 0.0
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        """The loss, pooling and penalties, against which a backend checks its `Needs`."""
-        return ()
+    offset: float = 0.0
+    parts: tuple[Part, ...] = ()
+    has_own_terms = False
 
     @property
     def needs_cones(self) -> bool:
         """False where this is a quadratic program, which solvers without cones can take."""
         return not self.problem.is_qp()
-
-    @property
-    def has_own_terms(self) -> bool:
-        """Whether the user added a penalty or constraints, which may leave it with no optimum."""
-        return False
 
     def is_feasible(self) -> bool:
         """Tell whether any point meets the constraints that the user added."""

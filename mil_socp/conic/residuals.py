@@ -45,11 +45,11 @@ class Residuals(Table):
         Where each breach is, such as "margin of bag 7" or "w[3]". Empty where it is zero.
     """
 
-    primal: float
+    primal: float = 0.0
     dual: float
     value: float
     dual_value: float
-    worst_primal: str
+    worst_primal: str = ""
     worst_dual: str
 
     @property

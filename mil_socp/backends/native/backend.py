@@ -1,7 +1,7 @@
 """The native backend."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from mil_socp.backends.native.hinge import working_set as hinges
@@ -32,11 +32,7 @@ class Native(Settings):
     time_limit : float, optional
     """
 
-    name = "native"
-
-    def known_options(self) -> Collection[str]:
-        """Return no names: it has only the common settings."""
-        return ()
+    name, known_options = "native", ()
 
     def can_solve(self, subproblem: Subproblem) -> bool:
         """Tell whether the subproblem has a form that this backend knows."""
