@@ -46,8 +46,7 @@ class Conditioning:
             origin = (shares * hinges.signs) @ hinges.slopes / shares.sum()
         elif free.size:
             origin[free] = hinges.signs @ hinges.slopes[:, free] / count
-        squares = column_squares(_centred(hinges, origin)) + column_squares(hinges.factors.rows)
-        squares += (hinges.linear - hinges.linear_bias * origin) ** 2 / count
+        squares = _squares(hinges, origin) + column_squares(hinges.factors.rows)
         varies = squares > count * (_CENTRING_ERROR * origin) ** 2
         # Solvers need a variable, even where no column varies.
         columns = np.flatnonzero(varies) if varies.any() else np.arange(1)
@@ -61,6 +60,14 @@ class Conditioning:
         wanted = _FREER * max(_FREER * hinges.relative_lam, hinges.penalty.penalised(squares).max())
         scales = np.where(np.isin(columns, free), np.sqrt(squares[columns] / wanted), 1.0)
         return cls(origin, columns, scales)
+
+    def suits(self, hinges: Hinges) -> bool:
+        """Tell whether a problem with the same factors varies only in the columns kept."""
+        if len(self.columns) == len(self.origin):
+            return True
+        noise = len(hinges.signs) * (_CENTRING_ERROR * self.origin) ** 2
+        varies = _squares(hinges, self.origin) > noise
+        return bool(varies.sum() == varies[self.columns].sum())
 
     def apply(self, hinges: Hinges, factors: Bags | None = None) -> Hinges:
         """Return the changed problem. Pass `factors` where they have been changed already."""
@@ -113,3 +120,8 @@ def _centred(hinges: Hinges, origin: Array) -> Matrix:
     # A second temporary of this size would cost more than the arithmetic.
     shifts = hinges.signs[:, None] * origin
     return np.subtract(hinges.slopes, shifts, out=shifts)
+
+
+def _squares(hinges: Hinges, origin: Array) -> Array:
+    linear = hinges.linear - hinges.linear_bias * origin
+    return column_squares(_centred(hinges, origin)) + linear**2 / len(hinges.signs)

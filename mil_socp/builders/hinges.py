@@ -16,9 +16,8 @@ from mil_socp.models.poolings import Pooling, SoftMax, TopK
 from mil_socp.models.scores import pooled
 from mil_socp.support.types import Array, Indices, Matrix
 
-_CLOSED_DUAL = Needs(
-    loss=("hinge", "epsilon", "logistic", "squared"), pooling=("top-k", "soft-max"), penalty=("l1",)
-)
+_LOSSES = ("hinge", "epsilon", "logistic", "squared")
+_CLOSED_DUAL = Needs(loss=_LOSSES, pooling=("top-k", "soft-max"), penalty=("l1",))
 # A slope this small beside its terms is rounding.
 _LEVEL = 1e-9
 
@@ -179,7 +178,7 @@ class Hinges:
         """Return the dual objective without the ridge's part, and the loss's slope by w."""
         value, pull = self.constant + a @ self.levels, self.linear + a @ self.slopes
         pull += u @ self.factors.rows
-        if not _CLOSED_DUAL.allows(part for part in self.parts if part.role != "penalty"):
+        if self.loss.kind not in _LOSSES or (self.pooling and self.pooling.kind == "own"):
             return -np.inf, pull
         if not self.loss.has_corner:
             value -= self.weights @ self.loss.conjugate(a / np.maximum(self.weights, 1e-300))
@@ -191,6 +190,8 @@ class Hinges:
     def dual_value(self, a: Array, u: Array) -> float:
         """Return the dual objective, which is a lower bound where (a, u) is feasible."""
         (value, pull), free = self.dual_parts(a, u), self.penalty.free
+        if not (self.penalty or free.size) and self.lam:
+            return value - float(pull @ pull) / (2 * self.lam)
         if any(abs(pull[j]) > _LEVEL * a.sum() * abs(self.slopes[:, [j]]).max() for j in free):
             return -np.inf
         if self.lam == 0:

@@ -77,8 +77,7 @@ class ReusableEncoding(HingeEncoding):
         changed = self._conditioning.apply(subproblem.hinges, self._changed.factors)
         values = self._moving_values(changed)
         moving = (changed.slopes[subproblem.moving] != 0).sum() + np.count_nonzero(changed.linear)
-        is_kept = np.isin(Conditioning.of(subproblem.hinges).columns, self._conditioning.columns)
-        if np.count_nonzero(values) < moving or not is_kept.all():
+        if np.count_nonzero(values) < moving or not self._conditioning.suits(subproblem.hinges):
             return False
         self._values = values
         return True

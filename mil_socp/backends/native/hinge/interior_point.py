@@ -131,7 +131,7 @@ def _interior_start(
     """
     hinges = terms.hinges
     positive, weights = hinges.signs > 0, hinges.weights * damping
-    unit, mean = hinges.penalty.unit, np.average(hinges.signs * hinges.levels, weights=weights)
+    unit, mean = hinges.penalty.unit, weights @ (hinges.signs * hinges.levels) / weights.sum()
     slope = 1.0 if terms.capped else unit
     # One share of ω for each sign gives 0 < a < ω and c₀ + e·a = 0.
     share = (weights[~positive].sum() - hinges.linear_bias) / weights.sum()

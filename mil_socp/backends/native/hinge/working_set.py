@@ -6,6 +6,7 @@ Under top-k pooling the same goes for instances far below their bag's top.
 """
 
 import time
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ NEEDS = Needs(
     penalty=("ridge",),
     instead="Choose `solver='auto'`, or a general solver such as 'clarabel'.",
 )
+# A part serves a later round that needs this share of its rows, if it is small enough to keep.
+_FULL_ENOUGH, _MOST_KEPT = 0.75, 2**22
 
 
 class Part:
@@ -63,9 +66,27 @@ class Part:
         self._kept_rows = self._rows
         if whole.pooling is not None and len(self._rows):
             factors = self._take_out_means(factors)
+        restricted = self._restrict(whole, factors)
+        self._conditioning = Conditioning.of(restricted)
+        self.hinges = self._conditioning.apply(restricted)
+        self.form = choose_form(self.hinges)
+
+    def updated(self, whole: Hinges, needed: Mask) -> "Part | None":
+        """Return this part of the next round, in which only slopes differ, if it still serves."""
+        old, count = self._whole, len(whole.signs)
+        needed = np.concatenate([needed[:count], needed[count:] & needed[whole.factors.owners]])
+        if whole.factors is not old.factors or (whole.parts, whole.lam) != (old.parts, old.lam):
+            return None
+        if (needed > self.chosen).any() or needed.sum() < _FULL_ENOUGH * self.chosen.sum():
+            return None
+        restricted, part = self._restrict(whole, self.hinges.factors), copy(self)
+        part.hinges = self._conditioning.apply(restricted, restricted.factors)
+        return part if restricted.weights.all() and self._conditioning.suits(restricted) else None
+
+    def _restrict(self, whole: Hinges, factors: Bags) -> Hinges:
         terms = self._terms
-        slopes = whole.slopes if len(terms) == count else whole.slopes[terms]
-        restricted = replace(
+        slopes = whole.slopes if len(terms) == len(whole.signs) else whole.slopes[terms]
+        return replace(
             whole,
             weights=whole.weights[terms],
             levels=whole.levels[terms],
@@ -73,9 +94,6 @@ class Part:
             slopes=slopes if self._means is None else slopes + self._means,
             factors=factors,
         )
-        self._conditioning = Conditioning.of(restricted)
-        self.hinges = self._conditioning.apply(restricted)
-        self.form = choose_form(self.hinges)
 
     def forward(self, point: HingePoint) -> HingePoint:
         """Express a point of the whole problem in the part."""
@@ -132,6 +150,7 @@ class Solved(NamedTuple):
     point: HingePoint
     ending: str
     chosen: Mask
+    part: Part | None = None
 
 
 def solve_hinge_problem(problem: HingeProblem, goal: Goal, hints: Hints) -> Outcome:
@@ -152,15 +171,15 @@ def solve_hinge_problem(problem: HingeProblem, goal: Goal, hints: Hints) -> Outc
 
 
 def _solve(hinges: Hinges, goal: Goal, hints: Hints) -> Solved:
-    near, is_trusted = _guess(hinges, hints)
+    near, last = _guess(hinges, hints)
     count, weighted = len(hinges.signs), hinges.weights > 0
     everything = np.concatenate([weighted, weighted[hinges.factors.owners]])
     if hinges.loss.regression and (flat := _perfect_constant(hinges)):
         return Solved(flat, "solved", everything)
     # With a linear part in b, leaving terms out could make the problem unbounded.
     if hinges.linear_bias:
-        return _solve_on(hinges, everything, goal, near)
-    if near is None or not is_trusted:
+        return _solve_on(hinges, everything, goal, near, _reused(last, hinges, everything))
+    if near is None or last is None:
         last = _solve_on(hinges, everything, goal, near, may_pause=True)
         if last.ending != "paused":
             return last
@@ -168,7 +187,8 @@ def _solve(hinges: Hinges, goal: Goal, hints: Hints) -> Solved:
     unit = hinges.penalty.unit
     depths, working = _depths(hinges, near, weighted) / unit, np.zeros_like(everything)
     for _ in range(_MOST_PASSES):
-        last = _solve_on(hinges, working | (depths < _NEAR), goal, near)
+        part = _reused(last, hinges, working | (depths < _NEAR / 2))
+        last = _solve_on(hinges, working | (depths < _NEAR), goal, near, part)
         near, working = last.point, last.chosen
         depths = _depths(hinges, near, weighted) / unit
         matters = np.concatenate([weighted, working[:count][hinges.factors.owners]])
@@ -178,6 +198,10 @@ def _solve(hinges: Hinges, goal: Goal, hints: Hints) -> Solved:
         if whole_ending := goal.ending(value, bound):
             return last._replace(ending=whole_ending)
     return _solve_on(hinges, everything, goal, near)
+
+
+def _reused(last: Solved | None, hinges: Hinges, needed: Mask) -> Part | None:
+    return last.part.updated(hinges, needed) if last and last.part else None
 
 
 def _perfect_constant(hinges: Hinges) -> HingePoint | None:
@@ -207,23 +231,29 @@ def _depths(hinges: Hinges, point: HingePoint, weighted: Mask) -> Array:
     return np.concatenate([depths, np.zeros(factors.offsets[-1])])
 
 
-def _guess(hinges: Hinges, hints: Hints) -> tuple[HingePoint | None, bool]:
+def _guess(hinges: Hinges, hints: Hints) -> tuple[HingePoint | None, Solved | None]:
     """Join the hinted hyperplane to the last round's multipliers, or else to estimates of them."""
     near, last = hints.near, hints.previous.state if hints.previous else None
     if getattr(near, "w", None) is None or len(near.w) != hinges.n_features:
-        return None, False
+        return None, None
     sizes = (len(hinges.signs), hinges.factors.offsets[-1])
     if isinstance(last, Solved) and (len(last.point.a), len(last.point.u)) == sizes:
-        return HingePoint(near.w, near.b, last.point.a, last.point.u), True
+        return HingePoint(near.w, near.b, last.point.a, last.point.u), last
     a = hinges.weights * hinges.loss.smoothed(hinges.violations(near.w, near.b), _CORNER_WIDTH)[1]
     u = a[hinges.factors.owners] * pooled(hinges.pooling, hinges.factors, near.w)[1]
-    return HingePoint(near.w, near.b, a, u), False
+    return HingePoint(near.w, near.b, a, u), None
 
 
 def _solve_on(
-    hinges: Hinges, chosen: Mask, goal: Goal, near: HingePoint | None, *, may_pause: bool = False
+    hinges: Hinges,
+    chosen: Mask,
+    goal: Goal,
+    near: HingePoint | None,
+    part: Part | None = None,
+    *,
+    may_pause: bool = False,
 ) -> Solved:
-    part = Part(hinges, chosen)
+    part = part or Part(hinges, chosen)
     small = part.hinges
     if (share := softening(small)) < 1:
         # Where the bags are separable the optimum stays put, as the final gap will show.
@@ -233,4 +263,5 @@ def _solve_on(
     pause_at = _GAP_TO_CHOOSE if may_pause and cost > _WORTH_A_PAUSE else 0.0
     with blas_threads_for(cost):
         point, ending = begin(small, part.form, near and part.forward(near)).run(goal, pause_at)
-    return Solved(part.restore(point), ending, part.chosen)
+    is_small = small.slopes.size + small.factors.rows.size <= _MOST_KEPT
+    return Solved(part.restore(point), ending, part.chosen, part if is_small else None)
