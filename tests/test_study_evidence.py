@@ -12,10 +12,15 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.decomposition import PCA
+from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import LeaveOneOut
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
 import mil_socp as ms
 from mil_socp.data.survival import as_survival, concordance
@@ -208,3 +213,26 @@ def test_workers_share_the_bags_and_the_memory_and_give_the_same_results(monkeyp
 def test_a_small_study_starts_no_processes(monkeypatch):
     monkeypatch.setattr(workers, "Parallel", None)
     assert len(ms.evaluate(GaussianNB(), X, Y, n_jobs=-1).splits) == 10
+
+
+def test_padding_is_not_counted_among_a_study_s_instances():
+    cube = np.ma.masked_all((40, 20, 4))
+    for at, bag in enumerate(DATA.bags):
+        cube[at, : len(bag)] = bag
+    padded, plain = (
+        ms.evaluate(ms.EMILClassifier(), own, DATA.y, cv=2) for own in (cube, DATA.bags)
+    )
+    pd.testing.assert_frame_equal(padded.instances, plain.instances)
+
+
+def test_covariates_are_found_behind_an_imputer_but_not_a_rotation():
+    table, model = np.where(np.eye(60, 4), np.nan, X), ms.MKLRegressor(covariates=[0])
+    study = ms.evaluate(make_pipeline(SimpleImputer(), model), table, TARGET, cv=2)
+    assert study.scores.estimate["covariates alone", "correlation"] > 0.4
+    with pytest.raises(InputError, match="may move its covariates"):
+        ms.evaluate(make_pipeline(PCA(), model), X, TARGET)
+
+
+def test_the_r2_of_a_constant_has_an_interval():
+    found = ms.evaluate({"m": DummyRegressor()}, X, TARGET, cv=LeaveOneOut()).scores.loc["m", "r2"]
+    assert found.low < -3 / 60 and found.high > 0

@@ -136,7 +136,7 @@ class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
         w, coding = check_normal(w, self.n_features), self._coding
         parts = self._map(lambda own: own.ellipsoids.smoothed(own.datafit(coding), w, b, delta))
         value, normal, bias = map(sum, zip(*map(astuple, parts), strict=True))
-        return Slope(value + self.lam / 2 * (w @ w), normal + self.lam * w, bias)
+        return Slope(value + self.lam / 2 * float(w @ w), normal + self.lam * w, bias)
 
     def initial_hyperplane(self) -> Hyperplane:
         """Return the fit to a sample of each class, which is made on the client."""

@@ -60,7 +60,7 @@ def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int
             if len(taken := list(islice(bags, len(which)))) < len(which):
                 count = which[0] + len(taken)
                 raise InputError(f"y has {len(labels)} labels, but there are {count} bags.")
-            names = names or taken[0].feature_names
+            names = list(names or taken[0].feature_names or ()) or None
             own = {} if metadata is None else {"metadata": metadata.iloc[which]}
             shard = BagData([bag.rows for bag in taken], labels[which], ids[which], names, **own)
             write_bags(folder / file, shard)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.exceptions import InputError
@@ -57,7 +58,7 @@ def make_witness_bags(
     """
     check_count("n_features", n_features)
     given = min(2, n_features) if shifted_features is None else shifted_features
-    columns = np.arange(given) if isinstance(given, Integral) else np.unique(given)
+    columns = np.unique(range(int(given)) if isinstance(given, Integral) else given)
     if not columns.size or not set(columns) <= set(range(n_features)):
         raise InputError(f"shifted_features must be a count or positions below {n_features}.")
     draw = Draw(n_bags, positive_fraction, bag_size, random_state)
@@ -111,12 +112,12 @@ class Draw:
     def __init__(self, n_bags: int, share: float, size: Size, seed: Seed, least: int = 1) -> None:
         if not (isinstance(share, Real) and 0 <= share <= 1):
             raise InputError(f"positive_fraction must be from 0 to 1, not {share!r}.")
-        self.rng = check_seed(seed)
+        self.rng: np.random.Generator = check_seed(seed)
         numbers = np.arange(check_count("n_bags", n_bags))
         # Text, like the ids that are read from a file.
-        self.ids = numbers.astype(str)
-        self.y = self.rng.permutation(np.where(numbers < round(n_bags * share), 1, -1))
-        self.sizes = self.counts("bag_size", size, n_bags, least)
+        self.ids: NDArray[np.str_] = numbers.astype(str)
+        self.y: Indices = self.rng.permutation(np.where(numbers < round(n_bags * share), 1, -1))
+        self.sizes: Indices = self.counts("bag_size", size, n_bags, least)
 
     def counts(self, name: str, size: Any, how_many: int, least: int) -> Indices:
         """Draw from a setting that is one count, or the least and the most."""

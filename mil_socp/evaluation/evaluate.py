@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, clone, is_classifier, is_regressor
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -20,7 +21,7 @@ from sklearn.utils import get_tags
 from tqdm.auto import tqdm
 
 from mil_socp.data.bag_data import BagData
-from mil_socp.data.bags import bag_batches, column_names, is_flat
+from mil_socp.data.bags import bag_batches, column_names, is_flat, without_padding
 from mil_socp.data.covariates import find_covariates
 from mil_socp.data.segments import means_by_segment, stack_rows
 from mil_socp.data.survival import as_survival, is_survival, read_survival
@@ -46,6 +47,7 @@ from mil_socp.support.checks import check_count
 
 Models = dict[str, BaseEstimator]
 Columns = dict[str, list[int]]
+_IN_ORDER = (OneToOneFeatureMixin, SimpleImputer, KNNImputer)
 _RIDGES = (0.01, 0.1, 1, 10, 100, 1000, 10000)
 
 
@@ -128,7 +130,7 @@ def evaluate(
     ids = X.index if ids is None and isinstance(X, pd.DataFrame) else ids
     X = list(X) if isinstance(X, Iterator | pd.Series) else X
     X = X.tocsr() if sparse.issparse(X) else X
-    unit, counts = _count(X, models, takes_grams)
+    unit, counts, sizes = _count(X, models, takes_grams)
     if feature_names is None:
         feature_names = column_names(X[0] if unit == "bag" else X) or ()
     count, (column, groups) = counts[f"{unit}s"], find_groups(metadata, groups)
@@ -151,12 +153,11 @@ def evaluate(
         seed=check_count("random_state", random_state, least=0),
     )
     design.check()
-    sizes = list(map(_size, X)) if unit == "bag" else []
     instances = known_instances(sizes, coordinates, instance_labels)
     models, positive = _agree_on_positive(models, pos_label, classes)
     numbers = range(check_count("permutations", permutations, least=0))
     free = {name: _covariates(own, design) for name, own in models.items() if baseline or numbers}
-    entries, tasks = _entries(models, X, design, free if baseline else None), []
+    entries, tasks = _entries(models, X, design, free if baseline else None), list[Any]()
     for entry in entries.values():
         tasks += [partial(run_fold, entry, design, k) for k in range(len(design.splits))]
     for name, k in product(models, numbers):
@@ -169,7 +170,6 @@ def evaluate(
     if positive is None and len(classes) == 2:
         # A tie goes to the earliest fit's class, so that the names play no part.
         positive = mode([f.pos_label for f in every if f.pos_label is not None] or classes[1:])
-        positive = classes[classes.index(positive)]
 
     runs, about = {}, {}
     for name, (model, table) in entries.items():
@@ -200,20 +200,22 @@ def _takes_rows(model: BaseEstimator) -> bool:
     )
 
 
-def _count(X: Any, models: Models, takes_grams: bool) -> tuple[str, dict[str, int]]:
-    """Tell bags from samples, and count them."""
+def _count(X: Any, models: Models, takes_grams: bool) -> tuple[str, dict[str, int], list[int]]:
+    """Tell bags from samples, and count them, and each bag's instances."""
     if takes_grams:
         grams = list(X.values()) if isinstance(X, dict) else X
-        return "sample", {"samples": np.shape(grams[0])[0]}
+        return "sample", {"samples": np.shape(grams[0])[0]}, []
     if is_flat(X):
-        return "sample", dict(zip(("samples", "features"), np.shape(X), strict=False))
+        return "sample", dict(zip(("samples", "features"), np.shape(X), strict=False)), []
     parts = [part for model in models.values() for part in parts_of(model)]
     if any(isinstance(part, KernelEstimator) for part in parts) and isinstance(X, np.ndarray):
-        return "sample", {"samples": len(X)}
+        return "sample", {"samples": len(X)}, []
     if not isinstance(X, Sequence | np.ndarray) or not len(X):
         raise InputError(f"X must be a table, or a list of one or more bags, not {X!r:.60}.")
     width = {"features": X[0].shape[1]} if getattr(X[0], "ndim", 0) == 2 else {}
-    return "bag", {"bags": len(X), "instances": sum(map(_size, X))} | width
+    bags = map(without_padding, X, range(len(X)))
+    sizes = [bag.shape[0] if hasattr(bag, "shape") else len(bag) for bag in bags]
+    return "bag", {"bags": len(X), "instances": sum(sizes)} | width, sizes
 
 
 def _labels(y: Any, count: int, unit: str, *, classify: bool) -> tuple[NDArray[Any], list[Any]]:
@@ -225,10 +227,6 @@ def _labels(y: Any, count: int, unit: str, *, classify: bool) -> tuple[NDArray[A
     if others:
         raise InputError(f"A study has one target, but y has {1 + len(others)}. Evaluate each.")
     return first, []
-
-
-def _size(bag: Any) -> int:
-    return int(bag.shape[0] if hasattr(bag, "shape") else len(bag))
 
 
 def _agree_on_positive(models: Models, given: Any, classes: list[Any]) -> tuple[Models, Any]:
@@ -254,12 +252,12 @@ def _covariates(model: BaseEstimator, design: Design) -> list[int]:
     *steps, last = steps_of(model)
     if (given := getattr(getattr(last, "estimator", last), "covariates", None)) is None:
         return []
-    views, listed = getattr(last, "views", None), []
+    views, listed = getattr(last, "views", None), list[Any]()
     names = getattr(last, "names", None) or design.feature_names
     for one in np.atleast_1d(np.array(given, dtype=object)).tolist():
         view = [name for name in names or () if str(name).startswith(f"{one}::")]
         listed += list(views.get(one, ()) if isinstance(views, Mapping) else ()) or view or [one]
-    in_order = all(isinstance(getattr(s, "transformer", s), OneToOneFeatureMixin) for s in steps)
+    in_order = all(isinstance(getattr(step, "transformer", step), _IN_ORDER) for step in steps)
     if not (in_order or set(listed) <= set(design.feature_names or ())):
         raise InputError(
             "The steps of this Pipeline may move its covariates, so they cannot be found in X. "
@@ -282,7 +280,8 @@ def _entries(models: Models, X: Any, design: Design, free: Columns | None) -> di
         entries |= {name: (models[name], table) for name in pooled}
     if table is not None and (columns := sorted(set(chain(*(free or {}).values())))):
         names = [design.feature_names[j] if design.feature_names else f"x{j}" for j in columns]
-        baselines["covariates alone"] = pd.DataFrame(columns_of(table, columns), columns=names)
+        frame = pd.DataFrame(columns_of(table, columns), columns=names)
+        baselines["covariates alone"] = frame.fillna(frame.mean())
     for name, own in baselines.items() if free is not None else ():
         ridge = (RidgeClassifierCV if design.classes else RidgeCV)(alphas=_RIDGES)
         if design.main_measure == "concordance":

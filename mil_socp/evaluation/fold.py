@@ -104,7 +104,7 @@ def relevance_of(estimator: BaseEstimator) -> dict[str, pd.DataFrame]:
 
 
 def _nodes(fit: BaseEstimator) -> pd.DataFrame:
-    keys, rows = [], []
+    keys, rows = [], list[tuple[float, float]]()
     for level, shares in relevance_of(fit).items():
         of = fit.hierarchy_.node_norms if level == "group" else fit.hierarchy_.sum_by_kernel
         keys += [(level, name) for name in shares] * len(shares)

@@ -82,7 +82,8 @@ def interval(key: str, own: Estimate, design: Design) -> tuple[float, float, flo
         if key in ("log_loss", "rmse", "mae"):
             ends = value * np.exp(reach / (value or 1))
         elif key == "r2":
-            ends = 1 - (1 - value) * np.exp(-reach / (1 - value or 1))
+            # Even a constant prediction is off by the error of a mean, which no row shows.
+            ends = 1 - (1 - value) * np.exp(-_SIDES * max(reach[1] / (1 - value or 1), 3 / count))
         elif key == "correlation":
             ends = np.tanh(np.arctanh(value) + reach / (1 - value**2 or 1))
         else:
@@ -118,7 +119,7 @@ def _variance(own: Estimate, design: Design) -> tuple[float, float, float]:
         return np.nan, np.nan, np.nan
     trained = np.mean([len(train) for train, _ in design.splits])
     factor = stdtrit(count - 1, 0.975) ** 2 * (1 + len(design.rows) / design.times / trained)
-    return design.times * sums @ sums * count / (count - 1), factor, count
+    return design.times * sums @ sums * count / (count - 1), factor, float(count)
 
 
 def _ratio(tops: NDArray[Any], bottoms: NDArray[Any] | None = None) -> Estimate:

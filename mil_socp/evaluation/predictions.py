@@ -61,7 +61,12 @@ class Predictions:
         if positive is None or [positive] == self.positives or len(self.positives) != 1:
             return self
         chances = 1 - self.probabilities
-        return replace(self, positives=[positive], scores=-self.scores, probabilities=chances)
+        return replace(
+            self,
+            positives=np.array([positive]).tolist(),
+            scores=-self.scores,
+            probabilities=chances,
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":

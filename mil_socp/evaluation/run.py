@@ -30,14 +30,12 @@ def known_instances(sizes: list[int], coordinates: PerBag, labels: PerBag) -> Ba
     """Return a table of every instance's number, label and place, with the offsets of the bags."""
     offsets = offsets_of(sizes)
     table = pd.DataFrame({"instance": np.arange(offsets[-1]) - offsets[:-1].repeat(sizes)})
-    for name, given in (("instance_labels", labels), ("coordinates", coordinates)):
-        if given is not None and [np.shape(own)[0] for own in given] != sizes:
-            raise InputError(f"`{name}` must have an array for each bag, with a row an instance.")
-    if labels is not None:
-        table["label"] = np.concatenate(labels)
-    if coordinates is not None:
-        places = np.concatenate(coordinates).reshape(len(table), -1)
-        table = table.assign(**dict(zip("xyz", places.T, strict=False)))
+    for titles, given in ((["label"], labels), (["x", "y", "z"], coordinates)):
+        if given is not None:
+            if [np.shape(own)[0] for own in given] != sizes:
+                raise InputError("Coordinates and instance labels need a row for each instance.")
+            columns = np.concatenate(given).reshape(len(table), -1).T
+            table = table.assign(**dict(zip(titles, columns, strict=False)))
     return Bags(table, offsets)
 
 
@@ -138,13 +136,12 @@ def add_p_values(run: Run, permuted: list[Statistics]) -> None:
     variances = table.var(axis=1) + table.var(axis=1).groupby(level=0).transform("mean")
     z = table.sub(table.mean(axis=1), axis=0).div(variances**0.5, axis=0).fillna(-np.inf)
     run.nodes["p"] = z.groupby(level=0).transform("max").ge(z[0] - 1e-9, axis=0).mean(axis=1)
-    run.p = np.mean(~(np.array(values) < observed - 1e-12))
+    run.p = float(np.mean(~(np.array(values) < observed - 1e-12)))
 
 
 def columns_of(table: Matrix, columns: list[int]) -> Matrix:
     """Return some columns of an array, a sparse matrix or a DataFrame, as a dense array."""
-    table = sparse.csr_array(table) if sparse.issparse(table) else np.asarray(table)
-    return dense(table[:, columns])
+    return dense((table.tocsr() if sparse.issparse(table) else np.asarray(table))[:, columns])
 
 
 def _donors(design: Design, rng: np.random.Generator) -> Indices:
@@ -162,5 +159,6 @@ def _donors(design: Design, rng: np.random.Generator) -> Indices:
 
 def _replaced(table: Matrix, columns: list[int], values: Matrix) -> Matrix:
     table = table.tolil(copy=True) if sparse.issparse(table) else table.copy()
-    getattr(table, "iloc", table)[:, columns] = np.resize(values, (table.shape[0], len(columns)))
+    cells: Matrix = getattr(table, "iloc", table)
+    cells[:, columns] = np.resize(values, (table.shape[0], len(columns)))
     return table.tocsr() if sparse.issparse(table) else table

@@ -156,7 +156,7 @@ def gather_stream(
 ) -> StreamedBags:
     """Do the work of `stream_bags`, given checked chunks."""
     index = BagIndex(instance_labels)
-    kept: dict[str, Any] = {"kappa": None if np.ndim(kappa) else kappa}
+    kept: dict[str, Any] = {"kappa": None if np.iterable(kappa) else kappa}
 
     def numbered() -> Iterator[tuple[Matrix, Indices]]:
         for rows in chunks:

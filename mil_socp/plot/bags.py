@@ -13,7 +13,7 @@ from mil_socp.estimators.baselines import RobustSVMClassifier
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.pipelines import last_step, transformed
 from mil_socp.exceptions import InputError
-from mil_socp.models.ellipsoids import Ellipsoids, Kappa
+from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
 from mil_socp.models.pooled_bags import PooledBags
 from mil_socp.models.poolings import Pooling, PoolingLike, as_pooling
@@ -33,7 +33,7 @@ def ellipsoids(
     y: ArrayLike,
     solution: Any = None,
     *,
-    kappa: Kappa | None = None,
+    kappa: Any = None,
     robust: bool | None = None,
     instances: bool = True,
     legend: bool = True,
@@ -119,7 +119,7 @@ def ellipsoids(
 
 
 def emil_and_robust_svm(
-    bags: BagsLike, y: ArrayLike, *, lam: float = 1.0, kappa: Kappa = 1.0, ax: Any = None
+    bags: BagsLike, y: ArrayLike, *, lam: float = 1.0, kappa: float = 1.0, ax: Any = None
 ) -> Any:
     """Fit eMIL and the robust SVM to the same bags, and draw the two side by side.
 
@@ -220,7 +220,8 @@ class _FlatBags:
         normal, points = self.normal, score.witnesses(self.normal)
         # A soft-max scores a little below the mean of its instances by their shares.
         points += np.outer(score.scores(normal, 0) - points @ normal, normal / (normal @ normal))
-        return np.where(mirrored[:, None], score.witnesses(-normal), points)
+        points[mirrored] = score.witnesses(-normal)[mirrored]
+        return points
 
     def outline(self, index: int) -> Array:
         """Return the corners of a bag's ellipse or, under another pooling, of its hull."""

@@ -212,9 +212,7 @@ def _columns(tree: "Tree", ax: Axes | None) -> Axes:
     depth = tree.hierarchy.depth
     shares = [tree.shares(level) for level in range(depth)]
     names = [tree.names(level, whole=False) for level in range(depth)]
-    longest = [
-        max(map(len, compress(*pair)), default=0) for pair in zip(names, shares, strict=True)
-    ]
+    longest = [max(map(len, kept), default=0) for kept in map(compress, names, shares)]
     widths = _CHARACTER * np.maximum(np.add(longest, 2), 12)
     height = np.clip(0.2 / shares[-1][shares[-1] > 0].min(initial=1), 3, 6.5)
     ax = one_axes(ax, (max(5, 1 + widths.sum() / 72), height))

@@ -52,7 +52,7 @@ def factor_chunks(
             if not len(sizes):
                 width, is_sparse = rows.shape[1], sparse.issparse(rows)
                 # A κ that cannot work should say so before the whole table is read.
-                _kappas(1 if np.ndim(kappa) else kappa, np.bincount(owners)[:1], width)
+                _kappas(1 if np.iterable(kappa) else kappa, np.bincount(owners)[:1], width)
             before, sizes = sizes, np.bincount(owners, minlength=len(sizes))
             sizes[: len(before)] += before
             if is_sparse:
@@ -66,9 +66,8 @@ def factor_chunks(
                 old.close()
         kappas = _kappas(kappa, sizes, width)
         for own, bags in _by_bag(held):
-            yield (
-                _whole(bags, kappas[own]) if is_sparse else _moments(bags, sizes[own], kappas[own])
-            )
+            scales = kappas[own]
+            yield _whole(bags, scales) if is_sparse else _moments(bags, sizes[own], scales)
 
 
 def factor_stream(stream: BagsLike, kappa: Kappa, directory: Directory | None) -> Run:
