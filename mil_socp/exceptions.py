@@ -123,19 +123,15 @@ class SolverError(MilSocpError, RuntimeError):
         The run so far, with its best iterate. None if no round had finished.
     """
 
+    result: Any = None
+
     def __init__(
-        self,
-        message: str,
-        solver: str = "",
-        native_status: str = "",
-        round: int | None = None,
-        result: Any = None,
+        self, message: str, solver: str = "", native_status: str = "", round: int | None = None
     ) -> None:
         super().__init__(message)
         self.solver = solver
         self.native_status = native_status
         self.round = round
-        self.result = result
 
 
 class BandwidthWarning(UserWarning):

@@ -29,6 +29,7 @@ from mil_socp.io.tables.columns import INDEX_NAMES, as_list, simplify
 from mil_socp.io.tables.rows import Rows, gather, metadata_frame
 from mil_socp.io.tables.source import TABLE_FORMATS, Source, format_of
 from mil_socp.io.views import read_views
+from mil_socp.models.ellipsoids import Kappa
 from mil_socp.support.atomic import scratch_folder
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Matrix
@@ -224,7 +225,7 @@ def chunks(args: Namespace, reading: Reading, task: str = "") -> Generator[Rows,
 def over_ellipsoids(
     args: Namespace,
     top: Data,
-    kappa: object,
+    kappa: Kappa,
     scale: Callable[[Matrix], Matrix],
     work: Callable[[StreamedBags, Data], _Found],
 ) -> _Found:

@@ -21,7 +21,7 @@ def run(args: Namespace) -> Answer:
     loops = paired(_loops(args, choice))
     choice.refuse_unless_a_loop_has(list(loops.values()))
     model, heading = Training.of(args, choice).problem()
-    results, refusals, start = {}, {}, None
+    results, refusals, start = {}, dict[str, InputError](), None
     for name, loop in loops.items():
         try:
             start = loop.initial(model) if start is None else start

@@ -41,7 +41,7 @@ def _tour(solvers: list[str]) -> Iterator[Answer]:
         ms.datasets.make_digit_bags(_BAGS, subset=subset, digit=_DIGIT, random_state=0)
         for subset in ("train", "test")
     )
-    model = ms.EMIL(ms.Ellipsoids.from_bags(train.bags), train.y, lam=_LAM)
+    model = ms.EMIL(ms.Ellipsoids.from_bags(train.bags), np.asarray(train.y), lam=_LAM)
     socp = ms.emil_socp(model, ms.CCCP().initial(model).w)
     summary = socp.summary()
     story = (
@@ -69,8 +69,8 @@ def _backends(socp: Subproblem, solvers: list[str]) -> Answer:
 
 
 def _held_out(classifier: ms.EMILClassifier, test: ms.BagData) -> Answer:
-    accuracy = classifier.score(test.bags, test.y)
-    bags = zip(classifier.instance_scores(test.bags), test.instance_labels, strict=True)
+    accuracy = classifier.score(test.bags, np.asarray(test.y))
+    bags = zip(classifier.instance_scores(test.bags), test.instance_labels or (), strict=True)
     found = np.mean([truth[scores.argmax()] > 0 for scores, truth in bags if truth.max() > 0])
     words = (
         f"Test accuracy on {_BAGS} bags of other images: {accuracy:.3f}.\n"
@@ -81,7 +81,8 @@ def _held_out(classifier: ms.EMILClassifier, test: ms.BagData) -> Answer:
 
 def _constrained(train: ms.BagData, test: ms.BagData) -> Answer:
     classifier = ms.EMILClassifier(lam=_LAM, constraints=lambda w, b: [w >= -_BOUND, w <= _BOUND])
-    accuracy = classifier.fit(train.bags, train.y).score(test.bags, test.y)
+    classifier.fit(train.bags, np.asarray(train.y))
+    accuracy = classifier.score(test.bags, np.asarray(test.y))
     weights = classifier.coef_[0]
     solver = next(entry.report.solver for entry in classifier.result_[0].history if entry.report)
     bound = int(np.sum(np.abs(weights) > 0.999 * _BOUND))

@@ -148,9 +148,9 @@ def _summary(data: Data, found: Predictions, model: BaseEstimator, trained: Trai
     if classes is None:
         if y.dtype.kind not in "biufV":
             return said + Answer({}, ["The file's labels are not numbers, and are not compared."])
-        facts = estimates(y if y.dtype.names else y.astype(float), found)
-        listed = ", ".join(f"{TITLES[key]} {v:.3g}" for key, v in facts.items() if np.isfinite(v))
-        return said + Answer(facts, [f"Against the file's labels: {listed}."])
+        values = estimates(y if y.dtype.names else y.astype(float), found)
+        listed = ", ".join(f"{TITLES[key]} {v:.3g}" for key, v in values.items() if np.isfinite(v))
+        return said + Answer(values, [f"Against the file's labels: {listed}."])
     # Labels are compared as text, since a file with only some of the classes may read as numbers.
     y = against_the_rest(y, positive) if trained.merges else y
     known, labels, chosen = (list(map(id_text, v.tolist())) for v in (classes, y, found.predicted))
