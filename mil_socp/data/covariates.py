@@ -6,14 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mil_socp.data.bags import Bags
 from mil_socp.data.segments import dense
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array, Matrix
 
 CovariatesLike: TypeAlias = str | int | Iterable[str | int] | None
-# Single precision is right to about this share.
-_RESOLUTION = 1e-6
 _UNNAMED = "X with named columns, which a scaler keeps under set_output(transform='pandas')"
 
 
@@ -41,12 +38,3 @@ def split_covariates(rows: Matrix, named: Mapping[str, int]) -> tuple[Matrix, Ar
         return rows, np.zeros((rows.shape[0], 0))
     rows, others = rows[:], np.setdiff1d(np.arange(rows.shape[1]), columns)
     return rows[:, others], dense(rows[:, columns])
-
-
-def check_constant(named: Mapping[str, int], bags: Bags) -> Bags:
-    """Return new bags if none of these covariates varies within one."""
-    for name, column in named.items():
-        values = bags.rows[:, [column]] @ np.ones(1)
-        if not np.allclose(values, values[bags.offsets[bags.owners]], rtol=_RESOLUTION, atol=0):
-            raise InputError(f"Of the `covariates`, {name!r} varies within a bag.")
-    return bags

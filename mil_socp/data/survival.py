@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import first_missing
-from mil_socp.support.types import Array, Mask
+from mil_socp.support.types import Array, Indices, Mask
 
 _EVENTS = dict.fromkeys(["1", "1.0", "true", "yes", "dead", "deceased"], 1.0)
 _EVENTS |= dict.fromkeys(["0", "0.0", "false", "no", "alive", "living"], 0.0)
@@ -72,21 +72,30 @@ def event_flags(values: ArrayLike, name: str = "event") -> Array:
 
 
 def concordance(events: Mask, times: Array, risks: Array, weights: Array | None = None) -> float:
-    """Return Harrell's C, or NaN where no pair of rows can be compared.
-
-    A pair is an event, and a row that outlived it or was censored at that time. C is the share of
-    pairs in which the event has the higher risk, with a half for a tie. It forms no n × n matrix.
-    """
-    events, count = np.asarray(events, dtype=bool), len(times)
-    weights = np.ones(count) if weights is None else np.asarray(weights)
-    places = 2 * np.unique(times, return_inverse=True)[1] + ~events
-    ranks, right, total = np.unique(risks, return_inverse=True)[1], 0.0, 0.0
-    # Each pair is counted at the highest bit in which its two places differ.
-    for bit in range(int(places.max(initial=0)).bit_length()):
-        later, blocks = (places >> bit) % 2 == 1, (places >> bit + 1) * count
-        order = np.argsort(keys := (blocks + ranks)[later])
-        sums, own = np.append(0, np.cumsum(weights[later][order])), events & ~later
-        edges = blocks[own] + np.array([0 * ranks, ranks, ranks + 1, 0 * ranks + count])[:, own]
-        first, below, tied, last = sums[np.searchsorted(keys[order], edges)] @ weights[own]
-        right, total = right + (below + tied) / 2 - first, total + last - first
+    """Return Harrell's C, the share of `ranked_pairs` that are right, or NaN if there are none."""
+    right, total = ranked_pairs(events, times, risks, 0, weights).sum(axis=1)
     return float(right / total) if total > 0 else np.nan
+
+
+def ranked_pairs(
+    events: Mask, times: Array, risks: Array, sets: Indices | int, weights: Array | None = None
+) -> Array:
+    """Return each row's number of right pairs, and of all its pairs, with no n × n matrix.
+
+    A pair is an event, and a row of the same set that outlived it or was censored at that time.
+    It is right if the event has the higher risk, and half right in a tie.
+    """
+    count, pairs = len(times), np.zeros((2, len(times)))
+    weights = np.ones(count) if weights is None else weights
+    places = 2 * np.unique(times, return_inverse=True)[1] + ~events
+    ranks, span = np.unique(risks, return_inverse=True)[1], int(places.max(initial=0))
+    offsets = np.array([0 * ranks, ranks, ranks + 1, 0 * ranks + count])
+    # Each pair is counted at the highest bit in which its two places differ.
+    for bit in range(span.bit_length()):
+        later, blocks = (places >> bit) % 2 == 1, (sets * span + (places >> bit + 1)) * count
+        for own, other, end in ((events & ~later, later, 0), (later, events & ~later, 3)):
+            order = np.argsort(keys := (blocks + ranks)[other])
+            sums = np.append(0, np.cumsum(weights[other][order]))
+            below = sums[np.searchsorted(keys[order], blocks[own] + offsets[:, own])] * weights[own]
+            pairs[:, own] += np.abs(below[1:3].mean(axis=0) - below[end]), below[3] - below[0]
+    return pairs

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -15,7 +14,7 @@ from mil_socp.backends.protocol import Backend
 from mil_socp.data.bag_input import new_batches, remember_columns, training_bags
 from mil_socp.data.bags import Bags
 from mil_socp.data.blocks import BlockRows
-from mil_socp.data.covariates import check_constant, find_covariates, split_covariates
+from mil_socp.data.covariates import find_covariates, split_covariates
 from mil_socp.data.outliers import far_value
 from mil_socp.data.segments import linear_scores, offsets_of
 from mil_socp.data.targets import Targets, squeeze_scores
@@ -330,7 +329,12 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
             self.covariate_coef_ = self.coef_[:, list(places.values())]
 
     def _test_batches(self, X: Any) -> Iterator[Bags]:
-        return map(partial(check_constant, self._covariates), super()._test_batches(X))
+        for bags in super()._test_batches(X):
+            for name, column in self._covariates.items():
+                values = bags.rows[:, [column]] @ np.ones(1)
+                if not np.allclose(values, values[bags.offsets[bags.owners]], atol=0):
+                    raise InputError(f"Of the `covariates`, {name!r} varies within a bag.")
+            yield bags
 
     def _takes_series(self) -> bool:
         return not self._is_linear and takes_series(self.kernel)

@@ -52,6 +52,8 @@ def warn_if_degenerate(fit: FitDiagnostics, problems: Sequence[Any], far_value: 
     scores, values = fit.scores[counted], targets.values[:, counted]
     is_numeric = classes is None and targets.events is None
     least = _LEVEL_OF_NUMBERS * np.ptp(values, axis=1) if is_numeric else _LEVEL
+    centred = scores - scores.mean(axis=0)
+    is_shrunk = is_numeric and ((values.T - _SHRUNK * centred) * centred).sum(axis=0).max() > 0
     if (level := np.ptp(scores, axis=0) <= least).any():
         which = f" for {np.array(problems)[level].tolist()}" if len(problems) > 1 else ""
         symptom = f"The fit ended at w = 0{which}, or next to it: its scores barely differ."
@@ -59,18 +61,13 @@ def warn_if_degenerate(fit: FitDiagnostics, problems: Sequence[Any], far_value: 
         symptom = f"The fit gives one class, {given.pop()!r}, to all the training data."
     elif far_value and (classes is None or (scores * values.T <= 0).any()):
         symptom = "The fit may be spoilt."
-    elif is_numeric and _is_shrunk(scores, values) and any(_UNITS in c for c in fit.causes()):
+    elif is_shrunk and any(_UNITS in cause for cause in fit.causes()):
         symptom = "The predictions vary far too little."
     else:
         return
     causes = [far_value] if far_value else [*_rare_class(targets), *fit.causes()]
     otherwise = "The columns may say little about y to this model: check them, or try a kernel."
     warn_caller(" ".join([symptom, *(causes or [otherwise])]), FitWarning)
-
-
-def _is_shrunk(scores: Array, values: Array) -> bool:
-    centred = scores - scores.mean(axis=0)
-    return bool(((values.T - _SHRUNK * centred) * centred).sum(axis=0).max() > 0)
 
 
 def _rare_class(targets: Targets) -> Iterator[str]:

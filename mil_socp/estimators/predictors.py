@@ -144,18 +144,21 @@ class Classifier(ClassifierMixin, Estimator):
         """
         if not self._lacks_positive:
             return super()._select(training, auto, data, groups, splits)
-        for name in self._own_terms_given():
-            raise self._ask_for_positive(f"that would reverse the meaning of `{name}`")
         # Ties go to the rarer class, and then to that of the first bag, whatever their names.
         codes, counts = training.targets.codes, np.bincount(training.targets.codes)
         labels = self.classes_[sorted((0, 1), key=lambda code: (counts[code], code != codes[0]))]
-        if self._is_symmetric(training):
+        if not (terms := self._own_terms_given()) and self._is_symmetric(training):
             return super()._select(self._oriented(training, labels[0]), auto, data, groups)
         splits = [one for one in self._splits(training.targets, groups) if np.ptp(codes[one[0]])]
         held = list({row for _, test in splits for row in test})
-        if np.bincount(codes[held], minlength=2).min() < _FEWEST_TO_CHOOSE:
+        if terms or np.bincount(codes[held], minlength=2).min() < _FEWEST_TO_CHOOSE:
             cause = f"folds need {_FEWEST_TO_CHOOSE} bags of each class, in several groups if any"
-            raise self._ask_for_positive(cause)
+            cause = f"that would reverse the meaning of `{terms[0]}`" if terms else cause
+            raise InputError(
+                f"The labels {self.classes_.tolist()} do not say which class holds the witnesses. "
+                f"Name it with `pos_label=`. Both cannot be tried, since {cause}.",
+                cause="no_positive_class",
+            )
         sides = copy(self), copy(self)
         found = [
             side._select(side._oriented(training, label), auto, data, groups, splits)
@@ -164,13 +167,6 @@ class Classifier(ClassifierMixin, Estimator):
         better = int(_merit(found[1]) > _merit(found[0]))
         self._set(vars(sides[better]))
         return found[better]
-
-    def _ask_for_positive(self, cause: str) -> InputError:
-        return InputError(
-            f"The labels {self.classes_.tolist()} do not say which class holds the witnesses. "
-            f"Name it with `pos_label=`. Both cannot be tried, since {cause}.",
-            cause="no_positive_class",
-        )
 
     def _loss(self) -> Loss:
         return as_loss(getattr(self, "loss", "hinge"))

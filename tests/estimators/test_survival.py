@@ -10,7 +10,13 @@ from scipy.special import logsumexp
 from sklearn.model_selection import cross_val_score
 
 import mil_socp as ms
-from mil_socp.data.survival import as_survival, concordance, event_flags, read_survival
+from mil_socp.data.survival import (
+    as_survival,
+    concordance,
+    event_flags,
+    ranked_pairs,
+    read_survival,
+)
 from mil_socp.exceptions import InputError
 
 W = np.array([1.5, -1.0, 0.0])
@@ -43,6 +49,16 @@ def test_concordance_equals_a_loop_over_pairs(seed):
     assert concordance(events, times, risks, weights) == pytest.approx(
         products @ right / sum(products)
     )
+
+
+def test_each_row_s_pairs_within_sets_equal_a_loop():
+    rng = np.random.default_rng(0)
+    events, (times, risks, sets) = rng.random(50) < 0.6, rng.integers(0, [[9], [5], [3]], (3, 50))
+    expected = np.zeros((2, 50))
+    for i, j in permutations(range(50), 2):
+        if events[i] and sets[i] == sets[j] and (times[i], False) < (times[j], not events[j]):
+            expected[:, [i, j]] += [[(1 + np.sign(risks[i] - risks[j])) / 2], [1]]
+    np.testing.assert_allclose(ranked_pairs(events, times, risks, sets), expected)
 
 
 def test_concordance_without_a_pair_is_nan():

@@ -48,7 +48,7 @@ def again(estimator, path):
 
 
 def assert_same(first, second):
-    if type(second).__module__.endswith("stand_ins"):
+    if type(second).__module__.endswith(".tags"):
         return assert_same(vars(first), vars(second))
     assert type(first) is type(second)
     if isinstance(first, np.ndarray):

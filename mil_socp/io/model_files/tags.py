@@ -1,15 +1,22 @@
 """Everything that a model file may hold, by a tag that never changes.
 
 A class may move or be renamed: mend its path here, and keep its tag. A file names tags only, so
-loading imports nothing that is not in this table.
+loading imports nothing that is not in this table. The classes at the end stand in for private ones
+of scikit-learn, which any release may move: each has only what its fitted owner uses.
 """
 
 import pkgutil
 import re
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import BaseEstimator
 
 from mil_socp.support.catalogue import CATALOGUE
+from mil_socp.support.types import Array, Indices
 
 
 def _tagged(module: str, names: str) -> dict[str, str]:
@@ -64,8 +71,8 @@ RECORDS = {
     "tuned_model": "mil_socp.tuning.ensemble:TunedModel",
     "representation": "mil_socp.tuning.representation:Representation",
     "search_scaler": "mil_socp.tuning.representation:Scaler",
-    "sigmoid_calibration": "mil_socp.io.model_files.stand_ins:Sigmoid",
-    "temperature_scaling": "mil_socp.io.model_files.stand_ins:Temperature",
+    "sigmoid_calibration": "mil_socp.io.model_files.tags:Sigmoid",
+    "temperature_scaling": "mil_socp.io.model_files.tags:Temperature",
     "not_stored": "mil_socp.support.savable:NotStored",
     "mean_pooling": "mil_socp.models.poolings:Mean",
     "spread_pooling": "mil_socp.models.poolings:Spread",
@@ -79,8 +86,8 @@ RECORDS = {
 BACKENDS = _tagged("mil_socp.backends", "Native Clarabel ECOS SCS CvxpySolver")
 BACKENDS["libsvm"] = "mil_socp.backends:LibSVM"
 HOLDERS = {
-    "calibrated_classifier": "mil_socp.io.model_files.stand_ins:CalibratedFold",
-    "imputer_triplet": "mil_socp.io.model_files.stand_ins:ImputerStep",
+    "calibrated_classifier": "mil_socp.io.model_files.tags:CalibratedFold",
+    "imputer_triplet": "mil_socp.io.model_files.tags:ImputerStep",
 }
 SPLITTERS = _tagged(
     "sklearn.model_selection",
@@ -122,3 +129,59 @@ def tag_of(kind: Any) -> str | None:
         return _STOOD_IN_FOR[kind.__name__]
     namesakes = (tag for tag, path in TAGS.items() if path.endswith(f":{kind.__name__}"))
     return next((tag for tag in namesakes if class_of(tag) is kind), None)
+
+
+class ImputerStep(NamedTuple):
+    """An `IterativeImputer`'s model of one column, from others."""
+
+    feat_idx: int
+    neighbor_feat_idx: Indices
+    estimator: BaseEstimator
+
+
+@dataclass(frozen=True)
+class Sigmoid:
+    """Platt's curve."""
+
+    a_: float
+    b_: float
+
+    def predict(self, scores: Array) -> Array:
+        """Turn one class's scores into its probabilities."""
+        return expit(-(self.a_ * scores + self.b_))
+
+
+@dataclass(frozen=True)
+class Temperature:
+    """The factor on all classes' logits."""
+
+    beta_: float
+
+
+@dataclass(frozen=True, eq=False)
+class CalibratedFold:
+    """One fitted classifier of a `CalibratedClassifierCV`, with its calibration."""
+
+    estimator: BaseEstimator
+    calibrators: list[Any]
+    classes: np.ndarray
+    method: str = "sigmoid"
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return probabilities of shape (n, n_classes)."""
+        has_scores = hasattr(self.estimator, "decision_function")
+        raw = (self.estimator.decision_function if has_scores else self.estimator.predict_proba)(X)
+        if self.method == "temperature":
+            logits = np.outer(raw, [-1, 1]) if raw.ndim == 1 else raw
+            logits = logits if has_scores else np.log(raw + 1e-12)
+            return softmax(self.calibrators[0].beta_ * logits, axis=1)
+        columns = raw.reshape(len(raw), -1).T
+        if len(self.classes) == 2:
+            chances = self.calibrators[0].predict(columns[-1])
+            return np.column_stack([1 - chances, chances])
+        chances = np.zeros((len(raw), len(self.classes)))
+        places = np.searchsorted(self.classes, self.estimator.classes_)
+        for place, column, calibrator in zip(places, columns, self.calibrators, strict=False):
+            chances[:, place] = calibrator.predict(column)
+        chances[~chances.any(axis=1)] = 1
+        return chances / chances.sum(axis=1, keepdims=True)
