@@ -13,8 +13,8 @@ import pandas as pd
 from benchmarks.common import describe_machine, print_table, timed
 from mil_socp.io.bag_files import read_bags
 
-ROWS, COLUMNS, BAG_SIZE, REPEATS = 120_000, 100, 60, 7
-SLIDES, TILES, WIDTH = 60, 4_000, 512
+ROWS, COLUMNS, BAG_SIZE, REPEATS = 40_000, 100, 60, 5
+SLIDES, TILES, WIDTH = 30, 4_000, 512
 # Each table's number format, separator and decimal mark.
 TABLES = {
     "17 digits": ("%.17g", ",", "."),

@@ -72,29 +72,6 @@ def make_bags(X: Any, bag_ids: Any, y: Any = None) -> BagData:
     -------
     BagData
     """
-    instances = _as_table(X)
-    ids = np.asarray(bag_ids)
-    if ids.shape != (instances.shape[0],):
-        raise InputError(f"bag_ids has shape {ids.shape}, but X has {instances.shape[0]} rows.")
-    if (row := first_missing(ids)) is not None:
-        raise InputError(f"Row {row} has no bag id.")
-    indexes = [own.index for own in (X, bag_ids, y) if hasattr(own, "iloc")]
-    if any(not a.equals(b) and set(a) == set(b) for a, b in combinations(indexes, 2)):
-        raise InputError("X, bag_ids and y differ in the order of their index. Align them.")
-    names, (owners, unique_ids) = column_names(X), pd.factorize(ids)
-    labels = None if y is None else _bag_labels(y, unique_ids, owners)
-    bags = sort_into_bags(instances, owners, copy=True)
-    return BagData(bags, labels, unique_ids, list(names) if names else None)
-
-
-def sort_into_bags(rows: Matrix, owners: Indices, *, copy: bool = False) -> list[Matrix]:
-    """Return the rows of each bag. Without `copy`, rows that are already in order are shared."""
-    if copy or (np.diff(owners) < 0).any():
-        rows = rows[np.argsort(owners, kind="stable")]
-    return list(Bags(rows, offsets_of(np.bincount(owners))))
-
-
-def _as_table(X: Any) -> Matrix:
     if np.ma.is_masked(X):
         raise InputError("X has masked entries. Drop padding rows, and impute missing values.")
     try:
@@ -103,7 +80,25 @@ def _as_table(X: Any) -> Matrix:
         raise InputError(f"X must hold numbers only, without ids or labels: {error}") from None
     if table.ndim != 2 or table.shape[0] == 0:
         raise InputError(f"X must be (instances, features) and not empty, but is {table.shape}.")
-    return table
+    ids = np.asarray(bag_ids)
+    if ids.shape != (table.shape[0],):
+        raise InputError(f"bag_ids has shape {ids.shape}, but X has {table.shape[0]} rows.")
+    if (row := first_missing(ids)) is not None:
+        raise InputError(f"Row {row} has no bag id.")
+    indexes = [own.index for own in (X, bag_ids, y) if hasattr(own, "iloc")]
+    if any(not a.equals(b) and set(a) == set(b) for a, b in combinations(indexes, 2)):
+        raise InputError("X, bag_ids and y differ in the order of their index. Align them.")
+    names, (owners, unique_ids) = column_names(X), pd.factorize(ids)
+    labels = None if y is None else _bag_labels(y, unique_ids, owners)
+    bags = sort_into_bags(table, owners, copy=True)
+    return BagData(bags, labels, unique_ids, list(names) if names else None)
+
+
+def sort_into_bags(rows: Matrix, owners: Indices, *, copy: bool = False) -> list[Matrix]:
+    """Return the rows of each bag. Without `copy`, rows that are already in order are shared."""
+    if copy or (np.diff(owners) < 0).any():
+        rows = rows[np.argsort(owners, kind="stable")]
+    return list(Bags(rows, offsets_of(np.bincount(owners))))
 
 
 def _bag_labels(y: Any, ids: NDArray[Any], owners: Indices) -> NDArray[Any]:

@@ -1,6 +1,5 @@
 """Read and write files of bags."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -16,11 +15,11 @@ from mil_socp.data.bags import as_bags
 from mil_socp.data.segments import stack_rows
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.folders import SHARD_PATTERN, holds_whole_bags, is_shard_folder, read_folder
-from mil_socp.io.formats.arff import write_arff
-from mil_socp.io.formats.npz import write_npz
+from mil_socp.io.formats.archives import write_npz
 from mil_socp.io.formats.readers import read_rows
 from mil_socp.io.formats.sheets import Sheets
 from mil_socp.io.formats.sparse_text import write_sparse_text
+from mil_socp.io.formats.weka import write_arff
 from mil_socp.io.tables.cells import id_text, tidy
 from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, listing, simplify
 from mil_socp.io.tables.labels import Missing, with_types
@@ -175,8 +174,6 @@ def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None =
     format : {"npz", "csv", "tsv", "parquet", "xlsx", "arff", "sparse"}, optional
         By default, what the extension stands for.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise InputError("The file's name comes first: write_bags(path, data).")
     format = format_of(Path(path), format)
     if format not in (*_WRITERS, *TABLE_FORMATS):
         others = ".npz, .csv, .tsv, .parquet, .xlsx, .arff or .svm"
@@ -191,11 +188,15 @@ def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None =
             "at its ends, a label may not look missing or like another, and a feature may not be "
             "named like an id or a label. Rename them, or write .npz."
         )
-    if format in TABLE_FORMATS:
-        _write_long_table(path, data, format)
-    else:
+    if format not in TABLE_FORMATS:
         with atomic_path(path) as temporary:
-            _WRITERS[format](temporary, data)
+            return _WRITERS[format](temporary, data)
+    X, sizes = stack_rows(data.bags), [bag.shape[0] for bag in data.bags]
+    require_memory(8 * X.shape[0] * X.shape[1], f"Writing {path}", "Write .npz instead.")
+    frame = pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=data.feature_names)
+    frame.insert(0, "label", None if data.y is None else np.repeat(data.y, sizes))
+    frame.insert(0, "bag", np.repeat(data.bag_ids, sizes))
+    write_table(path, frame, format=format)
 
 
 def _checked(data: Any, y: Any, kinds: str) -> BagData:
@@ -236,12 +237,3 @@ def _changed_by_reading(data: BagData, source: Source) -> list[str]:
     texts += names + data.bag_ids.tolist() * is_table
     taken = [name for name in names if simplify(name) in BAG_NAMES | LABEL_NAMES | INSTANCE_NAMES]
     return taken + [text for text in texts if text != text.strip() or "\r" in text]
-
-
-def _write_long_table(path: FilePath, data: BagData, format: str) -> None:
-    X, sizes = stack_rows(data.bags), [bag.shape[0] for bag in data.bags]
-    require_memory(8 * X.shape[0] * X.shape[1], f"Writing {path}", "Write .npz instead.")
-    frame = pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=data.feature_names)
-    frame.insert(0, "label", None if data.y is None else np.repeat(data.y, sizes))
-    frame.insert(0, "bag", np.repeat(data.bag_ids, sizes))
-    write_table(path, frame, format=format)

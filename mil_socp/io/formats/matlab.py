@@ -82,9 +82,7 @@ def _from_cell(cell: NDArray[Any], source: Source) -> tuple[Matrix, list[str], l
 
 
 def _from_dataset(record: NDArray[Any], source: Source) -> tuple[Matrix, list[str], list[str]]:
-    identifiers = (dataset := record.flat[0])["ident"]
-    if "milbag" not in (identifiers.dtype.names or ()):
-        raise source.error("the PRTools dataset has no ident.milbag to say what its bags are.")
+    dataset = record.flat[0]
     classes, current = dataset["lablist"], 0
     if classes.dtype == object and classes.shape[1] == 4:
         # Each row is one labelling, and the last row says which of them is in use.
@@ -93,4 +91,4 @@ def _from_dataset(record: NDArray[Any], source: Source) -> tuple[Matrix, list[st
     # Class 0 means unlabelled.
     names = ["", *_texts(classes)]
     labels = [names[int(number)] for number in dataset["nlab"][:, current]]
-    return dataset["data"], _texts(identifiers.flat[0]["milbag"]), labels
+    return dataset["data"], _texts(dataset["ident"].flat[0]["milbag"]), labels

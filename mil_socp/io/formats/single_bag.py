@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mil_socp.io.formats.npz import Arrays, as_coordinates, open_npz, read_array
+from mil_socp.io.formats.archives import Arrays, as_coordinates, open_npz, read_array
 from mil_socp.io.formats.readers import read_rows
 from mil_socp.io.tables.columns import BAG_NAMES, listing, simplify
 from mil_socp.io.tables.rows import Rows, stored_rows

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -249,8 +249,8 @@ def _workbook_rows(source: Source, is_data: Known) -> list[Row]:
             yield line, [_cell_text(cell, source.decimal or ".") for cell in row]
 
     def holds_data(sheet: Any) -> bool:
-        filled = (any(map(is_data, cells)) for _, cells in islice(rows(sheet), 100))
-        return sheet.sheet_state == "visible" and 2 in accumulate(filled)
+        filled = (line for line, cells in islice(rows(sheet), 100) if any(map(is_data, cells)))
+        return sheet.sheet_state == "visible" and len(list(islice(filled, 2))) == 2
 
     with source.parsing("an xlsx workbook"), source.path.open("rb") as file:
         source.check_unpacked_size()

@@ -123,8 +123,6 @@ class Source:
             raise InputError(f"`separator` must be one ASCII character, not {self.separator!r}.")
         if self.header is not None and not isinstance(self.header, bool):
             raise InputError(f"`header` must be True, False or None, not {self.header!r}.")
-        if self.index_base not in (None, 0, 1):
-            raise InputError(f"`index_base` must be 0, 1 or None, not {self.index_base!r}.")
         if not encodings.search_function(self.encoding.lower()):
             raise InputError(f"`encoding` {self.encoding!r} is not a known encoding.")
         if self.size_limit is not None:

@@ -1,5 +1,6 @@
-"""NumPy's files of arrays, and the .npz that keeps all of `BagData`."""
+"""Files of named arrays that hold many bags: the .npz that keeps all of `BagData`, and .h5ad."""
 
+import math
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,15 +14,20 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from mil_socp.data.bag_data import BagData
+from mil_socp.data.bags import column_names
 from mil_socp.data.segments import stack_rows
 from mil_socp.exceptions import FileFormatError
-from mil_socp.io.tables.rows import Rows, as_features, stored_rows
+from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_LABEL_NAMES, listing
+from mil_socp.io.tables.files import typed_table
+from mil_socp.io.tables.rows import Rows, as_features, frame_rows, stored_rows
 from mil_socp.io.tables.source import Source
+from mil_socp.support.checks import import_extra
 from mil_socp.support.types import Array
 
 FORMAT_VERSION = 1
 _CSR_KEYS = ("data", "indices", "indptr", "shape")
 _KEYS = {*_CSR_KEYS, "X", "bag", "bag_ids", "y", "instance_y", "feature_names", "metadata_names"}
+_SAMPLE_NAMES = {"sample", "sampleid", "samplename", "origident", "slide", "slideid"}
 # A file's arrays by name. Each is read when it is called.
 Arrays = dict[str, Callable[[], NDArray[Any]]]
 
@@ -134,3 +140,34 @@ def write_npz(path: Path, data: BagData) -> None:
             arrays[f"metadata_{j}"] = column.to_numpy() if is_number else np.array(texts, dtype=str)
     with path.open("wb") as file:
         np.savez_compressed(file, **{key: own for key, own in arrays.items() if own is not None})
+
+
+def read_h5ad(source: Source) -> Rows:
+    """Read `obs` and one matrix: `X`, or the layer or the entry of `obsm` that `layer` names."""
+    read = import_extra("anndata.io", extra="anndata", purpose="Reading .h5ad").read_elem
+    h5py = import_extra("h5py", extra="anndata", purpose="Reading .h5ad")
+    with source.parsing("an .h5ad file"), h5py.File(source.path, "r") as store:
+        keys = {name: f"{at}/{name}" for at in ("obsm", "layers") for name in store.get(at, ())}
+        keys |= {name: key for name, key in (("X", "X"), ("raw", "raw/X")) if key in store}
+        if (key := keys.get(layer := source.layer or "X")) is None:
+            raise source.error(f"there is no {layer!r}. `layer=` may be {listing(list(keys))}.")
+        stored = store[key] if hasattr(store[key], "shape") else store[key].get("data")
+        # Sparse values take eight bytes each, and their indices four more.
+        size = 12 if stored != store[key] else max(stored.dtype.itemsize, 4)
+        source.check_size(size * math.prod(getattr(stored, "shape", ())))
+        X, obs = read(store[key]), read(store["obs"])
+        var = None if key.startswith("obsm") else store["raw/var" if layer == "raw" else "var"]
+        names = list(column_names(X) or ()) if var is None else list(map(str, read(var).index))
+    table = typed_table(obs, list(map(str, obs.columns)), source)
+    bags = table.locate("bag") or table.named(BAG_NAMES) or table.named(_SAMPLE_NAMES)
+    if (bag := table.only(bags, "bag")) is None:
+        raise source.error(f"name a cell's bag with `bag=`, among {listing(table.names or ())}.")
+    frame = table.whole()
+    varies = frame.groupby(frame[bag], observed=True).nunique().gt(1).any()
+    roles = table.sheet_roles(bag, set(varies.index[varies]))
+    marks = next(iter(table.named(INSTANCE_LABEL_NAMES)), None)
+    roles = replace(roles, axes=table.locate("coordinates"), instance_label=marks)
+    rows = frame_rows(frame, table, roles, ".")
+    X = X if sparse.issparse(X) else np.asarray(X)
+    cells = stored_rows(X, rows.ids, None, names or None, replace(source, coordinates=None))
+    return replace(rows, X=cells.X, feature_names=cells.feature_names)
