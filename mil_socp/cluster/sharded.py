@@ -6,21 +6,22 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from dataclasses import astuple, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from mil_socp.cluster.connection import ClusterError, ClusterLike, open_client, require_workers
-from mil_socp.cluster.shards import Coding, Shard
 from mil_socp.data.segments import stack_rows
 from mil_socp.data.targets import encode_targets, positive_class
 from mil_socp.estimators.bags import Summarised, check_estimator_kappa
 from mil_socp.estimators.emil import EMILClassifier, fill_classifier
+from mil_socp.evaluation.workers import recorded_warnings
 from mil_socp.exceptions import FileFormatError, FitWarning, InputError, MilSocpError, warn_caller
+from mil_socp.io.bag_files import read_bags
 from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.io.tables.source import FilePath
 from mil_socp.loops.lbfgs import LBFGS
@@ -28,12 +29,16 @@ from mil_socp.loops.result import Result
 from mil_socp.models.ellipsoids import Ellipsoids, Kappa
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import ColumnMoments, Hyperplane, Slope, as_hyperplane, check_normal
+from mil_socp.models.losses import Entrywise, Hinge
+from mil_socp.models.scores import column_moments
 from mil_socp.support.checks import check_number
 from mil_socp.support.threads import blas_threads_for
 from mil_socp.support.types import Array
 
 _Answer = TypeVar("_Answer")
-_Group = list[Shard] | MilSocpError
+_Group: TypeAlias = "list[Shard] | MilSocpError"
+# The positive label in an array of one, and the weight of a negative and of a positive bag.
+Coding = tuple[NDArray[Any], Array]
 # The shards' means of a constant column differ by rounding of about this relative size.
 _CONSTANT_TOL = 1e-12
 # What is left of w = 0 by a descent on the rounded hinge, in units of the margin.
@@ -41,6 +46,48 @@ _NO_SPREAD = 3e-3
 # The most bytes of each class's ellipsoids that the client takes, to fit the start.
 _SAMPLE_BYTES = 2**24
 _POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """What is kept of one file. The client has a copy of all but the ellipsoids."""
+
+    path: str
+    modified: int
+    feature_names: list[str] | None
+    columns: ColumnMoments
+    y: NDArray[Any]
+    ellipsoids: Ellipsoids
+    warnings: list[Warning]
+
+    @classmethod
+    def read(cls, path: str, kappa: Kappa, settings: dict[str, Any]) -> "Shard":
+        """Read the file, and keep no instances."""
+        with recorded_warnings() as said:
+            data = read_bags(path, **settings)
+        if data.y is None:
+            raise FileFormatError(f"{path}: the bags have no labels. Name them with `label=`.")
+        shapes, modified = Ellipsoids.from_stream(data.bags, kappa=kappa), os.stat(path).st_mtime_ns
+        return cls(path, modified, data.feature_names, column_moments(shapes), data.y, shapes, said)
+
+    def __sizeof__(self) -> int:
+        """Tell Dask the true size, so that it brings tasks to the shard and not the reverse."""
+        return 8 * int(self.ellipsoids.centres.size + self.ellipsoids.factors.rows.size)
+
+    def datafit(self, coding: Coding) -> Entrywise:
+        """Return the hinge loss of these bags."""
+        positive, weights = coding
+        # A file of one class may read as numbers where another reads as text.
+        hit = self.y.astype(positive.dtype) == positive
+        return Entrywise(Hinge(), 2.0 * hit - 1, weights[1 * hit])
+
+    def sample(self, coding: Coding, size: float) -> tuple[Ellipsoids, Array, Array]:
+        """Return `size` bytes of each class's bags, their signs, and weights with its total."""
+        most, own = int(size * len(self.y) / self.__sizeof__()) + 1, self.datafit(coding)
+        order, codes = np.random.default_rng(0).permutation(len(self.y)), 1 * (own.y > 0)
+        which = np.sort(np.concatenate([order[codes[order] == k][:most] for k in (0, 1)]))
+        stands_for = np.maximum(np.bincount(codes) / most, 1)[codes]
+        return self.ellipsoids.take(which), own.y[which], (stands_for * own.weights)[which]
 
 
 class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
@@ -135,7 +182,7 @@ class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
         """Return F with the hinge's corner rounded over a width `delta`, and its gradient."""
         w, coding = check_normal(w, self.n_features), self._coding
         parts = self._map(lambda own: own.ellipsoids.smoothed(own.datafit(coding), w, b, delta))
-        value, normal, bias = map(sum, zip(*map(astuple, parts), strict=True))
+        value, normal, bias = map(sum, zip(*parts, strict=True))
         return Slope(value + self.lam / 2 * float(w @ w), normal + self.lam * w, bias)
 
     def initial_hyperplane(self) -> Hyperplane:
@@ -173,11 +220,7 @@ class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
         # A restart that runs on a worker must give up its thread to the shards' tasks.
         in_task = hasattr(distributed.worker.thread_state, "execution_state")
         with distributed.worker_client() if in_task else nullcontext(), self._client.as_current():
-            try:
-                by_group = self._gather(partial(_on_group, function, self._modified))
-            except distributed.KilledWorker as error:
-                cause = "Workers keep dying on a group of shards, most likely for want of memory."
-                raise ClusterError(f"{cause} Add workers, or write smaller shards.") from error
+            by_group = self._gather(partial(_on_group, function, self._modified))
         for answer in by_group:
             if isinstance(answer, MilSocpError):
                 raise answer
@@ -273,7 +316,7 @@ def _pooled_columns(shards: list[Shard]) -> tuple[list[str] | None, ColumnMoment
                 f"{first.path}'s. List them with `features=`, or for sparse text `n_features=`."
             )
     sizes = [len(shard.y) for shard in shards]
-    own, within = np.swapaxes([astuple(shard.columns) for shard in shards], 0, 1)
+    own, within = np.swapaxes([(s.columns.means, s.columns.variances) for s in shards], 0, 1)
     means = np.average(own, 0, sizes)
     variances = np.average(within + (own - means) ** 2, 0, sizes)
     variances[variances <= (_CONSTANT_TOL * means) ** 2] = 0

@@ -1,31 +1,19 @@
-"""Files of labelled bags for a cluster: how they are written, and what a worker keeps of one."""
+"""Write labelled bags as files for a cluster's workers."""
 
-import os
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mil_socp.data.bag_data import BagData
-from mil_socp.evaluation.workers import recorded_warnings
-from mil_socp.exceptions import FileFormatError, InputError
-from mil_socp.io.bag_files import read_bags, write_bags
+from mil_socp.exceptions import InputError
+from mil_socp.io.bag_files import write_bags
 from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.io.tables.source import FilePath
-from mil_socp.models.ellipsoids import Ellipsoids, Kappa
-from mil_socp.models.hyperplane import ColumnMoments
-from mil_socp.models.losses import Entrywise, Hinge
-from mil_socp.models.scores import column_moments
 from mil_socp.streaming.parts import checked_bags
 from mil_socp.support.atomic import staging_folder
 from mil_socp.support.checks import check_count
-from mil_socp.support.types import Array
-
-# The positive label in an array of one, and the weight of a negative and of a positive bag.
-Coding = tuple[NDArray[Any], Array]
 
 
 def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int = 8) -> list[Path]:
@@ -67,45 +55,3 @@ def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int
         if next(bags, None) is not None:
             raise InputError(f"y has {len(labels)} labels, but there are more bags.")
     return [folder.parent / file for file in files]
-
-
-@dataclass(frozen=True, eq=False)
-class Shard:
-    """What is kept of one file. The client has a copy of all but the ellipsoids."""
-
-    path: str
-    modified: int
-    feature_names: list[str] | None
-    columns: ColumnMoments
-    y: NDArray[Any]
-    ellipsoids: Ellipsoids
-    warnings: list[Warning]
-
-    @classmethod
-    def read(cls, path: str, kappa: Kappa, settings: dict[str, Any]) -> "Shard":
-        """Read the file, and keep no instances."""
-        with recorded_warnings() as said:
-            data = read_bags(path, **settings)
-        if data.y is None:
-            raise FileFormatError(f"{path}: the bags have no labels. Name them with `label=`.")
-        shapes, modified = Ellipsoids.from_stream(data.bags, kappa=kappa), os.stat(path).st_mtime_ns
-        return cls(path, modified, data.feature_names, column_moments(shapes), data.y, shapes, said)
-
-    def __sizeof__(self) -> int:
-        """Tell Dask the true size, so that it brings tasks to the shard and not the reverse."""
-        return 8 * int(self.ellipsoids.centres.size + self.ellipsoids.factors.rows.size)
-
-    def datafit(self, coding: Coding) -> Entrywise:
-        """Return the hinge loss of these bags."""
-        positive, weights = coding
-        # A file of one class may read as numbers where another reads as text.
-        hit = self.y.astype(positive.dtype) == positive
-        return Entrywise(Hinge(), 2.0 * hit - 1, weights[1 * hit])
-
-    def sample(self, coding: Coding, size: float) -> tuple[Ellipsoids, Array, Array]:
-        """Return `size` bytes of each class's bags, their signs, and weights with its total."""
-        most, own = int(size * len(self.y) / self.__sizeof__()) + 1, self.datafit(coding)
-        order, codes = np.random.default_rng(0).permutation(len(self.y)), 1 * (own.y > 0)
-        which = np.sort(np.concatenate([order[codes[order] == k][:most] for k in (0, 1)]))
-        stands_for = np.maximum(np.bincount(codes) / most, 1)[codes]
-        return self.ellipsoids.take(which), own.y[which], (stands_for * own.weights)[which]

@@ -60,10 +60,9 @@ def _meaning(name: object) -> Decimal | str:
 
 def _names_people(name: str, column: pd.Series) -> bool:
     """Tell whether a column is named like a patient's id, and repeats in any spelling."""
-    texts = column.dropna().astype(object).map(_meaning)
+    people = set(map(_meaning, column.dropna())) if _PERSON.search(name.lower()) else set()
     # "case" may also be the opposite of "control".
-    is_status = "case" in name.lower() and set(texts) <= _STATUSES
-    return bool(_PERSON.search(name.lower())) and not texts.is_unique and not is_status
+    return 0 < len(people) < column.count() and not ("case" in name.lower() and people <= _STATUSES)
 
 
 @dataclass(eq=False, kw_only=True)

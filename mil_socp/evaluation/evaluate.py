@@ -223,10 +223,7 @@ def _labels(y: Any, count: int, unit: str, *, classify: bool) -> tuple[NDArray[A
         return np.ravel(y), np.asarray(encode_targets(y, count, unit).classes).tolist()
     if is_survival(y):
         return as_survival(*read_survival(y)), []
-    first, *others = numeric_targets(y, count, unit).values
-    if others:
-        raise InputError(f"A study has one target, but y has {1 + len(others)}. Evaluate each.")
-    return first, []
+    return numeric_targets(y, count, unit).values.T.squeeze(), []
 
 
 def _agree_on_positive(models: Models, given: Any, classes: list[Any]) -> tuple[Models, Any]:

@@ -30,7 +30,7 @@ TITLES = {
 # These are means of long-tailed values, and their intervals are widened by as much as simulations
 # with few groups showed to be needed. The other measures are proportions.
 _WIDENING = {"log_loss": 1.15, "rmse": 1.15, "mae": 1.1, "r2": 1.25, "correlation": 1.2}
-_PAIRS_AT_ONCE, _SIDES = 2**22, np.array([-1, 1])
+_SIDES = np.array([-1, 1])
 
 
 class Estimate(NamedTuple):
@@ -195,14 +195,11 @@ def _ranked_pairs(hit: Mask, scores: Array, folds: Indices) -> Array:
 
 def _survival_pairs(y: NDArray[np.void], risks: Array, folds: Indices) -> Array:
     """Pair each event with the rows of its fold that outlived it, or were censored at its time."""
-    order = 2 * np.unique(y["time"], return_inverse=True)[1] + ~y["event"]
+    places = 2 * np.unique(y["time"], return_inverse=True)[1] + ~y["event"]
     pairs = np.zeros((2, len(y)))
-    for fold in np.flatnonzero(np.bincount(folds) > 1):
-        rows = np.flatnonzero(folds == fold)
-        for events in np.array_split(rows[y["event"][rows]], 1 + len(rows) ** 2 // _PAIRS_AT_ONCE):
-            counted = order[events, None] < order[rows]
-            right = (1 + np.sign(risks[events, None] - risks[rows])) / 2
-            both = np.array([counted * right, counted])
-            pairs[:, events] += both.sum(axis=2)
-            pairs[:, rows] += both.sum(axis=1)
+    # Each pair is counted at the highest bit in which its two places differ.
+    for bit in range(int(places.max()).bit_length()):
+        at = y["event"] | (is_later := (places >> bit) % 2 == 1)
+        blocks = np.unique(folds * 2 * len(y) + (places >> bit + 1), return_inverse=True)[1]
+        pairs[:, at] += _ranked_pairs(~is_later[at], risks[at], blocks[at])
     return pairs

@@ -14,7 +14,7 @@ from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.pipelines import last_step, transformed
 from mil_socp.exceptions import InputError
 from mil_socp.models.ellipsoids import Ellipsoids
-from mil_socp.models.hyperplane import Hyperplane, as_hyperplane
+from mil_socp.models.hyperplane import as_hyperplane
 from mil_socp.models.pooled_bags import PooledBags
 from mil_socp.models.poolings import Pooling, PoolingLike, as_pooling
 from mil_socp.plot import canvas
@@ -80,18 +80,21 @@ def ellipsoids(
     else:
         raise InputError(f"The pooling {pooling!r} needs the bags, and not their ellipsoids.")
     classes, positive = _two_classes(y, len(shapes), solution)
-    found = None if solution is None else _hyperplane(solution, shapes.n_features)
+    robust = isinstance(solution, RobustSVMClassifier) if robust is None else robust
+    if hasattr(solution, "fit"):
+        if getattr(solution, "kernel_map_", None) is not None or not hasattr(solution, "coef_"):
+            raise InputError("That is no fitted linear classifier, so it has no hyperplane.")
+        solution = (np.ravel(solution.coef_), solution.intercept_)
+    found = None if solution is None else as_hyperplane(solution, shapes.n_features)
     most = (len(shapes) if len(shapes) <= _FEW else _SOME) if most is None else most
     check_count("most", most, least=0)
     pool = None if pooling == "ellipsoid" else as_pooling(pooling)
     flat = _FlatBags(shapes, stacked, None if found is None else found.w, pool)
-    robust = isinstance(solution, RobustSVMClassifier) if robust is None else robust
     marks, is_whole = flat.witnesses(positive & robust), most >= len(shapes)
 
     ax = one_axes(ax, (6, 5), boxed=True)
-    for label, members, tint, marker in zip(
-        classes[::-1], (positive, ~positive), (VERMILION, BLUE), "^o", strict=True
-    ):
+    kinds = (classes[1], positive, VERMILION, "^"), (classes[0], ~positive, BLUE, "o")
+    for label, members, tint, marker in kinds:
         at = drawn = np.flatnonzero(members)
         if not is_whole:
             ranks = (np.arange(most // 2) + 0.5) * len(at) // max(most // 2, 1)
@@ -138,7 +141,6 @@ def emil_and_robust_svm(
     -------
     ndarray of two Axes
     """
-    _two_classes(y, len(as_bags(bags)))
     kinds = {"eMIL": EMILClassifier, "Robust SVM": RobustSVMClassifier}
     fits = {title: kind(lam=lam, kappa=kappa).fit(bags, y) for title, kind in kinds.items()}
     panels = canvas.many_axes(ax, 2, (4.8, 4.4))
@@ -157,14 +159,6 @@ def _two_classes(y: ArrayLike, count: int, solution: object = None) -> tuple[Any
         raise InputError(f"y holds {max(unknown)!r}, which is not a class of this estimator.")
     classes = classes[::-1] if getattr(solution, "pos_label_", None) == classes[0] else classes
     return classes, np.ravel(y) == classes[1]
-
-
-def _hyperplane(solution: Any, n_features: int) -> Hyperplane:
-    if hasattr(solution, "fit"):
-        if getattr(solution, "kernel_map_", None) is not None or not hasattr(solution, "coef_"):
-            raise InputError("That is no fitted linear classifier, so it has no hyperplane.")
-        solution = (np.ravel(solution.coef_), solution.intercept_)
-    return as_hyperplane(solution, n_features)
 
 
 def _draw_outlines(ax: Axes, flat: "_FlatBags", drawn: Indices, tint: str, marker: Any) -> None:

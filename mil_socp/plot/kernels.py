@@ -124,8 +124,6 @@ def regularisation_path(
         Past two classes, the one whose problem to draw; or a target, by name or position.
     ax : matplotlib Axes, optional
     """
-    if not isinstance(path, RegularisationPath):
-        raise InputError(f"path must be what regularisation_path gives, not {type(path).__name__}.")
     order, first = np.argsort(path.values), path.estimators[0]
     if has_kernels := hasattr(first, "leaf_norms_"):
         trees = [read_tree(path.estimators[k], None, positive) for k in order]

@@ -121,19 +121,15 @@ def sparsity(subproblem: Subproblem | StandardForm, *, ax: Axes | None = None) -
     # A margin keeps the frame off the first and last rows and columns.
     ax.use_sticky_edges = False
     ax.margins(0.01)
-    _name_variables(ax, form)
+    # Names that share a slot along the top stand one above another.
+    slots, room = defaultdict(list), width / _SLOTS
+    for variable in form.variables:
+        slots[(variable.start + variable.size / 2) // room].append(plain(variable.name))
+        ax.axvline(variable.start - 0.5, color=GREY, linewidth=0.5, zorder=-1)
+    top = ax.secondary_xaxis("top")
+    top.set_xticks([(slot + 0.5) * room for slot in slots], list(map("\n".join, slots.values())))
+    top.tick_params(length=0)
     ax.set(xlabel=f"column of A ({height:,} × {width:,}, {form.A.nnz:,} non-zeros)", ylabel="row")
     keys = [load("patches").Patch(color=tint) for tint in tints]
     canvas.legend_beside(ax, keys, [plain(role) for role in roles])
     return ax
-
-
-def _name_variables(ax: Axes, form: StandardForm) -> None:
-    """Put the names along the top, one above another where they share a slot."""
-    slots, width = defaultdict(list), len(form.c) / _SLOTS
-    for variable in form.variables:
-        slots[(variable.start + variable.size / 2) // width].append(plain(variable.name))
-        ax.axvline(variable.start - 0.5, color=GREY, linewidth=0.5, zorder=-1)
-    top = ax.secondary_xaxis("top")
-    top.set_xticks([(slot + 0.5) * width for slot in slots], list(map("\n".join, slots.values())))
-    top.tick_params(length=0)
