@@ -155,7 +155,7 @@ class Hierarchy:
     @property
     def powers(self) -> tuple[float, ...]:
         """The power that joins each level; (r, s) for two levels."""
-        sums = np.cumsum(self.exponents[::-1])[::-1].tolist()
+        sums = [sum(self.exponents[level:]) for level in range(self.depth)]
         return tuple(1.0 if abs(total - 1) < _SUM_TOLERANCE else 2 / (1 + total) for total in sums)
 
     @property

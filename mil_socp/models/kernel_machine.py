@@ -89,8 +89,8 @@ class Risk(Entrywise):
 
     def is_balanced(self, alpha: Array) -> bool:
         """Tell whether β is orthogonal to the covariates."""
-        beta, covariates = alpha * self.signs, self.free[:, 1:]
-        return bool((abs(beta @ covariates) <= _BALANCED * abs(beta) @ abs(covariates)).all())
+        beta, covariates = alpha * self.signs, self.free.T[1:]
+        return all(abs(beta @ z) <= _BALANCED * abs(beta) @ abs(z) for z in covariates)
 
     def dual_value(self, alpha: Array) -> float:
         """Return the dual objective at a feasible α, but for the penalty's part."""

@@ -164,10 +164,15 @@ class KernelDual:
         """Add up the leaves of each kernel."""
         return np.bincount(self.leaf_kernels, leaf_values).astype(float, copy=False)
 
+    @cached_property
+    def _to_leaves(self) -> Matrix:
+        starts = np.arange(len(self.leaves) + 1)
+        return sparse.csr_array((self.leaf_scales, self.leaf_kernels, starts))
+
     def gradient_maps(self, values: list[Array]) -> list[Matrix]:
         """For each tier, return the sparse matrix from the K_mβ to its nodes' half gradients."""
         slopes, nodes, forest = self.leaf_scales, np.arange(len(self.leaves)), self.forest
-        maps = [sparse.csr_array((slopes, self.leaf_kernels, np.arange(len(nodes) + 1)))]
+        maps = [self._to_leaves]
         for tier in reversed(range(len(forest.powers))):
             slopes = slopes * forest.ratios(values, tier, forest.powers[tier] - 1)[nodes]
             nodes = forest.parents[tier][nodes]

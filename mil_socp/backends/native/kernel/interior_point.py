@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import lapack
 
 from mil_socp.backends.native.kernel.dual import Iterate, KernelDual
 from mil_socp.backends.native.kernel.multipliers import CoxMultipliers, Multipliers
 from mil_socp.backends.native.kernel.system import Products, factorise
+from mil_socp.data.segments import owners_of
 from mil_socp.models.kernel_machine import CoxRisk
 from mil_socp.support.types import Array
 
@@ -265,7 +267,7 @@ class _NewtonEquations:
         self._values = problem.values(self._squares)
         self._sigma = problem.by_kernel(problem.leaf_sigma(self._values, eta))
         self._maps = problem.gradient_maps(self._values)
-        self._to_kernels = self._maps[0].T
+        self._owners = owners_of(self._maps[0].indptr)
         self._curvatures = problem.curvatures(self._values, eta)
 
         levels = 0.5 * self._values[0]
@@ -284,10 +286,11 @@ class _NewtonEquations:
             problem.kernels, merged, self._sigma, low_rank, products, squares, nested
         )
         # The equalities on β and Ση = 1 border the matrix, with the unknowns b and τ.
-        self._border = np.c_[free, -self._gradient_of(self._stiffness)]
+        self._border = np.column_stack([free, -self._gradient_of(self._stiffness)])
         self._solved_border = self._solve(self._border)
-        self._schur = self._border.T @ self._solved_border
-        self._schur[-1, -1] -= self._stiffness.sum()
+        schur = self._border.T @ self._solved_border
+        schur[-1, -1] -= self._stiffness.sum()
+        self._schur = lapack.dgetrf(schur)[:2]
 
     def direction(self, change: Array) -> Variables:
         """Return the direction that meets the equations and moves primal × dual by `change`."""
@@ -297,8 +300,8 @@ class _NewtonEquations:
         by_term = self._shortfalls + terms.push(change[:count] / point.primal[:count])
         side = terms.merge_side(by_term, self._diagonal) - self._gradient_of(pulls)
         free = self._solve(side[:, None])[:, 0]
-        wanted = np.append(-self._beta @ self._border[:, :-1], pulls.sum() + eta.sum() - 1)
-        moves = np.linalg.solve(self._schur, self._border.T @ free - wanted)
+        wanted = [*-self._beta @ self._border[:, :-1], pulls.sum() + eta.sum() - 1]
+        moves = lapack.dgetrs(*self._schur, self._border.T @ free - wanted)[0]
         beta = free - self._solved_border @ moves
         d_eta = pulls + self._stiffness * (self._maps[0] @ self._products.dot(beta) - moves[-1])
         a = terms.split(beta, by_term, self._diagonal)
@@ -321,4 +324,5 @@ class _NewtonEquations:
 
     def _gradient_of(self, weights: Array) -> Array:
         """Return the gradient of Σ weights_l h_l by β."""
-        return self._products.combine(self._to_kernels @ weights)
+        top = self._maps[0]
+        return self._products.combine(np.bincount(top.indices, top.data * weights[self._owners]))

@@ -53,7 +53,7 @@ class Multipliers:
 
     def freedom(self, positives: Array) -> Array:
         """Return about how far each a moves for a unit of slope."""
-        return self.caps if self.free else positives.reshape(2, -1).prod(axis=0) / self.caps
+        return self.caps if self.free else np.multiply(*positives.reshape(2, -1)) / self.caps
 
     def shortfalls(self, a: Array, positives: Array, scores: Array) -> Array:
         """Return the dual's slope by each a, which the bounds' multipliers must cancel."""
@@ -64,15 +64,17 @@ class Multipliers:
 
     def curvature(self, positives: Array, barrier: Array) -> tuple[Array, NestedSums | None]:
         """Return minus the Hessian, with the bounds' `barrier`: a diagonal, and the rest."""
-        by_bound = (barrier + self._entropic / positives).reshape(2, -1)
-        return 1 / self.caps if self.free else by_bound.sum(axis=0), None
+        by_bound = (barrier + 1 / positives if self._entropic else barrier).reshape(2, -1)
+        return 1 / self.caps if self.free else np.add(*by_bound), None
 
     def merge(self, diagonal: Array) -> Array:
         """Return the Newton matrix's diagonal by sample, given it by term."""
-        return 1 / self._by_sample(1 / diagonal)
+        return diagonal if len(diagonal) == self._n_samples else 1 / self._by_sample(1 / diagonal)
 
     def merge_side(self, side: Array, diagonal: Array) -> Array:
         """Do the same for the right-hand side."""
+        if len(side) == self._n_samples:
+            return self.pulls * side
         return self.merge(diagonal) * self.beta(side / diagonal)
 
     def split(self, beta: Array, side: Array, diagonal: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from operator import imul
 
 import numpy as np
 from scipy import sparse
@@ -42,6 +43,8 @@ class Products:
 
     def mix(self, mixing: sparse.csr_array) -> Matrix:
         """Return one such sum for each row of `mixing`."""
+        if self.factors.min() == 1 == self.factors.max():
+            return mixing @ self.rows
         entries = mixing.data * self.factors[mixing.indices]
         return sparse.csr_array((entries, mixing.indices, mixing.indptr), mixing.shape) @ self.rows
 
@@ -162,7 +165,7 @@ def _through_rows(diagonal: Array, rows: Matrix) -> Solver:
     held_rows = dense(rows[:, held]) * roots[held].T
     weights = roots[:, 0].copy()
     weights[held] = 0
-    rows = scale_columns(rows, weights)
+    rows = scale_columns(rows, weights) if sparse.issparse(rows) else imul(rows, weights)
     inner = _cholesky(lambda: add_outer_products(np.eye(order, order="F"), rows.T))
     spread = inner(held_rows) if count else held_rows
     schur = _cholesky(lambda: np.eye(count) + held_rows.T @ spread) if count else np.copy
