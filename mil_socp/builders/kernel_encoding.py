@@ -10,11 +10,10 @@ from scipy import sparse
 
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.data.segments import stack_rows
-from mil_socp.exceptions import SolverError
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.models.ckl import CKL
 from mil_socp.models.kernel_machine import CoxRisk, KernelMachine
-from mil_socp.models.norm_cones import norm_cones
+from mil_socp.models.nested_norm import norm_cones
 from mil_socp.support.lazy import cp
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
@@ -71,13 +70,11 @@ class PrimalEncoding(Encoding):
 
     def decode(self) -> KernelMachine:
         """Read α from the margins' duals."""
-        duals, risk = self.blocks[0].constraint.dual_value, self._model.risk
-        if duals is None:
-            raise SolverError("The solver gave no dual values, which α is read from.")
-        alpha, gamma = np.ravel(duals), np.zeros(0) if self._gamma is None else self._gamma.value
+        alpha, risk = np.ravel(self.blocks[0].constraint.dual_value), self._model.risk
         if len(alpha) > len(risk.y):
             alpha = -(risk.terms.signs * alpha).reshape(2, -1).sum(axis=0)
-        alpha, gamma = self._unit * alpha, self._unit * gamma
+        gamma = np.zeros(0) if self._gamma is None else self._unit * self._gamma.value
+        alpha = self._unit * alpha
         return self._restore(self._model.completed(self._leaf_sigma(alpha), alpha, gamma))
 
     def _penalised(self) -> cp.Variable:

@@ -16,7 +16,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.models.ckl import CKL
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.kernel_machine import KernelMachine
-from mil_socp.models.parts import Line, Part, require
+from mil_socp.models.parts import Line, require
 from mil_socp.support.checks import check_choice, check_weights
 from mil_socp.support.types import Array
 
@@ -42,19 +42,16 @@ class KernelProblem(Subproblem):
     """
 
     unit, structure = "sample", "kernels"
-    model: CKL
     form: str
     sigma: Array | None
+
+    def __init__(self, model: CKL) -> None:
+        self.model, self.parts = require(model, CKL, self.title, "a CKL model"), model.parts
 
     @cached_property
     def convex(self) -> CKL:
         """The convex model whose J this problem minimises."""
         return self.model
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        """The model's."""
-        return self.model.parts
 
     def to_convex(self, solution: KernelMachine) -> KernelMachine:
         """Express a solution of `model` as one of `convex`."""
@@ -92,11 +89,9 @@ class KernelProblem(Subproblem):
         worst = f"margin of sample {outside.argmax()}" if outside.max() > imbalance else "b"
         breach = float(max(imbalance, outside.max()))
         return Residuals(
-            primal=0.0,
             dual=breach,
             value=found.value,
             dual_value=found.bound,
-            worst_primal="",
             worst_dual=worst if breach else "",
         )
 
@@ -109,7 +104,7 @@ class WeightedSVM(KernelProblem):
     def __init__(self, model: CKL, sigma: ArrayLike | None, form: str) -> None:
         self.form = check_choice("form", form, ("primal", "dual"))
         self.title = f"The σ-reweighted SVM ({form})"
-        self.model = require(model, CKL, "weighted_svm", "a CKL model")
+        super().__init__(model)
         if form == "dual" and model.loss.kind not in _DUALS:
             raise InputError(f"{model.loss!r} has no dual in cvxpy: use `form='primal'`.")
         sigma = model.hierarchy.equal_sigma if sigma is None else sigma
@@ -176,7 +171,8 @@ class MixedNormSVM(KernelProblem):
     title, form, needs_cones = "The mixed-norm SVM", "one-shot", True
 
     def __init__(self, model: CKL, norms: Array | None, sigma: Array | None) -> None:
-        self.model, self.sigma = require(model, CKL, "mixed_norm_svm", "a CKL model"), sigma
+        super().__init__(model)
+        self.sigma = sigma
         if model.constraints:
             raise InputError("With `constraints` on σ, use Wrapper (`method='wrapper'`).")
         if model.is_convex:

@@ -79,7 +79,7 @@ class Newton(Loop[CKL]):
             return self._close_gap(model, seen.bound, trace)
 
     def _close_gap(self, model: CKL, bound: float, trace: Trace) -> Status:
-        best, whole, outcome = trace.best, mixed_norm_svm(model), None
+        best, start, whole, outcome = trace.best, trace.best.solution, mixed_norm_svm(model), None
         # Hazard ratios err by the root of the gap, and for fixed σ a step or two squares it.
         fixed = len(model.kernels) == 1 or not any(model.hierarchy.exponents)
         tol = self.tol**2 if fixed and model.loss.kind == "cox" else self.tol
@@ -89,9 +89,7 @@ class Newton(Loop[CKL]):
         if trace.out_of_time:
             return Status.TIME_LIMIT
         for _ in range(self.max_iter):
-            outcome = trace.solve(
-                backend, whole, near=best.solution, previous=outcome, stepwise=True
-            )
+            outcome = trace.solve(backend, whole, near=start, previous=outcome, stepwise=True)
             report, bound = outcome.report, max(bound, outcome.report.bound)
             solution = outcome.solution if report.value <= best.objective else best.solution
             objective = min(report.value, best.objective)

@@ -1,22 +1,24 @@
 """Composite kernel learning: the objective, the mixed norm and the duality gap."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.stack import KernelStack
+from mil_socp.models.expressions import call_constraints
 from mil_socp.models.hierarchy import Hierarchy, check_hierarchy
 from mil_socp.models.kernel_machine import CoxRisk, KernelMachine, Risk
 from mil_socp.models.losses import LossLike, as_loss
-from mil_socp.models.norm_cones import WeightSet
+from mil_socp.models.nested_norm import norm_cones
 from mil_socp.models.parts import Part, require
 from mil_socp.support.checks import check_number, check_weights
+from mil_socp.support.lazy import cp
 from mil_socp.support.types import Array
 
 _ROUNDING_OF_ALPHA = 1e-13
@@ -47,6 +49,44 @@ class Evaluation:
         """The relative duality gap, where there is a bound."""
         excess = None if self.bound is None else max(self.objective - self.bound, 0.0)
         return excess and excess / (abs(self.objective) or 1.0)
+
+
+class WeightSet:
+    """The σ on or under the hierarchical simplex of a convex tree that meet `constraints`.
+
+    That is the unit ball of the nested norm whose level j has the power 1/(p_j + … + q).
+
+    Attributes
+    ----------
+    leaves : cvxpy.Expression of shape (n_leaves,)
+    simplex, own : list of cvxpy.Constraint
+    """
+
+    def __init__(self, tree: Hierarchy, constraints: Callable[..., object] | None) -> None:
+        below = cp.Variable(tree.n_leaves, name="leaf")
+        sigma = cp.Variable(tree.n_kernels, name="sigma")
+        self.leaves = cp.multiply(tree.leaf_scales, below)
+        adding = sparse.csr_array((np.ones(below.size), (tree.leaf_kernels, np.arange(below.size))))
+        self.simplex = [sigma == adding @ self.leaves, below >= 0]
+        for level, parents in reversed(list(enumerate(tree.parents))):
+            above, power = cp.Variable(parents.max() + 1, name=f"level{level}"), tree.powers[level]
+            cones = norm_cones(below, parents, above, power / (2 - power) if power < 2 else np.inf)
+            self.simplex, below = [*self.simplex, *(cone for cone, _ in cones)], above
+        self.simplex.append(below <= 1)
+        example = "lambda sigma: [sigma[0] >= 0.2]"
+        self.own = [] if constraints is None else call_constraints(example, constraints, sigma)
+
+    def farthest(self, direction: Array) -> Array:
+        """Return the leaves' weights that maximise direction·σ; for zeros, an inner point."""
+        objective = cp.Maximize(direction / (direction.max() or 1) @ self.leaves)
+        problem = cp.Problem(objective, [*self.simplex, *self.own])
+        problem.solve(cp.CLARABEL)
+        if self.leaves.value is None:
+            raise InputError(
+                "No σ on the hierarchical simplex meets the `constraints`. The weights are never "
+                "negative, and under the 1-norm they add up to at most one."
+            )
+        return np.maximum(self.leaves.value, 0)
 
 
 class CKL:
@@ -156,7 +196,7 @@ class CKL:
             bound = float(risk.dual_value(alpha) - most / 2) if risk.is_balanced(alpha) else -np.inf
         return Evaluation(solution=solution, objective=objective, bound=bound, norms=norms)
 
-    def on(self, kernels: KernelStack, hierarchy: Hierarchy) -> CKL:
+    def on(self, kernels: KernelStack, hierarchy: Hierarchy) -> Self:
         """Return the model of the same samples and loss, with these kernels and this norm alone."""
         other = copy(self)
         other.kernels, other.hierarchy, other.constraints = kernels, hierarchy, None
@@ -188,17 +228,15 @@ class CKL:
         """Return the best solution whose scores are all the same."""
         return self.completed(self.equal_sigma(), 0 * self.caps, 0 * self.risk.free[0, 1:])
 
-    def leaf_sigma(self, solution: KernelMachine) -> Array:
-        """Return the weight of each leaf, having checked that `solution` suits this model."""
+    def _measure(self, solution: KernelMachine, idle: bool) -> tuple[Array, Array, Array]:
+        """Return the norms, the scores and each βᵀK_mβ, if `solution` suits this model."""
         require(solution, KernelMachine, "CKL", "the .solution of a Result of MKL or CKL")
         given = len(solution.sigma), len(solution.alpha), len(solution.covariate_coef)
         if given != (wanted := (len(self.kernels), len(self.y), self.risk.free.shape[1] - 1)):
             sizes = "{} kernels and {} samples, with {} covariates".format
             raise InputError(f"The solution has {sizes(*given)}; the model has {sizes(*wanted)}.")
-        return self.hierarchy.divide(solution.sigma, solution.leaf_sigma)
-
-    def _measure(self, solution: KernelMachine, idle: bool) -> tuple[Array, Array, Array]:
-        leaf_sigma, beta = self.leaf_sigma(solution), solution.alpha * self.risk.signs
+        leaf_sigma = self.hierarchy.divide(solution.sigma, solution.leaf_sigma)
+        beta = solution.alpha * self.risk.signs
         squares, scores = self.kernels.measure(beta, solution.sigma, idle=idle)
         norms = leaf_sigma * np.sqrt(squares)[self.hierarchy.leaf_kernels]
         return norms, scores + self.risk.free @ [solution.b, *solution.covariate_coef], squares

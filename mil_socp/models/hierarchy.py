@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.group_paths import Path, describe, plain, read_paths
+from mil_socp.kernels.group_paths import describe, plain, read_paths
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.models.parts import require
 from mil_socp.support.checks import check_count, check_number, is_word
@@ -107,7 +107,11 @@ class Hierarchy:
             )
         order = np.argsort(listed, kind="stable")
         self.leaf_kernels = listed[order]
-        self.names, self.parents = _link(paths, order)
+        levels = [list(dict.fromkeys(path[:end] for path in paths)) for end in range(self.depth)]
+        positions = {node: at for nodes in levels for at, node in enumerate(nodes)}
+        levels = [*levels[1:], [paths[leaf] for leaf in order]]
+        self.parents = tuple(np.array([positions[node[:-1]] for node in nodes]) for nodes in levels)
+        self.names = ([node[0] for node in levels[0]], *levels[1:])
         self.check_covers(members, unit)
         if is_word(group_weights, "size"):
             self.counted = np.ones(self.n_kernels, dtype=bool)
@@ -332,12 +336,3 @@ def _checked_exponents(p: float | Sequence[float], q: float) -> tuple[float, ...
     upper = list(p) if isinstance(p, Sequence | np.ndarray) and np.ndim(p) else [p]
     checked = (check_number("p", exponent, allow_zero=True) for exponent in upper)
     return (*checked, check_number("q", q, allow_zero=True))
-
-
-def _link(paths: list[Path], order: Indices) -> tuple[tuple[list[Any], ...], tuple[Indices, ...]]:
-    """Return the names and parents of every level, with the leaves put in `order`."""
-    levels = [list(dict.fromkeys(path[:end] for path in paths)) for end in range(len(paths[0]))]
-    levels.append([paths[leaf] for leaf in order])
-    positions = {node: at for nodes in levels[:-1] for at, node in enumerate(nodes)}
-    parents = (np.array([positions[node[:-1]] for node in nodes]) for nodes in levels[1:])
-    return ([node[0] for node in levels[1]], *levels[2:]), tuple(parents)

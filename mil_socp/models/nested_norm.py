@@ -1,12 +1,19 @@
-"""Norms of norms, on a forest whose leaves all lie at one depth."""
+"""Norms of norms, on a forest whose leaves all lie at one depth: in numbers, and in cvxpy."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
+from scipy import sparse
 
+from mil_socp.data.segments import offsets_of
+from mil_socp.support.lazy import cp
 from mil_socp.support.types import Array, Indices, Mask
+
+# A power that is no fraction with a denominator up to this gets power cones.
+_LARGEST_DENOMINATOR = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,3 +98,37 @@ def _norm_by_parent(values: Array, parents: Indices, power: float) -> Array:
     # Dividing by the largest child keeps high powers within range.
     ratios = values / np.where(largest > 0, largest, 1)[parents]
     return largest * np.bincount(parents, ratios**power, len(largest)) ** (1 / power)
+
+
+def norm_cones(
+    below: cp.Variable, parents: Indices, above: cp.Variable, power: float
+) -> list[tuple[cp.Constraint, Indices]]:
+    """Bound the norm of each node's children by its variable. Return each cone with its nodes.
+
+    The children must not be negative, unless the power is two.
+    """
+    sizes, cones = np.bincount(parents), list[tuple[cp.Constraint, Indices]]()
+    if power == np.inf:
+        return [(below <= above[parents], parents)]
+    if power == 2:
+        order = np.argsort(parents, kind="stable")
+        for size in np.unique(sizes):
+            nodes = np.flatnonzero(sizes == size)
+            children = below[order[(offsets_of(sizes)[nodes, None] + np.arange(size)).ravel()]]
+            if size == 1:
+                cones += [(sign * children <= above[nodes], nodes) for sign in (1, -1)]
+            else:
+                cones.append((cp.SOC(above[nodes], children.reshape((size, -1), order="F")), nodes))
+        return cones
+    shares, theta = below, Fraction(1 / power).limit_denominator(_LARGEST_DENOMINATOR)
+    if power != 1:
+        # child ≤ share^θ parent^(1−θ), with shares that add up to the parent.
+        shares = cp.Variable(below.size, name=f"share_{below}")
+        sides = [shares, above[parents]]
+        if abs(theta * power - 1) < 1e-12:
+            means = cp.utilities.power_tools.gm_constrs(below, sides, (theta, 1 - theta))
+        else:
+            means = [cp.PowCone3D(*sides, below, 1 / power)]
+        cones = [(cone, parents) for cone in means]
+    adding = sparse.csr_array((np.ones(below.size), (parents, np.arange(below.size))))
+    return [*cones, (adding @ shares <= above, np.arange(len(sizes)))]

@@ -12,8 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
-from mil_socp.backends.native.kernel.dual import Iterate, KernelDual
-from mil_socp.backends.native.kernel.multipliers import CoxMultipliers, Multipliers
+from mil_socp.backends.native.kernel.dual import CoxMultipliers, Iterate, KernelDual, Multipliers
 from mil_socp.backends.native.kernel.system import Products, factorise
 from mil_socp.data.segments import owners_of
 from mil_socp.models.kernel_machine import CoxRisk
@@ -107,8 +106,8 @@ class _InteriorPoint:
     def live_samples(self) -> Array:
         """Return α, with zero wherever it is small beside the room in the sample's margin."""
         a, room = self.point.a, self.point.dual[: len(self.point.a)] / self.terms.unit
-        live = np.where(a >= _SUPPORT_THRESHOLD * room * a.mean(), a, 0.0)
-        return self.terms.beta(live) * self._problem.risk.signs
+        live = a >= _SUPPORT_THRESHOLD * room * a.mean()
+        return self.terms.beta(a * live) * self._problem.risk.signs
 
     def step(self) -> bool:
         """Take one step. False means that none could be taken."""
