@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from mil_socp.data.survival import is_survival
+from mil_socp.data.survival import is_survival, ranked_pairs
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.predictions import Predictions, standardised
 from mil_socp.support.types import Array, Indices, Mask
@@ -53,7 +53,7 @@ def measure(
     """
     with np.errstate(invalid="ignore", divide="ignore"):
         if is_survival(y):
-            count = partial(_survival_pairs, y, found.predicted)
+            count = partial(ranked_pairs, y["event"], y["time"], found.predicted)
             return {"concordance": _of_pairs(count, folds, groups)}
         return _of_classes(y, found, folds, groups) if found.positives else _of_numbers(y, found)
 
@@ -67,7 +67,7 @@ def instance_auc(hit: Mask, scores: Array, rows: Indices, design: Design) -> Est
     """Return the AUC of instances, given the place of each one's bag in `design.rows`."""
 
     def count(sets: Indices) -> Array:
-        pairs = _ranked_pairs(hit, scores, sets[rows])
+        pairs = ranked_pairs(hit, ~hit, scores, sets[rows])
         return np.array([np.bincount(rows, own, len(sets)) for own in pairs])
 
     with np.errstate(invalid="ignore"):
@@ -153,8 +153,9 @@ def _of_classes(
     right, hits = found.predicted == y, np.array([y == name for name in found.positives])
     members = [hits[0], ~hits[0]] if len(hits) == 1 else hits
     recalls = [_ratio(right & member, member) for member in members]
+    # The AUC is Harrell's C where the positives are the events, and come first.
     areas = [
-        _of_pairs(partial(_ranked_pairs, hit, scores), folds, groups)
+        _of_pairs(partial(ranked_pairs, hit, ~hit, scores), folds, groups)
         for hit, scores in zip(hits, found.ranking.T, strict=True)
     ]
     values = {"accuracy": _ratio(right), "balanced_accuracy": _mean_of_defined(recalls)}
@@ -181,25 +182,3 @@ def _of_pairs(
     right, total = 2 * pairs - (0 if groups is None else count(groups))
     influence = (right - found.value * total) / totals.clip(1) / len(np.unique(folds[totals > 0]))
     return found._replace(influence=influence)
-
-
-def _ranked_pairs(hit: Mask, scores: Array, folds: Indices) -> Array:
-    starts, pairs = folds * len(hit), np.empty((2, len(hit)))
-    keys = starts + np.unique(scores, return_inverse=True)[1]
-    for side in (hit, ~hit):
-        edges = [starts[side], keys[side], keys[side] + 1, starts[side] + len(hit)]
-        first, below, tied, last = np.searchsorted(np.sort(keys[~side]), edges)
-        pairs[:, side] = np.abs((below + tied) / 2 - (first if side is hit else last)), last - first
-    return pairs
-
-
-def _survival_pairs(y: NDArray[np.void], risks: Array, folds: Indices) -> Array:
-    """Pair each event with the rows of its fold that outlived it, or were censored at its time."""
-    places = 2 * np.unique(y["time"], return_inverse=True)[1] + ~y["event"]
-    pairs = np.zeros((2, len(y)))
-    # Each pair is counted at the highest bit in which its two places differ.
-    for bit in range(int(places.max()).bit_length()):
-        at = y["event"] | (is_later := (places >> bit) % 2 == 1)
-        blocks = np.unique(folds * 2 * len(y) + (places >> bit + 1), return_inverse=True)[1]
-        pairs[:, at] += _ranked_pairs(~is_later[at], risks[at], blocks[at])
-    return pairs
