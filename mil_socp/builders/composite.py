@@ -40,9 +40,9 @@ class CompositeStep(HingeProblem):
         vars(self).update(vars(whole), unscaled=whole.hinges, columns=np.flatnonzero(scales))
         self.title = f"{whole.title}, on {len(self.columns)} columns scaled by sqrt(σ)"
         self.scales, penalty = scales[self.columns], whole.hinges.penalty
-        self._change = Conditioning(np.zeros(len(scales)), self.columns, 1 / self.scales)
+        change = Conditioning(np.zeros(len(scales)), self.columns, 1 / self.scales)
         if (scales != 1).any():
-            self.hinges = self._change.apply(whole.hinges)
+            self.hinges = change.apply(whole.hinges)
         if penalty.own:
             restoring = sparse.diags_array(scales, format="csc")[:, self.columns]
             functions = penalty.own.penalty, penalty.own.constraints
@@ -52,11 +52,13 @@ class CompositeStep(HingeProblem):
 
     def restore(self, solution: HingePoint | Hyperplane) -> Hyperplane:
         """Turn a solution of this problem into a hyperplane on the model's columns."""
-        return self._change.restore(Hyperplane(solution.w, solution.b))
+        w = np.zeros(self.unscaled.n_features)
+        w[self.columns] = self.scales * solution.w
+        return Hyperplane(w, solution.b)
 
     def forward(self, point: Hyperplane) -> Hyperplane:
         """Express a hyperplane of the model in this problem's variables."""
-        return self._change.forward(point)
+        return Hyperplane(point.w[self.columns] / self.scales, point.b)
 
 
 @builder

@@ -192,7 +192,7 @@ class CKL:
                 squares = self.kernels.squares(alpha * risk.signs)
             pulls = squares[self.hierarchy.leaf_kernels]
             most = self.hierarchy.dual_norm(np.sqrt(pulls)) ** 2
-            most = pulls @ self.weight_set.farthest(pulls) if self.constraints else most
+            most = float(pulls @ self.weight_set.farthest(pulls)) if self.constraints else most
             bound = float(risk.dual_value(alpha) - most / 2) if risk.is_balanced(alpha) else -np.inf
         return Evaluation(solution=solution, objective=objective, bound=bound, norms=norms)
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import entr, rel_entr
 
 from mil_socp.models.cox import CoxDatafit
-from mil_socp.models.losses import Entrywise
+from mil_socp.models.losses import Entrywise, Loss
 from mil_socp.models.parts import Datafit
 from mil_socp.support.types import Array, Indices, Mask
 
@@ -49,6 +49,7 @@ class Risk(Entrywise):
     The dual needs β = α·`signs` to be orthogonal to the `free` columns: ones, and the covariates.
     """
 
+    loss: Loss
     C: float
     free: Array
 
@@ -109,10 +110,10 @@ class Risk(Entrywise):
             if not self.is_balanced(alpha):
                 shift = np.linalg.lstsq(free.T * room @ free, alpha * signs @ free, rcond=None)[0]
                 alpha = (alpha - signs * room * (free @ shift)).clip(low, high)
-            excess = signs @ alpha
+            excess = float(signs @ alpha)
             heavy = signs * alpha * excess > 0
             room = (room if room @ heavy >= abs(excess) else abs(alpha)) * heavy
-            alpha = alpha - np.sign(alpha) * room * min(abs(excess) / (room.sum() or 1), 1)
+            alpha = alpha - np.sign(alpha) * room * min(abs(excess) / float(room.sum() or 1), 1)
             if self.is_balanced(alpha):
                 break
         return alpha

@@ -202,7 +202,7 @@ class _InteriorPoint:
         shortfalls = terms.shortfalls(a, positives := terms.positives(a), scores)
         free = terms.pulls[:, None] * problem.risk.free[terms.owners]
         weighted = free.T * terms.freedom(positives)
-        b = np.linalg.lstsq(weighted @ free, weighted @ shortfalls, rcond=None)[0]
+        b = np.linalg.lstsq(weighted @ free, weighted @ shortfalls, rcond=None)[0].astype(float)
         return 0.5 * values[0], b, free @ b - shortfalls
 
     def _measure(self, a: Array, products: Products | None = None) -> None:
@@ -323,5 +323,5 @@ class _NewtonEquations:
 
     def _gradient_of(self, weights: Array) -> Array:
         """Return the gradient of Σ weights_l h_l by β."""
-        top = self._maps[0]
-        return self._products.combine(np.bincount(top.indices, top.data * weights[self._owners]))
+        top, pulls = self._maps[0], weights[self._owners]
+        return self._products.combine(np.bincount(top.indices, top.data * pulls).astype(float))
