@@ -7,7 +7,7 @@ argument ``tall``, the data are simulated bags of many instances instead.
 import sys
 import warnings
 from functools import partial
-from statistics import median
+from statistics import mean
 from typing import NamedTuple
 
 import mil_socp as ms
@@ -20,12 +20,11 @@ HEADER = [
     *("set", "λ", "Algorithm 1 (s)", "ours, its step (ms)", "speed-up", "F over its"),
     *("ours, default (ms)", "speed-up", "F over its"),
 ]
-TURNS = 3
-LONGEST_REPEATED = 20.0
+REPEATS = 5
 
 
 class Race(NamedTuple):
-    """The median seconds, and the final objective, of the rival and of our two fits."""
+    """The seconds, and the final objective, of the rival and of our two fits."""
 
     seconds: list[float]
     objectives: list[float]
@@ -38,17 +37,13 @@ class Race(NamedTuple):
 def race(name: str, lam: float) -> Race:
     bags, y = bags_and_labels(name)
     fits = [ms.EMILClassifier(lam=lam, step="paper"), ms.EMILClassifier(lam=lam)]
-    slow: list[float] = []
-    fast: list[list[float]] = []
-    # The three take turns, so that a busy spell of the machine falls on all.
-    for _ in range(TURNS):
-        if not slow or slow[0] <= LONGEST_REPEATED:
-            seconds, rival = timed(partial(algorithm_1, bags, y, lam))
-            slow.append(seconds)
-        fast.append([timed(partial(fit.fit, bags, y), repeats=3)[0] for fit in fits])
+    # Ours run before and after the rival, so that a busy spell of the machine falls on both sides.
+    before = [timed(partial(fit.fit, bags, y), REPEATS)[0] for fit in fits]
+    slow, rival = timed(partial(algorithm_1, bags, y, lam))
+    after = [timed(partial(fit.fit, bags, y), REPEATS)[0] for fit in fits]
     planes = [fit.result_[0].solution for fit in fits]
     ends = [objective_of(bags, y, lam, plane.w, plane.b) for plane in planes]
-    return Race([median(slow), *map(median, zip(*fast, strict=True))], [rival.objective, *ends])
+    return Race([slow, *map(mean, zip(before, after, strict=True))], [rival.objective, *ends])
 
 
 def cells(entry: Race) -> list[str]:
