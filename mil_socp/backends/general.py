@@ -25,27 +25,17 @@ from mil_socp.support.checks import check_choice
 
 
 class Vocabulary(NamedTuple):
-    """A solver's options for tol, max_iter and time_limit, and the statistics that time it."""
+    """A solver's options for tol, max_iter and time_limit."""
 
     tol: tuple[str, ...] = ()
     max_iter: str = ""
     time_limit: str = ""
-    clock: tuple[str, ...] = ()
-
-    def translate(self, tol: float, max_iter: int | None, seconds: float | None) -> dict[str, Any]:
-        """Return the settings that this solver has a word for."""
-        # Several solvers read zero seconds as no limit.
-        limits = {self.max_iter: max_iter, self.time_limit: 1e-6 if seconds == 0 else seconds}
-        return dict.fromkeys(self.tol, tol) | {k: v for k, v in limits.items() if k and v}
 
 
-_CLOCK = ("setup_time", "solve_time")
 _VOCABULARIES = {
-    "clarabel": Vocabulary(
-        ("tol_gap_abs", "tol_gap_rel", "tol_feas"), "max_iter", "time_limit", ("solve_time",)
-    ),
-    "ecos": Vocabulary(("abstol", "reltol", "feastol"), "max_iters", clock=_CLOCK),
-    "scs": Vocabulary(("eps_abs", "eps_rel"), "max_iters", "time_limit_secs", _CLOCK),
+    "clarabel": Vocabulary(("tol_gap_abs", "tol_gap_rel", "tol_feas"), "max_iter", "time_limit"),
+    "ecos": Vocabulary(("abstol", "reltol", "feastol"), "max_iters"),
+    "scs": Vocabulary(("eps_abs", "eps_rel"), "max_iters", "time_limit_secs"),
     "cvxopt": Vocabulary(("abstol", "reltol", "feastol"), "max_iters"),
     "qoco": Vocabulary(("abstol", "reltol"), "max_iters"),
     "osqp": Vocabulary(("eps_abs", "eps_rel"), "max_iter", "time_limit"),
@@ -181,7 +171,7 @@ class CvxpySolver(Settings):
             )
         if stopped is None or status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT):
             raise self._failure(native_status)
-        clocked = float(sum(getattr(statistics, part) for part in self.vocabulary.clock))
+        clocked = float((statistics.setup_time or 0) + (statistics.solve_time or 0))
         inside = min(clocked or solved - built, solved - built)
         return Outcome.certified(
             subproblem,
@@ -204,7 +194,10 @@ class CvxpySolver(Settings):
         return None
 
     def _compile(self, problem: cp.Problem, tol: float, seconds: float | None) -> Compiled:
-        options = self.vocabulary.translate(tol, self.max_iter, seconds)
+        # Several solvers read zero seconds as no limit.
+        words, seconds = self.vocabulary, 1e-6 if seconds == 0 else seconds
+        limits = {words.max_iter: self.max_iter, words.time_limit: seconds}
+        options = dict.fromkeys(words.tol, tol) | {k: v for k, v in limits.items() if k and v}
         try:
             return Compiled(problem, self.name, options | {**self.preset, **self.options})
         except cp.SolverError as error:

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mil_socp.builders.conditioning import Conditioning
-from mil_socp.builders.hinge_encoding import HingeEncoding
+from mil_socp.builders.hinge_encoding import HingeEncoding, ReusableEncoding
 from mil_socp.builders.hinges import HingePoint, Hinges
-from mil_socp.builders.reusable_encoding import ReusableEncoding
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.encoding import Encoding, symbols
 from mil_socp.conic.residuals import Certificate, Residuals

@@ -126,11 +126,9 @@ class Weighting:
 
     def apply(self, values: Matrix) -> Matrix:
         """Return T times a vector or a matrix."""
-        return self._flatten(self._scaling @ values)
+        scaled = self._scaling @ values
+        return scaled - self._axes_t @ (self._axes @ scaled)
 
     def apply_transposed(self, vector: Array) -> Array:
         """Return Tᵀ times a vector."""
-        return self._scaling_t @ self._flatten(vector)
-
-    def _flatten(self, values: Matrix) -> Matrix:
-        return values - self._axes_t @ (self._axes @ values)
+        return self._scaling_t @ (vector - self._axes_t @ (self._axes @ vector))

@@ -147,7 +147,7 @@ def softening(hinges: Hinges) -> float:
 
 def choose_form(hinges: Hinges) -> Form:
     """Return the form to use, or raise `MemoryLimitError` where none fits."""
-    height, width = _shape(hinges)
+    height, width = len(hinges.signs) + int(hinges.factors.offsets[-1]), hinges.n_features
     by_columns, by_rows = direct_costs(hinges)
     columns = by_columns <= by_rows or (width <= _AFFORDABLE_WIDTH and _stiffness(hinges) > _STIFF)
     entries = hinges.slopes.size + hinges.factors.rows.size
@@ -168,16 +168,12 @@ def choose_form(hinges: Hinges) -> Form:
     return Form("columns" if columns else "rows", corrections=corrections)
 
 
-def _shape(hinges: Hinges) -> tuple[int, int]:
-    return len(hinges.signs) + int(hinges.factors.offsets[-1]), hinges.n_features
-
-
 def direct_costs(hinges: Hinges) -> tuple[float, float]:
     """Count an iteration's operations by columns and by rows, at the rate of a matrix product.
 
     A Cholesky runs at about half of that rate, and most of the column form's product at twice.
     """
-    height, width = map(float, _shape(hinges))
+    height, width = float(len(hinges.signs) + hinges.factors.offsets[-1]), float(hinges.n_features)
     by_columns = 0.7 * height * width**2 + 2 * width**3 / 3
     gram = 0 if sparse.issparse(hinges.slopes) else height**2 * width / 10
     return by_columns, 2 * height**3 / 3 + _WEIGHING * height**2 + gram
