@@ -3,19 +3,17 @@
 The rival needs ``pip install torch``.
 """
 
-import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import mil_socp as ms
 from benchmarks.attention import Scorer, fit_attention
-from benchmarks.common import geometric_mean, in_new_process, peak_megabytes, print_table, timed
+from benchmarks.common import geometric_mean, print_table
 from mil_socp.tuning.folds import draw_splits
 
 SHIFTS, SEEDS = (6.0, 4.0), (10, 11, 12)
@@ -69,25 +67,6 @@ def search_memory() -> float:
     return 1 + tracemalloc.get_traced_memory()[1] / sum(bag.nbytes for bag in train.bags)
 
 
-def write_folder(folder: Path) -> None:
-    lines = ["bag,label"]
-    for part in range(10):
-        slides = ms.datasets.make_slide_bags(50, bag_size=4000, n_features=512, random_state=part)
-        for number, (bag, label) in enumerate(zip(slides.bags, slides.y, strict=True)):
-            np.save(folder / "slides" / f"{part}-{number}.npy", bag)
-            lines.append(f"{part}-{number},{label}")
-    (folder / "labels.csv").write_text("\n".join(lines))
-
-
-def fit_folder(folder: Path) -> list[str]:
-    reading, data = timed(partial(ms.read_bags, folder / "slides", labels=folder / "labels.csv"))
-    fitting, fit = timed(partial(ms.EMILClassifier(pooling=ms.SoftMax(0.5)).fit, data.bags, data.y))
-    test = ms.datasets.make_slide_bags(40, bag_size=1000, n_features=512, random_state=99)
-    size, peak = sum(bag.nbytes for bag in data.bags) / 1e9, peak_megabytes() / 1e3
-    auc = roc_auc_score(test.y, fit.decision_function(test.bags))
-    return [f"{value:.2f}" for value in (size, peak, peak / size, reading, fitting, auc)]
-
-
 def main() -> None:
     try:
         import torch  # noqa: F401  # Loaded before any clock starts.
@@ -97,12 +76,6 @@ def main() -> None:
         for shift in SHIFTS:
             race(shift)
     print(f"\nEMILClassifierCV() holds {search_memory():.1f} times the data, the data included.")
-    with tempfile.TemporaryDirectory() as name:
-        (Path(name) / "slides").mkdir()
-        in_new_process(write_folder, Path(name))
-        row = in_new_process(fit_folder, Path(name))
-    header = ["data (GB)", "peak (GB)", "peak / data", "reading (s)", "fit (s)", "AUC"]
-    print_table("500 simulated slides of 4,000 × 512, from a folder", header, [row])
 
 
 if __name__ == "__main__":

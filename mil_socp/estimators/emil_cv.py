@@ -110,7 +110,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
     pos_label: Any = None
     _in_place = True
     # Under metadata routing, the caller must say whether its folds get the groups.
-    __metadata_request__fit = {"groups": None}  # noqa: RUF012
+    __metadata_request__fit = {"groups": None}  # type: ignore[dict-item]  # noqa: RUF012
 
     @property
     def coef_(self) -> Array:
@@ -118,7 +118,7 @@ class EMILClassifierCV(Classifier, BagEstimator):
         return self._mean_plane()[0]
 
     @property
-    def intercept_(self) -> Array:
+    def intercept_(self) -> Array:  # type: ignore[override]
         """The constant that goes with `coef_`."""
         return self._mean_plane()[1]
 

@@ -120,10 +120,38 @@ class EMILBatch:
     def descend(
         self, points: Array, variants: Sequence[Variant], ridge: float, steps: int
     ) -> Array:
-        """Return the points after `steps` of L-BFGS."""
-        units = 1 / np.append(ridge + _CURVATURE * self._variances, _CURVATURE)
+        """Run an independent L-BFGS from each of the `points`, with one evaluation a step.
+
+        A point whose trial does not fall stays where it is, and tries a shorter one next time, so
+        that none waits for another's line search.
+        """
+        units = 1 / np.append(ridge + _CURVATURE * self._variances, _CURVATURE).astype(PRECISION)
         objective = partial(self.smoothed, variants=variants, ridge=float(ridge))
-        return _descend_together(objective, points, units.astype(PRECISION), steps)
+        values, gradients = objective(points)
+        pairs: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
+        lengths, scales = np.ones_like(values), np.ones_like(values)
+        for _ in range(steps):
+            # The two-loop recursion.
+            moves, shares = gradients * -lengths, []
+            for earlier, changes, inverses in reversed(pairs):
+                shares.append(inverses * _dots(earlier, moves))
+                moves -= shares[-1] * changes
+            moves *= units * scales
+            for earlier, changes, inverses in pairs:
+                moves += (shares.pop() - inverses * _dots(changes, moves)) * earlier
+            trial_values, trial_gradients = objective(points + moves)
+            accepted = trial_values < values + _SUFFICIENT_FALL * _dots(gradients, moves)
+            changes = trial_gradients - gradients
+            # A refused trial still tells the curvature along its move.
+            curvatures, sizes = _dots(moves, changes), _dots(changes, units * changes)
+            convex = (curvatures > 1e-20) & (sizes > 1e-20)
+            pairs.append((moves, changes, convex / np.where(convex, curvatures, 1)))
+            scales = np.where(convex, curvatures / np.where(convex, sizes, 1), scales)
+            lengths = np.where(accepted, 1, lengths * _SHRINK)
+            values = np.where(accepted, trial_values, values)
+            points = points + moves * accepted
+            gradients = np.where(accepted, trial_gradients, gradients)
+        return points
 
 
 class Path:
@@ -211,41 +239,6 @@ def _pool(variants: Sequence[Variant], w: Array, run: Bags) -> tuple[Array, Arra
         pooled, z[:] = variant.pool(z if variant.sign > 0 else -z, offsets)
         values.append(variant.sign * pooled)
     return np.array(values, images.dtype).reshape(len(images), -1), images
-
-
-def _descend_together(
-    objective: Callable[[Array], tuple[Array, Array]], points: Array, units: Array, steps: int
-) -> Array:
-    """Run an independent L-BFGS from each of the `points`, with one evaluation a step.
-
-    A point whose trial does not fall stays where it is, and tries a shorter one next time, so
-    that none waits for another's line search. `units` estimates the inverse curvatures.
-    """
-    values, gradients = objective(points)
-    pairs: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
-    lengths, scales = np.ones_like(values), np.ones_like(values)
-    for _ in range(steps):
-        # The two-loop recursion.
-        moves, shares = gradients * -lengths, []
-        for earlier, changes, inverses in reversed(pairs):
-            shares.append(inverses * _dots(earlier, moves))
-            moves -= shares[-1] * changes
-        moves *= units * scales
-        for earlier, changes, inverses in pairs:
-            moves += (shares.pop() - inverses * _dots(changes, moves)) * earlier
-        trial_values, trial_gradients = objective(points + moves)
-        accepted = trial_values < values + _SUFFICIENT_FALL * _dots(gradients, moves)
-        changes = trial_gradients - gradients
-        # A refused trial still tells the curvature along its move.
-        curvatures, sizes = _dots(moves, changes), _dots(changes, units * changes)
-        convex = (curvatures > 1e-20) & (sizes > 1e-20)
-        pairs.append((moves, changes, convex / np.where(convex, curvatures, 1)))
-        scales = np.where(convex, curvatures / np.where(convex, sizes, 1), scales)
-        lengths = np.where(accepted, 1, lengths * _SHRINK)
-        values = np.where(accepted, trial_values, values)
-        points = points + moves * accepted
-        gradients = np.where(accepted, trial_gradients, gradients)
-    return points
 
 
 def _dots(left: Array, right: Array) -> Array:

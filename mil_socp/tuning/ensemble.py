@@ -15,8 +15,7 @@ from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.support.threads import blas_threads_for, return_as
 from mil_socp.support.types import Array, Indices
 from mil_socp.tuning.batch import EMILBatch, Mapper, Path, Variant
-from mil_socp.tuning.calibration import fit_sigmoids
-from mil_socp.tuning.folds import Folds
+from mil_socp.tuning.folds import Folds, fit_sigmoids
 from mil_socp.tuning.representation import Plan
 from mil_socp.tuning.search import Trial
 

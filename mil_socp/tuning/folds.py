@@ -1,4 +1,4 @@
-"""The splits of a search, a calibration or a study, and the judge of what they hold out."""
+"""The splits of a search or a study, and the judging and calibration of what they hold out."""
 
 import inspect
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pandas import factorize
+from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold, PredefinedSplit, StratifiedKFold, check_cv
@@ -16,7 +17,7 @@ from sklearn.utils import check_random_state
 
 from mil_socp.data.survival import as_survival, concordance
 from mil_socp.data.targets import Targets, predict_classes, squeeze_scores
-from mil_socp.exceptions import InputError
+from mil_socp.exceptions import FitWarning, InputError, warn_caller
 from mil_socp.models.cox import CoxDatafit
 from mil_socp.models.losses import Cox
 from mil_socp.support.checks import check_count, first_missing
@@ -26,6 +27,9 @@ Split = tuple[Indices, Indices]
 # Groups are placed largest first, which balances the folds, after each size is multiplied by a
 # random factor with this standard deviation in its logarithm, which makes seeds differ.
 _SIZE_JITTER = 0.5
+# Scores that differ by less than this share of the margin differ by the solver's tolerance alone.
+_LEVEL_SCORES = 1e-5
+_NEWTON_STEPS = 12
 
 
 class Folds:
@@ -97,7 +101,7 @@ class Folds:
         if np.ptp(targets.weights) > 0 and "sample_weight" in inspect.signature(score).parameters:
             score = partial(score, sample_weight=targets.weights[rows])
         if (classes := targets.classes) is None:
-            ys = targets.values
+            ys: NDArray[Any] = targets.values
             ys = ys if targets.events is None else as_survival(targets.events, ys)
             return list(map(partial(score, _ScoredRegressor()), scores.T, ys[:, rows]))
         if self._is_named and len(classes) == 2:
@@ -215,12 +219,55 @@ def check_calibration(cv: Any, splits: list[Split], targets: Targets) -> None:
         )
 
 
+def calibrate(folds: Folds, held_out: Array, scores: Array) -> Array:
+    """Return each problem's slope and offset, of shape (2, n_problems), from score to log-odds.
+
+    `scores` are those of the fit on all the data. Class weights play no part, since a probability
+    is of the data as they come.
+    """
+    varies = np.ptp(scores, axis=0) > _LEVEL_SCORES
+    lines = fit_sigmoids(folds, varies * held_out, folds.targets.sample_weights)
+    if not lines[0].any():
+        text = (
+            "The held-out scores do not rise with the class, so `probability=True` gives each "
+            "class its share of the training data, whatever X is. Tune the model first."
+        )
+        warn_caller(text, FitWarning)
+    return lines
+
+
+def fit_sigmoids(folds: Folds, held_out: Array, weights: Array) -> Array:
+    """Fit Platt's sigmoid to each column of `held_out`, (..., len(folds.held), n_problems).
+
+    Return slopes and offsets, (2, ..., n_problems). Scores that fall with the class, or are level
+    within every fold, get a slope of zero and the log-odds of the class's share.
+    """
+    positive, weights = folds.targets.values.T[folds.held] > 0, weights[folds.held]
+    above, below = weights @ positive, weights @ ~positive
+    # Platt's targets keep the slope finite where the classes are separated.
+    wanted = np.where(positive, (above + 1) / (above + 2), 1 / (below + 2))
+    centre, spread = held_out.mean(axis=-2), np.maximum(held_out.std(axis=-2), 1e-100)
+    z = (held_out - centre[..., None, :]) / spread[..., None, :]
+    slope, offset = np.zeros((2, *centre.shape))
+    for _ in range(_NEWTON_STEPS):
+        chances = expit(slope[..., None, :] * z + offset[..., None, :])
+        errors, bends = chances - wanted, chances * (1 - chances) + 1e-12
+        middle = weights @ (bends * z) / (weights @ bends)
+        deviations = z - middle[..., None, :]
+        step = weights @ (errors * deviations) / (weights @ (bends * deviations**2) + 1e-12)
+        slope, offset = slope - step, offset + step * middle - weights @ errors / (weights @ bends)
+    # Each fold has its own intercept, so only differences within a fold tell of w.
+    parts = [part for part in folds.by_split(held_out) if part.shape[-2] > 1] or [held_out]
+    varies = np.max([np.ptp(part, axis=-2) for part in parts], axis=0) > _LEVEL_SCORES
+    rises, slope = varies & (slope > 0), slope / spread
+    share = logit(np.clip(above / (above + below), 1e-12, 1 - 1e-12))
+    return np.array([np.where(rises, slope, 0), np.where(rises, offset - slope * centre, share)])
+
+
 def _default_splits(
     count: int, targets: Targets, rows: Indices, groups: Any, seed: int
 ) -> list[Split]:
     """Split the `rows`, into fewer folds where there are few rows or groups."""
-    if len(rows) < 2:
-        raise InputError(f"There is 1 {targets.unit} only, so none can be held out.")
     count = max(min(count, np.bincount(strata := targets.strata[rows]).max()), 2)
     if groups is not None:
         if not (groups := _numbered(groups[rows])).any():

@@ -207,7 +207,7 @@ def _usual_plans(bags: Bags) -> list[Plan]:
     """Judge sparsity by the values, so that how they are stored does not change the search."""
     if bags.rows.ndim == 3:
         return [Plan("none", "gak", sharpness) for sharpness in (1.0, 4.0, 16.0)]
-    filled = sum((run.rows != 0).sum(axis=0) for run in batches_of(bags, _RUN_ROWS))
+    filled = np.sum([(run.rows != 0).sum(axis=0) for run in batches_of(bags, _RUN_ROWS)], axis=0)
     if filled.sum() < _SPARSE_BELOW * bags.rows.shape[0] * np.count_nonzero(filled):
         return [Plan("unit"), Plan("sized"), Plan("binary")]
     plans = [Plan("damped"), Plan("standard", on_means=True)]

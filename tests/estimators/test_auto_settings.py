@@ -20,8 +20,7 @@ from mil_socp import EMILRegressor
 from mil_socp.data.survival import as_survival, concordance
 from mil_socp.data.targets import encode_targets, numeric_targets
 from mil_socp.exceptions import FitWarning, InputError
-from mil_socp.tuning.calibration import fit_sigmoids
-from mil_socp.tuning.folds import Folds, draw_splits
+from mil_socp.tuning.folds import Folds, draw_splits, fit_sigmoids
 from mil_socp.tuning.search import choose, try_grid
 from tests.support import random_bags, real_bags
 
