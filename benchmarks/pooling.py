@@ -2,23 +2,25 @@
 
 The rival starts at the SVM on the centres, writes one expression a bag, rebuilds the problem each
 round for Clarabel, and stops at a relative fall of 1e-4. It shares no code with the package.
+Times are CPU seconds.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import cvxpy as cp
 import numpy as np
 from scipy.special import softmax
 
 import mil_socp as ms
-from benchmarks.common import geometric_mean, print_table, timed
+from benchmarks.common import geometric_mean, print_table
 from benchmarks.emil_sets import bags_and_labels
+from benchmarks.parts import fitted
 from mil_socp.support.types import Array
 
 LAM, K, TAU = 10.0, 2.5, 0.5
-SETS = ("musk1", "musk2", "elephant", "tiger")
+SETS = ("musk1", "elephant", "tiger")
 
 
 @dataclass(frozen=True)
@@ -74,31 +76,19 @@ def plain_cccp(bags: Sequence[Array], y: Array, pooling: Plain) -> float:
 
 
 def main() -> None:
+    rows, ratios = [], []
     for title, (pooling, plain) in POOLINGS.items():
-        rows, ratios = [], []
         for name in SETS:
-            bags, y = bags_and_labels(name)
-            slow, rival = timed(partial(plain_cccp, bags, y, plain))
-            fits = [
-                ms.EMILClassifier(lam=LAM, pooling=pooling, method=m) for m in ("auto", "lbfgs")
-            ]
-            (fast, ours), (smooth, descended) = (timed(partial(f.fit, bags, y), 5) for f in fits)
-            ratios.append((slow / fast, slow / smooth))
-            ends = [
-                f"{value:.2f}" for value in (rival, ours.objective_[0], descended.objective_[0])
-            ]
-            rows.append([name, f"{slow:.1f}", *(f"{ratio:.0f}" for ratio in ratios[-1]), *ends])
-        means = [f"{geometric_mean(column):.0f}" for column in zip(*ratios, strict=True)]
-        header = [
-            "set",
-            "plain cvxpy (s)",
-            "default: speed-up",
-            "L-BFGS: speed-up",
-            "its F",
-            "default's F",
-            "L-BFGS's F",
-        ]
-        print_table(title, header, [*rows, ["geometric mean", "", *means, "", "", ""]])
+            data, began = bags_and_labels(name), time.process_time()
+            rival, slow = plain_cccp(*data, plain), time.process_time() - began
+            fits = [fitted(data, lam=LAM, pooling=pooling, method=m) for m in ("auto", "lbfgs")]
+            ratios.append([slow / seconds for seconds, _ in fits])
+            ends = (f"{end:.2f}" for end in (rival, *(fit.objective_[0] for _, fit in fits)))
+            rows.append([title, name, f"{slow:.1f}", *(f"{r:.0f}" for r in ratios[-1]), *ends])
+    means = [f"{geometric_mean(column):.0f}" for column in zip(*ratios, strict=True)]
+    header = ["pooling", "set", "plain cvxpy (s)", "default: speed-up", "L-BFGS: speed-up"]
+    header += ["its F", "default's F", "L-BFGS's F"]
+    print_table("Pooled bags", header, [*rows, ["geometric mean", "", "", *means, "", "", ""]])
 
 
 if __name__ == "__main__":

@@ -189,7 +189,8 @@ class SupervisedBags(ABC):
     def constant_objective(self) -> float:
         """The least objective at w = 0, which a fit that has learnt anything is below."""
         zeros, best = np.zeros(self.n_features), self.datafit.best_bias(np.zeros(len(self.y)))
-        return self.objective(zeros, best)
+        # Where a bag has several hinges, the least is at one of their corners.
+        return min(self.objective(zeros, b) for b in (best, -1.0, 1.0))
 
     def changed(self, **attributes: Any) -> Self:
         """Return the same model with other values of these attributes, which are not checked."""

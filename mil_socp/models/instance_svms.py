@@ -70,11 +70,6 @@ class InstanceModel(SupervisedBags):
         """Return the weight of each hinge."""
         return self.weights[self.owners[chosen.rows]] * chosen.shares
 
-    @property
-    def constant_objective(self) -> float:
-        """The least objective at w = 0, which is at a corner of the hinges."""
-        return min(self.objective(np.zeros(self.n_features), b) for b in (-1.0, 1.0))
-
     def _scores(self, w: ArrayLike, b: float) -> Array:
         return self.bags.rows @ check_normal(w, self.n_features) + b
 

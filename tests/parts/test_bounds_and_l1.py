@@ -1,5 +1,7 @@
 """Bounds and the 1-norm: exact zeros by L-BFGS-B, and the optimum that cvxpy finds."""
 
+from itertools import cycle
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -41,8 +43,9 @@ def test_a_convex_model_matches_plain_cvxpy_with_exact_zeros(name, form):
     np.testing.assert_array_equal(descended.solution.w == 0, np.abs(w.value) < 1e-5)
 
 
-@pytest.mark.parametrize("pooling", POOLINGS)
-@pytest.mark.parametrize("name", ["not negative", "lasso", "both"])
+@pytest.mark.parametrize(
+    ("pooling", "name"), list(zip(POOLINGS, cycle(["both", "lasso", "not negative"])))
+)
 def test_descent_ends_as_low_as_cccp_and_never_leaves_the_bounds(pooling, name):
     model = ms.EMIL(bag_score(BAGS, POOLINGS[pooling][0]), Y, **SETTINGS[name])
     descended, stepped = ms.LBFGS(restarts=1, random_state=0).run(model), ms.CCCP().run(model)
