@@ -21,7 +21,7 @@ def find_covariates(
     listed = [f"x{j}" for j in range(width)] if names is None else list(names)
     places: dict[object, int] = {j: j % width for j in range(-width, width)}
     places |= {} if names is None else {name: j for j, name in enumerate(listed)}
-    wanted = [] if covariates is None else np.ravel(np.asarray(covariates, dtype=object))
+    wanted = np.ravel(np.asarray([] if covariates is None else covariates, dtype=object))
     for one in wanted:
         if isinstance(one, bool | np.bool_) or not isinstance(one, Hashable) or one not in places:
             shown = get_close_matches(str(one), list(map(str, listed)), cutoff=0)

@@ -48,8 +48,8 @@ def read_survival(y: Any) -> tuple[Mask, Array]:
         raise InputError(f"Each time must be a number, but {error}.") from None
     if given.dtype.kind == "M":
         raise InputError("The times are dates. Give the time from each row's start to its date.")
-    for row in np.flatnonzero(~np.isfinite(times) | (times < 0)):
-        raise InputError(f"The time of row {ids[row]} is {times[row]:g}, but must be 0 or more.")
+    for at in np.flatnonzero(~np.isfinite(times) | (times < 0)):
+        raise InputError(f"The time of row {ids[at]} is {times[at]:g}, but must be 0 or more.")
     return events > 0, times
 
 

@@ -188,8 +188,8 @@ def _entries(y: Any, count: int, unit: str, noun: str) -> NDArray[Any]:
         raise InputError(_SEVERAL.format(unit))
     if (at := first_missing(flat)) is not None:
         raise InputError(f"The {noun} of {unit} {at // width} is missing (NaN or None).")
-    for at in np.flatnonzero((flat == np.inf) | (flat == -np.inf)):
-        raise InputError(f"The {noun} of {unit} {at // width} is infinite.")
+    for entry in np.flatnonzero((flat == np.inf) | (flat == -np.inf)):
+        raise InputError(f"The {noun} of {unit} {entry // width} is infinite.")
     return given
 
 
