@@ -72,6 +72,8 @@ def _with_fitted_columns(estimator: BaseEstimator, bags: Bags) -> Bags:
         raise InputError(
             f"X has {width} {noun}, but {type(estimator).__name__} is expecting "
             f"{estimator.n_features_in_} {noun} as input."
+            + " For a single bag pass [X]."
+            * (noun == "channels")
         )
     return bags
 

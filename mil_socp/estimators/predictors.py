@@ -31,7 +31,7 @@ from mil_socp.models.cox import CoxDatafit
 from mil_socp.models.losses import Loss, LossLike, as_loss
 from mil_socp.support.checks import check_weights
 from mil_socp.support.types import Array
-from mil_socp.tuning.calibration import calibrate
+from mil_socp.tuning.folds import calibrate
 
 # With fewer bags in a class, held-out scores cannot tell which class holds the witnesses.
 _FEWEST_TO_CHOOSE = 3

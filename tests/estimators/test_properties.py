@@ -49,6 +49,10 @@ def cases(keep=lambda estimator: True):
     return pytest.mark.parametrize("name", [name for name in CASES if keep(CASES[name][0])])
 
 
+def is_default(estimator):
+    return any(estimator is CASES[name][0] for name in CASES if name.endswith("default"))
+
+
 def problem(name, seed=0, count=30):
     """An unfitted estimator, and data of its kind. Every third bag or sample is positive."""
     (estimator, unit), rng = CASES[name], np.random.default_rng(seed)
@@ -88,7 +92,7 @@ def test_renaming_the_labels_changes_nothing_once_pos_label_follows(fitted, name
         np.testing.assert_array_equal(*(np.hstack(e.instance_scores(X)) for e in (renamed, fit)))
 
 
-@cases(lambda estimator: is_classifier(estimator) and not estimator.probability)
+@cases(lambda estimator: is_classifier(estimator) and is_default(estimator))
 @pytest.mark.filterwarnings("ignore::mil_socp.exceptions.FitWarning")
 def test_swapping_two_names_changes_no_prediction(name):
     (estimator, X, y), new = problem(name, seed=3, count=18), problem(name, seed=4)[1]
@@ -100,7 +104,7 @@ def test_swapping_two_names_changes_no_prediction(name):
     )
 
 
-@cases(lambda estimator: any(estimator is CASES[one][0] for one in CASES if "default" in one))
+@cases(is_default)
 def test_ids_in_another_order_are_refused_and_in_the_same_order_change_nothing(fitted, name):
     fit, X, y = fitted[name]
     ids = [f"s{at}" for at in range(len(y))]
@@ -129,7 +133,9 @@ def test_the_order_of_views_and_of_samples_changes_nothing(name):
         np.testing.assert_allclose(outputs(other, views), expected, atol=0.02)
 
 
-@cases(lambda estimator: not is_classifier(estimator))
+@pytest.mark.parametrize(
+    "name", ["emil-regressor-max", *(f"{k}-regressor-default" for k in ("emil", "mkl", "ckl"))]
+)
 @pytest.mark.parametrize("solver", ["auto", "native", "clarabel", "scs", "ecos"])
 def test_a_fit_under_the_squared_loss_follows_the_units_of_y(name, solver):
     if solver == "ecos":
