@@ -5,14 +5,17 @@ argument ``tall``, the data are simulated bags of many instances instead.
 """
 
 import sys
+import time
+import timeit
 import warnings
+from collections.abc import Callable
 from functools import partial
-from statistics import mean
+from statistics import mean, median
 from typing import NamedTuple
 
 import mil_socp as ms
 from benchmarks.algorithm1 import algorithm_1, objective_of
-from benchmarks.common import geometric_mean, print_table, timed
+from benchmarks.common import geometric_mean, print_table
 from benchmarks.emil_sets import STANDARD, TALL, bags_and_labels
 from benchmarks.resume import Ledger
 
@@ -20,11 +23,11 @@ HEADER = [
     *("set", "λ", "Algorithm 1 (s)", "ours, its step (ms)", "speed-up", "F over its"),
     *("ours, default (ms)", "speed-up", "F over its"),
 ]
-REPEATS = 5
+REPEATS = 3
 
 
 class Race(NamedTuple):
-    """The seconds, and the final objective, of the rival and of our two fits."""
+    """The CPU seconds, and the final objective, of the rival and of our two fits."""
 
     seconds: list[float]
     objectives: list[float]
@@ -34,13 +37,19 @@ class Race(NamedTuple):
         return self.seconds[0] / self.seconds[fit]
 
 
+def cpu_seconds(work: Callable[[], object]) -> float:
+    return median(timeit.repeat(work, timer=time.process_time, repeat=REPEATS, number=1))
+
+
 def race(name: str, lam: float) -> Race:
     bags, y = bags_and_labels(name)
     fits = [ms.EMILClassifier(lam=lam, step="paper"), ms.EMILClassifier(lam=lam)]
     # Ours run before and after the rival, so that a busy spell of the machine falls on both sides.
-    before = [timed(partial(fit.fit, bags, y), REPEATS)[0] for fit in fits]
-    slow, rival = timed(partial(algorithm_1, bags, y, lam))
-    after = [timed(partial(fit.fit, bags, y), REPEATS)[0] for fit in fits]
+    before = [cpu_seconds(partial(fit.fit, bags, y)) for fit in fits]
+    began = time.process_time()
+    rival = algorithm_1(bags, y, lam)
+    slow = time.process_time() - began
+    after = [cpu_seconds(partial(fit.fit, bags, y)) for fit in fits]
     planes = [fit.result_[0].solution for fit in fits]
     ends = [objective_of(bags, y, lam, plane.w, plane.b) for plane in planes]
     return Race([slow, *map(mean, zip(before, after, strict=True))], [rival.objective, *ends])
