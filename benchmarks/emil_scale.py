@@ -23,11 +23,11 @@ def fit(source: int | str, method: str) -> tuple[float, float, float]:
     return seconds, peak_megabytes(), estimator.objective_[0]
 
 
-def fit_slides(pooling: str | ms.SoftMax) -> list[str]:
+def fit_slides() -> list[str]:
     """Set a fit's CPU time beside that of one product of the instances with a vector."""
     make = partial(ms.datasets.make_slide_bags, n_features=512)
     data, vector = make(120, bag_size=4000, random_state=0), np.ones(512, np.float32)
-    estimator = ms.EMILClassifier(pooling=pooling)
+    estimator = ms.EMILClassifier(pooling=ms.SoftMax(0.5))
     cpu = partial(timeit.repeat, timer=time.process_time, number=1)
     product = np.median(cpu(lambda: [bag @ vector for bag in data.bags], repeat=9))
     seconds = np.median(cpu(partial(estimator.fit, data.bags, data.y), repeat=3))
@@ -35,13 +35,12 @@ def fit_slides(pooling: str | ms.SoftMax) -> list[str]:
     test = make(60, bag_size=1000, random_state=1)
     auc = roc_auc_score(test.y, estimator.decision_function(test.bags))
     figures = f"{seconds:.1f}", f"{seconds / product:.0f}", f"{memory:.2f}"
-    return [str(pooling), *figures, f"{estimator.objective_[0]:.4f}", f"{auc:.3f}"]
+    return [*figures, f"{estimator.objective_[0]:.4f}", f"{auc:.3f}"]
 
 
 def large_bags() -> None:
-    rows = [in_new_process(fit_slides, pooling) for pooling in (ms.SoftMax(0.5), "max")]
-    header = ["pooling", "seconds", "products", "peak memory / data", "F", "test AUC"]
-    print_table("120 simulated slides of 4,000 × 512", header, rows)
+    header = ["seconds", "products", "peak memory / data", "F", "test AUC"]
+    print_table("120 simulated slides of 4,000 × 512", header, [in_new_process(fit_slides)])
 
 
 def many_bags() -> None:

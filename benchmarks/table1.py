@@ -1,7 +1,7 @@
 """The paper's Table 1 with every method but the SDP, and beside it a fair test of EMILClassifierCV.
 
 Both protocols are repeated, stratified 10-fold cross-validation. "paper" picks λ on the very folds
-that it reports, which flatters. "nested" gives EMILClassifierCV() the training folds alone.
+that it reports, so it errs high. "nested" gives EMILClassifierCV() the training folds alone.
 "lams" shows, for one repeat, how each λ of the paper's protocol fares. A stopped run resumes.
 """
 
