@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import describe_machine, print_table, timed
+from benchmarks.common import describe_machine, print_table
 from mil_socp.io.bag_files import read_bags
 
 ROWS, COLUMNS, BAG_SIZE, REPEATS = 40_000, 100, 60, 5
@@ -51,9 +52,15 @@ def write_slides(folder: Path, suffix: str) -> Callable[[], object]:
     return lambda: list(map(np.load if suffix == ".npy" else load_hdf5, paths))
 
 
+def processor_seconds(work: Callable[[], object]) -> float:
+    began = time.process_time()
+    work()
+    return time.process_time() - began
+
+
 def measure(path: Path, rival: Callable[[], object]) -> list[str]:
     # Taking turns spreads any change in the machine's load over both.
-    pairs = [(timed(rival)[0], timed(partial(read_bags, path))[0]) for _ in range(REPEATS)]
+    pairs = [[*map(processor_seconds, (rival, partial(read_bags, path)))] for _ in range(REPEATS)]
     theirs, ours = map(statistics.median, zip(*pairs, strict=True))
     size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path])) / 1e6
     return [f"{size:.0f}", f"{theirs:.2f}", f"{ours:.2f}", f"{ours / theirs:.2f}"]

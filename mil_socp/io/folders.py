@@ -58,7 +58,7 @@ def read_folder(path: FilePath, labels: Sheets | None = None, **settings: Any) -
     folder, entries = _listed(Path(path).expanduser(), sheets)
     source = Source(path=folder, format="folder")
     files = [entry for entry in entries if _format(entry) or entry == folder]
-    files = [file for file in files if not file.name.endswith(_POSITIONS)]
+    files = [file for file in files if not (file.name.endswith(_POSITIONS) or file.is_dir())]
     names = list(dict.fromkeys(tidy(file.stem) for file in files))
     sheet = None if labels is None or not files else read_sheets(labels, names, settings)
     if not (file_of := _bag_files(files, sheet.names if sheet else [], source)):
@@ -70,8 +70,7 @@ def read_folder(path: FilePath, labels: Sheets | None = None, **settings: Any) -
         source.remark(f"passed over {listing(stray)}, as no bag.")
     (known,) = labelled([merged([sheet], list(file_of))]) if sheet else [None]
     names = known.names if known else list(file_of)
-    own = settings | dict.fromkeys(["metadata", "sheet", "time", "event"])
-    bag_of = _read_files([file_of[name] for name in names], own, source)
+    bag_of = _read_files([file_of[name] for name in names], settings, source)
     kept, bags = list(bag_of), list(bag_of.values())
     width = Counter(bag.X.shape[1] for bag in bags).most_common(1)[0][0]
     model = min(bags, key=lambda bag: (bag.X.shape[1] != width, not bag.feature_names))
@@ -90,7 +89,7 @@ def read_folder(path: FilePath, labels: Sheets | None = None, **settings: Any) -
 def _format(entry: Path) -> str | None:
     """Return the format of a file that may be a bag."""
     # Finder and Excel leave files that have a bag's name, after one of these marks.
-    is_hidden = entry.name.startswith((".", "~$")) or entry.is_dir()
+    is_hidden = entry.name.startswith((".", "~$"))
     format = FORMATS.get(entry.suffix.lower())
     return format if format in (*BAG_FORMATS, *TABLE_FORMATS) and not is_hidden else None
 
@@ -147,7 +146,7 @@ def _read_files(files: list[Path], settings: dict[str, Any], source: Source) -> 
     bags, sizes = dict[int, Rows](), np.array([file.stat().st_size for file in files])
     for at, file in enumerate(files):
         try:
-            bags[at] = read_bag(Source.at(file, quiet=bool(bags), **settings))
+            bags[at] = read_bag(file, quiet=bool(bags), **settings)
         except FileFormatError as error:
             if error.cause != "no_rows" or len(files) == 1:
                 raise

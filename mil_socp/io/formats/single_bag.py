@@ -19,6 +19,9 @@ from mil_socp.io.tables.source import Source
 from mil_socp.support.checks import import_extra
 
 _FEATURES, _COORDINATES = ("features", "X", "feats", "embeddings"), ("coords", "coordinates")
+# The settings that name a sheet's columns do not apply to a bag's own file.
+_OF_A_BAG: dict[str, Any] = dict.fromkeys(["metadata", "sheet", "time", "event"])
+_OF_A_BAG |= {"samples": True, "one_bag": True, "bag": False, "label": False}
 _CLOCKS = {"time", "hdrt", "timestamp", "event", "eventnumber", "filenumber"}
 
 
@@ -31,9 +34,9 @@ def is_one_bag(path: Path) -> bool:
     return False
 
 
-def read_bag(source: Source) -> Rows:
+def read_bag(path: Path, **settings: Any) -> Rows:
     """Read a bag's instances, with their coordinates."""
-    source = replace(source, samples=True, one_bag=True, bag=False, label=False)
+    source = Source.at(path, **settings | _OF_A_BAG)
     if source.format not in _OPENERS:
         return _read_fcs(source) if source.format == "fcs" else read_rows(source)
     with _OPENERS[source.format](source) as arrays:
@@ -54,7 +57,8 @@ def read_bag(source: Source) -> Rows:
 def _checked(X: NDArray[Any], names: list[str] | None, source: Source) -> Rows:
     if X.shape[:1] == (0,):
         raise source.error("the bag is empty: it has no instances.", cause="no_rows")
-    return stored_rows(X, None, None, names, source if names else replace(source, coordinates=None))
+    own = source if names or source.coordinates is None else replace(source, coordinates=None)
+    return stored_rows(X, None, None, names, own)
 
 
 def _read_fcs(source: Source) -> Rows:
@@ -102,13 +106,14 @@ def _open_npy(source: Source) -> Iterator[Arrays]:
 def _open_hdf5(source: Source) -> Iterator[Arrays]:
     h5py = import_extra("h5py", extra="hdf5", purpose="Reading HDF5")
 
-    def read(name: str) -> NDArray[Any]:
-        source.check_size(store[name].nbytes)
-        return store[name][...]
+    def read(dataset: Any) -> NDArray[Any]:
+        source.check_size(dataset.nbytes)
+        return dataset[...]
 
     with source.parsing("an HDF5 file"), h5py.File(source.path, "r") as store:
         store.visit((names := list(store)).append)
-        yield {name: partial(read, name) for name in names if hasattr(store.get(name), "dtype")}
+        items = {name: store.get(name) for name in dict.fromkeys(names)}
+        yield {name: partial(read, item) for name, item in items.items() if hasattr(item, "dtype")}
 
 
 _OPENERS = {"npy": _open_npy, "npz": open_npz, "hdf5": _open_hdf5, "pt": _open_pt}
