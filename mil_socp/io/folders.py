@@ -54,7 +54,7 @@ def read_folder(path: FilePath, labels: Sheets | None = None, **settings: Any) -
         if labels is None and as_list(settings.get(key)) and not settings.get("may_lack"):
             raise InputError(f"`{key}=` names a column of a sheet. Give the sheet as `labels=`.")
     given = labels if isinstance(labels, list | tuple) else [labels]
-    sheets = {existing_file(own).resolve() for own in given if isinstance(own, str | os.PathLike)}
+    sheets = {existing_file(own) for own in given if isinstance(own, str | os.PathLike)}
     folder, entries = _listed(Path(path).expanduser(), sheets)
     source = Source(path=folder, format="folder")
     files = [entry for entry in entries if _format(entry) or entry == folder]
@@ -99,7 +99,8 @@ def _listed(folder: Path, sheets: set[Path]) -> tuple[Path, list[Path]]:
     if not folder.is_dir():
         return folder, [existing_file(folder)]
     with Source(path=folder, format="folder").parsing("a folder that can be read"):
-        entries = [entry for entry in folder.iterdir() if entry.resolve() not in sheets]
+        own = {sheet.name for sheet in sheets if sheet.parent.samefile(folder)}
+        entries = [entry for entry in folder.iterdir() if entry.name not in own]
     entries.sort(key=lambda e: re.sub(r"\d+", lambda n: n[0].zfill(20), e.name) + e.name)
     formats = set(filter(None, map(_format, entries)))
     for pattern in (*_SUBFOLDERS, *"*" * (not formats)) if formats.isdisjoint(BAG_FORMATS) else ():

@@ -118,12 +118,16 @@ def frame_rows(frame: pd.DataFrame, table: Table, roles: Roles, decimal: str) ->
 
 def _numbers(frame: pd.DataFrame, chosen: list[int], table: Table, decimal: str) -> Array:
     """Return some of a frame's columns as floats, parsing those that are still text."""
-    source, lines, kinds = table.source, frame.index.to_numpy(), frame.dtypes.to_numpy()
-    if texts := [j for j in chosen if kinds[j].kind not in "biuf"]:
+    source, lines, wanted = table.source, frame.index.to_numpy(), set(chosen)
+    columns = {j: column.to_numpy() for j, column in frame.items() if j in wanted}
+    if texts := [j for j in chosen if columns[j].dtype.kind not in "biuf"]:
         cells = frame[texts].to_numpy(object, na_value="")
         parsed = as_features(cells, source, lines, list(map(table.title, texts)), decimal)
-        frame = frame.drop(columns=texts).join(pd.DataFrame(parsed, frame.index, texts))
-    X = np.ascontiguousarray(frame[chosen].to_numpy(float, na_value=np.nan))
+        columns |= zip(texts, parsed.T, strict=True)
+    X = np.empty((len(frame), len(chosen)))
+    # A slab of this size stays in the processor's cache while columns are turned into rows.
+    for at in range(0, len(X), step := 256 + 2**17 // (len(chosen) + 1)):
+        X[at : at + step] = np.array([columns[j][at : at + step] for j in chosen]).T
     return as_features(X, source, lines, list(map(table.title, chosen)))
 
 
