@@ -41,16 +41,17 @@ nav:
       - Kernel learning: maths/kernel-learning.md
   - Benchmarks:
       - Method: benchmarks/index.md
+      - Real cohorts: benchmarks/cohorts.md
       - eMIL's speed: benchmarks/emil.md
       - Pooling: benchmarks/pooling.md
       - Large bags: benchmarks/slides.md
       - Accuracy: benchmarks/accuracy.md
       - The paper's comparison: benchmarks/paper.md
-      - The cost of tuning: benchmarks/search-cost.md
       - Kernel learning: benchmarks/kernel-learning.md
-      - Regression and views: benchmarks/regression.md
+      - Regression, survival and views: benchmarks/regression.md
       - P300: benchmarks/p300.md
       - Composite eMIL: benchmarks/composite.md
+      - Studies: benchmarks/studies.md
       - Large data: benchmarks/large-data.md
       - Reading: benchmarks/reading.md
   - Reference:

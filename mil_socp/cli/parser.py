@@ -16,7 +16,6 @@ class Command(NamedTuple):
     usage: str
     arguments: dict[str, dict[str, Any]]
     examples: str
-    more: str = ""
 
 
 _DATA = flag(str, "DATA", "a file or folder of bags, or tables of samples: one a view", nargs="+")
@@ -84,14 +83,12 @@ mil-socp cv rna.csv cnv.csv --labels clinical.csv --time days --event status --c
 mil-socp cv samples.csv --model mkl --kernel usual --kernel-scaling trace --C 100""",
     ),
     "compare": Command(
-        "run several loops or solvers from one start",
+        "run a list of each of --method and --solver from one start (default: every loop)",
         "DATA",
         {"files": _DATA},
         """mil-socp compare musk1.arff
 mil-socp compare musk1.arff --method cccp --solver native,clarabel,scs
 mil-socp compare samples.csv --model mkl""",
-        " Here --method and --solver take lists.\n"
-        "By default every loop that suits the model runs, or every solver if it has one loop.",
     ),
     "inspect": Command(
         "show or export a subproblem, or describe a model file",
@@ -142,7 +139,7 @@ def make_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"mil-socp {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
-        about = f"{command.summary[0].upper()}{command.summary[1:]}.{command.more}"
+        about = f"{command.summary[0].upper()}{command.summary[1:]}."
         usage = f"%(prog)s {command.usage} [options]" if command.usage else None
         own = commands.add_parser(
             name, help=command.summary, description=about, usage=usage, examples=command.examples
