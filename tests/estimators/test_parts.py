@@ -198,7 +198,7 @@ def test_a_pooling_of_ones_own_predicts_with_the_model_that_was_fitted(model):
 
 def test_a_penalty_that_falls_ever_more_slowly_is_not_called_converged():
     bags, y = random_bags(shift=8)
-    model = ms.EMILClassifier(lam=0, penalty=lambda w, b: -cp.log(w[0]))
+    model = ms.EMILClassifier(lam=0, penalty=lambda w, b: -cp.log(w[0]), solver="clarabel")
     with pytest.warns(ConvergenceWarning, match="fall without limit"):
         assert not model.fit(bags, y).result_[0].converged
 
