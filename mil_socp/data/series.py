@@ -24,8 +24,6 @@ def as_series_bags(X: Any) -> Bags:
     X = getattr(X, "bags", X)
     if isinstance(X, Bags):
         return Bags(as_series(X.rows), X.offsets)
-    if isinstance(X, Mapping):
-        raise InputError("Bags must be a list, not a dict. Pass list(bags.values()).")
     bags = [_checked_collection(bag, f"Bag {i}", f"Bag {i}, series") for i, bag in enumerate(X)]
     if not bags:
         raise InputError("There are no bags.")
@@ -70,8 +68,6 @@ def _checked_collection(collection: Any, name: str, item: str) -> dict[str, Arra
 def _checked_series(values: Any, place: str) -> Array:
     """Return one series as (length, channels), without its padding."""
     try:
-        if np.iscomplexobj(values):
-            raise TypeError("it holds complex numbers")
         series = np.ma.filled(np.asanyarray(values).astype(float, copy=False), np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{place} is not a series of numbers: {error}") from None
@@ -81,18 +77,11 @@ def _checked_series(values: Any, place: str) -> Array:
             "Write a bag of one series as [series]."
         )
     series = series[:, None] if series.ndim == 1 else series
-    present = np.flatnonzero(~np.isnan(series).all(axis=1))
-    if not present.size:
-        raise InputError(
-            f"{place} is empty, or all NaN. If it is padding, leave it out or mask it."
-        )
+    if not (present := np.flatnonzero(~np.isnan(series).all(axis=1))).size:
+        raise InputError(f"{place} is empty, or all NaN. Leave padding out, or mask it.")
     series = series[: present[-1] + 1]
-    if not np.isfinite(series).all():
-        step = np.argmin(np.isfinite(series).all(axis=1))
-        raise InputError(
-            f"{place} holds NaN or infinity at step {step}. NaN may only pad the end of a series; "
-            "fill gaps first."
-        )
+    for step in np.flatnonzero(~np.isfinite(series).all(axis=1)):
+        raise InputError(f"{place} holds NaN or infinity at step {step}. NaN may only pad its end.")
     return series
 
 
@@ -103,8 +92,7 @@ def _padded(series: Mapping[str, Array]) -> Array:
     for row, (place, values) in zip(padded, series.items(), strict=True):
         if values.shape[1] != shape[2]:
             raise InputError(
-                f"{place} has {values.shape[1]} channels, but the first series has {shape[2]}. "
-                "A series is (length, channels)."
+                f"{place} has {values.shape[1]} channels, but the first has {shape[2]}."
             )
         row[: len(values)] = values
     return padded

@@ -24,7 +24,7 @@ from mil_socp.kernels.design import design_kernels, with_functions
 from mil_socp.kernels.feature_map import Maps, block_features
 from mil_socp.kernels.functions import PROBED_SAMPLES, check_bandwidths, evenly_spaced
 from mil_socp.kernels.grams import prediction_kernels, read_grams
-from mil_socp.kernels.kernel import Kernel, column_names, linear_columns, names_of
+from mil_socp.kernels.kernel import ColumnKernels, Kernel, column_names, names_of
 from mil_socp.kernels.stack import KernelStack, read_table
 from mil_socp.kernels.views import (
     all_nan,
@@ -285,7 +285,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         linear = table if len(columns) == table.shape[1] else table[:, columns]
         linear = with_means(linear, self.column_means_[columns]) if missing else linear
         scores = linear @ self.linear_coef_[:, columns].T + self.intercept_
-        for m in np.setdiff1d(used, linear_columns(self.kernels_, table.shape[1])[1]).astype(int):
+        listed = () if isinstance(self.kernels_, ColumnKernels) else used
+        for m in (m for m in listed if not self.kernels_[m].is_linear):
             if (absent := missing.get(m, np.zeros(len(scores), bool))).any():
                 scores[absent] += self.kernel_means_[:, m] * weights[:, m]
             view = self.kernels_[m].view(table[~absent] if absent.any() else table)
@@ -375,7 +376,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
 
 def _covariates(table: Matrix, free: dict[str, int], samples: Sequence[Any]) -> Array | None:
     """Return the covariates' columns, in which nothing may be missing."""
-    Z = dense(table[:, list(free.values())])
+    Z = dense(table[:, list(free.values())]) if free else np.zeros((0, 0))
     for row, column in np.argwhere(~np.isfinite(Z))[:1]:
         raise InputError(
             f"The covariate {list(free)[column]!r} is missing or infinite in sample "

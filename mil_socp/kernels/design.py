@@ -143,7 +143,7 @@ def with_functions(
             check_choice(f"The kernel {kernel.name!r}", function, KERNELS)
             view = None if function == "linear" else kernel.view(table)[rows]
             function = make_kernel(function, view, weights[rows], own, degree, coef0)
-        made.append(replace(kernel, function=function))
+        made.append(Kernel(function, kernel.columns, name=kernel.name))
         if not (isinstance(function, Linear | Polynomial) or str(kernel.name).endswith(exempt)):
             probed.append((made[m], evenly_spaced(rows, PROBED_SAMPLES)))
     check_bandwidths((k.name, k.between(*[k.view(table[rows])] * 2)) for k, rows in probed)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from mil_socp.data.segments import dense
 from mil_socp.data.series import as_series
-from mil_socp.exceptions import BandwidthWarning, InputError, warn_caller
+from mil_socp.exceptions import BandwidthWarning, warn_caller
 from mil_socp.support.checks import check_choice, check_count, check_number, import_extra
 from mil_socp.support.memory import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
@@ -133,8 +133,6 @@ class GlobalAlignment:
         """
         metrics = import_extra("tslearn.metrics", extra="series", purpose="The alignment kernel")
         rows, columns = as_series(left), as_series(right)
-        if rows.shape[2] != columns.shape[2]:
-            raise InputError(f"Series of {rows.shape[2]} and {columns.shape[2]} channels differ.")
         longest = max(rows.shape[1], columns.shape[1])
         what = f"Aligning series of {longest} steps"
         require_memory(8.0 * _ALIGNMENT_TABLES * longest**2, what, "Downsample them.")
@@ -168,20 +166,18 @@ def make_kernel(
         return Linear()
     if gamma is None or isinstance(gamma, Sharpness):
         weights = np.ones(samples.shape[0]) if weights is None else weights
-        gamma = (gamma.factor if gamma else 1) * _suggested_gamma(kernel, samples, weights)
+        if kernel == "poly":
+            usual = 1 / (float(np.average((samples * samples).sum(axis=1), weights=weights)) or 1.0)
+        elif kernel == "rbf":
+            usual = 1 / _median_squared_distance(samples, weights)
+        else:
+            usual = GlobalAlignment.for_series(samples, weights=weights).gamma
+        gamma = usual * (gamma.factor if gamma else 1)
     gamma = check_number("gamma", gamma)
     if kernel == "poly":
         coef0 = check_number("coef0", coef0, allow_zero=True)
         return Polynomial(check_count("degree", degree), gamma, coef0)
     return Gaussian(gamma) if kernel == "rbf" else GlobalAlignment(gamma)
-
-
-def _suggested_gamma(kernel: str, samples: Matrix, weights: Array) -> float:
-    if kernel == "poly":
-        return 1 / (float(np.average((samples * samples).sum(axis=1), weights=weights)) or 1.0)
-    if kernel == "rbf":
-        return 1 / _median_squared_distance(samples, weights)
-    return GlobalAlignment.for_series(samples, weights=weights).gamma
 
 
 def _median_squared_distance(samples: Matrix, weights: Array) -> float:

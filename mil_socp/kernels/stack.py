@@ -87,7 +87,8 @@ class KernelStack:
         order = max(np.shape(next(iter(named.values()))), default=0)
         _may_store(len(named), order, None)
         stored = (StoredGram.of(checked_gram(matrix, name)) for name, matrix in named.items())
-        return cls._of_grams(list(named), list(stored))
+        none, ones = np.empty((0, order)), np.ones(len(named))
+        return cls(list(named), none, np.arange(0), dict(enumerate(stored)), ones)
 
     @classmethod
     def from_kernels(
@@ -142,11 +143,6 @@ class KernelStack:
         features = features.tocsr() if sparse.issparse(features) else np.ascontiguousarray(features)
         assert_all_finite(features, input_name="X")
         return cls(names, features, owners, {}, np.ones(len(names)))
-
-    @classmethod
-    def _of_grams(cls, names: list[Any], grams: list[StoredGram]) -> KernelStack:
-        empty = cls.of_features(names, np.empty((0, grams[0].order)), np.arange(0))
-        return replace(empty, grams=dict(enumerate(grams)))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -283,7 +279,8 @@ class KernelStack:
     def merged(self, sigma: Array) -> KernelStack:
         """Return the stack whose one kernel is Σ σ_m K_m."""
         if any(sigma[m] for m in self.grams):
-            return self._of_grams(["merged"], [StoredGram.of(self.combine_upper(sigma))])
+            gram, none = StoredGram.of(self.combine_upper(sigma)), np.empty((0, self.n_samples))
+            return KernelStack(["merged"], none, self.owners[:0], {0: gram}, np.ones(1))
         rows = self.weighted_features(sigma)
         return self.of_features(["merged"], rows, np.zeros(rows.shape[0], dtype=np.intp))
 
