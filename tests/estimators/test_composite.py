@@ -57,8 +57,9 @@ def test_bags_of_one_are_ckl(settings, lam):
 
 @pytest.mark.parametrize("kappa", [1.0, ms.GaussianKappa(0.5)])
 def test_no_exponents_is_emil(kappa):
-    plain = ms.EMILClassifier(lam=2.0, kappa=kappa).fit(BAGS, Y)
-    ours = Composite(feature_groups=GROUPS, p=0, q=0, lam=2.0, kappa=kappa, kernel_scaling=None)
+    shared = {"lam": 2.0, "kappa": kappa, "tol": 1e-9}
+    plain = ms.EMILClassifier(**shared).fit(BAGS, Y)
+    ours = Composite(feature_groups=GROUPS, p=0, q=0, kernel_scaling=None, **shared)
     np.testing.assert_allclose(ours.fit(BAGS, Y).objective_, plain.objective_, rtol=1e-8)
     np.testing.assert_allclose(ours.coef_, plain.coef_, atol=1e-6)
     np.testing.assert_allclose(ours.decision_function(BAGS), plain.decision_function(BAGS), 1e-5)

@@ -7,6 +7,7 @@ by side find their weights.
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -178,7 +179,7 @@ def _solve(
                 whole[live[done]] = part[done]
             if done.all():
                 return answer
-            state: tuple[np.ndarray, ...]
+            state: tuple[Any, ...]
             state = live, y, ridges, sigma, spread, speed, beta, z, step, z_step, errors
             live, y, ridges, sigma, spread, speed, beta, z, step, z_step, errors = (
                 each[~done] for each in state
