@@ -9,11 +9,11 @@ from mil_socp.support.types import Array, Indices
 
 HIDDEN, GATES, RATE, DECAY, DROPOUT = 128, 64, 5e-4, 1e-4, 0.25
 MOST_EPOCHS, PATIENCE = 100, 10
-# Takes bags, and returns their scores and their stacked instances'.
-Scorer = Callable[[list[Array]], tuple[Array, Array]]
 
 
-def fit_attention(bags: list[Array], y: Array, split: tuple[Indices, Indices]) -> Scorer:
+def fit_attention(
+    bags: list[Array], y: Array, split: tuple[Indices, Indices]
+) -> Callable[[list[Array]], Array]:
     """Train on one side of `split`, a bag a step, and keep the epoch that is best on the other."""
     import torch
     from torch import nn
@@ -36,16 +36,15 @@ def fit_attention(bags: list[Array], y: Array, split: tuple[Indices, Indices]) -
     optimiser = torch.optim.Adam(layers.parameters(), lr=RATE, weight_decay=DECAY, fused=True)
     labels, loss = torch.tensor(y > 0, dtype=torch.float32), nn.BCEWithLogitsLoss()
 
-    def forward(bag: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def score(bag: torch.Tensor) -> torch.Tensor:
         hidden = encode(bag)
         logits = attend(torch.tanh(content(hidden)) * torch.sigmoid(gate(hidden)))[:, 0]
-        return classify(torch.softmax(logits, 0) @ hidden)[0], logits
+        return classify(torch.softmax(logits, 0) @ hidden)[0]
 
     @torch.no_grad()
-    def scores(some: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    def scores(some: list[torch.Tensor]) -> torch.Tensor:
         layers.eval()
-        values, logits = zip(*map(forward, some), strict=True)
-        return torch.stack(values), torch.cat(logits)
+        return torch.stack(list(map(score, some)))
 
     (train, check), rng = split, np.random.default_rng(0)
     least, best_epoch, state = np.inf, 0, None
@@ -53,11 +52,11 @@ def fit_attention(bags: list[Array], y: Array, split: tuple[Indices, Indices]) -
         layers.train()
         for index in rng.permutation(train):
             optimiser.zero_grad()
-            loss(forward(known[index])[0], labels[index]).backward()
+            loss(score(known[index]), labels[index]).backward()
             optimiser.step()
-        if (value := loss(scores([known[at] for at in check])[0], labels[check])) < least:
+        if (value := loss(scores([known[at] for at in check]), labels[check])) < least:
             least, best_epoch, state = value, epoch, deepcopy(layers.state_dict())
         elif epoch - best_epoch >= PATIENCE:
             break
     layers.load_state_dict(state)
-    return lambda new: tuple(part.numpy() for part in scores(tensors(new)))
+    return lambda new: scores(tensors(new)).numpy()

@@ -95,7 +95,7 @@ def quantiles(bag: Array) -> Array:
 
 
 def attention(task: Task) -> Array:
-    return fit_attention(task.bags, task.y, task.inner_splits[0])(task.new_bags)[0]
+    return fit_attention(task.bags, task.y, task.inner_splits[0])(task.new_bags)
 
 
 METHODS: dict[str, Callable[[Task], Array]] = {

@@ -1,62 +1,33 @@
-"""Simulated slides with rare witnesses: pooled eMIL against gated attention, and its memory.
-
-The rival needs ``pip install torch``.
-"""
+"""Simulated slides with rare witnesses: a pooled fit and the search, and the search's memory."""
 
 import time
 import tracemalloc
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import mil_socp as ms
-from benchmarks.attention import Scorer, fit_attention
-from benchmarks.common import geometric_mean, print_table
-from mil_socp.tuning.folds import draw_splits
+from benchmarks.common import print_table
 
 SHIFTS, SEEDS = (6.0, 4.0), (10, 11, 12)
-
-
-def attention(train: ms.BagData) -> Scorer:
-    return fit_attention(train.bags, train.y, draw_splits(5, train.y)[0])
-
-
-def ours(make: Callable[[], ms.EMILClassifier], train: ms.BagData) -> Scorer:
-    fit = make().fit(train.bags, train.y)
-    return lambda bags: (fit.decision_function(bags), np.concatenate(fit.instance_scores(bags)))
-
-
 METHODS = {
-    "gated attention": attention,
-    "SoftMax(0.5)": partial(ours, partial(ms.EMILClassifier, pooling=ms.SoftMax(0.5))),
-    "EMILClassifierCV()": partial(ours, ms.EMILClassifierCV),
+    "SoftMax(0.5)": partial(ms.EMILClassifier, pooling=ms.SoftMax(0.5)),
+    "EMILClassifierCV()": ms.EMILClassifierCV,
 }
 
 
-def race(shift: float) -> None:
-    found: dict[str, list[tuple[float, float, float]]] = {name: [] for name in METHODS}
-    for seed in SEEDS:
-        train, test = (
-            ms.datasets.make_slide_bags(shift=shift, population=seed, random_state=state)
-            for state in (seed, 1000 + seed)
-        )
-        for name, method in METHODS.items():
-            began = time.process_time()
-            scorer, seconds = method(train), time.process_time() - began
-            bags, tiles = scorer(test.bags)
-            truth = np.concatenate(test.instance_labels)
-            found[name].append((seconds, roc_auc_score(test.y, bags), roc_auc_score(truth, tiles)))
-    rival, rows = np.array(found["gated attention"]), []
-    for name, runs in found.items():
-        seconds, bags, tiles = np.array(runs).T
-        speeds = [f"{seconds.mean():.1f}", f"{geometric_mean(rival[:, 0] / seconds):.1f}"]
-        rows.append(
-            [name, *speeds, f"{bags.mean():.3f}", f"{bags.min():.3f}", f"{tiles.mean():.3f}"]
-        )
-    header = ["method", "seconds", "speed-up", "AUC", "lowest AUC", "AUC of instances"]
-    print_table(f"Simulated slides, shift {shift:g}", header, rows)
+def measure(name: str, shift: float, seed: int) -> tuple[float, float, float]:
+    """Return the processor's seconds for the fit, and the test AUC of slides and of tiles."""
+    train, test = (
+        ms.datasets.make_slide_bags(shift=shift, population=seed, random_state=state)
+        for state in (seed, 1000 + seed)
+    )
+    began = time.process_time()
+    fit = METHODS[name]().fit(train.bags, train.y)
+    seconds, tiles = time.process_time() - began, np.concatenate(fit.instance_scores(test.bags))
+    slides = roc_auc_score(test.y, fit.decision_function(test.bags))
+    return seconds, slides, roc_auc_score(np.concatenate(test.instance_labels), tiles)
 
 
 def search_memory() -> float:
@@ -64,17 +35,20 @@ def search_memory() -> float:
     train = ms.datasets.make_slide_bags(random_state=0)
     tracemalloc.start()
     ms.EMILClassifierCV().fit(train.bags, train.y)
-    return 1 + tracemalloc.get_traced_memory()[1] / sum(bag.nbytes for bag in train.bags)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return 1 + peak / sum(bag.nbytes for bag in train.bags)
 
 
 def main() -> None:
-    try:
-        import torch  # noqa: F401  # Loaded before any clock starts.
-    except ImportError:
-        print("\nThe race against attention is left out: it needs `pip install torch`.")
-    else:
-        for shift in SHIFTS:
-            race(shift)
+    rows = []
+    for shift in SHIFTS:
+        for name in METHODS:
+            seconds, slides, tiles = np.transpose([measure(name, shift, seed) for seed in SEEDS])
+            aucs = (f"{auc:.3f}" for auc in (slides.mean(), slides.min(), tiles.mean()))
+            rows.append([f"{shift:g}", name, f"{seconds.mean():.1f}", *aucs])
+    header = ["shift", "method", "seconds", "AUC", "lowest AUC", "AUC of instances"]
+    print_table("Simulated slides", header, rows)
     print(f"\nEMILClassifierCV() holds {search_memory():.1f} times the data, the data included.")
 
 
