@@ -12,7 +12,8 @@ from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import InputError, MissingDependencyError, SolverError
 from mil_socp.support.checks import check_choice
 
-_WIDE_GAP = 1e-4
+# Where there is an answer already, SCS gets only so many iterations to better it.
+_WIDE_GAP, _SHORT_TRY = 1e-4, 2000
 
 
 class Auto:
@@ -34,7 +35,10 @@ class Auto:
         for name in ("clarabel", "ecos", "scs"):
             left = hints.time_limit and max(hints.time_limit - time.perf_counter() + began, 0)
             try:
-                outcome = _by_name(name).solve(subproblem, replace(hints, time_limit=left))
+                backend = _by_name(name)
+                if outcomes and name == "scs":
+                    vars(backend)["max_iter"] = _SHORT_TRY
+                outcome = backend.solve(subproblem, replace(hints, time_limit=left))
             except (SolverError, InputError, MissingDependencyError) as error:
                 # The other two may be absent or lack a cone, so it is Clarabel's error that counts.
                 if name == "clarabel" and not isinstance(failure := error, SolverError):
