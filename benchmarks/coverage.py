@@ -20,7 +20,7 @@ from benchmarks.common import print_table
 from mil_socp.data.survival import as_survival
 from mil_socp.evaluation import measures
 from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.predictions import Predictions
+from mil_socp.evaluation.measures import Predictions
 from mil_socp.support.types import Array, Indices, Mask
 
 Key = tuple[str, bool]

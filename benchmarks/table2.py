@@ -17,8 +17,8 @@ import mil_socp as ms
 from benchmarks.accuracy import SEEDS, Fold, mean_and_spread
 from benchmarks.common import data_dir, describe_machine, print_table
 from benchmarks.resume import Ledger
+from mil_socp.data.bag_input import as_series_bags
 from mil_socp.data.bags import Bags
-from mil_socp.data.series import as_series_bags
 from mil_socp.support.types import Array, Mask
 
 EXPONENTS = np.array([-2, -3, -4, -5])

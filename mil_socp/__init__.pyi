@@ -13,7 +13,6 @@ from .builders.steps import centre_svm as centre_svm
 from .builders.steps import emil_socp as emil_socp
 from .builders.steps import robust_svm as robust_svm
 from .cluster.sharded import ShardedEMIL as ShardedEMIL
-from .cluster.shards import write_shards as write_shards
 from .data.bag_data import BagData as BagData
 from .data.bag_data import make_bags as make_bags
 from .estimators.baselines import ALPSVMClassifier as ALPSVMClassifier
@@ -43,6 +42,7 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.study import Study as Study
 from .io.bag_files import read_bags as read_bags
 from .io.bag_files import write_bags as write_bags
+from .io.bag_files import write_shards as write_shards
 from .io.model_files.archive import load as load
 from .io.model_files.archive import save as save
 from .io.streamed import StreamedBags as StreamedBags
@@ -60,21 +60,21 @@ from .kernels.views import join_views as join_views
 from .loops.cccp import CCCP as CCCP
 from .loops.cccp import CompositeCCCP as CompositeCCCP
 from .loops.comparison import compare as compare
+from .loops.kernel_learning import Newton as Newton
+from .loops.kernel_learning import Wrapper as Wrapper
 from .loops.lbfgs import LBFGS as LBFGS
-from .loops.newton import Newton as Newton
-from .loops.result import Result as Result
-from .loops.result import Round as Round
-from .loops.result import Status as Status
-from .loops.wrapper import Wrapper as Wrapper
+from .loops.loop import Result as Result
+from .loops.loop import Round as Round
+from .loops.loop import Status as Status
 from .models.ckl import CKL as CKL
 from .models.composite import CompositeEMIL as CompositeEMIL
 from .models.ellipsoids import ChebyshevKappa as ChebyshevKappa
 from .models.ellipsoids import Ellipsoids as Ellipsoids
 from .models.ellipsoids import GaussianKappa as GaussianKappa
+from .models.ellipsoids import PooledBags as PooledBags
 from .models.emil import EMIL as EMIL
 from .models.hierarchy import Hierarchy as Hierarchy
 from .models.hyperplane import Hyperplane as Hyperplane
-from .models.pooled_bags import PooledBags as PooledBags
 from .models.poolings import SoftMax as SoftMax
 from .models.poolings import TopK as TopK
 

@@ -18,7 +18,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, Stan
 
 import mil_socp as ms
 from mil_socp.data.survival import as_survival
-from mil_socp.io.model_files.migrations import FORMAT_VERSION
+from mil_socp.io.model_files.tags import FORMAT_VERSION
 from tests.support import random_bags
 
 STORED = Path(__file__).parent / "io" / "model_files"

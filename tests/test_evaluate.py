@@ -30,8 +30,7 @@ from sklearn.svm import SVC
 import mil_socp as ms
 from mil_socp import evaluate, instance_scores
 from mil_socp.evaluation import report
-from mil_socp.evaluation.measures import measure
-from mil_socp.evaluation.predictions import Predictions
+from mil_socp.evaluation.measures import Predictions, measure
 from mil_socp.exceptions import InputError
 
 RNG = np.random.default_rng(0)

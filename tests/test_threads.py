@@ -4,7 +4,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mil_socp as ms
-from mil_socp.support.threads import blas_threads_for
+from mil_socp.support.resources import blas_threads_for
 from tests.support import random_model
 
 

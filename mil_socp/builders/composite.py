@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mil_socp.builders.conditioning import Conditioning
 from mil_socp.builders.hinge_problem import HingeProblem
-from mil_socp.builders.hinges import HingePoint, Hinges
+from mil_socp.builders.hinges import Conditioning, HingePoint, Hinges
 from mil_socp.builders.steps import Steps, centre_svm, emil_socp, register_model
 from mil_socp.builders.subproblem import builder
 from mil_socp.exceptions import InputError

@@ -8,13 +8,12 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from mil_socp.builders.conditioning import Conditioning
-from mil_socp.builders.hinges import HingePoint, Hinges
+from mil_socp.builders.hinges import Conditioning, HingePoint, Hinges
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.exceptions import InputError
 from mil_socp.models.penalties import Ridge
 from mil_socp.support.lazy import cp
-from mil_socp.support.memory import require_memory
+from mil_socp.support.resources import require_memory
 from mil_socp.support.types import Array, Indices, Mask
 
 # cvxpy holds several indexed copies of each coefficient while it compiles.

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from mil_socp.builders.conditioning import Conditioning
 from mil_socp.builders.hinge_encoding import HingeEncoding, ReusableEncoding
-from mil_socp.builders.hinges import HingePoint, Hinges
+from mil_socp.builders.hinges import Conditioning, HingePoint, Hinges
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.encoding import Encoding, symbols
-from mil_socp.conic.residuals import Certificate, Residuals
+from mil_socp.conic.summary import Certificate, Residuals
 from mil_socp.models.parts import Line
 from mil_socp.models.penalties import Ridge
 from mil_socp.support.checks import check_choice

@@ -11,11 +11,10 @@ from scipy import sparse
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.data.segments import stack_rows
 from mil_socp.kernels.stack import KernelStack
-from mil_socp.models.ckl import CKL
-from mil_socp.models.kernel_machine import CoxRisk, KernelMachine
+from mil_socp.models.ckl import CKL, CoxRisk, KernelMachine
 from mil_socp.models.nested_norm import norm_cones
 from mil_socp.support.lazy import cp
-from mil_socp.support.memory import require_memory
+from mil_socp.support.resources import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
 
 # cvxpy holds several indexed copies of each coefficient while it compiles.

@@ -11,11 +11,10 @@ from numpy.typing import ArrayLike
 from mil_socp.builders import kernel_encoding as written
 from mil_socp.builders.subproblem import Subproblem, builder
 from mil_socp.conic.encoding import Encoding, symbols
-from mil_socp.conic.residuals import Certificate, Residuals
+from mil_socp.conic.summary import Certificate, Residuals
 from mil_socp.exceptions import InputError
-from mil_socp.models.ckl import CKL
+from mil_socp.models.ckl import CKL, KernelMachine
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.models.kernel_machine import KernelMachine
 from mil_socp.models.parts import Line, require
 from mil_socp.support.checks import check_choice, check_weights
 from mil_socp.support.types import Array

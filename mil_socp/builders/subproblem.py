@@ -18,10 +18,16 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import numpy as np
 
 from mil_socp.conic.encoding import Encoding, Formulation, formulate
-from mil_socp.conic.export import write_form
-from mil_socp.conic.residuals import Certificate, Residuals, conic_residuals
-from mil_socp.conic.standard_form import StandardForm
-from mil_socp.conic.summary import Description, Duals, measure_coefficients, summarise
+from mil_socp.conic.standard_form import StandardForm, write_form
+from mil_socp.conic.summary import (
+    Certificate,
+    Description,
+    Duals,
+    Residuals,
+    conic_residuals,
+    measure_coefficients,
+    summarise,
+)
 from mil_socp.exceptions import InputError, ScalingWarning
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.parts import Line, Model, Part

@@ -31,7 +31,7 @@ from mil_socp.io.tables.source import TABLE_FORMATS, Source, format_of
 from mil_socp.io.views import read_views
 from mil_socp.models.ellipsoids import Kappa
 from mil_socp.support.atomic import scratch_folder
-from mil_socp.support.memory import require_memory
+from mil_socp.support.resources import require_memory
 from mil_socp.support.types import Matrix
 
 Reading = dict[str, Any]

@@ -25,14 +25,14 @@ from mil_socp.io.bag_files import read_bags
 from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.io.tables.source import FilePath
 from mil_socp.loops.lbfgs import LBFGS
-from mil_socp.loops.result import Result
+from mil_socp.loops.loop import Result
 from mil_socp.models.ellipsoids import Ellipsoids, Kappa
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import ColumnMoments, Hyperplane, Slope, as_hyperplane, check_normal
 from mil_socp.models.losses import Entrywise, Hinge
 from mil_socp.models.scores import column_moments
 from mil_socp.support.checks import check_number
-from mil_socp.support.threads import blas_threads_for
+from mil_socp.support.resources import blas_threads_for
 from mil_socp.support.types import Array
 
 _Answer = TypeVar("_Answer")

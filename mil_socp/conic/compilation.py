@@ -10,8 +10,8 @@ from scipy import sparse
 
 from mil_socp.conic.cvxpy_internals import Compiled, multipliers_of, set_multipliers, set_value
 from mil_socp.conic.encoding import Block, Encoding
-from mil_socp.conic.residuals import conic_residuals
 from mil_socp.conic.standard_form import LINEAR, Columns, ConeBlock, StandardForm
+from mil_socp.conic.summary import conic_residuals
 from mil_socp.data.segments import offsets_of, scale_columns, scale_rows
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array

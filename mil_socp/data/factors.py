@@ -7,8 +7,7 @@ from scipy import linalg, sparse
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import dense, offsets_of, ranges, runs_of
 from mil_socp.exceptions import InputError
-from mil_socp.support.memory import require_memory
-from mil_socp.support.threads import blas_threads_for
+from mil_socp.support.resources import blas_threads_for, require_memory
 from mil_socp.support.types import Array, Indices, Matrix
 
 # Covariances often arrive in float32, whose rounding leaves eigenvalues slightly below zero.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mil_socp.data.bag_data import BagData
 from mil_socp.exceptions import InputError
 from mil_socp.support.checks import check_choice, check_count, check_number, check_seed
-from mil_socp.support.memory import require_memory
+from mil_socp.support.resources import require_memory
 from mil_socp.support.types import Array, Indices, Seed
 
 Size = int | tuple[int, int]

@@ -12,8 +12,7 @@ from sklearn.utils import Tags
 
 from mil_socp.backends.protocol import Backend
 from mil_socp.data.bag_input import new_batches, remember_columns, training_bags
-from mil_socp.data.bags import Bags
-from mil_socp.data.blocks import BlockRows
+from mil_socp.data.bags import Bags, BlockRows
 from mil_socp.data.covariates import find_covariates, split_covariates
 from mil_socp.data.outliers import far_value
 from mil_socp.data.segments import linear_scores, offsets_of
@@ -23,12 +22,11 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.feature_map import KernelMap
 from mil_socp.kernels.functions import KERNELS, KernelFunction, takes_series
 from mil_socp.loops.lbfgs import LBFGS
-from mil_socp.loops.loop import Loop, choose_method, make_loop
-from mil_socp.loops.result import Result
+from mil_socp.loops.loop import Loop, Result, choose_method, make_loop
+from mil_socp.models.ellipsoids import bag_score
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.penalties import BoundsLike, ConstraintFunction, PenaltyFunction
-from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike, as_pooling
 from mil_socp.models.scores import Pooling, Score, column_moments
 from mil_socp.support.checks import check_choice, check_number, check_weights, is_word

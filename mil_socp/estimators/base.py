@@ -21,8 +21,7 @@ from mil_socp.estimators.diagnosis import FitDiagnostics, likely_causes, warn_if
 from mil_socp.exceptions import InputError, SolverError
 from mil_socp.kernels.functions import Sharpness
 from mil_socp.kernels.views import check_row_order
-from mil_socp.loops.loop import Loop
-from mil_socp.loops.result import Result
+from mil_socp.loops.loop import Loop, Result
 from mil_socp.models.losses import Loss
 from mil_socp.support.checks import is_word
 from mil_socp.support.savable import NotStored, Savable

@@ -13,10 +13,9 @@ from mil_socp.data.segments import column_squares
 from mil_socp.estimators.bags import HyperplaneEstimator, MappedTraining
 from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
-from mil_socp.loops.annealing import Annealing
+from mil_socp.loops.baselines import Annealing
 from mil_socp.loops.cccp import CCCP, OneSolve
-from mil_socp.loops.loop import Loop, make_loop
-from mil_socp.loops.result import Result
+from mil_socp.loops.loop import Loop, Result, make_loop
 from mil_socp.models import instance_svms as svms
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL, log_evidence

@@ -20,10 +20,10 @@ from mil_socp.kernels.kernel import Kernel, column_names, linear_columns, names_
 from mil_socp.kernels.stack import KernelStack
 from mil_socp.loops.loop import Loop
 from mil_socp.models.composite import CompositeEMIL
+from mil_socp.models.ellipsoids import bag_score
 from mil_socp.models.hierarchy import Hierarchy
 from mil_socp.models.losses import LossLike
 from mil_socp.models.penalties import ConstraintFunction, PenaltyFunction
-from mil_socp.models.pooled_bags import bag_score
 from mil_socp.models.poolings import PoolingLike
 from mil_socp.models.scores import Score, column_moments
 from mil_socp.support.types import Array, Indices, Matrix, Seed

@@ -15,8 +15,7 @@ from mil_socp.estimators.base import Candidate
 from mil_socp.estimators.predictors import Classifier, Regressor
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.stack import KernelStack
-from mil_socp.loops.loop import Loop
-from mil_socp.loops.result import Result
+from mil_socp.loops.loop import Loop, Result
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import as_hyperplane
 from mil_socp.models.losses import Hinge, LossLike

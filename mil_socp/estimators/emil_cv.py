@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from mil_socp.data.bag_input import looks_like_series
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of
-from mil_socp.data.series import looks_like_series
 from mil_socp.data.targets import squeeze_scores
 from mil_socp.estimators.bags import BagEstimator
 from mil_socp.estimators.diagnosis import FitDiagnostics

@@ -36,10 +36,9 @@ from mil_socp.kernels.views import (
     with_means,
 )
 from mil_socp.loops.loop import Loop, make_loop
-from mil_socp.models.ckl import CKL
+from mil_socp.models.ckl import CKL, KernelMachine
 from mil_socp.models.covariates import check_covariates
 from mil_socp.models.hierarchy import Hierarchy
-from mil_socp.models.kernel_machine import KernelMachine
 from mil_socp.models.losses import Loss
 from mil_socp.support.checks import check_count, check_number, is_word
 from mil_socp.support.types import Array, Mask, Matrix

@@ -14,10 +14,9 @@ from mil_socp.estimators.bags import BagEstimator
 from mil_socp.estimators.base import Candidate, Training
 from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
-from mil_socp.loops.expectation import ExpectationMaximisation
+from mil_socp.loops.baselines import ExpectationMaximisation
 from mil_socp.loops.loop import Loop
-from mil_socp.models.boxes import Box, find_box
-from mil_socp.models.diverse_density import Concept, DiverseDensity
+from mil_socp.models.regions import Box, Concept, DiverseDensity, find_box
 from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array, Indices, Matrix, Seed
 from mil_socp.tuning.folds import Split

@@ -15,7 +15,7 @@ from mil_socp.data.bags import column_names
 from mil_socp.estimators.named_weights import WeightLearner
 from mil_socp.estimators.pipelines import groups_keywords, last_step, steps_of, transformed
 from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.predictions import Predictions, standardised
+from mil_socp.evaluation.measures import Predictions, standardised
 from mil_socp.evaluation.workers import recorded_warnings
 from mil_socp.support.types import Array, Indices, Matrix
 

@@ -14,8 +14,7 @@ from sklearn.metrics import confusion_matrix, roc_curve
 
 from mil_socp import __version__
 from mil_socp.evaluation.design import Design
-from mil_socp.evaluation.measures import TITLES
-from mil_socp.evaluation.predictions import Predictions
+from mil_socp.evaluation.measures import TITLES, Predictions
 from mil_socp.evaluation.run import Run
 from mil_socp.io.tables.source import FilePath
 from mil_socp.plot import canvas

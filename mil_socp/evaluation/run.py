@@ -15,8 +15,7 @@ from mil_socp.data.bags import Bags, bag_batches
 from mil_socp.data.segments import column_squares, dense, offsets_of
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.fold import Entry, Fold, run_fold
-from mil_socp.evaluation.measures import Estimate, instance_auc, measure
-from mil_socp.evaluation.predictions import Predictions, by_class
+from mil_socp.evaluation.measures import Estimate, Predictions, by_class, instance_auc, measure
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Indices, Matrix
 

@@ -18,8 +18,7 @@ from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of
 from mil_socp.exceptions import MemoryLimitError
 from mil_socp.support.atomic import scratch_folder
-from mil_socp.support.memory import LIMIT_VARIABLE, available_bytes
-from mil_socp.support.threads import return_as
+from mil_socp.support.resources import LIMIT_VARIABLE, available_bytes, return_as
 
 _Answer = TypeVar("_Answer")
 # Less work than this is done sooner than processes can be started to share it.

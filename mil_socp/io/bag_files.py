@@ -1,8 +1,9 @@
-"""Read and write files of bags."""
+"""Read and write files of bags, and write shards for a cluster."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,7 @@ from mil_socp.io.formats.sparse_text import write_sparse_text
 from mil_socp.io.formats.weka import write_arff
 from mil_socp.io.tables.cells import id_text, tidy
 from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, listing, simplify
-from mil_socp.io.tables.labels import Missing, with_types
-from mil_socp.io.tables.rows import Rows, gather
+from mil_socp.io.tables.rows import Missing, Rows, gather, with_types
 from mil_socp.io.tables.source import (
     SIZE_LIMIT,
     TABLE_FORMATS,
@@ -34,8 +34,10 @@ from mil_socp.io.tables.source import (
     format_of,
 )
 from mil_socp.io.tables.writer import write_table
-from mil_socp.support.atomic import atomic_path
-from mil_socp.support.memory import require_memory
+from mil_socp.streaming.parts import checked_bags
+from mil_socp.support.atomic import atomic_path, staging_folder
+from mil_socp.support.checks import check_count
+from mil_socp.support.resources import require_memory
 
 _SETTINGS = {field.name for field in fields(Source)} - {"path"}
 _WRITERS = {"npz": write_npz, "arff": write_arff, "sparse": write_sparse_text}
@@ -237,3 +239,44 @@ def _changed_by_reading(data: BagData, source: Source) -> list[str]:
     texts += names + data.bag_ids.tolist() * is_table
     taken = [name for name in names if simplify(name) in BAG_NAMES | LABEL_NAMES | INSTANCE_NAMES]
     return taken + [text for text in texts if text != text.strip() or "\r" in text]
+
+
+def write_shards(directory: FilePath, data: Any, y: Any = None, *, n_shards: int = 8) -> list[Path]:
+    """Write labelled bags, in order, to ``shard-00000.npz`` and so on: all of them, or none.
+
+    Parameters
+    ----------
+    directory : str or path
+        Made if it is missing. It may not hold shards already.
+    data : BagData, or an iterable of bags
+        A generator is read once, and only one shard is in memory at a time.
+    y : array-like of shape (n_bags,), optional
+        The labels, in place of ``data.y``.
+    n_shards : int
+        Best a multiple of the number of workers. There are never more shards than bags.
+
+    Returns
+    -------
+    list of Path
+    """
+    check_count("n_shards", n_shards)
+    labels = np.asarray(getattr(data, "y", None) if y is None else y)
+    if labels.ndim != 1 or not len(labels):
+        raise InputError("Shards need one label for each bag: pass y, or labelled BagData.")
+    ids = np.asarray(getattr(data, "bag_ids", range(len(labels))))
+    names, metadata = (getattr(data, key, None) for key in ("feature_names", "metadata"))
+    bags = checked_bags(data)
+    parts = np.array_split(np.arange(len(labels)), min(n_shards, len(labels)))
+    files = [f"shard-{number:05}.npz" for number in range(len(parts))]
+    with staging_folder(directory, SHARD_PATTERN, "Delete it, or choose another folder.") as folder:
+        for file, which in zip(files, parts, strict=True):
+            if len(taken := list(islice(bags, len(which)))) < len(which):
+                count = which[0] + len(taken)
+                raise InputError(f"y has {len(labels)} labels, but there are {count} bags.")
+            names = list(names or taken[0].feature_names or ()) or None
+            own = {} if metadata is None else {"metadata": metadata.iloc[which]}
+            shard = BagData([bag.rows for bag in taken], labels[which], ids[which], names, **own)
+            write_bags(folder / file, shard)
+        if next(bags, None) is not None:
+            raise InputError(f"y has {len(labels)} labels, but there are more bags.")
+    return [folder.parent / file for file in files]

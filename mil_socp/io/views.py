@@ -13,11 +13,10 @@ from mil_socp.io.formats.readers import read_rows
 from mil_socp.io.formats.sheets import Sheets, merged, read_sheets
 from mil_socp.io.tables.cells import loosely
 from mil_socp.io.tables.columns import as_list, listing
-from mil_socp.io.tables.labels import labelled
-from mil_socp.io.tables.rows import Rows
+from mil_socp.io.tables.rows import Rows, labelled
 from mil_socp.io.tables.source import Column, FilePath, Source
 from mil_socp.kernels.views import join_views, read_separate_views
-from mil_socp.support.memory import require_memory
+from mil_socp.support.resources import require_memory
 
 
 def read_views(

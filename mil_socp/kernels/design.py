@@ -20,14 +20,15 @@ from mil_socp.kernels.functions import (
     evenly_spaced,
     make_kernel,
 )
-from mil_socp.kernels.group_paths import Path, read_paths
 from mil_socp.kernels.kernel import (
     ColumnKernels,
     Kernel,
+    Path,
     column_names,
     names_of,
     read_kernels,
     read_names,
+    read_paths,
 )
 from mil_socp.support.checks import check_choice, check_count, check_number, is_word
 from mil_socp.support.types import Array, Indices, Mask, Matrix

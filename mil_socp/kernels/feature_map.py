@@ -28,7 +28,7 @@ from mil_socp.kernels.grams import checked_gram
 from mil_socp.kernels.kernel import Kernel, linear_columns
 from mil_socp.kernels.views import column_means, side_by_side, with_means
 from mil_socp.support.checks import check_choice, check_count, check_seed, check_weights
-from mil_socp.support.memory import require_memory
+from mil_socp.support.resources import require_memory
 from mil_socp.support.savable import Savable
 from mil_socp.support.types import Array, Indices, Mask, Matrix, Seed
 

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from mil_socp.data.bag_input import as_series
 from mil_socp.data.segments import dense
-from mil_socp.data.series import as_series
 from mil_socp.exceptions import BandwidthWarning, warn_caller
 from mil_socp.support.checks import check_choice, check_count, check_number, import_extra
-from mil_socp.support.memory import require_memory
+from mil_socp.support.resources import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
 
 KernelFunction: TypeAlias = Callable[[Any, Any], Array]

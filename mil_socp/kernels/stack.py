@@ -33,7 +33,7 @@ from mil_socp.kernels.kernel import (
 )
 from mil_socp.kernels.views import column_means, with_means
 from mil_socp.support.checks import check_choice, check_number, check_weights
-from mil_socp.support.memory import format_bytes, require_memory
+from mil_socp.support.resources import format_bytes, require_memory
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 # A function whose Gram matrix is never held whole is checked on this many samples.

@@ -12,8 +12,7 @@ from mil_socp.builders.hinge_problem import FORMS, HingeProblem
 from mil_socp.builders.steps import STEPS, check_step, steps_for
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.loops.local_search import LocalSearch, evaluated, leave_origin
-from mil_socp.loops.loop import Loop, Trace, final_status
-from mil_socp.loops.result import Status
+from mil_socp.loops.loop import Loop, Status, Trace, final_status
 from mil_socp.loops.weight_search import WeightSearch
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.emil import EMIL

@@ -8,8 +8,7 @@ import pandas as pd
 
 from mil_socp.exceptions import InputError
 from mil_socp.loops.cccp import CCCP
-from mil_socp.loops.loop import Loop
-from mil_socp.loops.result import Result
+from mil_socp.loops.loop import Loop, Result
 from mil_socp.models.parts import Model
 from mil_socp.support.tables import Table, frame_of
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from mil_socp.data.outliers import far_value
 from mil_socp.exceptions import InputError
+from mil_socp.loops.descent import descent_for
 from mil_socp.loops.local_search import LocalSearch, evaluated, leave_origin
-from mil_socp.loops.loop import DESCENT_NEEDS, Trace
-from mil_socp.loops.result import Status
-from mil_socp.loops.sampled import descent_for
+from mil_socp.loops.loop import DESCENT_NEEDS, Status, Trace
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import BagModel, Hyperplane, SmoothModel
 from mil_socp.support.checks import check_number

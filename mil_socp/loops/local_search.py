@@ -19,9 +19,8 @@ from mil_socp.builders.composite import CompositeStep
 from mil_socp.builders.steps import steps_for
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.exceptions import Message
-from mil_socp.loops.loop import DESCENT_NEEDS, Loop, Trace
-from mil_socp.loops.result import Result, Status
-from mil_socp.loops.sampled import descent_for
+from mil_socp.loops.descent import descent_for
+from mil_socp.loops.loop import DESCENT_NEEDS, Loop, Result, Status, Trace
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import (
     BagModel,
@@ -34,7 +33,7 @@ from mil_socp.models.penalties import Penalties
 from mil_socp.models.poolings import SoftMax, Spread
 from mil_socp.models.scores import images_of, pool_images
 from mil_socp.support.checks import check_count, check_seed
-from mil_socp.support.threads import blas_threads_for, return_as
+from mil_socp.support.resources import blas_threads_for, return_as
 from mil_socp.support.types import Array, Seed
 
 # Doubling the solution must gain this share before a penalty counts as falling without limit.

@@ -13,7 +13,7 @@ from mil_socp.data.bags import Bags
 from mil_socp.data.segments import dense, offsets_of, scale_rows
 from mil_socp.exceptions import InputError
 from mil_socp.models.covariates import check_covariates
-from mil_socp.models.ellipsoids import Ellipsoids
+from mil_socp.models.ellipsoids import Ellipsoids, PooledBags
 from mil_socp.models.hyperplane import (
     ColumnMoments,
     Hyperplane,
@@ -22,11 +22,10 @@ from mil_socp.models.hyperplane import (
     check_normal,
 )
 from mil_socp.models.parts import Part, require
-from mil_socp.models.pooled_bags import PooledBags
 from mil_socp.models.poolings import Pooling
 from mil_socp.models.scores import Score, column_moments, images_of
 from mil_socp.support.checks import check_number
-from mil_socp.support.memory import fits_in_memory, require_memory
+from mil_socp.support.resources import fits_in_memory, require_memory
 from mil_socp.support.types import Array, Matrix
 
 _WIDEST_SCATTER = 2048

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mil_socp.exceptions import InputError
-from mil_socp.kernels.group_paths import describe, plain, read_paths
+from mil_socp.kernels.kernel import describe, plain, read_paths
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.models.parts import require
 from mil_socp.support.checks import check_count, check_number, is_word

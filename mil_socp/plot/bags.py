@@ -13,9 +13,8 @@ from mil_socp.estimators.baselines import RobustSVMClassifier
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.estimators.pipelines import last_step, transformed
 from mil_socp.exceptions import InputError
-from mil_socp.models.ellipsoids import Ellipsoids
+from mil_socp.models.ellipsoids import Ellipsoids, PooledBags
 from mil_socp.models.hyperplane import as_hyperplane
-from mil_socp.models.pooled_bags import PooledBags
 from mil_socp.models.poolings import Pooling, PoolingLike, as_pooling
 from mil_socp.plot import canvas
 from mil_socp.plot.canvas import BLUE, INK, VERMILION, Axes, load, one_axes, plain

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from mil_socp.estimators.paths import RegularisationPath
 from mil_socp.estimators.pipelines import last_step
 from mil_socp.exceptions import InputError
-from mil_socp.loops.result import Result
+from mil_socp.loops.loop import Result
 from mil_socp.models.ckl import CKL
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.hierarchy import Hierarchy

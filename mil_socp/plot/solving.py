@@ -8,7 +8,7 @@ import numpy as np
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.conic.standard_form import StandardForm
 from mil_socp.exceptions import InputError
-from mil_socp.loops.result import Result
+from mil_socp.loops.loop import Result
 from mil_socp.plot import canvas
 from mil_socp.plot.canvas import GREY, Axes, load, one_axes, plain
 from mil_socp.support.checks import check_choice

@@ -22,7 +22,7 @@ from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of
 from mil_socp.exceptions import FileFormatError
 from mil_socp.support.atomic import staging_folder, writing
-from mil_socp.support.memory import available_bytes, require_memory
+from mil_socp.support.resources import available_bytes, require_memory
 from mil_socp.support.types import Matrix
 
 FORMAT_VERSION = 1

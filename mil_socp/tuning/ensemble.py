@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from mil_socp.data.bags import Bags
 from mil_socp.models.poolings import PoolingLike, as_pooling
-from mil_socp.support.threads import blas_threads_for, return_as
+from mil_socp.support.resources import blas_threads_for, return_as
 from mil_socp.support.types import Array, Indices
 from mil_socp.tuning.batch import EMILBatch, Mapper, Path, Variant
 from mil_socp.tuning.folds import Folds, fit_sigmoids

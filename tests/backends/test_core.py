@@ -15,7 +15,7 @@ from mil_socp.backends.native.hinge.newton_system import Form
 from mil_socp.backends.native.hinge.working_set import Part
 from mil_socp.backends.protocol import Goal
 from mil_socp.data.bags import Bags
-from mil_socp.models.pooled_bags import bag_score
+from mil_socp.models.ellipsoids import bag_score
 from tests.support import random_bags, random_model, sparse_bags
 
 pytestmark = pytest.mark.skipif(

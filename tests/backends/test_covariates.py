@@ -10,7 +10,7 @@ from scipy import sparse
 import mil_socp as ms
 from mil_socp.backends.native.hinge import interior_point
 from mil_socp.exceptions import InputError
-from mil_socp.models.pooled_bags import bag_score
+from mil_socp.models.ellipsoids import bag_score
 from tests.parts_support import LOSSES, POOLINGS, simulated
 from tests.support import objectives, sparse_bags
 

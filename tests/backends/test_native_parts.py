@@ -9,7 +9,7 @@ import mil_socp as ms
 from mil_socp.backends import Clarabel, Hints, Native, solve
 from mil_socp.backends.native.hinge import interior_point, working_set
 from mil_socp.backends.native.hinge.newton_system import Form
-from mil_socp.models.pooled_bags import bag_score
+from mil_socp.models.ellipsoids import bag_score
 from tests.support import random_bags, sparse_bags
 
 POOLINGS = ["ellipsoid", "mean", "max", ms.TopK(2), ms.TopK(2.5), ms.SoftMax(0.5)]

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import mil_socp as ms
+from mil_socp.models.ellipsoids import bag_score
 from mil_socp.models.losses import Epsilon
-from mil_socp.models.pooled_bags import bag_score
 from tests.parts_support import simulated
 from tests.support import CONE_SOLVERS
 

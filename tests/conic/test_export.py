@@ -7,7 +7,7 @@ import picos
 import pytest
 
 import mil_socp as ms
-from mil_socp.conic import export
+from mil_socp.conic import standard_form as export
 from mil_socp.conic.encoding import Block
 from mil_socp.exceptions import InputError
 from tests.support import real_bags

@@ -14,8 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mil_socp as ms
-from mil_socp.data.bags import as_bags
-from mil_socp.data.blocks import BlockRows
+from mil_socp.data.bags import BlockRows, as_bags
 from mil_socp.exceptions import InputError
 from tests.support import random_bags, sparse_bags
 
@@ -118,7 +117,7 @@ def test_rows_in_blocks_act_as_their_stack(together):
 def test_bags_that_are_left_in_place_give_the_same_fit(estimator, monkeypatch):
     stacked = clone(estimator).fit(BAGS, Y).objective_
     monkeypatch.setattr("mil_socp.data.bags._LARGE", 1)
-    monkeypatch.setattr("mil_socp.data.blocks._LEAST_BLOCK", 50)
+    monkeypatch.setattr("mil_socp.data.bags._LEAST_BLOCK", 50)
     assert estimator.fit(BAGS, Y).objective_ == pytest.approx(stacked, rel=1e-3)
 
 

@@ -15,7 +15,7 @@ import pytest
 import mil_socp as ms
 from mil_socp.exceptions import FileFormatError, InputError, ReadingWarning
 from mil_socp.io.tables.groups import read_groups
-from mil_socp.support import memory
+from mil_socp.support import resources as memory
 from tests.support import random_bags
 
 pytestmark = pytest.mark.filterwarnings("error::mil_socp.exceptions.ReadingWarning")

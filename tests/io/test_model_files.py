@@ -20,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import mil_socp as ms
 from mil_socp.backends import general
 from mil_socp.exceptions import FileFormatError, InputError, MemoryLimitError
-from mil_socp.io.model_files import migrations as model_migrations
+from mil_socp.io.model_files import tags as model_migrations
 from mil_socp.io.model_files import tags as model_tags
 from mil_socp.loops.loop import Loop
 from mil_socp.support.savable import Savable

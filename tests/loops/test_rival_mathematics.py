@@ -16,10 +16,10 @@ from mil_socp.backends.registry import solve
 from mil_socp.backends.simplex import Simplex
 from mil_socp.builders.steps import annealed_svm, mean_witness_svm
 from mil_socp.data.bags import as_bags
-from mil_socp.loops.annealing import Annealing
-from mil_socp.models import boxes
-from mil_socp.models.diverse_density import Concept, DiverseDensity
+from mil_socp.loops.baselines import Annealing
+from mil_socp.models import regions as boxes
 from mil_socp.models.instance_svms import ALPSVM, ALSVM, AWSVM, MICA, MISVM, miSVM
+from mil_socp.models.regions import Concept, DiverseDensity
 from tests.support import objectives, random_bags
 
 BAGS, Y = random_bags(n_bags=16, shift=2)

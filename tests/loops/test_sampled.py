@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import mil_socp as ms
-from mil_socp.loops.descent import Descent
-from mil_socp.loops.sampled import Sample, SampledDescent, descent_for
+from mil_socp.loops.descent import Descent, Sample, SampledDescent, descent_for
 from mil_socp.models.hyperplane import Hyperplane
 from mil_socp.models.poolings import Spread
 

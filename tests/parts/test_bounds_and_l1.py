@@ -9,8 +9,8 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.exceptions import InputError
+from mil_socp.models.ellipsoids import bag_score
 from mil_socp.models.penalties import L1, Bounds, Penalties
-from mil_socp.models.pooled_bags import bag_score
 from tests.parts_support import POOLINGS
 from tests.support import random_bags, real_bags, sparse_bags
 

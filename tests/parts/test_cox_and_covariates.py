@@ -8,8 +8,8 @@ from scipy.special import logsumexp
 import mil_socp as ms
 from mil_socp.data.bags import as_bags
 from mil_socp.exceptions import InputError
+from mil_socp.models.ellipsoids import bag_score
 from mil_socp.models.losses import Cox
-from mil_socp.models.pooled_bags import bag_score
 from tests.parts_support import POOLINGS
 from tests.support import objectives, random_bags
 

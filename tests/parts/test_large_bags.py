@@ -6,8 +6,8 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 import mil_socp as ms
-from mil_socp.models import pooled_bags
-from mil_socp.models.pooled_bags import bag_score
+from mil_socp.models import ellipsoids as pooled_bags
+from mil_socp.models.ellipsoids import bag_score
 from tests.parts_support import POOLINGS, simulated
 
 SHAPE = {"bag_size": (250, 350), "n_features": 64, "witness_fraction": (0.005, 0.03)}

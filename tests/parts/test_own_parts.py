@@ -8,7 +8,7 @@ import pytest
 
 import mil_socp as ms
 from mil_socp.exceptions import InputError, SolverError
-from mil_socp.models.pooled_bags import bag_score
+from mil_socp.models.ellipsoids import bag_score
 from tests.parts_support import LOSSES, POOLINGS, brute_force, simulated
 
 BAGS, Y, TARGETS, WEIGHTS = simulated()

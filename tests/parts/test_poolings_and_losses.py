@@ -8,8 +8,8 @@ from scipy import sparse
 
 import mil_socp as ms
 from mil_socp.exceptions import InputError
+from mil_socp.models.ellipsoids import bag_score
 from mil_socp.models.losses import Entrywise, as_loss
-from mil_socp.models.pooled_bags import bag_score
 from tests.parts_support import LOSSES, POOLINGS, brute_force, simulated, top
 
 BAGS, Y, TARGETS, WEIGHTS = simulated()

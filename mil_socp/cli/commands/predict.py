@@ -21,8 +21,7 @@ from mil_socp.cli.stored import TrainingFile, predictor
 from mil_socp.cli.training import against_the_rest
 from mil_socp.estimators.bags import BagEstimator
 from mil_socp.estimators.pipelines import last_step, steps_of, transformed
-from mil_socp.evaluation.measures import TITLES, estimates
-from mil_socp.evaluation.predictions import Predictions, by_class
+from mil_socp.evaluation.measures import TITLES, Predictions, by_class, estimates
 from mil_socp.exceptions import InputError
 from mil_socp.io.model_files.archive import read_model_file
 from mil_socp.io.streamed import StreamedBags

@@ -11,14 +11,12 @@ from scipy import sparse
 
 from mil_socp.data.bags import column_names
 from mil_socp.exceptions import FileFormatError, InputError
-from mil_socp.io.formats.archives import read_h5ad, read_npz
-from mil_socp.io.formats.matlab import read_matlab
+from mil_socp.io.formats.archives import read_h5ad, read_matlab, read_npz
 from mil_socp.io.formats.sparse_text import read_sparse_text
 from mil_socp.io.formats.weka import arff_chunks, c45_chunks, is_keel
 from mil_socp.io.tables.columns import as_list
 from mil_socp.io.tables.files import CHUNK_BYTES, cells_of, open_table, typed_table
-from mil_socp.io.tables.labels import labelled, with_types
-from mil_socp.io.tables.rows import Rows, join_rows, stored_rows, table_rows
+from mil_socp.io.tables.rows import Rows, join_rows, labelled, stored_rows, table_rows, with_types
 from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, Source
 from mil_socp.support.checks import check_count
 

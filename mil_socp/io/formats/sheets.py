@@ -17,8 +17,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.io.tables.cells import id_text, loosely, tidy
 from mil_socp.io.tables.columns import ID_NAMES, LABEL_NAMES, as_list, listing, simplify
 from mil_socp.io.tables.files import Table, cells_of, open_table, typed_table
-from mil_socp.io.tables.labels import Missing, with_types
-from mil_socp.io.tables.rows import Rows, frame_rows
+from mil_socp.io.tables.rows import Missing, Rows, frame_rows, with_types
 from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, Source
 
 Sheet: TypeAlias = FilePath | pd.DataFrame | pd.Series | Mapping[Any, Any]

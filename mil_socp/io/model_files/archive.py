@@ -10,12 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 import mil_socp
 from mil_socp.exceptions import FileFormatError, InputError
-from mil_socp.io.model_files.migrations import FORMAT_VERSION
 from mil_socp.io.model_files.nodes import Encoder, UnknownPartError, decode
-from mil_socp.io.model_files.tags import ESTIMATORS, tag_of
+from mil_socp.io.model_files.tags import ESTIMATORS, FORMAT_VERSION, tag_of
 from mil_socp.io.tables.source import FilePath, existing_file
 from mil_socp.support.atomic import atomic_path
-from mil_socp.support.memory import require_memory
+from mil_socp.support.resources import require_memory
 
 _DOCUMENT, _ARRAYS = "mil_socp_model.json", "arrays.bin"
 # A zip archive starts with this mark, and gives its first member's name at this offset.

@@ -17,7 +17,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from mil_socp.exceptions import InputError, MissingDependencyError, warn_caller
 from mil_socp.io.model_files import tags
-from mil_socp.io.model_files.migrations import migrate
+from mil_socp.io.model_files.tags import migrate
 from mil_socp.support.savable import NotStored
 
 Node = dict[str, Any]

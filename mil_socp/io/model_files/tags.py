@@ -3,6 +3,13 @@
 A class may move or be renamed: mend its path here, and keep its tag. A file names tags only, so
 loading imports nothing that is not in this table. The classes at the end stand in for private ones
 of scikit-learn, which any release may move: each has only what its fitted owner uses.
+
+A new setting or field with a default needs nothing here. For any other change to what is stored
+(a fitted attribute that is new or renamed, a default that changes its meaning):
+
+1. raise `FORMAT_VERSION`;
+2. add a step to `migrate`;
+3. store files of the new version beside the old ones, in tests/io/model_files.
 """
 
 import pkgutil
@@ -15,8 +22,12 @@ import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator
 
+from mil_socp.data.targets import positive_class
 from mil_socp.support.catalogue import CATALOGUE
 from mil_socp.support.types import Array, Indices
+
+FORMAT_VERSION = 3
+_WITH_ONE_LAM = ("emil", "robust_svm", "witness_svm", "relabelled_svm", "instance_svm")
 
 
 def _tagged(module: str, names: str) -> dict[str, str]:
@@ -60,9 +71,9 @@ RECORDS = {
     **_tagged("mil_socp", "TopK SoftMax CCCP CompositeCCCP LBFGS Wrapper Newton"),
     "report": "mil_socp.backends:Report",
     "recipe": "mil_socp.builders.subproblem:Recipe",
-    "concept": "mil_socp.models.diverse_density:Concept",
+    "concept": "mil_socp.models.regions:Concept",
     "composite_plane": "mil_socp.models.composite:CompositePlane",
-    "kernel_machine": "mil_socp.models.kernel_machine:KernelMachine",
+    "kernel_machine": "mil_socp.models.ckl:KernelMachine",
     "column_kernels": "mil_socp.kernels.kernel:ColumnKernels",
     "linear_kernel": "mil_socp.kernels.functions:Linear",
     "polynomial_kernel": "mil_socp.kernels.functions:Polynomial",
@@ -185,3 +196,23 @@ class CalibratedFold:
             chances[:, place] = calibrator.predict(column)
         chances[~chances.any(axis=1)] = 1
         return chances / chances.sum(axis=1, keepdims=True)
+
+
+def migrate(version: int, tag: str, settings: dict[str, Any], state: dict[str, Any]) -> None:
+    """Bring one object's settings and state from `version` to today's, in place."""
+    if version < 2 and "classes_" in state:
+        # A fit could not yet choose the positive class, λ, or MKL's norm.
+        if tag in (*_WITH_ONE_LAM, "emil_cv", "composite_emil") and len(state["classes_"]) == 2:
+            state["pos_label_"] = state["classes_"][1]
+            if positive_class(state["classes_"], None) == state["classes_"][0]:
+                settings["pos_label"] = state["pos_label_"]
+        if tag in _WITH_ONE_LAM:
+            state["lam_"] = settings["lam"]
+        if tag == "mkl":
+            state["norm_"] = float(settings["norm"])
+    if version < 3 and "kernel_map_" in state:
+        state["l1_"] = 0.0
+    if version < 3 and tag in ("ckl", "ckl_regressor", "composite_emil"):
+        settings["group_weights"] = None
+    if version < 3 and "support_vectors_" in state:
+        state["kernel_maps_"] = state["mapped_coef_"] = [None] * len(state["kernels_"])

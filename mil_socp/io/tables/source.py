@@ -18,7 +18,7 @@ from mil_socp.exceptions import (
     warn_caller,
 )
 from mil_socp.support.checks import check_choice, check_number
-from mil_socp.support.memory import format_bytes, require_memory
+from mil_socp.support.resources import format_bytes, require_memory
 
 Column = str | int
 FilePath = str | os.PathLike[str]

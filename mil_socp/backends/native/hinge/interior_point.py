@@ -27,8 +27,7 @@ from mil_socp.backends.native.hinge.newton_system import (
 )
 from mil_socp.backends.native.hinge.terms import DualTerms, PoolTerms
 from mil_socp.backends.protocol import Goal
-from mil_socp.builders.conditioning import usual_shares
-from mil_socp.builders.hinges import HingePoint, Hinges
+from mil_socp.builders.hinges import HingePoint, Hinges, usual_shares
 from mil_socp.models.penalties import Penalties
 from mil_socp.support.types import Array, Matrix
 

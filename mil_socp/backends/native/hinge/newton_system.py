@@ -17,7 +17,7 @@ from mil_socp.backends.native.cholesky import cholesky
 from mil_socp.backends.native.hinge.cones import Weighting
 from mil_socp.builders.hinges import Hinges
 from mil_socp.data.segments import column_squares, dense, owners_of, stack_rows
-from mil_socp.support.memory import fits_in_memory, require_memory
+from mil_socp.support.resources import fits_in_memory, require_memory
 from mil_socp.support.types import Array, Matrix
 
 _CG_TOL, _MOST_CG_STEPS = 1e-9, 2000

@@ -19,8 +19,7 @@ from typing import cast
 import numpy as np
 
 from mil_socp.backends.native.hinge.cones import Cones, NesterovTodd, Weighting
-from mil_socp.builders.conditioning import usual_shares
-from mil_socp.builders.hinges import Hinges
+from mil_socp.builders.hinges import Hinges, usual_shares
 from mil_socp.data.bags import Bags
 from mil_socp.models.poolings import TopK
 from mil_socp.support.types import Array

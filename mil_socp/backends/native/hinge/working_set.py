@@ -17,14 +17,13 @@ from mil_socp.backends.native.hinge.interior_point import begin
 from mil_socp.backends.native.hinge.newton_system import choose_form, direct_costs, softening
 from mil_socp.backends.native.hinge.terms import depths_below_top, top_of
 from mil_socp.backends.protocol import ENDINGS, Goal, Hints, Outcome
-from mil_socp.builders.conditioning import Conditioning, usual_shares
 from mil_socp.builders.hinge_problem import HingeProblem
-from mil_socp.builders.hinges import HingePoint, Hinges
+from mil_socp.builders.hinges import Conditioning, HingePoint, Hinges, usual_shares
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of, scale_columns, scale_rows
 from mil_socp.models.parts import Needs
 from mil_socp.models.scores import pooled
-from mil_socp.support.threads import blas_threads_for
+from mil_socp.support.resources import blas_threads_for
 from mil_socp.support.types import Array, Mask, Matrix
 
 NEEDS = Needs(

@@ -22,8 +22,7 @@ from mil_socp.backends.native.kernel.system import NestedSums, Products
 from mil_socp.backends.protocol import relative_gap
 from mil_socp.data.segments import offsets_of
 from mil_socp.kernels.stack import KernelStack
-from mil_socp.models.ckl import CKL
-from mil_socp.models.kernel_machine import CoxRisk, KernelMachine, Risk
+from mil_socp.models.ckl import CKL, CoxRisk, KernelMachine, Risk
 from mil_socp.models.nested_norm import NestedNorm
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 

@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 from mil_socp.backends.native.kernel.dual import CoxMultipliers, Iterate, KernelDual, Multipliers
 from mil_socp.backends.native.kernel.system import Products, factorise
 from mil_socp.data.segments import owners_of
-from mil_socp.models.kernel_machine import CoxRisk
+from mil_socp.models.ckl import CoxRisk
 from mil_socp.support.types import Array
 
 _TO_BOUNDARY = 0.99

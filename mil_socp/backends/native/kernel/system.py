@@ -15,7 +15,7 @@ from mil_socp.backends.native.cholesky import cholesky
 from mil_socp.data.segments import column_squares, dense, scale_columns, scale_rows, stack_rows
 from mil_socp.kernels.grams import add_outer_products
 from mil_socp.kernels.stack import KernelStack
-from mil_socp.support.memory import require_memory
+from mil_socp.support.resources import require_memory
 from mil_socp.support.types import Array, Indices, Matrix
 
 

@@ -1,11 +1,15 @@
-"""Refuse an allocation that would not fit, before it is made."""
+"""What the machine allows: memory, BLAS's threads and joblib's processes."""
 
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
+from joblib.parallel import get_active_backend
+from threadpoolctl import ThreadpoolController
 
 from mil_socp.exceptions import InputError, MemoryLimitError
 
@@ -13,6 +17,10 @@ LIMIT_VARIABLE = "MIL_SOCP_MEMORY_GB"
 _GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # Asking the system costs more than a small fit's whole iteration.
 _ALWAYS_FITS = 2**26
+# Below this many operations in a call, waking a thread pool costs more than it saves.
+_WORTH_THREADS = 2e9
+# The limit is process-wide, so only the outermost of nested or overlapping fits sets and lifts it.
+_HELD = threading.Lock()
 
 
 def available_bytes() -> float:
@@ -71,3 +79,29 @@ def require_memory(size: float, what: str, way_out: str) -> None:
 def format_bytes(size: float) -> str:
     """Write a size in MB or GB."""
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def blas_threads_for(operations: float) -> Iterator[None]:
+    """Use one BLAS thread if the largest call inside takes few `operations`.
+
+    The count is only ever lowered, so the share that joblib gives each worker holds.
+    """
+    if operations >= _WORTH_THREADS or not _HELD.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _HELD.release()
+
+
+def return_as() -> str:
+    """Return joblib's `return_as`: a generator, where the active backend can give one."""
+    return "generator" if get_active_backend()[0].supports_return_generator else "list"
