@@ -80,10 +80,10 @@ class HingeProblem(Subproblem):
             return ReusableEncoding(self, replace(change, scales=np.where(extreme[:-1], sizes, 1)))
         w = np.full(hinges.n_features, unit / np.median(sizes))
         w[change.columns] = unit / sizes
-        units, scale = {"w": w, "b": unit, "xi": unit, "z": unit}, hinges.weights.mean()
+        units: dict[str, Array | float] = {"w": w, "b": unit, "xi": unit, "z": unit}
         centring = Conditioning(change.origin, np.arange(len(w)))
         inner = HingeEncoding(centring.apply(hinges), self.form, self.bags, centring)
-        return StandardEncoding(inner, self.offset, units, scale * hinges.scale)
+        return StandardEncoding(inner, self.offset, units, hinges.weights.mean() * hinges.scale)
 
     def dual_residuals(self, solution: HingePoint) -> Residuals:
         """Return the standard form's residuals if they were kept, and else the multipliers'."""

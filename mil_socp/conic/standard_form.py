@@ -246,7 +246,7 @@ def _dump_cbf(form: StandardForm, file: TextIO) -> None:
 
 def _dump_clarabel(form: StandardForm, file: TextIO) -> None:
     cones = form.cones
-    sizes = [[] if c.kind == "exponential" else c.exponent or c.size for c in cones]
+    sizes: list[object] = [[] if c.kind == "exponential" else c.exponent or c.size for c in cones]
     problem = {
         "P": _compressed(sparse.triu(form.P, format="csc")),
         "q": form.c.tolist(),

@@ -156,7 +156,7 @@ def instance_auc(hit: Mask, scores: Array, rows: Indices, design: Design) -> Est
     """Return the AUC of instances, given the place of each one's bag in `design.rows`."""
 
     def count(sets: Indices) -> Array:
-        pairs = ranked_pairs(hit, 1.0 - hit, scores, sets[rows])
+        pairs = ranked_pairs(hit, (~hit).astype(float), scores, sets[rows])
         return np.array([np.bincount(rows, own, len(sets)) for own in pairs])
 
     with np.errstate(invalid="ignore"):

@@ -179,7 +179,7 @@ def _solve(
                 whole[live[done]] = part[done]
             if done.all():
                 return answer
-            state: tuple[Any, ...]
+            state: Any
             state = live, y, ridges, sigma, spread, speed, beta, z, step, z_step, errors
             live, y, ridges, sigma, spread, speed, beta, z, step, z_step, errors = (
                 each[~done] for each in state
