@@ -29,7 +29,7 @@ def test_an_error_carries_its_setting_and_cause_through_a_pickle(tmp_path):
         ms.read_bags(tmp_path / "t.csv")
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.setting, error.cause) == ("bag", "no_bag_column")
-    assert "are '`lam`', 'label='. Name it with --bag." in ms.exceptions.reworded(error, as_flag)
+    assert "among '`lam`', 'label='. Name it with --bag." in ms.exceptions.reworded(error, as_flag)
 
 
 def test_a_warning_of_any_class_can_be_reworded():

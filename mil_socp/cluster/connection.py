@@ -141,7 +141,7 @@ def _local_cluster(stack: ExitStack, n_workers: int | None) -> Cluster:
     from distributed import LocalCluster
 
     # Dask hands these variables to its workers by setting them in this process.
-    for name in [*dask.config.get(_SPAWN), "PYTHONHASHSEED"]:
+    for name in [*dask.config.get(_SPAWN), "PYTHONHASHSEED", "__DASK_PARENT_PID"]:
         stack.callback(os.environ.update, {name: os.environ[name]} if name in os.environ else {})
         stack.callback(os.environ.pop, name, None)
     # By default glibc is made to return every freed array, so that a solver pays for fresh pages.

@@ -223,7 +223,7 @@ def _perturbed(model: BagModel, point: Hyperplane, count: int, seed: Seed) -> li
 
 def has_learnt(model: SupervisedBags, objective: float) -> bool:
     """Tell whether this objective is clearly below the least one at w = 0."""
-    return objective < model.constant_objective - _LEAST_GAIN * abs(model.constant_objective)
+    return objective < (least := model.constant_objective) * (1 - np.sign(least) * _LEAST_GAIN)
 
 
 def leave_origin(model: BagModel, point: Hyperplane, objective: float) -> Hyperplane:

@@ -1,4 +1,5 @@
 import json
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,7 +19,8 @@ def cli(capsys, monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
 
     def run(line, status=0):
-        code = main(line.split())
+        with warnings.catch_warnings(action="always", category=ms.exceptions.FitWarning):
+            code = main(line.split())
         out, err = capsys.readouterr()
         assert code == status, err
         return SimpleNamespace(out=out, err=err)
@@ -50,5 +52,5 @@ def files(tmp_path, monkeypatch):
     X = np.array([bag[0] for bag in bags])
     table = pd.DataFrame(X, columns=list("abcd")).assign(id=data.bag_ids, label=y)
     table.to_csv("table.csv", index=False)
-    long = pd.read_csv("bags.csv", dtype={"bag": str}, float_precision="round_trip")
+    long = pd.read_csv("bags.csv", dtype={"bag": str}, converters=dict.fromkeys("abcd", float))
     return SimpleNamespace(data=data, bags=bags, y=y, X=X, table=table, long=long, folder=tmp_path)

@@ -151,7 +151,7 @@ def test_regression_is_scikit_learn_s_cross_validation(cli, files):
     y = files.X[:, 0] + files.X[:, 1] / 10
     files.table.assign(label=y).to_csv("numbers.csv", index=False)
     assert "--model mkl-regressor" in cli.refuses("cv numbers.csv --model mkl", 1)
-    assert "needs numbers" in cli.refuses("cv table.csv --model mkl-regressor", 1)
+    assert "one number for each sample" in cli.refuses("cv table.csv --model mkl-regressor", 1)
     facts = cli.json("cv numbers.csv --model mkl-regressor --folds 3 --seed 2")
     model = make_pipeline(StandardScaler(), ms.MKLRegressor())
     folds = KFold(3, shuffle=True, random_state=2)

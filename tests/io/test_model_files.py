@@ -129,7 +129,7 @@ def test_tags_are_distinct_and_lead_to_their_classes():
     tables = [
         v
         for name, v in vars(model_tags).items()
-        if name.isupper() and name not in ("TAGS", "CATALOGUE", "_STOOD_IN_FOR")
+        if name.isupper() and isinstance(v, dict) and name not in ("TAGS", "_STOOD_IN_FOR")
     ]
     assert sum(map(len, tables)) == len(model_tags.TAGS)
     assert all(model_tags.tag_of(model_tags.class_of(tag)) == tag for tag in model_tags.TAGS)
