@@ -232,7 +232,7 @@ def _scatters(batch: EMILBatch) -> Array:
 
 def _pool(variants: Sequence[Variant], w: Array, run: Bags) -> tuple[Array, Array]:
     """Pool all the folds' scores in one call, as if they were further bags."""
-    images = np.ascontiguousarray((run.rows @ w.T.astype(run.rows.dtype)).T)
+    images = np.ascontiguousarray(w.astype(run.rows.dtype) @ run.rows.T)
     blocks, values = images.reshape(len(variants), -1), []
     offsets = offsets_of(np.tile(run.sizes, len(images) // len(variants)))
     for variant, z in zip(variants, blocks, strict=True):
