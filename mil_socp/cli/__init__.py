@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from mil_socp.cli import console
 from mil_socp.cli.flags import UsageError, as_flag
 from mil_socp.cli.parser import make_parser
+from mil_socp.cli.start import load
 from mil_socp.exceptions import MilSocpError, reworded
 
 __all__ = ["main"]
@@ -23,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        status = _run(sys.argv[1:] if argv is None else list(argv))
+        status = _run(sys.argv[1:] if argv is None else list(argv), is_program=argv is None)
         sys.stdout.flush()
     except KeyboardInterrupt:
         console.complain("interrupted.")
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(argv: list[str]) -> int:
+def _run(argv: list[str], *, is_program: bool) -> int:
     parser = make_parser()
     if not argv:
         parser.print_help(sys.stderr)
@@ -56,10 +57,12 @@ def _run(argv: list[str]) -> int:
         return 0
     # How messages name the data. Unless there are several files, it is also the path.
     args.data = ", ".join(getattr(args, "files", ()))
-    command = importlib.import_module(f"mil_socp.cli.commands.{args.command}")
+    module = f"mil_socp.cli.commands.{args.command}"
+    if is_program:
+        load(module, for_workers=args.command == "cv" and args.n_jobs != 1)
     with warnings.catch_warnings():
         warnings.showwarning = console.warning_printer(args)
-        if answer := command.run(args):
+        if answer := importlib.import_module(module).run(args):
             answer.show(as_json=args.json)
     return 0
 

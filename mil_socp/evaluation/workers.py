@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from sklearn import config_context, get_config
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from mil_socp.data.bags import Bags
 from mil_socp.data.segments import offsets_of
@@ -21,6 +22,8 @@ from mil_socp.support.atomic import scratch_folder
 from mil_socp.support.resources import LIMIT_VARIABLE, available_bytes, return_as
 
 _Answer = TypeVar("_Answer")
+# The bytes and the threads that each worker may use.
+_Share = tuple[float, int] | None
 # Less work than this is done sooner than processes can be started to share it.
 _START_SECONDS, _SMALL_BYTES = 3.0, 2**22
 # A worker holds this much in libraries, and three copies of the data to scale and fit a fold.
@@ -37,7 +40,8 @@ def run_all(tasks: list[Callable[[Any], _Answer]], X: Any, n_jobs: int | None) -
     workers, share, began, done = effective_n_jobs(n_jobs), None, time.perf_counter(), 0
     if n_jobs is not None and workers > 1:
         workers = int(np.clip(available_bytes() // (_WORKER_BYTES + 3 * size), 1, workers))
-        share = available_bytes() / workers
+        threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
+        share = available_bytes() / workers, max(1, threads // workers)
     while (n_jobs or 0) < 0 and size < _SMALL_BYTES and done < len(tasks):
         if (time.perf_counter() - began) * (len(tasks) - done) > _START_SECONDS * max(done, 1):
             break
@@ -77,11 +81,12 @@ def recorded_warnings() -> Iterator[list[Warning]]:
                 _HOOK.close()
 
 
-def _run(task: Callable[[Any], Any], X: Any, config: Any, share: float | None, pid: int) -> Any:
+def _run(task: Callable[[Any], _Answer], X: Any, config: Any, share: _Share, pid: int) -> _Answer:
     with ExitStack() as stack, config_context(**config):
         if share and os.getpid() != pid:
             stack.callback(os.environ.update, {LIMIT_VARIABLE: os.environ.get(LIMIT_VARIABLE, "")})
-            os.environ[LIMIT_VARIABLE] = str(share / 1e9)
+            os.environ[LIMIT_VARIABLE] = str(share[0] / 1e9)
+            stack.enter_context(threadpool_limits(share[1]))
         return task(list(X) if isinstance(X, Bags) else X)
 
 

@@ -1,5 +1,8 @@
 """What the commands do with no flags."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +102,17 @@ def test_a_patient_stays_in_one_fold_unless_that_is_turned_off(cli):
 def test_the_results_do_not_depend_on_the_cores(cli):
     one, two = (cli.json(f"cv bags.csv --folds 2 --jobs {jobs}")["scores"] for jobs in (1, 2))
     assert one == two
+
+
+def test_the_program_forks_its_workers_without_the_modules_of_the_folder(cli):
+    Path("pandas.py").write_text("raise SystemExit('imported from the working folder')")
+    line = "cv bags.csv --folds 2 --json --jobs 2"
+    command = [sys.executable, "-P", "-m", "mil_socp", *line.split()]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "working folder" not in result.stderr
+    assert (
+        json.loads(result.stdout)["scores"] == cli.json("cv bags.csv --folds 2 --jobs 1")["scores"]
+    )
 
 
 def test_a_model_replaces_only_a_model(cli):
