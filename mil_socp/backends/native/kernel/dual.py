@@ -107,7 +107,9 @@ class KernelDual:
         alpha, risk = solution.alpha, model.risk
         if risk.loss.kind in ("logistic", "cox"):
             # The slopes at the same scores lie inside the dual's domain, whatever C was.
-            alpha = -risk.signs * risk.smoothed(model.scores(solution), 0.0)[1]
+            slopes = -risk.signs * risk.smoothed(model.scores(solution), 0.0)[1]
+            # α is nearer the optimum than they are, and the logistic loss lets it be rescaled.
+            alpha = alpha * slopes.sum() / alpha.sum() if alpha.min() > 0 else slopes
         alpha = self.risk.feasible(alpha[self.samples])
         b = np.append(solution.b, solution.covariate_coef)
         return self.judge(alpha, eta, b) if eta.any() and alpha.any() else None
