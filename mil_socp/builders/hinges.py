@@ -14,7 +14,7 @@ from mil_socp.models.losses import Hinge, Loss
 from mil_socp.models.parts import Needs, Part
 from mil_socp.models.penalties import Penalties
 from mil_socp.models.poolings import Pooling, SoftMax, TopK
-from mil_socp.models.scores import pooled
+from mil_socp.models.scores import reach_of
 from mil_socp.support.types import Array, Indices, Matrix
 
 _LOSSES = ("hinge", "epsilon", "logistic", "squared")
@@ -133,7 +133,7 @@ class Hinges:
 
     def violations(self, w: Array, b: float) -> Array:
         """Return the argument of each hinge."""
-        reach = pooled(self.pooling, self.factors, w)[0]
+        reach = reach_of(self.pooling, self.factors, w)
         return self.levels + self.slopes @ w + self.signs * b + reach
 
     def value(self, w: Array, b: float) -> float:
@@ -148,7 +148,7 @@ class Hinges:
 
     def feasible_duals(self, a: Array, u: Array) -> tuple[Array, Array]:
         """Move rough multipliers into 0 ≤ a ≤ ω, c₀ + e·a = 0, and ‖u_i‖ ≤ a_i or its like."""
-        clipped = np.clip(a, 0, self.caps)
+        clipped = np.minimum(np.maximum(a, 0), self.caps)
         excess = self.linear_bias + self.signs @ clipped
         # Lowering the heavy side in proportion keeps zeros at zero. The light side rises only
         # if that is not enough, which needs c₀ ≠ 0.
@@ -292,20 +292,16 @@ class Conditioning:
         """Return the changed problem. Pass `factors` where they have been changed already."""
         if factors is None:
             factors = Bags(self._restrict(hinges.factors.rows), hinges.factors.offsets)
-        linear, free = hinges.linear - hinges.linear_bias * self.origin, hinges.penalty.free
-        free = np.flatnonzero(np.isin(self.columns, free)) if free.size else free
-        return replace(
-            hinges,
-            slopes=self._restrict(_centred(hinges, self.origin)),
-            factors=factors,
-            linear=linear[self.columns] / self.scales,
-            penalty=replace(hinges.penalty, free=free),
-        )
+        linear = (hinges.linear - hinges.linear_bias * self.origin)[self.columns] / self.scales
+        if (penalty := hinges.penalty).free.size:
+            penalty = replace(penalty, free=np.flatnonzero(np.isin(self.columns, penalty.free)))
+        slopes = self._restrict(_centred(hinges, self.origin))
+        return replace(hinges, slopes=slopes, factors=factors, linear=linear, penalty=penalty)
 
     def forward(self, point: HingePoint) -> HingePoint:
         """Express a point of the given problem in the changed one."""
         b = point.b + float(self.origin @ point.w)
-        return replace(point, w=point.w[self.columns] * self.scales, b=b)
+        return HingePoint(point.w[self.columns] * self.scales, b, point.a, point.u)
 
     def restore(self, point: HingePoint) -> HingePoint:
         """Express a point of the changed problem in the given one."""

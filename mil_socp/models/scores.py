@@ -28,6 +28,11 @@ def pooled(pooling: Pooling | None, factors: Bags, w: Array) -> tuple[Array, Arr
     return pool_images(pooling, images, factors)
 
 
+def reach_of(pooling: Pooling | None, factors: Bags, w: Array) -> Array:
+    """Return pool(A_i w) alone."""
+    return pooled(pooling, factors, w)[0] if pooling else factors.norms(images_of(factors.rows, w))
+
+
 def pool_images(pooling: Pooling | None, images: Array, factors: Bags) -> tuple[Array, Array]:
     """Return what `pooled` does, given the stacked A_i w."""
     if pooling is None:
@@ -90,7 +95,7 @@ class Score:
     def scores(self, w: ArrayLike, b: float) -> Array:
         """Return f_i, of shape (n_bags,)."""
         w = check_normal(w, self.n_features)
-        return pooled(self.pooling, self.factors, w)[0] + self.linear @ w + b
+        return reach_of(self.pooling, self.factors, w) + self.linear @ w + b
 
     def smoothed(self, datafit: Datafit, w: Array, b: float, delta: float) -> Slope:
         """Return the datafit of these scores with its corners rounded, and its gradient."""

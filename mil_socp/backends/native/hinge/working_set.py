@@ -55,7 +55,7 @@ class Part:
         count, owners = len(whole.signs), whole.factors.owners
         self._whole = whole
         self.chosen = np.concatenate([chosen[:count], chosen[count:] & chosen[owners]])
-        self._terms, self._rows = map(np.flatnonzero, np.split(self.chosen, [count]))
+        self._terms, self._rows = self.chosen[:count].nonzero()[0], self.chosen[count:].nonzero()[0]
         self._owners = np.searchsorted(self._terms, owners[self._rows])
         self._heights = np.bincount(self._owners, minlength=len(self._terms))
         rows = whole.factors.rows
@@ -101,7 +101,7 @@ class Part:
 
     def restore(self, point: HingePoint) -> HingePoint:
         """Express a point of the part in the whole problem."""
-        a, u = np.split(np.zeros(len(self.chosen)), [len(self._whole.signs)])
+        a, u = np.zeros(len(self._whole.signs)), np.zeros(len(self._whole.factors.owners))
         a[self._terms] = point.a
         if self._means is not None:
             u[self._rows] = point.a[self._owners] / self._heights[self._owners]
