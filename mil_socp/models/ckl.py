@@ -318,11 +318,11 @@ class CKL:
 
     def norms(self, solution: KernelMachine) -> Array:
         """Return ‖f_m‖ for each leaf, of shape (n_leaves,)."""
-        return self._measure(solution, idle=False)[0]
+        return self.measure(solution, idle=False)[0]
 
     def scores(self, solution: KernelMachine) -> Array:
         """Return Σ f_m(x_i) + z_i·γ + b, of shape (n_samples,)."""
-        return self._measure(solution, idle=False)[1]
+        return self.measure(solution, idle=False)[1]
 
     def mixed_norm(self, solution: KernelMachine) -> float:
         """Return Ω."""
@@ -334,7 +334,7 @@ class CKL:
 
     def evaluate(self, solution: KernelMachine) -> Evaluation:
         """Return J and the norms; and where J is convex, the dual objective at a feasible α."""
-        risk, (norms, scores, squares) = self.risk, self._measure(solution, self.is_convex)
+        risk, (norms, scores, squares) = self.risk, self.measure(solution, self.is_convex)
         penalty = solution.sigma @ squares if self.constraints else self.hierarchy.norm(norms) ** 2
         objective, bound = float(0.5 * penalty + risk.value(scores)), None
         if self.is_convex:
@@ -379,8 +379,8 @@ class CKL:
         """Return the best solution whose scores are all the same."""
         return self.completed(self.equal_sigma(), 0 * self.caps, 0 * self.risk.free[0, 1:])
 
-    def _measure(self, solution: KernelMachine, idle: bool) -> tuple[Array, Array, Array]:
-        """Return the norms, the scores and each βᵀK_mβ, if `solution` suits this model."""
+    def measure(self, solution: KernelMachine, idle: bool) -> tuple[Array, Array, Array]:
+        """Return the norms, the scores and each βᵀK_mβ; of unused Gram matrices only if `idle`."""
         require(solution, KernelMachine, "CKL", "the .solution of a Result of MKL or CKL")
         given = len(solution.sigma), len(solution.alpha), len(solution.covariate_coef)
         if given != (wanted := (len(self.kernels), len(self.y), self.risk.free.shape[1] - 1)):

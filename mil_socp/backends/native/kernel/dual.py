@@ -102,12 +102,13 @@ class KernelDual:
 
     def restrict(self, model: CKL, solution: KernelMachine) -> Iterate | None:
         """Return a start from a solution of the model, or None where that is f = 0."""
-        shares = model.hierarchy.relevance(model.norms(solution), -1)
+        norms, scores, _ = model.measure(solution, idle=False)
+        shares = model.hierarchy.relevance(norms, -1)
         eta = np.bincount(self.leaf_units, shares[self.leaves]).astype(float)
         alpha, risk = solution.alpha, model.risk
         if risk.loss.kind in ("logistic", "cox"):
             # The slopes at the same scores lie inside the dual's domain, whatever C was.
-            slopes = -risk.signs * risk.smoothed(model.scores(solution), 0.0)[1]
+            slopes = -risk.signs * risk.smoothed(scores, 0.0)[1]
             # α is nearer the optimum than they are, and the logistic loss lets it be rescaled.
             alpha = alpha * slopes.sum() / alpha.sum() if alpha.min() > 0 else slopes
         alpha = self.risk.feasible(alpha[self.samples])
