@@ -14,6 +14,7 @@ from tests.parts_support import simulated
 
 BAGS, Y, TARGETS, WEIGHTS = simulated()
 W = np.array([0.8, 0.5, -0.2, 0.1])
+TIGHT = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-10)
 
 
 def top(z):
@@ -51,10 +52,10 @@ def twins(name):
 def test_an_expression_gives_the_step_of_the_built_in_part(name):
     steps = [ms.emil_socp(model, W, step="tight", form="quadratic") for model in twins(name)]
     built_in = ms.backends.solve(steps[0], ms.backends.Native(tol=1e-10))
-    written = ms.backends.solve(steps[1])
+    written = ms.backends.solve(steps[1], ms.backends.Clarabel(**TIGHT))
     assert written.report.value == pytest.approx(built_in.report.value, rel=1e-6)
     assert written.report.bound == pytest.approx(built_in.report.value, rel=1e-5)
-    np.testing.assert_allclose(written.solution.w, built_in.solution.w, atol=1e-4)
+    np.testing.assert_allclose(written.solution.w, built_in.solution.w, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", TWINS)
