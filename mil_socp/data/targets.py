@@ -112,8 +112,8 @@ def encode_targets(
     labels = labels if labels.ndim == 1 else column_or_1d(labels, warn=True)
     if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
         raise InputError("y mixes text with other labels. Make them all text, or all numbers.")
-    kind = "binary" if labels.dtype.kind in "biuU" else type_of_target(labels)
-    if kind not in ("binary", "multiclass"):
+    is_plain = labels.dtype.kind in "biuU" or (labels.dtype.kind == "f" and not (labels % 1).any())
+    if not is_plain and (kind := type_of_target(labels)) not in ("binary", "multiclass"):
         raise InputError(f"Unknown label type: {kind}. For quantities, use a regressor.")
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:

@@ -249,7 +249,12 @@ class KernelStack:
         It is sparse where the features are, and the kernels outnumber the samples.
         """
         slopes = self.features @ vector * self.scales[self.owners]
-        products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
+        if self.by_column:
+            products = scale_rows(self.features, slopes)
+        elif slopes.size:
+            products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
+        else:
+            products = np.empty((len(self), self.n_samples))
         products = dense(products) if self.grams or len(self) <= self.n_samples else products
         for m, gram in self.grams.items():
             products[m] = self.scales[m] * gram.times(vector)
@@ -266,7 +271,7 @@ class KernelStack:
         """
         slopes, weights = self.features @ vector, sigma * self.scales
         squares = self._by_kernel(slopes**2)
-        scores = (weights[self.owners] * slopes) @ self.features
+        scores = (weights[self.owners] * slopes) @ self.features if weights.any() else 0.0 * vector
         for m, gram in self.grams.items() if vector.any() else ():
             if weights[m]:
                 product = gram.times(vector)

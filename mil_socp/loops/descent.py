@@ -52,7 +52,7 @@ class Descent:
 
     def __init__(self, model: SmoothModel) -> None:
         self._model, self.iterations = model, 0
-        variances, width = model.columns.variances, model.n_features
+        (self._means, variances), width = model.columns, model.n_features
         penalty, fit = getattr(model, "penalty", Penalties()), getattr(model, "datafit", None)
         self._unit, self._scale = map(float, (fit.unit, fit.scale) if fit else (1, 1))
         low, high = penalty.bounds or (np.full(width, -np.inf), np.full(width, np.inf))
@@ -68,7 +68,7 @@ class Descent:
         ridges = model.lam / self._scale * penalised[columns]
         self._units = 1 / np.sqrt(ridges + curvature * variances[columns])
         self._bias_unit = 1 / np.sqrt(curvature)
-        self._costs = penalty.l1 * penalised[columns] * self._units
+        self._costs = np.append(penalty.l1 * penalised[columns] * self._units, 0)
         ends = np.hstack([[low[rising], high[rising]], [-high[falling], -low[falling]]])
         ends[0] = np.where(split[columns], np.maximum(ends[0], 0), ends[0])
         self._ends = np.column_stack([ends / self._units, [-np.inf, np.inf]])
@@ -94,7 +94,7 @@ class Descent:
         stops the descent by returning True.
         """
         x, delta, last = self._coordinates(start), delta * self._unit, self.iterations + max_iter
-        costs, moving = np.append(self._costs, 0) * (len(x) > _WIDE), np.zeros(len(x), bool)
+        costs, moving = self._costs * (len(x) > _WIDE), np.zeros(len(x), bool)
         while self.iterations < last:
             # The 1-norm holds most coordinates at zero, and SciPy's time grows with all of them.
             slopes = self._evaluate(x, delta)[1] * self._scale if costs.any() else costs
@@ -117,13 +117,14 @@ class Descent:
         self, x: Array, moving: Mask, delta: float, tol: float, max_iter: int, watch: Watch
     ) -> bool:
         """Move these coordinates of `x`, in place. Tell whether `watch` stopped it."""
-        values, stopped = [], False
+        values, stopped, gradient = [], False, x
         chosen = slice(None) if moving.all() else np.flatnonzero(moving)
 
-        def evaluate(some: Array) -> tuple[float, Array]:
+        def evaluate(some: Array) -> float:
+            nonlocal gradient
             x[chosen] = some
             value, gradient = self._evaluate(x, delta)
-            return value, gradient[chosen]
+            return value
 
         def after_iteration(intermediate_result: OptimizeResult) -> None:
             nonlocal stopped
@@ -139,7 +140,8 @@ class Descent:
             evaluate,
             x[chosen].copy(),
             bounds=Bounds(*self._ends[:, chosen]) if self._is_bounded else None,
-            jac=True,
+            # SciPy asks for it just after the value, and `jac=True` would compare the points again.
+            jac=lambda _: gradient[chosen],
             method="L-BFGS-B",
             callback=after_iteration,
             options={"maxiter": max_iter, "maxfun": 50 * max_iter} | _OPTIONS,
@@ -147,7 +149,7 @@ class Descent:
         return stopped
 
     def _coordinates(self, point: Hyperplane) -> Array:
-        centred_bias = point.b + self._model.columns.means @ point.w
+        centred_bias = point.b + self._means @ point.w
         scaled = point.w[self._columns] / self._units
         if self._whitening is not None:
             scaled = np.linalg.solve(self._whitening, scaled)
@@ -156,19 +158,16 @@ class Descent:
     def _point(self, coordinates: Array) -> Hyperplane:
         scaled = coordinates[:-1] if self._whitening is None else self._whitening @ coordinates[:-1]
         w = self._fixed + np.bincount(self._columns, scaled * self._units, len(self._fixed))
-        centred_bias = coordinates[-1] * self._bias_unit
-        return Hyperplane(
-            w.astype(float, copy=False), float(centred_bias - self._model.columns.means @ w)
-        )
+        return Hyperplane(w, float(coordinates[-1] * self._bias_unit - self._means @ w))
 
     def _evaluate(self, coordinates: Array, delta: float) -> tuple[float, Array]:
         point = self._point(coordinates)
         slope = self._model.smoothed(point.w, point.b, delta)
-        gradient = (slope.w - slope.b * self._model.columns.means)[self._columns] * self._units
-        if self._whitening is not None:
-            gradient = gradient @ self._whitening
-        gradient = np.append(gradient + self._costs, slope.b * self._bias_unit)
-        return (slope.value + self._costs @ coordinates[:-1]) / self._scale, gradient / self._scale
+        scaled = (slope.w - slope.b * self._means)[self._columns] * self._units
+        gradient = self._costs.copy()
+        gradient[:-1] += scaled if self._whitening is None else scaled @ self._whitening
+        gradient[-1] = slope.b * self._bias_unit
+        return (slope.value + self._costs @ coordinates) / self._scale, gradient / self._scale
 
 
 def descent_for(model: SmoothModel) -> Descent:
@@ -189,7 +188,7 @@ class Sample:
     """
 
     def __init__(self, model: EMIL, w: Array) -> None:
-        self._model, self.w, self.columns = model, w, model.columns
+        self._model, self.w = model, w
         self._pooling = pooling = cast("Any", model.score.pooling)
         values, masses, slopes, kept = [], [], [], []
         for index, bag in enumerate(model.score.factors):

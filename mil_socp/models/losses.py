@@ -364,7 +364,7 @@ class Entrywise(Datafit):
         """Return the b with the least loss for scores + b; of a whole interval, the middle."""
         signs, weights = self.terms.signs, self.weights[self.terms.owners]
         corners = -signs * self.terms.excess(scores)
-        middle = float(np.average(corners, weights=weights))
+        middle = float(weights @ corners / weights.sum())
         if self.loss.kind == "squared":
             return middle
         if not self.loss.has_corner:

@@ -284,9 +284,8 @@ class Penalties:
         return sum(member.value(w if member.kind == "own" else reached, b) for member in self)
 
     def smoothed(self, w: Array) -> tuple[float, Array | float]:
-        """Return the value and the gradient of the members that have one."""
-        values, gradients = zip(*(each.smoothed(self.penalised(w)) for each in self), strict=True)
-        return sum(values), sum(gradients[1:], gradients[0])
+        """Return the value and the gradient of the first member, since no other has one."""
+        return self.members[0].smoothed(self.penalised(w))
 
     def expression(self, w: cp.Variable, b: cp.Variable) -> cp.Expression | float:
         """Return the sum in cvxpy."""
