@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from mil_socp.data.bags import Bags
 from mil_socp.data.segments import dense
 from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array, Matrix
@@ -30,6 +31,14 @@ def find_covariates(
                 f"{width - 1}, or {_UNNAMED if names is None else f'names, such as {shown}'}."
             )
     return {str(listed[places[one]]): places[one] for one in wanted}
+
+
+def check_constant(bags: Bags, named: Mapping[str, int]) -> None:
+    """Refuse a covariate that varies within a bag."""
+    for name, column in named.items():
+        values = bags.rows @ (np.arange(bags.n_features) == column)
+        if not np.allclose(values, values[bags.offsets[bags.owners]], atol=0):
+            raise InputError(f"Of the `covariates`, {name!r} varies within a bag.")
 
 
 def split_covariates(rows: Matrix, named: Mapping[str, int]) -> tuple[Matrix, Array]:

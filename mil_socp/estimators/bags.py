@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from mil_socp.backends.protocol import Backend
 from mil_socp.data.bag_input import new_batches, remember_columns, training_bags
 from mil_socp.data.bags import Bags, BlockRows
-from mil_socp.data.covariates import find_covariates, split_covariates
+from mil_socp.data.covariates import check_constant, find_covariates, split_covariates
 from mil_socp.data.outliers import far_value
 from mil_socp.data.segments import linear_scores, offsets_of
 from mil_socp.data.targets import Targets, squeeze_scores
@@ -252,6 +252,8 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
             return MappedTraining(targets, X.ellipsoids, covariates=self._find_columns())
         bags, targets = self._weighed_bags(X, y, sample_weight)
         rows, named, kernel_map, columns = bags.rows, self._find_columns(), None, None
+        if named:
+            check_constant(bags, named)
         by_position = named or self._own_terms_given() or callable(self.kappa)
         if not self._is_linear:
             kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})
@@ -328,10 +330,7 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
 
     def _test_batches(self, X: Any) -> Iterator[Bags]:
         for bags in super()._test_batches(X):
-            for name, column in self._covariates.items():
-                values = bags.rows[:, [column]] @ np.ones(1)
-                if not np.allclose(values, values[bags.offsets[bags.owners]], atol=0):
-                    raise InputError(f"Of the `covariates`, {name!r} varies within a bag.")
+            check_constant(bags, self._covariates)
             yield bags
 
     def _takes_series(self) -> bool:

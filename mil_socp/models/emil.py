@@ -1,8 +1,10 @@
 """The eMIL objective."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import cached_property
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +12,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from mil_socp.data.bags import Bags
+from mil_socp.data.covariates import check_constant
 from mil_socp.data.segments import dense, offsets_of, scale_rows
 from mil_socp.exceptions import InputError
 from mil_socp.models.covariates import check_covariates
@@ -23,7 +26,7 @@ from mil_socp.models.hyperplane import (
 )
 from mil_socp.models.parts import Part, require
 from mil_socp.models.poolings import Pooling
-from mil_socp.models.scores import Score, column_moments, images_of
+from mil_socp.models.scores import Score, column_moments
 from mil_socp.support.checks import check_number
 from mil_socp.support.resources import fits_in_memory, require_memory
 from mil_socp.support.types import Array, Matrix
@@ -71,21 +74,18 @@ class EMIL(SupervisedBags):
         self.score = require(bags, Score, "EMIL", needs)
         return len(bags), bags.n_features
 
-    def _check_covariates(self, names: Sequence[object]) -> None:
+    def _check_covariates(self, named: Mapping[Any, int]) -> None:
         """A column that is constant within bags adds its term after the pooling, as b does."""
         pooling, Z = self.score.pooling, dense(self.score.centres[:, self.free])
         if pooling and not pooling.follows_shifts:
             raise InputError("`covariates` need a `pooling` that rises by c when every score does.")
         if isinstance(self.score, PooledBags):
-            # Means in single precision are too rough to measure from.
-            bags, chosen = self.score.bags, np.equal.outer(np.arange(self.n_features), self.free)
-            values = images_of(bags.rows, chosen)
-            spreads = np.abs(values - values[bags.offsets[bags.owners]]).max(axis=0)
+            check_constant(self.score.bags, named)
         else:
             spreads = np.sqrt(self.score.variances_within()[self.free] / len(Z))
-        if (varies := spreads > 1e-6 * np.abs(Z).max(axis=0)).any():
-            raise InputError(f"Of the `covariates`, {names[varies.argmax()]!r} varies within bags.")
-        check_covariates(Z, self.datafit, names)
+            for name in compress(named, spreads > 1e-6 * np.abs(Z).max(axis=0)):
+                raise InputError(f"Of the `covariates`, {name!r} varies within a bag.")
+        check_covariates(Z, self.datafit, list(named))
 
     @property
     def parts(self) -> tuple[Part, ...]:

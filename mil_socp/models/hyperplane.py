@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
@@ -146,9 +146,9 @@ class SupervisedBags(ABC):
         self.y, self.free = self.datafit.y, extra.free
         self.lam = check_number("lam", lam, allow_zero=bool(extra.lines))
         if named:
-            self._check_covariates(list(named))
+            self._check_covariates(named)
 
-    def _check_covariates(self, names: Sequence[object]) -> None:
+    def _check_covariates(self, named: Mapping[Any, int]) -> None:
         raise InputError(f"{type(self).__name__} takes no `covariates`.")
 
     @abstractmethod

@@ -268,6 +268,11 @@ def _default_splits(
     count: int, targets: Targets, rows: Indices, groups: Any, seed: int
 ) -> list[Split]:
     """Split the `rows`, into fewer folds where there are few rows or groups."""
+    if targets.events is not None and (events := targets.events[rows].sum()) < count:
+        raise InputError(
+            f"There are too few events for the folds: {events}, where `cv={count}` needs one in "
+            "each. Lower `cv`, or give a number for each setting that is 'auto'."
+        )
     count = max(min(count, np.bincount(strata := targets.strata[rows]).max()), 2)
     if groups is not None:
         if not (groups := _numbered(groups[rows])).any():

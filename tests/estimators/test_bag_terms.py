@@ -189,3 +189,10 @@ def test_parts_as_functions_in_model_files(tmp_path):
     blend = ms.EMILClassifier(pooling=lambda z: (cp.max(z) + cp.mean(z)) / 2).fit(PLAIN, Y)
     with pytest.raises(InputError, match=r"pooling is the function.*Prediction needs"):
         blend.save(tmp_path / "m.model")
+
+
+@pytest.mark.parametrize("settings", [{"kappa": 0}, {"kernel": "rbf"}, {"pooling": "mean"}])
+def test_a_covariate_that_varies_is_refused_where_the_model_would_see_only_its_mean(settings):
+    bags = np.random.default_rng(0).normal(size=(20, 3, 2))
+    with pytest.raises(InputError, match="'x1' varies within a bag"):
+        ms.EMILClassifier(covariates=[1], **settings).fit(bags, np.arange(20) % 2)

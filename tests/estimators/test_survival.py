@@ -178,3 +178,20 @@ def test_a_search_a_kernel_scikit_learn_and_a_model_file(tmp_path):
     model.fit(BAGS, Y).save(tmp_path / "m.model")
     loaded = ms.load(tmp_path / "m.model")
     np.testing.assert_array_equal(loaded.predict_survival(BAGS), model.predict_survival(BAGS))
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+def test_a_rare_level_with_no_event_is_fitted_as_if_its_rows_were_absent(kind):
+    """Such levels are common in the training folds of a clinical sheet."""
+    rare = np.isin(np.arange(60), TIED.index[~TIED.event & (TIED.time > 0)][:3])
+    settings = {"loss": "cox", **({"lam": 1e-3} if kind is ms.EMILRegressor else {"C": 1e3})}
+    fit = kind(covariates=[3], **settings).fit(np.c_[TABLE, rare], TIED)
+    without = kind(**settings).fit(TABLE[~rare], TIED[~rare])
+    np.testing.assert_allclose(fit.coef_[0, :3], without.coef_[0], atol=0.03)
+    assert fit.covariate_coef_[0, 0] < -3
+
+
+def test_a_search_needs_an_event_for_each_fold():
+    few = Y.assign(event=np.arange(60) < 4)
+    with pytest.raises(InputError, match="too few events for the folds: 4, where cv=5"):
+        ms.EMILRegressor(loss="cox", lam="auto").fit(BAGS, few)

@@ -123,7 +123,7 @@ RARE = np.arange(30) == 0
         (with_columns(AGE, Y), {"age": 4, "label": 5}, r"\['label'\] alone separate"),
         (with_columns(AGE, Y - AGE), [4, 5], r"\[4, 5\] alone separate"),
         (with_columns(RARE), [4], "at some of their values"),
-        (BAGS, {"size": 0}, "'size' varies within bags"),
+        (BAGS, {"size": 0}, "'size' varies within a bag"),
         (BAGS, [4], "columns from 0 to 3"),
     ],
 )
@@ -138,7 +138,7 @@ def test_a_covariate_of_tall_bags_in_single_precision_is_judged_exactly(pooling)
     X[:, :, 0] = AGE[:, None]
     ms.EMIL(ms.PooledBags(as_bags(X, in_place=True), pooling), Y, covariates=[0])
     X[7, 1234, 0] += 0.01
-    with pytest.raises(InputError, match="varies within bags"):
+    with pytest.raises(InputError, match="varies within a bag"):
         ms.EMIL(ms.PooledBags(as_bags(X, in_place=True), pooling), Y, covariates=[0])
 
 
@@ -153,3 +153,14 @@ def test_a_pooling_that_would_bend_a_covariate_is_refused():
     ms.EMIL(ms.PooledBags(bags, lambda z: (cp.max(z) + cp.mean(z)) / 2), Y, covariates=[4])
     with pytest.raises(InputError, match="rises by c when every score does"):
         ms.EMIL(ms.PooledBags(bags, lambda z: cp.norm(cp.pos(z))), Y, covariates=[4])
+
+
+@pytest.mark.parametrize(
+    ("columns", "named"),
+    [((AGE, TIMES), "5"), ((EVENTS, AGE), "4"), ((AGE, AGE + TIMES), "4, 5")],
+    ids=["the time", "the event", "a mixture"],
+)
+def test_covariates_that_give_survival_away_are_refused(columns, named):
+    means = ms.PooledBags(with_columns(*columns), "mean")
+    with pytest.raises(InputError, match=rf"\[{named}\] alone put every event above"):
+        ms.EMIL(means, SURVIVAL, loss="cox", weights=WEIGHTS, covariates=[4, 5])

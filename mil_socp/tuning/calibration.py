@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from mil_socp.tuning.folds import calibrate as calibrate
