@@ -64,3 +64,9 @@ def test_faults(saved, name, text, message):
 def test_the_hallmark_sets(data_dir):
     sets = read_groups(data_dir / "files/gene_sets/hallmark.gmt")
     assert (len(sets), max(map(len, sets.values()))) == (50, 200)
+
+
+@pytest.mark.parametrize("name", ["g.gmt", "g.json"])
+def test_only_a_table_has_levels(saved, name):
+    with pytest.raises(FileFormatError, match="levels= names columns of a table"):
+        read_groups(saved(name), levels=["pathway"])

@@ -50,6 +50,8 @@ def read_groups(
     reader = {".json": _from_json, ".gmt": _from_gmt}.get(Path(path).suffix.lower())
     encoding = (reader is not _from_json and encoding) or "utf-8-sig"
     source = Source.at(path, format="csv" if reader else None, encoding=encoding)
+    if reader and levels is not None:
+        raise source.error("`levels=` names columns of a table, and JSON and .gmt files have none.")
     names = None if columns is None else list(columns)
     groups = reader(source) if reader else _from_table(source, set(names or ()), levels)
     return groups if names is None else _among(groups, names, source)
