@@ -26,7 +26,8 @@ from mil_socp.io.folders import holds_whole_bags, is_shard_folder, read_folder
 from mil_socp.io.formats.readers import read_rows, read_table_chunks
 from mil_socp.io.streamed import StreamedBags, gather_stream
 from mil_socp.io.tables.columns import INDEX_NAMES, as_list, simplify
-from mil_socp.io.tables.rows import Rows, gather, metadata_frame
+from mil_socp.io.tables.gathering import as_frame, gather
+from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import TABLE_FORMATS, Source, format_of
 from mil_socp.io.views import read_views
 from mil_socp.models.ellipsoids import Kappa
@@ -204,7 +205,7 @@ def _of_rows(rows: Rows, reading: Reading) -> Data:
         rows.labels,
         (positions if rows.ids is None else rows.ids).astype(str),
         rows.feature_names,
-        metadata=metadata_frame(rows, positions),
+        metadata=as_frame(rows.metadata),
         reading=reading | roles | {"format": source.format},
         counts={"samples" if source.samples else "bags": len(rows.X), "features": rows.X.shape[1]},
     )

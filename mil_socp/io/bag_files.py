@@ -16,14 +16,16 @@ from mil_socp.data.bags import as_bags
 from mil_socp.data.segments import stack_rows
 from mil_socp.exceptions import FileFormatError, InputError
 from mil_socp.io.folders import SHARD_PATTERN, holds_whole_bags, is_shard_folder, read_folder
-from mil_socp.io.formats.archives import write_npz
+from mil_socp.io.formats.npz import write_npz
 from mil_socp.io.formats.readers import read_rows
 from mil_socp.io.formats.sheets import Sheets
 from mil_socp.io.formats.sparse_text import write_sparse_text
 from mil_socp.io.formats.weka import write_arff
 from mil_socp.io.tables.cells import id_text, tidy
 from mil_socp.io.tables.columns import BAG_NAMES, INSTANCE_NAMES, LABEL_NAMES, listing, simplify
-from mil_socp.io.tables.rows import Missing, Rows, gather, with_types
+from mil_socp.io.tables.gathering import gather
+from mil_socp.io.tables.labels import Missing, with_types
+from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import (
     SIZE_LIMIT,
     TABLE_FORMATS,
@@ -176,6 +178,8 @@ def write_bags(path: FilePath, data: Any, y: Any = None, *, format: str | None =
     format : {"npz", "csv", "tsv", "parquet", "xlsx", "arff", "sparse"}, optional
         By default, what the extension stands for.
     """
+    if isinstance(data, str | Path):
+        raise InputError("The file's name comes first: write_bags(path, data).")
     format = format_of(Path(path), format)
     if format not in (*_WRITERS, *TABLE_FORMATS):
         others = ".npz, .csv, .tsv, .parquet, .xlsx, .arff or .svm"

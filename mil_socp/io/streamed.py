@@ -14,7 +14,8 @@ from mil_socp.estimators.bags import Summarised, check_estimator_kappa
 from mil_socp.estimators.emil import EMILClassifier
 from mil_socp.exceptions import InputError
 from mil_socp.io.formats.readers import alike, memory_chunks, read_table_chunks
-from mil_socp.io.tables.rows import BagIndex, Rows
+from mil_socp.io.tables.gathering import BagIndex
+from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import Column
 from mil_socp.models.ellipsoids import ChebyshevKappa, Ellipsoids, GaussianKappa, Kappa
 from mil_socp.streaming.parts import factor_chunks

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from mil_socp.exceptions import FileFormatError, InputError
+from mil_socp.exceptions import InputError
 from mil_socp.io.formats.readers import read_rows
-from mil_socp.io.formats.sheets import Sheets, merged, read_sheets
+from mil_socp.io.formats.sheets import Sheets, read_sheets
 from mil_socp.io.tables.cells import loosely
 from mil_socp.io.tables.columns import as_list, listing
-from mil_socp.io.tables.rows import Rows, labelled
+from mil_socp.io.tables.gathering import check_named, merged, metadata_of
+from mil_socp.io.tables.labels import labelled
+from mil_socp.io.tables.rows import Rows
 from mil_socp.io.tables.source import Column, FilePath, Source
 from mil_socp.kernels.views import join_views, read_separate_views
 from mil_socp.support.resources import require_memory
@@ -69,12 +71,7 @@ def read_views(
         label = sheet.roles.get("label")
         for rows in (rows for rows in views.values() if label in (rows.feature_names or ())):
             raise rows.source.error("this is the sheet's label. Pass `label=`.", column=label)
-    header = dict.fromkeys(name.casefold() for rows in files[::-1] for name in rows.header)
-    for key in ("label", "time", "event", "metadata", "ignore"):
-        for name in () if key in files[0].source.may_lack else as_list(settings.get(key)):
-            if isinstance(name, str) and name.strip().casefold() not in header:
-                cause = f"None of the files has a column named {name!r} (`{key}=`)"
-                raise FileFormatError(f"{cause}. They have {listing(list(header))}.")
+    check_named(files[::-1], "label", "time", "event", "metadata", "ignore")
     titles = {view: list(own) for view, own in (names or {}).items()} or {
         view: [f"{view}:{n}" for n in r.feature_names or (f"#{j}" for j in range(r.X.shape[1]))]
         for view, r in views.items()
@@ -87,7 +84,10 @@ def read_views(
             raise rows.source.error(f"there are {width} features, but the view had {wanted}.")
         frames[view] = pd.DataFrame(rows.X, rows.ids, titles[view])
     X = np.array(join_views(frames, ids=ids), order="C")
-    (joined,) = labelled([replace(merged(files, ids), X=X, feature_names=columns)])
+    known = replace(
+        merged(files, ids), X=X, feature_names=columns, metadata=metadata_of(files, ids)
+    )
+    (joined,) = labelled([known])
     return joined, titles
 
 

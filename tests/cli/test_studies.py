@@ -82,7 +82,7 @@ def test_what_a_folder_lacks_is_named(cli, slides):
     assert "letter case" in cli.refuses(f"cv slides {SHEET} --split-by case", 1)
 
 
-def test_coin_flips_for_each_patient_score_at_chance_only_with_split_by(cli):
+def test_coin_flips_for_each_patient_score_at_chance_unless_a_patient_crosses_folds(cli):
     rng, patient = np.random.default_rng(0), np.repeat(np.arange(60), 12)
     X = rng.normal(size=(60, 60))[patient] + 0.3 * rng.normal(size=(720, 60))
     known = {
@@ -92,8 +92,8 @@ def test_coin_flips_for_each_patient_score_at_chance_only_with_split_by(cli):
     }
     pd.DataFrame(X).add_prefix("f").assign(**known).to_csv("coins.csv", index=False)
     line = "cv coins.csv --pooling mean --folds 5"
-    assert cli.json(f"{line} --ignore patient")["auc"]["mean"] > 0.9
-    assert cli.json(f"{line} --split-by patient")["auc"]["mean"] == pytest.approx(0.5, abs=0.15)
+    assert cli.json(f"{line} --split-by none")["auc"]["mean"] > 0.9
+    assert cli.json(f"{line} --ignore patient")["auc"]["mean"] == pytest.approx(0.5, abs=0.15)
 
 
 @pytest.mark.parametrize("model", ["emil --lam auto", "mkl --C auto"])

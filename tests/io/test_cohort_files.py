@@ -62,7 +62,7 @@ def test_h5ad(h5ad):
     [
         ({}, "'status', 'age' could each be the label"),
         ({"label": "cell_type"}, "row 2: bag 'S1' has conflicting labels"),
-        ({"label": "age", "metadata": "cell_type"}, "bag 'S1' has conflicting values"),
+        ({"label": "age", "metadata": "cell_type"}, "'S1' has conflicting values"),
         ({"layer": "pca"}, "there is no 'pca'.*'X_pca'.*'counts'"),
     ],
 )
@@ -149,7 +149,7 @@ def test_stamp(tmp_path, stamp):
     ("text", "message"),
     [
         ("case,status\n7,ill\n8,well\n", r"share no column .*'PATIENT'.*c\.csv 'case'"),
-        ("PATIENT,status\n7,ill\n8,well\n7,well\n", r"c\.csv, line 4: .*'7' is on line 2 too"),
+        ("PATIENT,status\n7,ill\n8,well\n7,well\n", r"c\.csv .*'S1' has conflicting labels"),
         ("PATIENT,status\np7,ill\np8,well\n", r"no row agrees with one of .*c\.csv in 'PATIENT'"),
     ],
 )
@@ -200,3 +200,12 @@ def test_real_cohorts(data_dir):
     assert (len(kidney.bags), *np.vstack(kidney.bags).shape) == (634, 24227, 14)
     aml = ms.read_bags(data_dir / "files/aml_fcs", labels=data_dir / "files/aml_fcs/fcs_info.csv")
     assert (np.shape(aml.bags), (aml.y == "aml").sum()) == ((20, 500, 7), 10)
+
+
+def test_stamp_s_subfolders_and_a_clinical_sheet_with_a_row_for_each_treatment(tmp_path):
+    for name, bag in BAGS.items():
+        write_h5(tmp_path / "ctranspath-1a2b" / f"site of {name}", {name: bag})
+    slides = pd.DataFrame({"PATIENT": list("pqp"), "FILENAME": list(BAGS)})
+    clinical = {"PATIENT": list("ppqq"), "label": ["ill"] * 2 + ["well"] * 2, "drug": list("abab")}
+    assert_is_cohort(data := ms.read_bags(tmp_path, labels=[slides, pd.DataFrame(clinical)]))
+    assert data.metadata.to_dict("list") == {"PATIENT": list("pqp")}

@@ -323,6 +323,50 @@ def test_a_long_table_s_metadata_and_coordinates_are_no_features(tmp_path, suffi
         assert [places.tolist() for places in data.coordinates] == [[[1, 4], [3, 6]], [[2, 5]]]
         assert data.metadata.to_dict("list") == {"case": ["p", "q"]}
     with pytest.raises(
-        FileFormatError, match="column 'x': bag 'a' has conflicting values: 3 here and 1 on"
+        FileFormatError, match="column 'x': 'a' has conflicting values: 3 here and 1 on"
     ):
         ms.read_bags(path, metadata=["case", "x"], ignore="y")
+
+
+def test_a_patient_inside_the_bags_tables_is_kept_and_is_no_feature(tmp_path):
+    for name, patient in zip("abc", (7, 7, 8), strict=True):
+        rows = f"{patient},1,u,0.5\n,2,u,1.5\n"
+        (tmp_path / f"{name}.csv").write_text(f"patient_id,tile_id,site,f\n{rows}")
+    with pytest.warns(ReadingWarning, match="no feature is made of 'patient_id', 'tile_id'"):
+        data = ms.read_bags(tmp_path, labels={"c": 1, "a": 0, "b": 0}, metadata="site")
+    assert data.feature_names == ["f"]
+    assert data.metadata.to_dict("list") == {"site": list("uuu"), "patient_id": [8, 7, 7]}
+    with pytest.raises(FileFormatError, match=r"no column is named 'ward'.*'site'"):
+        ms.read_bags(tmp_path, metadata="ward", features=["f"])
+
+
+@pytest.mark.parametrize(
+    ("names", "rows"),
+    [
+        ("a_features b_features", "a.svs,1 / b,0"),
+        (
+            "TCGA-02-0001-01Z-00-DX1.83fce43e-42ac-4dcd-b156-2908e75f2e47 b",
+            "TCGA-02-0001-01Z-00-DX1,1 / b,0",
+        ),
+    ],
+)
+def test_a_sheet_may_leave_out_the_end_of_a_file_s_name(tmp_path, names, rows):
+    data = read_sheet_of(tmp_path, names, f"slide,status / {rows}")
+    assert (data.bag_ids.tolist(), data.y.tolist()) == (names.split(), [1, 0])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#Patient,Status,Age / #1,1,1 / PATIENT_ID,STATUS,AGE / a1,x,7 / a2,y,8",
+        "who,status,age / who,status,years / CDE_ID:1,CDE_ID:5,CDE_ID:2 / a1,x,7 / a2,y,8",
+        "who,status,age,treatment / a1,x,7,drug / a1,x,7,rays / a2,y,8,drug / a2,y,8,rays",
+    ],
+    ids=["cBioPortal", "TCGA", "GDC"],
+)
+def test_the_clinical_sheets_of_public_cohorts(tmp_path, text):
+    with pytest.warns(ReadingWarning, match="no file: .*'a3'"):
+        data = read_sheet_of(
+            tmp_path, "a1 a2", f"{text} / a3,y,9{',' * ('drug' in text)}", label="status"
+        )
+    assert (data.y.tolist(), data.metadata.to_numpy().tolist()) == (["x", "y"], [[7], [8]])

@@ -162,3 +162,8 @@ def test_atomic_writes_keep_permissions_and_links(tmp_path):
         "second",
         0o640,
     )
+
+
+def test_swapped_arguments_are_named(tmp_path):
+    with pytest.raises(InputError, match="name comes first"):
+        write_bags(awkward(), tmp_path / "a.npz")

@@ -25,8 +25,8 @@ from mil_socp.evaluation.measures import TITLES, Predictions, by_class, estimate
 from mil_socp.exceptions import InputError
 from mil_socp.io.model_files.archive import read_model_file
 from mil_socp.io.streamed import StreamedBags
+from mil_socp.io.tables.cells import id_text
 from mil_socp.io.tables.columns import listing
-from mil_socp.io.tables.rows import id_text
 from mil_socp.io.tables.writer import write_delimited, write_table
 
 # A Pipeline copies what it scales, so it is given about this many numbers at a time.

@@ -11,12 +11,16 @@ from scipy import sparse
 
 from mil_socp.data.bags import column_names
 from mil_socp.exceptions import FileFormatError, InputError
-from mil_socp.io.formats.archives import read_h5ad, read_matlab, read_npz
+from mil_socp.io.formats.h5ad import read_h5ad
+from mil_socp.io.formats.matlab import read_matlab
+from mil_socp.io.formats.npz import read_npz
 from mil_socp.io.formats.sparse_text import read_sparse_text
 from mil_socp.io.formats.weka import arff_chunks, c45_chunks, is_keel
 from mil_socp.io.tables.columns import as_list
 from mil_socp.io.tables.files import CHUNK_BYTES, cells_of, open_table, typed_table
-from mil_socp.io.tables.rows import Rows, join_rows, labelled, stored_rows, table_rows, with_types
+from mil_socp.io.tables.gathering import check_named
+from mil_socp.io.tables.labels import labelled, with_types
+from mil_socp.io.tables.rows import Rows, join_rows, stored_rows, table_rows
 from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, Source
 from mil_socp.support.checks import check_count
 
@@ -42,8 +46,8 @@ def read_rows(source: Source) -> Rows:
         raise source.error("this format has its own bags and labels: drop `bag=` and `label=`.")
     else:
         rows = _BAG_READERS[source.format](source)
-    if as_list(source.metadata) and not (rows.metadata or rows.header or source.may_lack):
-        raise source.error("`metadata=` names columns, and this file has none but its features.")
+    if not (source.view or source.one_bag):
+        check_named([rows], "metadata")
     # Another view may hold the labels that this one lacks.
     (rows,) = [with_types(rows)] if source.view else labelled([with_types(rows)])
     return rows

@@ -9,15 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from mil_socp.exceptions import InputError
 from mil_socp.io.tables.cells import id_text, loosely, tidy
-from mil_socp.io.tables.columns import ID_NAMES, LABEL_NAMES, as_list, listing, simplify
+from mil_socp.io.tables.columns import ID_NAMES, LABEL_NAMES, listing, simplify
 from mil_socp.io.tables.files import Table, cells_of, open_table, typed_table
-from mil_socp.io.tables.rows import Missing, Rows, frame_rows, with_types
+from mil_socp.io.tables.labels import with_types
+from mil_socp.io.tables.rows import Rows, frame_rows
 from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, Source
 
 Sheet: TypeAlias = FilePath | pd.DataFrame | pd.Series | Mapping[Any, Any]
@@ -42,7 +41,9 @@ def read_sheets(sheets: Sheets, names: list[str], settings: Mapping[str, Any]) -
         unit = "sample" if source.samples else "file"
         source.remark(f"{len(lost)} of {len(frame)} rows have no {unit}: {listing(lost)}.")
     rows = frame_rows(frame[is_known], table, table.sheet_roles(key), table.decimal)
-    source.refuse_repeats("the name", found[is_known], rows.lines)
+    # A name may repeat, as the GDC's do for each treatment, but two names may not fit one file.
+    firsts = found[is_known & ~texts[key].duplicated()]
+    source.refuse_repeats("the name", firsts, firsts.index)
     return with_types(replace(rows, ids=found[is_known].to_numpy(str)))
 
 
@@ -50,14 +51,19 @@ def finder(names: Sequence[str]) -> Finder:
     """Match names in spite of folders, suffixes, letter case and zeros, where only one fits."""
 
     def stems(name: str) -> list[str]:
-        shorter = re.sub(r".*[/\\]|\.[^\W\d]\w*$", "", name, count=1)
+        # The second kind of suffix is the UUID that ends the name of a slide from TCGA.
+        shorter = re.sub(r".*[/\\]|\.([^\W\d]\w*|\w{8}(-\w+){4})$", "", name, count=1)
         return [name] if shorter == name else [name, *stems(shorter)]
 
     def unique(pairs: list[tuple[str, str]]) -> dict[str, str]:
         counts = Counter(key for key, _ in pairs)
         return {key: name for key, name in pairs if counts[key] == 1}
 
-    exact, near = set(names), unique([(loosely(name), name) for name in names])
+    # An ending that all the names share, such as _features, may be left out.
+    endings = {re.sub(r".*(?=[-_ ])", "", name) for name in names}
+    shared = ["", *endings] if len(endings) == 1 else [""]
+    keys = {(loosely(name.removesuffix(end)), name) for name in names for end in shared}
+    exact, near = set(names), unique([(key, name) for key, name in keys if key])
     longer = unique([(stem, name) for name in names for stem in stems(name)[1:]])
 
     @cache
@@ -103,12 +109,12 @@ def _joined(tables: list[Table], find: Finder) -> Table:
         own = own[(own[shared] != "").all(axis=1)].drop_duplicates()
         ours = joined[[places[simplify(str(table.title(j)))] for j in shared]]
         keys, wanted = (f.map(loosely).agg(", ".join, axis=1) for f in (own[shared], ours))
-        table.source.refuse_repeats(f"in {table.titles(shared)},", keys, own.index)
         if not wanted.isin(keys).any():
             raise source.error(f"no row agrees with one of {other} in {table.titles(shared)}.")
-        added = own.drop(columns=shared).set_axis(keys).reindex(wanted, fill_value="")
-        joined = pd.concat([joined, added.set_axis(joined.index)], axis=1, ignore_index=True)
+        added = own.drop(columns=shared).set_axis(keys)
         names += [(table.names or [])[j] for j in added]
+        added.columns = range(joined.shape[1], len(names))
+        joined = joined.assign(key=wanted).join(added, on="key").drop(columns="key").fillna("")
         source = replace(source, path=Path(f"{other} joined to {source.path}"), format="csv")
     decimal = min(table.decimal for table in tables)
     return Table(source, names, len(names), [], lambda *_: [joined], decimal)
@@ -122,7 +128,8 @@ def _id_column(table: Table, texts: pd.DataFrame, find: Finder, examples: list[s
         raise table.source.error(
             f"no column holds the names of the data, such as {listing(examples[:3])}: the columns "
             f"are {table.titles(list(found))}, and the first row is {listing([*texts.iloc[0]])}. "
-            + ("A view needs one sample a row." if table.source.samples else "Spell them alike.")
+            f"{'A view needs one sample a row. ' * table.source.samples}Spell them alike, or add "
+            "to `labels=` a sheet that gives each name's patient."
         )
     # Row numbers that pandas or R wrote have no name.
     taken = [*table.named({"", *LABEL_NAMES}), *table.locate("label")]
@@ -134,28 +141,3 @@ def _id_column(table: Table, texts: pd.DataFrame, find: Finder, examples: list[s
     distinct = {found[j]: j for j in best[::-1]}
     table.only(sorted(distinct.values()), "id" if table.source.samples else "bag")
     return best[0]
-
-
-def merged(files: list[Rows], ids: list[str]) -> Rows:
-    """Return what some files say of each id, as rows with no features."""
-    has_labels = any(rows.labels is not None for rows in files)
-    y = _column(files, ids, None) if has_labels else None
-    metadata = {name: _column(files, ids, name) for rows in files for name in rows.metadata}
-    X, lines = np.empty((len(ids), 0)), np.arange(len(ids)) + 1
-    return Rows(X, np.array(ids), y, None, lines, files[-1].source, metadata=metadata)
-
-
-def _column(files: list[Rows], ids: list[str], column: str | None) -> NDArray[Any]:
-    """Return each id's value in a column, or its label, from whichever files have one."""
-    found = dict.fromkeys(ids, (None if column else Missing("no row"), Path()))
-    for rows in files:
-        if (values := rows.labels if column is None else rows.metadata.get(column)) is None:
-            continue
-        must_agree = column is None or column in as_list(rows.source.metadata)
-        for name, value, line in zip(rows.names, values.tolist(), rows.lines, strict=True):
-            if isinstance((first := found[name])[0], Missing | None):
-                found[name] = value, rows.source.path
-            elif must_agree and value != first[0] and not isinstance(value, Missing | None):
-                cause = f"sample {name!r} has {value!r} here and {first[0]!r} in {first[1]}."
-                raise rows.source.error(cause, line, column)
-    return np.fromiter((value for value, _ in found.values()), object)

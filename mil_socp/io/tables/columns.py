@@ -28,10 +28,12 @@ INSTANCE_LABEL_NAMES = {"instancelabel", "instanceclass", "instlabel"}
 INSTANCE_NAMES |= {"conformation", "conformationname", *INDEX_NAMES, *INSTANCE_LABEL_NAMES}
 # These are matched in lower case, with one space between a name's words.
 _OUTCOMES = r"y|y (true|pred)|(.* )?(labels?|outcome|diagnosis)|class|target|response|truth"
+_NUMBER = r"( ?(submitter|ids?|uuid|identifier|n[or]|num|number|name|(bar)?code|key))*"
+_PEOPLE = "(patient|case|subject|donor|participant|individual)"
+PERSON = rf"((.* )?{_PEOPLE}|{_PEOPLE}s|(animal|mouse|pt|u?subj) ?id|mrn){_NUMBER}"
 _IDS = (
-    r"(.* )?(id|uuid|barcode)|index|fold|file ?name|remarks?|notes|comments?"
-    r"|((.* )?(patient|subject|donor|participant)s?|cases?|slide|sample)"
-    r"( ?(submitter|ids?|identifier|n[or]|num|number|name|code|key))*"
+    rf"{PERSON}|(slide|sample){_NUMBER}|(.* )?(id|uuid|barcode)|index|fold|split|data ?set"
+    r"|file ?name|remarks?|notes|comments?"
 )
 _POSITIONS = (
     r"(.* )?coord(inate)?s?( .*)?|[xyz] ?(pos|position|coord|centroid)|latitude|longitude"
@@ -57,6 +59,15 @@ class Roles:
 def simplify(name: str) -> str:
     """Drop a name's case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _as_words(name: str) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().casefold()
+
+
+def names_person(name: str) -> bool:
+    """Tell whether a column is named like the id of a patient, a donor or another subject."""
+    return re.fullmatch(PERSON, _as_words(name)) is not None
 
 
 def as_list(columns: Any) -> list[Any]:
@@ -114,7 +125,7 @@ class Columns:
         alike = (j for k in places if k.casefold() == column.strip().casefold() for j in places[k])
         if len(found := places.get(column) or list(alike)) > 1:
             raise source.error(f"columns {found} are all named {column!r}. Give a position.")
-        may_lack = source.view or setting in source.may_lack
+        may_lack = source.view or setting in (*source.may_lack, "metadata")
         if found or (may_lack and setting not in ("id", "features")):
             return found
         text = f"no column is named {column!r} (`{setting}=`). There are {listing([*places])}."
@@ -135,8 +146,7 @@ class Columns:
 
     @cached_property
     def _words(self) -> list[str]:
-        spaced = (re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name) for name in self.names or ())
-        return [name.strip().casefold() for name in spaced]
+        return list(map(_as_words, self.names or ()))
 
     def only(self, found: Sequence[int], setting: str, advice: str = "") -> int | None:
         """Return the column that could play a role, if there is one, and refuse several."""
@@ -161,14 +171,14 @@ class Columns:
                 raise source.error(f"{count} features are named {name!r}. Give each its own name.")
         return Roles(features, axes)
 
-    def _targets(self, usual: list[int], advice: str) -> list[int]:
+    def _targets(self, usual: list[int]) -> list[int]:
         """Return the columns that the settings make the target, or else the `usual` one."""
         source, pair = self.source, self.locate("event") + self.locate("time")
         if source.time is not None:
             return pair if len(pair) == 2 and source.label is not False else []
         if source.label is not None or (source.may_lack and len(usual) > 1):
             return self.locate("label")
-        return as_list(self.only(usual, "label", advice))
+        return as_list(self.only(usual, "label"))
 
     def sheet_roles(self, key: int, skip: Collection[int] = ()) -> Roles:
         """Return the roles in a table of no features. Columns in `skip` count only on request."""
@@ -176,7 +186,7 @@ class Columns:
         others = [j for j in range(self.width) if j not in (key, *skip, *self.named({""}), *asked)]
         free = [j for j in others if j not in ids]
         usual = [j for j in self.named(LABEL_NAMES | {"y"}) if j in free]
-        if key in (targets := self._targets(usual or free, ", or pass `label=False`")):
+        if key in (targets := self._targets(usual or free)):
             raise source.error("one column cannot be both the id and the label.")
         if others and not (free or targets or source.may_lack) and source.label is None:
             cause = f"there is no label, only the ids {self.titles([key, *others])}"
@@ -214,7 +224,7 @@ class Columns:
         if is_bare and not usual and (usual := free(self.named({"y"}))) and len(plane) > 1:
             cause = "this may be the label or a coordinate. Name it in `label=` or `coordinates=`."
             raise source.error(cause, column=self.title(usual[0]))
-        targets = self._targets(usual, "")
+        targets = self._targets(usual)
         marks = free(self.named(INSTANCE_LABEL_NAMES))
         taken |= {*skip, *unnamed, *bags, *targets, *strays, *self.named(INSTANCE_NAMES)}
         taken |= set(usual if source.label is False else ())
@@ -234,11 +244,14 @@ class Columns:
                 "positions. To learn from one, list the features with `features=`."
             )
         axes = roles.axes or [j for j in places if all(is_number(cells[j]) for cells in head)]
-        if bag is not None and not source.samples:
+        if source.one_bag or not source.samples:
             # An instance's own id is dropped here, since its many values would be slow to type.
-            count = len({cells[bag] for cells in head})
-            notes = [j for j in notes if len({(cells[bag], cells[j]) for cells in head}) == count]
-        metadata = list(dict.fromkeys(asked + ([] if source.one_bag else notes)))
+            ids = ["" if bag is None else cells[bag] for cells in head]
+            pairs = {j: set(zip(ids, (cells[j] for cells in head), strict=True)) for j in notes}
+            notes = [j for j in notes if len(pairs[j]) == len(set(ids))]
+        # The patient keeps bags in one fold even where `ignore=` has it, unless it is a feature.
+        people = [j for j in self.like(PERSON) if j not in (bag, *targets, *roles.features)]
+        metadata = list(dict.fromkeys(asked + sorted(notes + people)))
         return Roles(roles.features, axes, bag, targets, metadata, marks[0] if marks else None)
 
     def _row_names(self, head: list[list[str]]) -> tuple[list[int], list[int]]:

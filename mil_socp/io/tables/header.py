@@ -75,6 +75,9 @@ def _find_header(
         return sum(is_number(table[i][j]) for j in numeric if j < len(table[i]))
 
     def is_data(i: int) -> bool:
+        # Above cBioPortal's header, one of the rows that start with # holds numbers.
+        if table[i][0].startswith("#") and not body[0][0].startswith("#") and i + 1 < len(table):
+            return False
         cells = map(tidy, table[i])
         return any(map(is_known, cells)) if is_known else 2 * numbers(i) > len(numeric)
 
@@ -82,13 +85,15 @@ def _find_header(
         cells = (table[i][j] for j in numeric if j < len(table[i]))
         return [cell for cell in cells if not is_number(cell) and not is_missing(cell)]
 
-    def recurs(i: int, j: int) -> bool:
+    def recurs(i: int, j: int, start: int = 0) -> bool:
         # A word that is in other rows too, but for its digits, is a value.
-        others = (cells[j] for cells in table if cells != table[i] and j < len(cells))
+        others = (cells[j] for cells in table[start:] if cells != table[i] and j < len(cells))
         return re.sub(r"\d+", "0", table[i][j]) in {re.sub(r"\d+", "0", cell) for cell in others}
 
     def names_in(i: int) -> int:
-        return sum(simplify(cell) in wanted and not recurs(i, j) for j, cell in enumerate(table[i]))
+        found = (j for j, cell in enumerate(table[i]) if simplify(cell) in wanted)
+        # TCGA's sheets have a second header above the data, which repeats some names.
+        return sum(not recurs(i, j, first if i < first else 0) for j in found)
 
     first = next(filter(is_data, wide), len(table) - 1)
     above = [i for i in wide if i < first]
