@@ -63,7 +63,7 @@ _HIGH_LEVERAGE = 1e4
 # No more samples than features lie on the margin, unless ties put them there.
 _SPARE_HELD = 300
 # Single precision serves from this order on, while no sample has a higher leverage than this.
-_SINGLE_FROM, _SINGLE_LEVERAGE = 200, 3e5
+_SINGLE_FROM, _SINGLE_LEVERAGE = 200, 1e6
 
 
 @dataclass(frozen=True, eq=False)
