@@ -23,24 +23,30 @@ def fit(source: int | str, method: str) -> tuple[float, float, float]:
     return seconds, peak_megabytes(), estimator.objective_[0]
 
 
-def fit_slides() -> list[str]:
+def fit_slides(estimator: ms.EMILClassifier | ms.EMILClassifierCV, repeats: int) -> list[str]:
     """Set a fit's CPU time beside that of one product of the instances with a vector."""
     make = partial(ms.datasets.make_slide_bags, n_features=512)
     data, vector = make(120, bag_size=4000, random_state=0), np.ones(512, np.float32)
-    estimator = ms.EMILClassifier(pooling=ms.SoftMax(0.5))
     cpu = partial(timeit.repeat, timer=time.process_time, number=1)
     product = np.median(cpu(lambda: [bag @ vector for bag in data.bags], repeat=9))
-    seconds = np.median(cpu(partial(estimator.fit, data.bags, data.y), repeat=3))
+    seconds = np.median(cpu(partial(estimator.fit, data.bags, data.y), repeat=repeats))
     memory = 1e6 * peak_megabytes() / sum(bag.nbytes for bag in data.bags)
     test = make(60, bag_size=1000, random_state=1)
     auc = roc_auc_score(test.y, estimator.decision_function(test.bags))
-    figures = f"{seconds:.1f}", f"{seconds / product:.0f}", f"{memory:.2f}"
-    return [*figures, f"{estimator.objective_[0]:.4f}", f"{auc:.3f}"]
+    objective = "".join(f"{value:.4f}" for value in getattr(estimator, "objective_", []))
+    return [f"{seconds:.1f}", f"{seconds / product:.0f}", f"{memory:.2f}", objective, f"{auc:.3f}"]
 
 
 def large_bags() -> None:
-    header = ["seconds", "products", "peak memory / data", "F", "test AUC"]
-    print_table("120 simulated slides of 4,000 × 512", header, [in_new_process(fit_slides)])
+    rows = [
+        [
+            "SoftMax(0.5)",
+            *in_new_process(fit_slides, ms.EMILClassifier(pooling=ms.SoftMax(0.5)), 3),
+        ],
+        ["EMILClassifierCV()", *in_new_process(fit_slides, ms.EMILClassifierCV(), 1)],
+    ]
+    header = ["method", "seconds", "products", "peak memory / data", "F", "test AUC"]
+    print_table("120 simulated slides of 4,000 × 512", header, rows)
 
 
 def many_bags() -> None:
