@@ -4,7 +4,7 @@ import inspect
 from argparse import Namespace
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sklearn.base import RegressorMixin
@@ -21,7 +21,6 @@ from mil_socp.loops.loop import Loop
 from mil_socp.models.poolings import POOLINGS
 from mil_socp.support.catalogue import Listing
 
-_LOOP_FLAGS = ("step", "tol", "max_iter", "time_limit", "restarts")
 _FILE_FLAGS = ("feature_groups", "views")
 
 
@@ -60,8 +59,6 @@ class Choice:
         settings = {blank._keyword(name): blank._value(name, flags[name]) for name in flags}
         choice = cls(blank.name, settings, args.encoding, args.levels, own)
         choice._refuse_idle_flags(args, flags)
-        if hasattr(choice.checked(), "make_models") and "method" not in own:
-            choice.refuse_unless_a_loop_has([choice.loop()])
         return choice
 
     @property
@@ -86,11 +83,6 @@ class Choice:
         tunes = self.model.searches or bool(self.checked()._auto_settings())
         return tunes or "probability" in self.settings
 
-    @property
-    def runs_many(self) -> bool:
-        """Whether one fit is several runs, which can go side by side."""
-        return self.has_folds or bool(self.settings.get("restarts")) or self.takes("n_starts")
-
     def takes(self, setting: str) -> bool:
         """Tell whether the estimator has this setting."""
         return self._keyword(setting) in self._parameters()
@@ -101,9 +93,10 @@ class Choice:
         names, views, width = data.feature_names, data.reading.get("views"), data.counts["features"]
         if (path := self.settings.get("views", "columns")) != "columns":
             # In a table, a number is a name if a column has it. Columns in no view stay unused.
-            known = set(() if path.lower().endswith(".json") else names or ())
-            listed = read_groups(path, None, self.encoding).items()
-            views = found["views"] = {k: _as_names(members, known) for k, members in listed}
+            views = found["views"] = read_groups(path, None, self.encoding)
+            if names and not path.lower().endswith(".json"):
+                known = set(names)
+                views |= {k: [str(m) if str(m) in known else m for m in views[k]] for k in views}
         if (path := self.settings.get("feature_groups", "views")) != "views":
             found["feature_groups"] = groups = read_groups(path, None, self.encoding, self.levels)
             # Its members are columns, unless they are all views, or none is and there are kernels.
@@ -112,8 +105,7 @@ class Choice:
                     found["feature_groups"] = read_groups(path, names, self.encoding, self.levels)
         if data.covariates:
             found["covariates"] = list(range(width, width + len(data.covariates)))
-        offered = {"names": data.columns, "views": views}
-        offered |= {"random_state": 0} if self.runs_many else {}
+        offered = {"names": data.columns, "views": views, "random_state": 0}
         return replace(self, settings=self.settings | found)._make(offered | more)
 
     def checked(self, **more: Any) -> Estimator:
@@ -129,12 +121,6 @@ class Choice:
     def loop(self, **more: Any) -> Loop:
         """Return the loop that the estimator would run."""
         return self.checked(**more)._concrete()._make_loop()
-
-    def refuse_unless_a_loop_has(self, loops: list[Loop]) -> None:
-        """Refuse a loop's flag that none of these loops has."""
-        known = {field.name for loop in loops for field in fields(loop)}
-        unused = [name for name in _LOOP_FLAGS if name in self.settings and name not in known]
-        refuse(unused, f"is not used by the loop {type(loops[0]).__name__}")
 
     def describe(self) -> str:
         """Name the model and the settings that were given, as flags."""
@@ -178,8 +164,6 @@ class Choice:
     def _refuse_idle_flags(self, args: Namespace, flags: Collection[str]) -> None:
         """Refuse the flags that mean something only beside another."""
         needs = self.checked()._idle_settings()
-        if not self.runs_many:
-            needs |= dict.fromkeys(("random_state", "n_jobs"), "--restarts, or inner folds")
         for name in (name for name in flags if name in needs):
             refuse([name], f"needs {needs[name]}")
         if self.settings.get("feature_groups", "views") == "views":
@@ -206,10 +190,6 @@ def _may_search(args: Namespace) -> bool:
     """Tell whether the command can run a search, which needs many fits and every instance."""
     is_large = getattr(args, "stream", None) or is_shard_folder(args.data)
     return args.command in ("fit", "cv") and not is_large
-
-
-def _as_names(members: Any, names: set[str]) -> Any:
-    return [str(m) if str(m) in names else m for m in members] if names else members
 
 
 def _members(groups: object) -> list[object]:

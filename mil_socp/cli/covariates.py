@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 
 from mil_socp.exceptions import InputError
@@ -39,24 +40,19 @@ def find_levels(column: pd.Series) -> list[str] | None:
     return levels.index.tolist()
 
 
-def titles_of(covariates: Levels) -> list[str]:
-    """Name the columns that `encoded` gives."""
-    own = ([n] if own is None else [f"{n}={v}" for v in own[1:]] for n, own in covariates.items())
-    return [title for titles in own for title in titles]
-
-
-def encoded(covariates: Levels, metadata: pd.DataFrame | None, ids: list[str]) -> Array:
-    """Return numbers as they are, and a column of 0 and 1 for each level but the first."""
-    parts = []
+def encoded(covariates: Levels, metadata: pd.DataFrame | None, ids: NDArray[Any]) -> pd.DataFrame:
+    """Return numbers as they are, and a column of 0 and 1 for each level but the first of many."""
+    parts = {}
     for name, levels in covariates.items():
         column = column_of(metadata, name, "--covariates")
-        places = {level: at for at, level in enumerate(levels or ())}
-        values = column.astype(str).map(places) if levels else pd.to_numeric(column, "coerce")
-        if lacking := [ids[at] for at in np.flatnonzero(values.isna())]:
+        values = column.astype(str) if levels else pd.to_numeric(column, "coerce")
+        if lacking := ids[~values.isin(levels) if levels else values.isna()].tolist():
             wanted = f"one of {listing(levels)}" if levels else "a number"
-            raise InputError(f"The covariate {name!r} is not {wanted} for {listing(lacking)}.")
-        parts.append(np.eye(len(levels))[values, 1:] if levels else values.to_numpy(float))
-    return np.column_stack(parts)
+            cause = f"The covariate {name!r} is missing, or is not {wanted}, for {listing(lacking)}"
+            raise InputError(f"{cause}. Fill it in, or remove those rows.")
+        classes = levels and (levels[1:] or levels)
+        parts |= {f"{name}={own}": values == own for own in classes} if classes else {name: values}
+    return pd.DataFrame(parts, dtype=float)
 
 
 def beside(rows: Matrix, values: Array) -> Any:

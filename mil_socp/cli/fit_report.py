@@ -25,10 +25,8 @@ def describe_fit(estimator: BaseEstimator, positive: Any = None) -> Answer:
     names = names if is_classifier or names[1:] else ["target"]
     titles = [f"class {name}" for name in names] if is_classifier else names
     table = Comparison(dict(zip(titles, estimator.result_, strict=True)))
-    runs = [{"positive": name, **row} for name, row in zip(names, table.rows, strict=True)]
-    found += Answer(
-        {"runs": [{k: v for k, v in run.items() if k != "name"} for run in runs]}, [table]
-    )
+    runs = pd.DataFrame(table.rows, names, dtype=object).drop(columns="name")
+    found += Answer({"runs": runs.reset_index(names="positive").to_dict("records")}, [table])
 
     def by_name(values: pd.DataFrame) -> dict[str, Any]:
         return dict(zip(names, values.rename(columns=str).to_dict("records"), strict=True))
@@ -59,6 +57,8 @@ def _search(estimator: BaseEstimator) -> Answer:
     best, score = estimator.best_params_, estimator.best_score_
     facts = {"best": best, "best_score": score}
     values = {key: f"{v:.3g}" if isinstance(v, float) else v for key, v in best.items()}
+    # The settings that are averaged may differ in their direction. The heading gives the model's.
+    values.pop("pos_label", None)
     lines = {
         "best setting": ", ".join(f"{key} = {value}" for key, value in values.items()),
         "its score": f"{np.mean(score):.3f} (biased upwards; `mil-socp cv` measures it)",

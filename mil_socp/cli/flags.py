@@ -27,9 +27,7 @@ def column(text: str) -> str | int:
 
 def words(text: str) -> list[str]:
     """Read a list with commas between its entries."""
-    if not all(entries := [entry.strip() for entry in text.split(",")]):
-        raise ArgumentTypeError(f"{text!r} has an empty entry")
-    return entries
+    return [entry.strip() for entry in text.split(",")]
 
 
 def columns(text: str) -> list[str | int]:
@@ -39,10 +37,7 @@ def columns(text: str) -> list[str | int]:
 
 def number_or_auto(text: str) -> float | str:
     """Read a setting that a search can choose."""
-    try:
-        return text if text == "auto" else float(text)
-    except ValueError:
-        raise ArgumentTypeError(f"invalid float value: {text!r}. Give a number, or auto") from None
+    return text if text == "auto" else float(text)
 
 
 def numbers(text: str) -> list[float]:
@@ -60,13 +55,6 @@ def bounds(text: str) -> tuple[float | None, float | None]:
     """Read LOW,HIGH, of which either may be none or left out."""
     low, high = (end.strip().lower() for end in text.split(","))
     return tuple(None if end in ("", "none") else float(end) for end in (low, high))  # type: ignore[return-value]
-
-
-def seed(text: str) -> int:
-    """Read a seed, in the range that scikit-learn takes."""
-    if not 0 <= int(text) < 2**32:
-        raise ArgumentTypeError(f"a seed is from 0 to 2^32 - 1, not {text}")
-    return int(text)
 
 
 def jobs(text: str) -> int:
@@ -162,7 +150,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "max_iter": flag(int, "N", "the most rounds"),
     "time_limit": flag(float, "SECONDS", "for each binary problem"),
     "restarts": flag(int, "N", "further descents, from perturbed starts"),
-    "random_state": flag(seed, "N", "for folds, restarts and searches (default: 0)", also="--seed"),
+    "random_state": flag(int, "N", "for folds, restarts and searches (default: 0)", also="--seed"),
     "n_jobs": flag(jobs, "N", "the cores for the same (default: all)", also="--jobs"),
 }
 # Other Python names that messages mention.

@@ -8,18 +8,19 @@ several files; "allow_missing", for empty cells; and "covariates", with their le
 from argparse import Namespace
 from collections.abc import Callable, Generator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from tqdm import tqdm
 
 from mil_socp.cli.console import shows_progress
-from mil_socp.cli.covariates import beside, column_of, encoded, find_levels, titles_of
+from mil_socp.cli.covariates import beside, column_of, encoded, find_levels
 from mil_socp.cli.flags import READING, UsageError, given, refuse
-from mil_socp.data.bag_data import BagData, make_bags
+from mil_socp.data.bag_data import BagData, make_bags, sort_into_bags
 from mil_socp.exceptions import InputError
 from mil_socp.io.bag_files import read_bags
 from mil_socp.io.folders import holds_whole_bags, is_shard_folder, read_folder
@@ -44,22 +45,19 @@ class Data(BagData):
     """Bags, and how they were read. For a table of samples, `bags` is one matrix.
 
     `counts` says how many features there are, and how many samples, or bags and instances.
-    `lines` has the line of each bag's instances, or the names of its series.
+    `lines` has the line of each bag's instances, or the names of its series. `covariates` names
+    the columns that follow the features.
     """
 
     reading: Reading
     counts: dict[str, int]
     lines: list[list[Any]] | None = None
+    covariates: list[str] = field(default_factory=list)
 
     @property
     def unit(self) -> str:
         """What carries a label."""
         return "sample" if "samples" in self.counts else "bag"
-
-    @property
-    def covariates(self) -> list[str]:
-        """The names of the columns that follow the features."""
-        return titles_of(self.reading.get("covariates", {}))
 
     @property
     def columns(self) -> list[str] | None:
@@ -131,13 +129,13 @@ def read_data(args: Namespace, unit: str, reading: Reading, *, series: bool) -> 
     if isinstance(covariates, list):
         columns = [column_of(data.metadata, name, "--covariates") for name in covariates]
         covariates = {str(column.name): find_levels(column) for column in columns}
-    values = encoded(covariates, data.metadata, data.bag_ids.tolist())
+    values = encoded(covariates, data.metadata, data.bag_ids)
     if unit == "sample":
-        data = replace(data, bags=beside(data.bags, values))
-    for at, row in enumerate(values if unit == "bag" else ()):
+        data = replace(data, bags=beside(data.bags, values.to_numpy()))
+    for at, row in enumerate(values.to_numpy() if unit == "bag" else ()):
         # One at a time, since the bags may fill most of the memory.
         data.bags[at] = beside(data.bags[at], row)
-    return replace(data, reading=data.reading | {"covariates": covariates})
+    return replace(data, reading=data.reading | {"covariates": covariates}, covariates=list(values))
 
 
 def _read_files(args: Namespace, unit: str, reading: Reading, padded: bool) -> Data:
@@ -159,7 +157,7 @@ def _read_files(args: Namespace, unit: str, reading: Reading, padded: bool) -> D
         # The views need not share a format, or the name of a column.
         return replace(_of_rows(rows, {}), reading=reading | {"views": views})
     if settings.pop("labels", None):
-        refuse(["labels"], "is for a folder of bags, or for views. A table holds its own")
+        refuse(["labels"], "is for a folder of bags, or for views. This file must hold its own")
     if unit == "sample":
         return _of_rows(read_rows(Source.at(path, bag=id, samples=True, **settings)), reading)
     if series is not None:
@@ -170,8 +168,7 @@ def _read_files(args: Namespace, unit: str, reading: Reading, padded: bool) -> D
         places = rows.metadata.pop(title := next(iter(rows.metadata)))
         reading["series"] = int(title) if title == str(series) and not rows.header else title
     data = _of_bags(gather(rows, instance_labels=bool(instance_labels)), reading)
-    positions = make_bags(np.arange(len(places))[:, None], rows.ids).bags
-    lines = [places[at[:, 0].astype(int)].tolist() for at in positions]
+    lines = [own.tolist() for own in sort_into_bags(places, pd.factorize(rows.ids)[0])]
     if series is None:
         return replace(data, lines=lines)
     # A bag's rows are the steps of its series, whose channels are the features.

@@ -189,7 +189,10 @@ def _read(args: Namespace, choice: Choice) -> Data:
     except FileFormatError as error:
         if args.model or error.cause != "no_bag_column":
             raise
-        raise InputError(f"{error.template} For samples, use --model mkl or ckl.") from None
+        end = "-regressor" * choice.regresses
+        raise InputError(
+            f"{error.template} For samples, use --model mkl{end} or ckl{end}."
+        ) from None
     if data.y is None:
         column = "If a column holds them, name it with --label."
         advice = "Give a sheet of them with --labels." if "folder" in reading else column
@@ -235,5 +238,4 @@ def on_cluster(args: Namespace) -> AbstractContextManager[object]:
     """Send joblib's work to the scheduler, if one was given."""
     if args.scheduler is None:
         return nullcontext()
-    refuse(given(args, ["n_jobs"]), "is not used with --scheduler, where every worker takes part")
     return ms.cluster.parallel(args.scheduler)

@@ -56,19 +56,16 @@ def test_every_flag_is_a_python_keyword():
         ("cv bags.csv --kernel rbf --degree 2", "--degree needs --kernel poly"),
         ("cv bags.csv --lam 1 --kernel rbf,poly", "takes one name"),
         ("cv bags.csv --kernel rfb", "Did you mean 'rbf'"),
-        ("cv bags.csv --method lbfgs --step paper", "--step is not used by the loop LBFGS"),
         ("cv bags.csv --solver clarabell", "Did you mean 'clarabel'"),
         ("cv bags.csv --kappa gaussian:2", "between 0 and 1"),
         ("cv bags.csv --n-features 4", "sparse text only"),
-        ("cv bags.csv --lam x", "invalid float"),
+        ("cv bags.csv --lam x", "invalid number_or_auto"),
         ("cv bags.csv --la 1", "unrecognized"),
-        ("cv bags.csv --seed -1", "a seed is from 0"),
         ("cv bags.csv --jobs 0", "1 or more"),
         ("cv bags.csv --model emil-cv --scoring best", "such as roc_auc"),
         ("cv bags.csv --model emil-cv --kernel linear --max-basis 5", "needs --kernel rbf"),
         ("cv bags.csv --model composite --series a", "--series is not used"),
         ("fit bags.csv", "-o/--output"),
-        ("fit bags.csv -o m --lam 1 --seed 1", "needs --restarts"),
         ("fit bags.csv -o m --directory .", "needs --stream"),
         ("fit bags.csv -o m --stream --kernel rbf", "keeps no instances"),
         ("compare bags.csv --model emil-cv", "one problem"),
@@ -79,6 +76,28 @@ def test_every_flag_is_a_python_keyword():
 )
 def test_wrong_flags_are_refused(cli, line, message):
     assert message in cli.refuses(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("cv bags.csv --method lbfgs --step paper", "--step has no effect with --method lbfgs"),
+        ("inspect bags.csv --method lbfgs --step paper", "--step has no effect"),
+        ("cv bags.csv --seed -1", "--random-state must be"),
+        ("fit bags.csv --seed -1 -o m", "--random-state must be"),
+        ("cv bags.csv --folds 1", "at least 2"),
+        ("cv bags.csv --repeats 0", "at least 1"),
+        ("cv bags.csv --permutations -1", "at least 0"),
+    ],
+)
+def test_wrong_values_are_refused(cli, line, message):
+    assert message in cli.refuses(line, 1)
+
+
+def test_a_single_fit_takes_the_flags_of_a_study(cli):
+    plain = cli.json("fit bags.csv --lam 1 -o m.model")["runs"][0]
+    flagged = cli.json("fit bags.csv --lam 1 --seed 1 --jobs 1 --split-by none -o m.model")
+    assert flagged["runs"][0]["objective"] == plain["objective"]
 
 
 def test_bad_files_name_the_place_and_the_flag(cli, files):

@@ -58,7 +58,6 @@ def test_poolings_and_losses_on_every_command(cli, files, flags, settings):
         ("cv bags.csv bags.csv --model emil", "views of the same samples"),
         ("cv table.csv --model ckl --levels a", "needs a table of groups"),
         ("cv bags.csv --report study.pdf", "must end in .html"),
-        ("fit bags.csv -o m --lam 1 --split-by none", "needs inner folds"),
         ("fit bags.csv -o m --stream --pooling max", "keeps no instances"),
         ("compare bags.csv --lam auto", "one problem"),
         ("inspect bags.csv --model apr", "no convex subproblem"),

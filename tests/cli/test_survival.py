@@ -48,7 +48,7 @@ def test_views_go_with_gene_sets_and_free_covariates(cli, cohort):
     cohort.sheet[["age", "stage"]].to_csv("new.csv")
     assert "concordance" not in cli.json("predict m.model rna.csv cnv.csv --labels new.csv")
     cohort.sheet.replace({"stage": {"II": "IV"}}).to_csv("new.csv")
-    assert "'stage' is not one of" in cli.refuses(
+    assert "'stage' is missing, or is not one of" in cli.refuses(
         "predict m.model rna.csv --labels new.csv -o p.csv --quiet", 1
     )
 
@@ -77,12 +77,14 @@ def test_a_folder_takes_its_times_and_covariates_from_the_sheet(cli, cohort):
 def test_what_is_wrong_with_the_sheet_is_named(cli, cohort):
     line = f"fit rna.csv {CLINICAL} --C 1 -o m.model"
     for change, cause in (
-        ({"age": [None, *cohort.sheet.age[1:]]}, "'age' is not a number for 'p0'"),
+        ({"age": [None, *cohort.sheet.age[1:]]}, "is missing, or is not a number, for 'p0'"),
         ({"age": ["old", *cohort.sheet.age[1:]]}, "holds text, such as 'old'"),
         ({"age": 60}, "constant"),
+        ({"age": "old"}, "constant"),
         ({"status": "0:LIVING"}, "no events"),
     ):
         cohort.sheet.assign(**change).to_csv("clinical.csv")
         assert cause in cli.refuses(line, 1)
     assert "mkl-regressor" in cli.refuses(f"{line} --model mkl")
+    assert "mkl-regressor" in cli.refuses("cv clinical.csv --time months --event status", 1)
     assert "--event" in cli.refuses("fit rna.csv --labels clinical.csv --time months -o m", 1)

@@ -19,7 +19,6 @@ def run(args: Namespace) -> Answer:
     """Run each loop, on each solver, from the same start."""
     choice = Choice.of(args, own=("method", "solver"))
     loops = paired(_loops(args, choice))
-    choice.refuse_unless_a_loop_has(list(loops.values()))
     model, heading = Training.of(args, choice).problem()
     results, refusals, start = {}, dict[str, InputError](), None
     for name, loop in loops.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, shows_progress
-from mil_socp.cli.flags import UsageError, given, refuse
+from mil_socp.cli.flags import given, refuse
 from mil_socp.cli.outputs import TABLES, check_outputs
 from mil_socp.cli.training import Training, on_cluster
 from mil_socp.evaluation.evaluate import evaluate
@@ -18,9 +18,6 @@ from mil_socp.support.checks import import_extra
 def run(args: Namespace) -> Answer:
     """Fit the scaling and the model within each fold, and score those that were held out."""
     choice = Choice.of(args, own=("random_state", "n_jobs"))
-    for name, least in (("repeats", 1), ("folds", 2), ("permutations", 0)):
-        if (count := getattr(args, name)) is not None and count < least:
-            raise UsageError(f"--{name} must be {least} or more, not {count}.")
     if not hasattr(choice.checked(), "instance_scores"):
         refuse(given(args, ["instance_scores"]), "is for models of bags that score instances")
     check_outputs(args, output=TABLES, instance_scores=TABLES, report=(".html", ".htm"))

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -18,18 +17,12 @@ _BAGS, _DIGIT, _LAM, _BOUND = 200, 9, 1.0, 0.5
 _PAIR, _C = (5, 6), 0.1
 
 
-def run(args: Namespace) -> Answer | None:
-    """Show each part as soon as it is ready."""
+def run(args: Namespace) -> Answer:
+    """Fit eMIL and CKL, and set the solvers and the loops side by side."""
     solvers = [name for name in ms.available_solvers() if name in _SOLVERS]
     if args.solver is not None:
         solvers = list(dict.fromkeys(["native", args.solver]))
-    facts: dict[str, Any] = {}
-    for number, part in enumerate(_tour(solvers)):
-        facts |= part.facts
-        if not args.json:
-            print(end="\n" * (number > 0))
-            part.show(as_json=False)
-    return Answer(facts) if args.json else None
+    return sum(_tour(solvers), Answer({}))
 
 
 def _title(text: str) -> str:

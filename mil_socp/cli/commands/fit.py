@@ -33,10 +33,6 @@ def run(args: Namespace) -> Answer:
         model, training = _fit_shards(args, choice)
     else:
         training = Training.of(args, choice)
-        if not training.choice.runs_many:
-            refuse(given(args, ["scheduler"]), "needs --restarts, inner folds or shards")
-        if not training.has_folds:
-            refuse(given(args, ["split_by"]), "needs inner folds, as --probability and auto have")
         with on_cluster(args):
             model, training = (_fit_stream if args.stream else _fit)(training)
     first, estimator, data = steps_of(model)[0], last_step(model), training.data
@@ -68,8 +64,7 @@ def keeps_only_ellipsoids(estimator: BaseEstimator) -> bool:
 
 
 def _fit(training: Training) -> tuple[BaseEstimator, Training]:
-    jobs = -1 if training.choice.runs_many else None
-    estimator = training.estimator(verbose=shows_progress(training.args), n_jobs=jobs)
+    estimator = training.estimator(verbose=shows_progress(training.args), n_jobs=-1)
     X, scaler = training.data.bags, training.scaler
     groups = training.groups[1] if training.has_folds else None
     if not (scaler and "folder" in training.data.reading) or training.data.is_sparse:
@@ -117,8 +112,7 @@ def _fit_shards(args: Namespace, choice: Choice) -> tuple[BaseEstimator, Trainin
     unused = ("solver", "step", "n_jobs", "id", "series", "labels", "split_by", "stream")
     refuse(given(args, unused), "is not used in a fit over shards")
     choice = replace(choice, settings=choice.settings | {"method": "lbfgs"})
-    seeded = choice.checked(random_state=0 if choice.runs_many else None)
-    settings, reading = seeded.get_params(deep=False), given(args, READING)
+    settings, reading = choice.checked(random_state=0).get_params(deep=False), given(args, READING)
     shared = {name: settings[name] for name in ("lam", "kappa", "class_weight")}
     shared["pos_label"] = args.positive and label_of(args.positive)
     with ms.ShardedEMIL(args.data, cluster=args.scheduler, **shared, **reading) as fit:

@@ -55,6 +55,7 @@ def run(args: Namespace) -> Answer:
 
 
 def _loop(args: Namespace, choice: Choice) -> Loop:
+    choice.checked()._refuse_unused_settings()
     loop = choice.loop(verbose=shows_progress(args))
     if isinstance(loop, ms.LBFGS) and not args.method:
         # It is the default for some poolings, but has no steps to show.
