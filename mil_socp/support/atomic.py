@@ -82,8 +82,6 @@ def staging_folder(directory: str | os.PathLike[str], pattern: str, way_out: str
     Nothing is replaced: a `directory` that holds a match for the glob `pattern` is refused, with
     `way_out`. If the block fails, the folders that were made for it are removed.
     """
-    if not isinstance(directory, str | os.PathLike):
-        raise InputError(f"directory must be a path, not a {type(directory).__name__}.")
     folder = Path(directory).expanduser().absolute()
 
     def refuse_matches() -> None:
@@ -93,7 +91,6 @@ def staging_folder(directory: str | os.PathLike[str], pattern: str, way_out: str
     refuse_matches()
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     staging = folder / f".partial-{secrets.token_hex(4)}"
-    moved = []
     try:
         with writing(f"in {directory}"):
             staging.mkdir(parents=True)
@@ -101,11 +98,9 @@ def staging_folder(directory: str | os.PathLike[str], pattern: str, way_out: str
             yield staging
         refuse_matches()
         for entry in sorted(staging.iterdir()):
-            moved.append(entry.rename(folder / entry.name))
-        moved, made = [], []
+            entry.rename(folder / entry.name)
+        made = []
     finally:
-        for entry in moved:
-            entry.rename(staging / entry.name)
         shutil.rmtree(staging, ignore_errors=True)
         for path in made:
             with suppress(OSError):

@@ -1,10 +1,9 @@
 """NumPy's .npz archives of bags, read with their checksums and with no pickle."""
 
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,33 +21,29 @@ from mil_socp.support.types import Array
 FORMAT_VERSION = 1
 _CSR_KEYS = ("data", "indices", "indptr", "shape")
 _KEYS = {*_CSR_KEYS, "X", "bag", "bag_ids", "y", "instance_y", "feature_names", "metadata_names"}
-# A file's arrays by name. Each is read when it is called.
-Arrays = dict[str, Callable[[], NDArray[Any]]]
+Arrays = dict[str, NDArray[Any]]
 
 
-def read_array(open_file: Callable[[], IO[bytes]]) -> NDArray[Any]:
+def read_array(file: IO[bytes]) -> NDArray[Any]:
     """Read an .npy to its last byte, which is where an archive checks its checksum."""
-    with open_file() as file:
+    with file:
         array = np.lib.format.read_array(file, allow_pickle=False)
         if file.read(1):
             raise ValueError("an array is longer than its header says")
     return array
 
 
-@contextmanager
-def open_npz(source: Source) -> Iterator[Arrays]:
-    """Open an archive's arrays."""
-    with source.parsing("an .npz archive of bags"), zipfile.ZipFile(source.path) as archive:
-        source.check_unpacked_size()
-        arrays: Arrays = {}
+def read_archive(source: Source, choose: Callable[[list[str]], list[str]] = list) -> Arrays:
+    """Read the arrays that `choose` picks from the names of all."""
+    source.check_unpacked_size()
+    with zipfile.ZipFile(source.path) as archive:
         for info in archive.infolist():
             # The list of members has no checksum, so hold it to each member's own header.
             archive.open(info).close()
             if b"PK\x01\x02" in info.comment + info.extra:
                 raise ValueError("its list of arrays is cut short")
-            if info.filename.endswith(".npy"):
-                arrays[info.filename[:-4]] = partial(read_array, partial(archive.open, info))
-        yield arrays
+        names = choose([name[:-4] for name in archive.namelist() if name.endswith(".npy")])
+        return {name: read_array(archive.open(f"{name}.npy")) for name in names}
 
 
 def as_coordinates(stored: NDArray[Any], rows: Rows) -> Array:
@@ -65,8 +60,8 @@ def as_coordinates(stored: NDArray[Any], rows: Rows) -> Array:
 
 def read_npz(source: Source) -> Rows:
     """Read the instances. An archive with no version is the plain layout."""
-    with open_npz(source) as members:
-        arrays = {name: read() for name, read in members.items()}
+    with source.parsing("an .npz archive of bags"):
+        arrays = read_archive(source)
         if (version := int(arrays.get("format_version", 0))) > FORMAT_VERSION:
             raise source.error(f"the format version {version} is a later one. Upgrade mil_socp.")
         if "bag" not in arrays or not ("X" in arrays or set(_CSR_KEYS) <= arrays.keys()):

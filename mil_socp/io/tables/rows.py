@@ -85,7 +85,8 @@ class Rows:
         own, names, other = self.feature_names, model.feature_names, model.source.path.name
         if own and names and own != names:
             if odd := sorted(set(names) ^ set(own)):
-                raise self.source.error(f"this and {other} differ in the columns {odd}.")
+                cause = f"this and {other} differ in the columns {odd}"
+                raise self.source.error(f"{cause}. Name those that all share in `features=`.")
             return self.X[:, pd.Index(own).get_indexer(names)]
         if (width := self.X.shape[1]) != (usual := model.X.shape[1]):
             raise self.source.error(f"there are {width} features, but {other} has {usual}.")

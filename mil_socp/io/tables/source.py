@@ -125,8 +125,6 @@ class Source:
             raise InputError(f"`header` must be True, False or None, not {self.header!r}.")
         if not encodings.search_function(self.encoding.lower()):
             raise InputError(f"`encoding` {self.encoding!r} is not a known encoding.")
-        if self.size_limit is not None:
-            check_number("size_limit", self.size_limit)
 
     @classmethod
     def at(cls, path: FilePath, *, format: str | None = None, **settings: Any) -> "Source":
@@ -169,7 +167,7 @@ class Source:
         """Refuse contents of `size` bytes that are past the limit, or would not fit in memory."""
         if self.size_limit is None:
             return
-        if size > self.size_limit:
+        if size > check_number("size_limit", self.size_limit):
             cause = f"holds {format_bytes(size)}, past the limit of {format_bytes(self.size_limit)}"
             raise MemoryLimitError(f"{self.path} {cause}. {STREAM_ADVICE} Or raise `size_limit=`.")
         # Sorting rows into bags copies them.

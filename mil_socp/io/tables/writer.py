@@ -12,7 +12,7 @@ import pandas as pd
 
 from mil_socp.exceptions import InputError
 from mil_socp.io.tables.cells import escape
-from mil_socp.io.tables.source import TABLE_FORMATS, FilePath, format_of
+from mil_socp.io.tables.source import FilePath, format_of
 from mil_socp.support.atomic import atomic_path
 from mil_socp.support.checks import import_extra
 
@@ -23,8 +23,6 @@ _NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 def write_table(path: FilePath, frame: pd.DataFrame, *, format: str | None = None) -> None:
     """Write a table without its index, atomically, as CSV, TSV, xlsx or Parquet."""
     format = format_of(Path(path), format)
-    if format not in TABLE_FORMATS:
-        raise InputError(f"Cannot write {path}: a table must be .csv, .tsv, .xlsx or .parquet.")
     with atomic_path(path) as temporary:
         if format == "xlsx":
             temporary.write_bytes(_workbook(frame))
