@@ -35,7 +35,7 @@ class Fold:
         The time of the fit.
     warnings : list of Warning
     nodes : DataFrame
-        Each group's and kernel's "relevance" and "norm", by level and name, once for each problem.
+        Each group's and kernel's "relevance" and "strength", by level and name, for each problem.
     weights : DataFrame or None
         A linear model's, with a row for each positive class and a column for each feature.
     instances : dict
@@ -104,13 +104,21 @@ def relevance_of(estimator: BaseEstimator) -> dict[str, pd.DataFrame]:
 
 
 def _nodes(fit: BaseEstimator) -> pd.DataFrame:
+    """Return the relevances, and the strengths that permutations test.
+
+    A strength is the root of a norm over the root of the objective. As in an F test, a signal both
+    raises the norm and lowers the objective. The outer root evens out the groups' variances.
+    """
     keys, rows = [], list[tuple[float, float]]()
     for level, shares in relevance_of(fit).items():
         of = fit.hierarchy_.node_norms if level == "group" else fit.hierarchy_.sum_by_kernel
+        # Over λ, the objective of bags has the same penalty as that of kernels.
+        objectives = fit.objective_.clip(np.finfo(float).tiny) / getattr(fit, "lam_", 1)
+        strengths = np.sqrt(list(map(of, fit.leaf_norms_)) / np.sqrt(objectives)[:, None])
         keys += [(level, name) for name in shares] * len(shares)
-        rows += zip(shares.to_numpy().flat, np.ravel(list(map(of, fit.leaf_norms_))), strict=True)
+        rows += zip(shares.to_numpy().flat, strengths.flat, strict=True)
     index = pd.MultiIndex.from_tuples(keys, names=["level", "name"])
-    return pd.DataFrame(rows, index, ["relevance", "norm"], float)
+    return pd.DataFrame(rows, index, ["relevance", "strength"], float)
 
 
 def _take(X: Any, rows: Indices, against: Indices | None) -> Any:

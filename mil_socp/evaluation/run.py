@@ -21,7 +21,7 @@ from mil_socp.support.types import Indices, Matrix
 
 _TOP_SHARE = 0.05
 PerBag = Sequence[ArrayLike] | None
-# A run's main measure, and the mean norm of each of its groups and kernels.
+# A run's main measure, and the mean strength of each of its groups and kernels.
 Statistics = tuple[float, pd.Series]
 
 
@@ -119,22 +119,22 @@ def run_permuted(entry: Entry, design: Design, free: list[int], number: int, X: 
         X = _replaced(X, free, columns_of(X, free)[donors])
     splits = range(len(design.splits))
     run = Run(design, [run_fold(entry, design, k, X, in_full=False) for k in splits])
-    return run.estimates[design.main_measure].value, run.nodes.norm
+    return run.estimates[design.main_measure].value, run.nodes.strength
 
 
 def add_p_values(run: Run, permuted: list[Statistics]) -> None:
     """Give the run the p of its main measure, and Westfall and Young's for each group and kernel.
 
-    Each norm is standardised over all the runs, since large groups have large ones. Its p is
-    the share of the runs in which the largest at its level is as large.
+    Each strength is centred over all the runs, since large groups are strong on noise too. Its p
+    is the share of the runs in which the largest at its level is as large.
     """
     observed = run.estimates[run.design.main_measure].value
-    values, norms = zip((observed, run.nodes.norm), *permuted, strict=True)
-    table = pd.concat(norms, axis=1, ignore_index=True).fillna(0)
-    # By its own variance alone, a group that one run happens to keep would stand out as far as any.
-    variances = table.var(axis=1) + table.var(axis=1).groupby(level=0).transform("mean")
-    z = table.sub(table.mean(axis=1), axis=0).div(variances**0.5, axis=0).fillna(-np.inf)
-    run.nodes["p"] = z.groupby(level=0).transform("max").ge(z[0] - 1e-9, axis=0).mean(axis=1)
+    values, strengths = zip((observed, run.nodes.strength), *permuted, strict=True)
+    table = pd.concat(strengths, axis=1, ignore_index=True).fillna(0)
+    # Divided by its deviation, a group that only one run keeps would stand out as far as any.
+    excess = table.sub(table.mean(axis=1), axis=0)
+    largest = excess.groupby(level=0).transform("max")
+    run.nodes["p"] = largest.ge(excess[0] - 1e-9, axis=0).mean(axis=1)
     run.p = float(np.mean(~(np.array(values) < observed - 1e-12)))
 
 
