@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 from sklearn.base import BaseEstimator
@@ -33,7 +34,7 @@ TITLES = {
 }
 # These are means of long-tailed values, and their intervals are widened by as much as simulations
 # with few groups showed to be needed. The other measures are proportions.
-_WIDENING = {"log_loss": 1.15, "rmse": 1.15, "mae": 1.1, "r2": 1.25, "correlation": 1.2}
+_WIDENING = {"log_loss": 1.12, "rmse": 1.15, "mae": 1.1, "r2": 1.25, "correlation": 1.18}
 _SIDES = np.array([-1, 1])
 
 
@@ -270,4 +271,9 @@ def _of_pairs(
     # A pair has a half at each of its rows. It is lost whole with either, but once with a group.
     right, total = 2 * pairs - (0 if groups is None else count(groups))
     influence = (right - found.value * total) / totals.clip(1) / len(np.unique(folds[totals > 0]))
+    if groups is not None:
+        # Squared influences count a pair's own variance at both of its ends, which tells where a
+        # fold has few groups. Simulations allow this much of it to be taken back.
+        held = pd.Series(groups).groupby(folds).transform("nunique").to_numpy()
+        influence *= np.sqrt((held + 1) / (held + 2))
     return found._replace(influence=influence)
