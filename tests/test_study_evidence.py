@@ -71,6 +71,19 @@ def test_the_top_instances_differ_in_the_shifted_features(tmp_path, form):
     assert "The top instances" in text and "of bags.csv" in text and str(tmp_path) not in text
 
 
+@pytest.mark.parametrize("sick", [0, 1])
+def test_the_top_instances_are_the_witnesses_in_whichever_class_they_lie(tmp_path, sick):
+    data = ms.datasets.make_witness_bags(80, bag_size=15, n_features=4, shift=6, random_state=0)
+    y, places = np.where(data.y > 0, sick, 1 - sick), [bag[:, 2:] for bag in data.bags]
+    model = {"m": ms.EMILClassifierCV(kernel="linear", n_best=1, cv=3)}
+    study = ms.evaluate(model, data, y, coordinates=places, cv=2, baseline=False)
+    assert study.positive == 1 and study._runs["m"].top_features.difference.iloc[:2].min() > 2
+    study.write(tmp_path / "report.html", data=f"{tmp_path / 'a.csv'}, {tmp_path / 'b.csv'}")
+    text = Page(tmp_path / "report.html").text
+    assert f"speak most for {sick}" in text and f"Dark tiles speak for {sick}" in text
+    assert "of a.csv, b.csv" in text
+
+
 def test_a_study_speaks_of_one_class_whatever_the_labels_are_called():
     studies = {
         sick: ms.evaluate({"m": scaled_emil()}, DATA, np.where(DATA.y > 0, sick, "m"), cv=2)

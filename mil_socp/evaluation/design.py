@@ -13,14 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from mil_socp.data.segments import offsets_of, owners_of
 from mil_socp.data.survival import is_survival
 from mil_socp.exceptions import InputError
+from mil_socp.io.tables.columns import names_person
 from mil_socp.support.checks import check_choice, check_count, is_word
 from mil_socp.tuning.folds import Split, draw_splits, given_splits
 
 _FOLDS = 10
-_PERSON = re.compile(
-    r"(patient|(?<![a-z])case|subject|donor|participant)s?"
-    r"([\W_]*(submitter|ids?|uuid|identifier|n[or]|num|number|name|(bar)?code|key))*\W*$"
-)
 _STATUSES = {0, 1, "case", "control", "yes", "no", "y", "n", "true", "false"}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
 
@@ -60,7 +57,7 @@ def _meaning(name: object) -> Decimal | str:
 
 def _names_people(name: str, column: pd.Series) -> bool:
     """Tell whether a column is named like a patient's id, and repeats in any spelling."""
-    people = set(map(_meaning, column.dropna())) if _PERSON.search(name.lower()) else set()
+    people = set(map(_meaning, column.dropna())) if names_person(name) else set()
     # "case" may also be the opposite of "control".
     return 0 < len(people) < column.count() and not ("case" in name.lower() and people <= _STATUSES)
 

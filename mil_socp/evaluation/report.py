@@ -57,7 +57,7 @@ def _section(design: Design, found: Predictions, run: Run) -> dict[str, Any]:
         "seconds": np.mean([fold.seconds for fold in run.folds]),
         "warnings": Counter(text for fold in run.folds for text in set(map(str, fold.warnings))),
         "worst": cases[cases.wrong > 0].head(_WORST).to_dict("records"),
-        "slides": "x" in run.instances and _slides(design, cases, run.instances),
+        "slides": "x" in run.instances and _slides(design, cases, run),
         "shares": run.top_shares is not None and _shares(design, run.top_shares),
     }
     if design.main_measure == "concordance":
@@ -100,9 +100,9 @@ def _cases(design: Design, found: Predictions) -> pd.DataFrame:
     return cases.sort_values("error", ascending=False, kind="stable")
 
 
-def _slides(design: Design, cases: pd.DataFrame, instances: pd.DataFrame) -> list[dict[str, Any]]:
+def _slides(design: Design, cases: pd.DataFrame, run: Run) -> list[dict[str, Any]]:
     """Draw the bags with the highest scores, those with the lowest, and the worst errors."""
-    instances = instances[instances["repeat"] == 0]
+    instances = run.instances[run.instances["repeat"] == 0]
     instances = instances.set_axis(design.rows[instances.index])
     cases = cases[cases.index.isin(instances.index)]
     wrong = cases[cases.wrong > 0.5].index[:_SLIDES_OF_A_KIND]
@@ -111,7 +111,7 @@ def _slides(design: Design, cases: pd.DataFrame, instances: pd.DataFrame) -> lis
     kinds |= {row: "among the lowest" for row in ranked[-_SLIDES_OF_A_KIND:] if row not in kinds}
     kinds |= dict.fromkeys(wrong, "among the worst errors")
     column = "score" if "score" in instances else "score_{}"
-    shown = {row: instances.loc[[row], column.format(design.y[row])] for row in kinds}
+    shown = {row: run.side * instances.loc[[row], column.format(design.y[row])] for row in kinds}
     values = np.concatenate(list(shown.values()))
     # The lower half is background, and would take the colours that witnesses need.
     limits = float(np.median(values)), float(values.max())
@@ -144,10 +144,8 @@ def _visible(value: object) -> str:
 
 
 def _number(value: float, sign: str = "") -> str:
-    if not np.isfinite(value):
-        return "–"
-    is_plain = value == 0 or 0.001 <= abs(value) < 1e4
-    return format(value, f"{sign}.3f" if is_plain else f"{sign}.3g").replace("-", "−")
+    form = ".3f" if value == 0 or 0.001 <= abs(value) < 100 else ".4g"
+    return format(value, sign + form).replace("-", "−") if np.isfinite(value) else "–"
 
 
 def _roc(hit: Mask, scores: list[Array], folds: Indices) -> Axes:
@@ -156,8 +154,9 @@ def _roc(hit: Mask, scores: list[Array], folds: Indices) -> Axes:
     for k, own in enumerate(scores):
         curves = [roc_curve(hit[at], own[at])[:2] for at in folds == mixed[:, None]]
         mean = np.mean([np.interp(_RATES, *curve) for curve in curves], axis=0)
-        ax.plot([0, *_RATES], [0, *mean], color=canvas.colour(k), zorder=len(scores) - k)
-    ax.plot([0, 1], [0, 1], color=GREY, linewidth=1, zorder=0)
+        # Each lies under the one before, and is wider, so that equal curves both show.
+        ax.plot([0, *_RATES], [0, *mean], color=canvas.colour(k), lw=1.5 + 1.5 * k, zorder=-k)
+    ax.plot([0, 1], [0, 1], color=GREY, linewidth=1)
     ax.set(xlabel="1 − specificity", ylabel="sensitivity", aspect="equal")
     return ax
 

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.preprocessing import StandardScaler
 
 from mil_socp.data.bags import Bags, bag_batches
-from mil_socp.data.segments import column_squares, dense, offsets_of
+from mil_socp.data.segments import dense, offsets_of
 from mil_socp.evaluation.design import Design
 from mil_socp.evaluation.fold import Entry, Fold, run_fold
 from mil_socp.evaluation.measures import Estimate, Predictions, by_class, instance_auc, measure
@@ -49,6 +50,8 @@ class Run:
         Indexed by the place of each one's bag in `design.rows`. Empty where none were scored.
     top_features, top_shares : DataFrame and Series, or None
         How each fold's top instances differ from the rest, and each bag's share of them.
+    side : {1, −1}
+        −1 where the bags' scores rest on their lowest instances, which are then the top ones.
     p : float
         From permutations, which also add a column "p" to `nodes`.
     """
@@ -59,7 +62,7 @@ class Run:
         nodes = pd.concat([fold.nodes for fold in folds]).assign(kept=lambda own: own.relevance > 0)
         fits = len(folds) * max(1, len(self.found.positives))
         self.nodes = nodes.groupby(level=[0, 1], sort=False).sum() / fits
-        self.top_features = self.top_shares = None
+        self.top_features, self.top_shares, self.side = None, None, 1
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
@@ -85,22 +88,25 @@ class Run:
             values = np.vstack([fold.instances[key] for fold in self.folds])
             columns |= by_class(key, values, self.found.positives)
         self.instances = pd.DataFrame(columns | dict(table.items()), at)
+        if {"score", "share"} <= set(columns):
+            # Each bag's pooled score less its mean. Under mean pooling, that is rounding.
+            pull = (columns["share"] - 1 / np.bincount(at)[at]) @ columns["score"]
+            self.side = -1 if pull < -1e-6 * len(design.rows) * columns["score"].std() else 1
         if "score" in columns and "features" in design.counts:
             # Series, and tables that a Pipeline must first fill or encode, have no such means.
             with suppress(InputError):
-                self._describe_top(self.instances.score[columns["repeat"] == 0], X)
+                self._describe_top(self.side * self.instances.score[columns["repeat"] == 0], X)
 
     def _describe_top(self, scores: pd.Series, X: Any) -> None:
         design, first = self.design, 0
         is_top = scores.groupby(design.folds[scores.index]).rank(pct=True) > 1 - _TOP_SHARE
-        sums = np.zeros((3, design.counts["features"]))
+        sums, scaler = np.zeros((2, design.counts["features"])), StandardScaler(with_mean=False)
         for some in bag_batches([X[row] for row in design.rows[scores.index.unique()]]):
             own = is_top.iloc[first : (first := first + some.offsets[-1])].to_numpy(float)
-            sums += [own @ some.rows, (1 - own) @ some.rows, column_squares(some.rows)]
-        top, rest = sums[:2] / np.maximum([[is_top.sum()], [(~is_top).sum()]], 1)
-        variances = sums[2] / first - (sums[:2].sum(axis=0) / first) ** 2
-        deviations = np.sqrt(np.where(variances > 1e-12 * sums[2] / first, variances, np.inf))
-        table = {"top": top, "rest": rest, "difference": (top - rest) / deviations}
+            sums += [own @ some.rows, (1 - own) @ some.rows]
+            scaler.partial_fit(some.rows)
+        top, rest = sums / np.maximum([[is_top.sum()], [(~is_top).sum()]], 1)
+        table = {"top": top, "rest": rest, "difference": (top - rest) / scaler.scale_}
         names = design.feature_names or [f"x{j}" for j in range(len(top))]
         self.top_features = pd.DataFrame(table, names)
         self.top_shares = is_top.groupby(design.rows[scores.index]).mean()

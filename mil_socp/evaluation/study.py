@@ -2,6 +2,7 @@
 
 import os
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -167,9 +168,10 @@ class Study:
         ----------
         path : str or path
         data : str
-            What to call the data, such as the name of its file. An absolute path loses its folders.
+            What to call the data, such as the name of its file. Absolute paths lose their folders.
         """
-        data = os.path.basename(os.path.normpath(data)) if os.path.isabs(data) else str(data)
+        names = str(data).split(", ")
+        data = ", ".join(Path(name).name if os.path.isabs(name) else name for name in names)
         shown = {"study": self, "scores": {name: self.scores.loc[name] for name in self.models}}
         write_report(path, self._runs, data=data, differences=self._differences(), **shown)
 

@@ -34,6 +34,7 @@ def predictions(y: ArrayLike, predicted: ArrayLike, *, ax: Axes | None = None) -
     ends = min(ax.get_xlim() + ax.get_ylim()), max(ax.get_xlim() + ax.get_ylim())
     ax.plot(ends, ends, color=GREY, linewidth=1, zorder=0)
     ax.set(xlim=ends, ylim=ends, aspect="equal", xlabel="observed", ylabel="predicted")
+    ax.locator_params(nbins=5)
     return ax
 
 
