@@ -177,7 +177,10 @@ class LocalSearch(Loop[BagModel]):
         descend, deadline = delayed(replace(self, callback=None)._aside), _deadline(trace)
         starts = _perturbed(model, trace.best.solution, self.restarts, self.random_state)
         jobs = (descend(model, start, deadline) for start in starts if not trace.out_of_time)
-        for number, result in enumerate(Parallel(self.n_jobs, return_as=return_as())(jobs), 1):
+        # A model that holds a connection cannot be sent to another process.
+        require = "sharedmem" if getattr(model, "holds_connection", False) else None
+        results = Parallel(self.n_jobs, return_as=return_as(), require=require)(jobs)
+        for number, result in enumerate(results, 1):
             if result.objective < trace.best.objective:
                 status, trace.message = result.status, result.message
             began = max(trace.seconds - result.seconds, trace.history[-1].seconds)
