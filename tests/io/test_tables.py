@@ -61,6 +61,7 @@ SPELLINGS = {
     "quotes": '"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"',
     "other names": "Bag ID,CLASS,a,b\n" + ROWS,
     "sep line": "sep=;\n" + EUROPEAN,
+    "sep line with another mark": "sep=:\n" + CLEAN.replace(",", ":"),
     "comments": "# by hand\n# " + CLEAN + "# the end\n",
     "spelt labels": CLEAN.replace("007,1,4", "007,+1.0,4"),
     "thousands and minus": CLEAN.replace("1250.5", '"1,250.5"').replace("-", "−"),

@@ -76,9 +76,9 @@ def open_table(
         rows = _workbook_rows(source, is_known or is_number)
         names, head, margin = find_layout(rows, source, is_known, titles)
         return table_of([row for row in rows if row[0] >= head[0][0]], names, head, source, margin)
-    separator = _find_separator(source, is_known or (titles.__contains__ if titles else None))
+    separator, skip = _find_separator(source, is_known or (titles.__contains__ if titles else None))
     with closing(_split(source, separator)) as lines:
-        names, head, margin = find_layout(lines, source, is_known, titles)
+        names, head, margin = find_layout(islice(lines, skip, None), source, is_known, titles)
     table = table_of([], names, head, source, margin)
     frames = partial(_parse, table, head, margin, separator)
     return replace(table, frames=frames, decimal="," if separator == ";" else ".")
@@ -107,8 +107,8 @@ def typed_table(frame: pd.DataFrame, names: Sequence[str] | None, source: Source
     return Table(source, list(names) if names else None, frame.shape[1], head, lambda *_: [frame])
 
 
-def _find_separator(source: Source, is_known: Known | None) -> str:
-    """Return the mark between cells.
+def _find_separator(source: Source, is_known: Known | None) -> tuple[str, int]:
+    """Return the separator, and how many lines declare it, as Excel's ``sep=;`` does.
 
     In a table of words, a stated one may be meant for other files, and holds only if it occurs.
     """
@@ -116,10 +116,13 @@ def _find_separator(source: Source, is_known: Known | None) -> str:
         top = [line[:300].rstrip() for line in islice(filter(str.strip, file), HEAD_ROWS)]
     if any("\0" in line for line in top):
         raise source.error("this is no text table, unless UTF-16: pass `encoding='utf-16-le'`.")
+    hint = re.fullmatch(r'"?sep=(.?)"?', "".join(top[:1]), re.IGNORECASE)
     lines = [line for line in top if not line.startswith("# ")][-10:] or top
     sample = "\n".join(line + '"' * (line.count('"') % 2) for line in lines)
     if source.separator and (source.separator in sample or not is_known):
-        return source.separator
+        return source.separator, bool(hint)
+    if hint:
+        return hint[1] or "\t", 1
     # Names may hold a mark too, as in TP53|7157, but a separator sets some number or id apart.
     is_data = is_known or is_number
     sample = re.sub(r'"([^"\n]*)"', lambda cell: "1" if is_data(cell[1]) else "x", sample)
@@ -127,7 +130,7 @@ def _find_separator(source: Source, is_known: Known | None) -> str:
     marks = [mark for mark in ",;\t| " if mark in (last := sample.rpartition("\n")[2])]
     parting = [mark for mark in marks if any(map(is_data, last.split(mark)))]
     dialect = Detector().detect(sample, delimiters=parting or [*",;\t|", *marks[:1]])
-    return (dialect and dialect.delimiter) or [*parting, ","][0]
+    return (dialect and dialect.delimiter) or [*parting, ","][0], 0
 
 
 def _split(source: Source, separator: str) -> Generator[Row, None, None]:
