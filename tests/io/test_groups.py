@@ -11,6 +11,7 @@ FORMS = {
     "g.gmt": "growth\tna\tEGFR\tMYC\tTP53\tMYC\n\nrepair\t\tTP53\t\t\r\n",
     "g.json": '{"growth": ["EGFR", "MYC", "TP53"], "repair": ["TP53"]}',
     "wide.csv": "growth,repair\nEGFR,TP53\nMYC,\nTP53\n",
+    "indexed.csv": ",growth,repair,Notes\n0,EGFR,TP53,seen\n1,MYC,,seen\n2,TP53,,\n",
     "long.csv": "Sets, May\n\nGene;Pathway\nEGFR;growth\nMYC;growth\nTP53;repair\nTP53;growth\n",
     "swapped.tsv": "set\tgene_symbol\ngrowth\tEGFR\ngrowth\tMYC\ngrowth\tTP53\nrepair\tTP53\n",
     "marks.csv": "gene,growth,repair\nEGFR,1,0\nMYC,1,0\nTP53,1,1\n",

@@ -49,7 +49,7 @@ def read_groups(
     """
     reader = {".json": _from_json, ".gmt": _from_gmt}.get(Path(path).suffix.lower())
     encoding = (reader is not _from_json and encoding) or "utf-8-sig"
-    source = Source.at(path, format="csv" if reader else None, encoding=encoding)
+    source = Source.at(path, format="csv" if reader else None, encoding=encoding, header=True)
     if reader and levels is not None:
         raise source.error("`levels=` names columns of a table, and JSON and .gmt files have none.")
     names = None if columns is None else list(columns)
@@ -156,9 +156,10 @@ def _from_table(source: Source, names: set[Any], chosen: Sequence[Column] | None
 
 def _by_column(table: Table, cells: pd.DataFrame, names: set[Any]) -> Groups:
     """Read a table with a column for each group. One of memberships repeats its groups' names."""
-    groups = {str(table.title(j)): [*filter(None, cells[j])] for j in cells if table.names}
+    cells = cells.drop(columns=table.like(_REMARKS))
+    groups = {str(table.title(j)): [*filter(None, cells[j])] for j in cells}
     repeats = any(len({name, *own}) <= 0.9 * (len(own) + 1) for name, own in groups.items())
-    if repeats or len(groups) < table.width or not names.isdisjoint(groups):
+    if repeats or len(groups) < max(1, cells.shape[1]) or not names.isdisjoint(groups):
         raise table.source.error(
             "a table of groups needs a header: either each group's name above its members, or "
             "'gene' (or 'column', 'view' or 'kernel') and then the levels from the top."
