@@ -370,3 +370,9 @@ def test_the_clinical_sheets_of_public_cohorts(tmp_path, text):
             tmp_path, "a1 a2", f"{text} / a3,y,9{',' * ('drug' in text)}", label="status"
         )
     assert (data.y.tolist(), data.metadata.to_numpy().tolist()) == (["x", "y"], [[7], [8]])
+
+
+def test_a_row_of_totals_is_no_instance_of_a_bag(tmp_path):
+    (tmp_path / "a.csv").write_text("patient,f\n7,1.5\n7,2\nTotal,3.5\n")
+    with pytest.raises(FileFormatError, match="line 4: the row holds the totals"):
+        ms.read_bags(tmp_path, features=["f"])

@@ -141,12 +141,14 @@ def test_an_archive_s_other_arrays_are_metadata(tmp_path):
         ms.read_bags(path, metadata="case")
 
 
-def test_a_patient_on_some_rows_is_kept_and_two_in_one_bag_are_refused(tmp_path):
+def test_a_patient_on_some_rows_is_kept_and_two_in_one_bag_are_named(tmp_path):
     text = "bag,label,patient,f\na,1,p,1\na,1,,2\nb,0,,3\nb,0,p,4\nc,0,q,5\n"
     (path := tmp_path / "t.csv").write_text(text)
     for settings in ({"features": ["f"]}, {"ignore": "patient"}):
         assert ms.read_bags(path, **settings).metadata["patient"].tolist() == list("ppq")
     path.write_text(text + "c,0,r,6\n")
+    with pytest.warns(ReadingWarning, match="the rows of 'c' differ in 'patient'"):
+        data = ms.read_bags(path, features=["f"])
+    assert data.metadata["patient"].isna().tolist() == [False, False, True]
     with pytest.raises(FileFormatError, match="line 7, column 'patient': 'c' has conflicting"):
-        ms.read_bags(path, features=["f"])
-    assert ms.read_bags(path, ignore="patient").metadata is None
+        ms.read_bags(path, metadata="patient")

@@ -53,7 +53,10 @@ def test_a_sheet_gives_the_labels_and_an_empty_row_is_a_missing_view():
         ("id,p\na,1\na,2\n", "line 3: the id 'a' is on line 2 too"),
         ("gene,a,b,c\nTP53,1,2,3\nEGFR,4,,6\n", r"protein\.csv: .*header does\. Transpose"),
         ("id,p,q\na,1,2\nb,4,\nc,5,6\n", r"protein\.csv, line 3, column 'q': the cell is missing"),
-        ("id,p,class\na,1,well\nb,2,well\n", r"line 2: 'a' .*well here and ill on line 2 of rna"),
+        (
+            "id,p,class\na,1,well\nb,2,well\n",
+            r"line 2: 'a' .*'well' here and 'ill' on line 2 of rna",
+        ),
         ("id,p,q\na,(1),2\nb,3,4\nc,5,6\n", r"line 2, column 'p': '\(1\)' is not a number"),
         ("id,p,q\na,1,2\nb,,4\nc,5,6\n", r"protein\.csv, line 3, column 'p': the cell is missing"),
         ("p,q\n1,2\n3,4\n", "join the views. Name it with id="),

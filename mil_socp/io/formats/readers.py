@@ -58,7 +58,8 @@ def _refuse_totals(rows: Rows) -> None:
     source = rows.source
     if source.format not in ("csv", "tsv", "xlsx") or len(rows.lines) < 3 or not rows.X[-1].any():
         return
-    is_named = rows.ids is not None and "total" in rows.ids[-1].lower()
+    texts = rows.names[-1:] + [own[-1] for own in rows.metadata.values()]
+    is_named = any("total" in text.lower() for text in texts)
     # In a short or narrow table, a row may be the sum of the others by chance.
     is_telling = len(rows.lines) >= 10 and np.count_nonzero(rows.X[-1]) >= 3
     X = rows.X[:, np.flatnonzero(rows.X[-1])[:8]]

@@ -7,8 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mil_socp.data.bag_data import BagData, sort_into_bags
-from mil_socp.exceptions import FileFormatError
-from mil_socp.io.tables.columns import as_list, listing, names_person
+from mil_socp.io.tables.columns import as_list, listing
 from mil_socp.io.tables.labels import Missing
 from mil_socp.io.tables.rows import Rows
 from mil_socp.support.types import Indices
@@ -67,12 +66,10 @@ class BagIndex:
             if "label" not in source.may_lack:
                 row, first = conflicts[0], rows.names.index(rows.names[conflicts[0]])
                 place = "before" if first == row else f"on {source.place(rows.lines[first])}"
-                raise source.error(
-                    f"bag {rows.names[row]!r} has conflicting labels: {rows.labels[row]} here and "
-                    f"{self.labels[owners[row]]} {place}. If these label the instances, pass "
-                    "`instance_labels=True`.",
-                    rows.lines[row],
-                )
+                both = f"{rows.labels.item(row)!r} here and {self.labels.item(owners[row])!r}"
+                cause = f"bag {rows.names[row]!r} has conflicting labels: {both} {place}"
+                advice = "If these label the instances, pass `instance_labels=True`."
+                raise source.error(f"{cause}. {advice}", rows.lines[row])
             self.labels = None
         return owners
 
@@ -80,9 +77,7 @@ class BagIndex:
 def merged(files: list[Rows], ids: list[str]) -> Rows:
     """Return each id's label, from whichever files have one, as rows with no features."""
     having = [rows for rows in files if rows.labels is not None]
-    found, conflicts = _first_values(having, None, must_agree=True)
-    for conflict in conflicts.values():
-        raise conflict
+    found, _ = _first_values(having, None, must_agree=True)
     y = np.fromiter((found.get(name, Missing("no row")) for name in ids), object)
     X, lines = np.empty((len(ids), 0)), np.arange(len(ids)) + 1
     return Rows(X, np.array(ids), y if having else None, None, lines, files[-1].source)
@@ -91,19 +86,19 @@ def merged(files: list[Rows], ids: list[str]) -> Rows:
 def metadata_of(files: list[Rows], ids: list[str]) -> dict[str, NDArray[Any]]:
     """Return the columns that have one value for each id, which some of its rows may leave blank.
 
-    One that varies describes instances, and is dropped. But it is refused if `metadata=` names it,
-    or if it is the patient and varies for only a few ids: without it, patients would cross folds.
+    One that varies for most ids describes instances, and is dropped. One that varies for a few is
+    left blank for them, so that a slip in a patient's name does not lose the column.
     """
     kept = {}
     for column in dict.fromkeys(column for rows in files for column in rows.metadata):
         having = [rows for rows in files if column in rows.metadata]
-        is_asked, source = any(column in rows.asked for rows in having), having[0].source
-        found, conflicts = _first_values(having, column, must_agree=is_asked)
-        makes_folds = names_person(column) and column not in as_list(source.ignore)
-        if not conflicts:
-            kept[column] = np.fromiter(map(found.get, ids), object)
-        elif is_asked or (makes_folds and not source.may_lack and 2 * len(conflicts) < len(ids)):
-            raise next(iter(conflicts.values()))
+        is_asked = any(column in rows.asked for rows in having)
+        found, mixed = _first_values(having, column, must_agree=is_asked)
+        if 2 * len(mixed) < len(ids):
+            kept[column] = np.fromiter(map((found | mixed).get, ids), object)
+        if mixed and column in kept:
+            cause = f"the rows of {listing(list(mixed))} differ in {column!r}"
+            having[0].source.remark(f"{cause}, so it counts as missing there.")
     return kept
 
 
@@ -114,25 +109,26 @@ def as_frame(metadata: dict[str, NDArray[Any]]) -> pd.DataFrame | None:
 
 def _first_values(
     files: list[Rows], column: str | None, *, must_agree: bool
-) -> tuple[dict[str, Any], dict[str, FileFormatError]]:
-    """Return each id's first value in a column, or its label, and an error for each with two.
-
-    Unless the files `must_agree`, only two values in one file are a conflict.
-    """
-    found, places, conflicts = dict[str, Any](), {}, {}
+) -> tuple[dict[str, Any], dict[str, None]]:
+    """Return each id's first value in a column, or its label, and the ids with two in one file."""
+    found, places, mixed = dict[str, Any](), {}, dict[str, None]()
     for rows in files:
-        source, values = rows.source, rows.metadata[column] if column else rows.labels
-        pairs = pd.DataFrame({"id": rows.ids, "value": values}, rows.lines, dtype=object)
-        for line, name, value in pairs.drop_duplicates().itertuples():
+        ids = np.asarray(rows.ids)
+        values = np.asarray(rows.labels) if column is None else rows.metadata[column]
+        is_new = np.append(True, (ids[1:] != ids[:-1]) | (values[1:] != values[:-1]))
+        news = (own[is_new].tolist() for own in (rows.lines, ids, values))
+        for line, name, value in zip(*news, strict=True):
             if isinstance(first := found.get(name), Missing | None):
-                found[name], places[name] = value, (source, line)
-            elif name not in conflicts and not isinstance(value, Missing | None) and value != first:
+                found[name], places[name] = value, (rows.source, line)
+            elif value != first and not isinstance(value, Missing | None):
                 other, at = places[name]
-                both = f"{value} here and {first} on {other.place(at)} of {other.path.name}"
-                if must_agree or other is source:
+                if must_agree:
+                    both = f"{value!r} here and {first!r} on {other.place(at)} of {other.path.name}"
                     cause = f"{name!r} has conflicting {'values' if column else 'labels'}: {both}."
-                    conflicts[name] = source.error(cause, line, column)
-    return found, conflicts
+                    raise rows.source.error(cause, line, column)
+                if other is rows.source:
+                    mixed[name] = None
+    return found, mixed
 
 
 def check_named(files: list[Rows], *settings: str) -> None:
