@@ -42,7 +42,7 @@ def find_levels(column: pd.Series) -> list[str] | None:
 
 def encoded(covariates: Levels, metadata: pd.DataFrame | None, ids: NDArray[Any]) -> pd.DataFrame:
     """Return numbers as they are, and a column of 0 and 1 for each level but the first of many."""
-    parts = {}
+    parts: dict[str, pd.Series] = {}
     for name, levels in covariates.items():
         column = column_of(metadata, name, "--covariates")
         values = column.astype(str) if levels else pd.to_numeric(column, "coerce")

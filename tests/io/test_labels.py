@@ -147,7 +147,7 @@ def test_a_patient_on_some_rows_is_kept_and_two_in_one_bag_are_named(tmp_path):
     for settings in ({"features": ["f"]}, {"ignore": "patient"}):
         assert ms.read_bags(path, **settings).metadata["patient"].tolist() == list("ppq")
     path.write_text(text + "c,0,r,6\n")
-    with pytest.warns(ReadingWarning, match="the rows of 'c' differ in 'patient'"):
+    with pytest.warns(ReadingWarning, match="rows of 'c' differ in the column 'patient'"):
         data = ms.read_bags(path, features=["f"])
     assert data.metadata["patient"].isna().tolist() == [False, False, True]
     with pytest.raises(FileFormatError, match="line 7, column 'patient': 'c' has conflicting"):

@@ -35,8 +35,8 @@ def is_one_bag(path: Path) -> bool:
 
 def read_bag(path: Path, **settings: Any) -> Rows:
     """Read a bag's instances, with their coordinates."""
-    asked = [name for name in as_list(settings.get("metadata")) if isinstance(name, str)]
-    source = Source.at(path, **settings | _OF_A_BAG | {"metadata": asked})
+    settings["metadata"] = [n for n in as_list(settings.get("metadata")) if isinstance(n, str)]
+    source = Source.at(path, **settings | _OF_A_BAG)
     if source.format not in BAG_FORMATS:
         return read_rows(source)
     with source.parsing(f"a bag's {path.suffix} file"):
@@ -80,7 +80,7 @@ def _read_tensors(source: Source) -> Arrays:
     torch, held = import_extra("torch", extra="torch", purpose="Reading .pt"), None
     with suppress(pickle.UnpicklingError):
         held = torch.load(source.path, map_location="cpu", weights_only=True)
-    tensors = held if isinstance(held, dict) else {"features": held}
+    tensors: dict[Any, Any] = held if isinstance(held, dict) else {"features": held}
     if not all(map(torch.is_tensor, tensors.values())):
         raise source.error("the file must hold a tensor, or a dict of tensors, and no more.")
     # NumPy has no bfloat16.

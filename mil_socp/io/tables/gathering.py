@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mil_socp.data.bag_data import BagData, sort_into_bags
+from mil_socp.exceptions import ReadingWarning, warn_caller
 from mil_socp.io.tables.columns import as_list, listing
 from mil_socp.io.tables.labels import Missing
 from mil_socp.io.tables.rows import Rows
@@ -97,8 +98,8 @@ def metadata_of(files: list[Rows], ids: list[str]) -> dict[str, NDArray[Any]]:
         if 2 * len(mixed) < len(ids):
             kept[column] = np.fromiter(map((found | mixed).get, ids), object)
         if mixed and column in kept:
-            cause = f"the rows of {listing(list(mixed))} differ in {column!r}"
-            having[0].source.remark(f"{cause}, so it counts as missing there.")
+            cause = f"The rows of {listing(list(mixed))} differ in the column {column!r}"
+            warn_caller(f"{cause}, so it counts as missing there.", ReadingWarning)
     return kept
 
 
