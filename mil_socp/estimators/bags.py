@@ -22,7 +22,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.kernels.feature_map import KernelMap
 from mil_socp.kernels.functions import KERNELS, KernelFunction, takes_series
 from mil_socp.loops.lbfgs import LBFGS
-from mil_socp.loops.loop import Loop, Result, choose_method, make_loop
+from mil_socp.loops.loop import DESCENT_NEEDS, Loop, Result
 from mil_socp.models.ellipsoids import bag_score
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import Hyperplane
@@ -43,10 +43,6 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
 
     pooling: PoolingLike = "ellipsoid"
     kappa: float | Callable[[Matrix], float] = 1.0
-    step: str | None = None
-    constraints: ConstraintFunction | None = None
-    penalty: PenaltyFunction | None = None
-    bounds: BoundsLike | None = None
 
     _unit, _takes_sparse = "bag", True
     # Whether its fit can read large bags as `BlockRows`, with no copy.
@@ -107,16 +103,24 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         super()._check_values()
 
     def _make_loop(self, model: ModelT | None = None) -> Loop:
-        method = self.method
-        if is_word(method, "auto"):
-            named: dict[str, Any] = {"solver": self.solver, "step": self.step}
-            method = "cccp" if model is None else choose_method(cast(EMIL, model), **named)
-        return make_loop(method, "bags", **self._loop_settings())
+        if is_word(self.method, "auto"):
+            return self._loop_of(self._auto_method(cast("EMIL | None", model)))
+        return self._loop_of(self.method)
+
+    def _auto_method(self, model: EMIL | None) -> str:
+        """CCCP certifies its steps, so it runs unless L-BFGS may, and is much the faster."""
+        is_named = getattr(self, "step", None) or self.solver != "auto"
+        if model is None or is_named or not DESCENT_NEEDS.allows(model.parts):
+            return "cccp"
+        kinds, pooling = {part.kind for part in model.parts}, model.score.pooling
+        is_pooled = pooling is not None and pooling.kind not in ("ellipsoid", "mean")
+        slow_steps = is_pooled and (model.score.is_large or "own" in kinds)
+        return "lbfgs" if slow_steps or kinds & {"cox", "l1", "bounds"} else "cccp"
 
     def _own_terms_given(self) -> list[str]:
         """List the settings that may tell w from −w."""
         names = ("constraints", "penalty", "bounds")
-        return [name for name in names if getattr(self, name) is not None]
+        return [name for name in names if getattr(self, name, None) is not None]
 
     def _is_symmetric(self, training: Training) -> bool:
         """Tell whether swapping the classes only changes the sign of the model."""

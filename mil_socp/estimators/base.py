@@ -21,7 +21,7 @@ from mil_socp.estimators.diagnosis import FitDiagnostics, likely_causes, warn_if
 from mil_socp.exceptions import InputError, SolverError
 from mil_socp.kernels.functions import Sharpness
 from mil_socp.kernels.views import check_row_order
-from mil_socp.loops.loop import Loop, Result
+from mil_socp.loops.loop import Loop, Result, make_loop
 from mil_socp.models.losses import Loss
 from mil_socp.support.checks import is_word
 from mil_socp.support.savable import NotStored, Savable
@@ -70,7 +70,6 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
 
     method: str | Loop = "auto"
     solver: str | Backend = "auto"
-    time_limit: float | None = None
     verbose: bool = False
     warm_start: bool = False
     cv: Any = 5
@@ -208,6 +207,8 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         for value in vars(self).values():
             if isinstance(value, NotStored):
                 raise value.refusal()
+        if (probability := vars(self).get("probability", False)) not in (True, False):
+            raise InputError(f"`probability` must be True or False, not {probability!r}.")
         self._concrete()._check_values()
 
     def _check_values(self) -> None:
@@ -242,7 +243,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
                 idle[name] = " or ".join(f"`kernel={kernel!r}`" for kernel in sorted(kernels))
         if not self._auto_settings():
             idle["scoring"] = "a setting that is 'auto'"
-            if not self._calibrates:
+            if not vars(self).get("probability"):
                 idle["cv"] = "a setting that is 'auto', or `probability=True`"
         if not is_word(getattr(self, "loss", "epsilon"), "epsilon"):
             idle["epsilon"] = "`loss='epsilon'`"
@@ -266,7 +267,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         self, training: TrainingT, auto: list[str], data: Data, groups: Any, splits: Splits = ()
     ) -> Selection:
         """Cross-validate if that is needed, and take on the best value of each `auto` setting."""
-        if not (auto or splits or self._calibrates):
+        if not (auto or splits or vars(self).get("probability")):
             return training, None, None
         splits = trainable([*splits] or self._splits(training.targets, groups), training.targets)
         if getattr(self, "covariates", None) is not None:
@@ -299,14 +300,10 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         self.objective_ = np.array([result.objective for result in results])
         self.n_iter_ = max(1, *(result.rounds for result in results))
 
-    def _loop_settings(self) -> dict[str, Any]:
-        """Return the settings under the names that loops give them, for `make_loop`."""
-        return vars(self) | {"progress": bool(self.verbose)}
-
-    def _loop_of(self, kind: type[Loop], **more: Any) -> Loop:
-        """Make a loop of this class, with the settings that it has fields for."""
-        offered = self._loop_settings() | more
-        return kind(**{one.name: offered[one.name] for one in fields(kind) if one.name in offered})
+    def _loop_of(self, method: str | Loop | type[Loop], **more: Any) -> Loop:
+        """Make the loop of this name or class, with the settings that it has fields for."""
+        family = "bags" if self._unit == "bag" else "kernels"
+        return make_loop(method, family, vars(self) | {"progress": bool(self.verbose)} | more)
 
     def _finish(self, fit: FitDiagnostics) -> None:
         """Set the fitted attributes that come from the training or the held-out scores."""
@@ -323,13 +320,9 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
         blank.__dict__ = {name: v for name, v in vars(self).items() if not name.endswith("_")}
         return blank
 
-    @property
-    def _calibrates(self) -> bool:
-        return False
-
     def _splits(self, targets: Targets, groups: Any, seed: int = 0) -> list[Split]:
         splits = make_splits(self.cv, targets, groups, seed)
-        if self._calibrates:
+        if vars(self).get("probability"):
             check_calibration(self.cv, splits, targets)
         return splits
 

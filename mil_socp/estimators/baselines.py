@@ -15,7 +15,7 @@ from mil_socp.estimators.predictors import Classifier
 from mil_socp.exceptions import InputError
 from mil_socp.loops.baselines import Annealing
 from mil_socp.loops.cccp import CCCP, OneSolve
-from mil_socp.loops.loop import Loop, Result, make_loop
+from mil_socp.loops.loop import Loop, Result
 from mil_socp.models import instance_svms as svms
 from mil_socp.models.ellipsoids import Ellipsoids
 from mil_socp.models.emil import EMIL, log_evidence
@@ -269,11 +269,9 @@ class GPMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
     max_iter: int | None = None
     verbose: bool = False
 
-    def _make_loop(self, model: EMIL | None = None) -> Loop:
-        free = is_word(self.method, "auto") and is_word(self.solver, "auto")
-        if free and self.constraints is None and self.penalty is None:
-            return make_loop("lbfgs", "bags", **self._loop_settings())
-        return super()._make_loop(model)
+    def _auto_method(self, model: EMIL | None) -> str:
+        plain = self.solver == "auto" and self.constraints is None and self.penalty is None
+        return "lbfgs" if plain else "cccp"
 
     def _keep(self, training: MappedTraining | None, models: list[EMIL]) -> None:
         super()._keep(training, models)

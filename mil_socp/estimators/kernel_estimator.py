@@ -35,7 +35,7 @@ from mil_socp.kernels.views import (
     refuse_categories,
     with_means,
 )
-from mil_socp.loops.loop import Loop, make_loop
+from mil_socp.loops.loop import Loop
 from mil_socp.models.ckl import CKL, KernelMachine
 from mil_socp.models.covariates import check_covariates
 from mil_socp.models.hierarchy import Hierarchy
@@ -113,7 +113,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
             is_native = self.solver in ("auto", "native") and self.constraints is None
             method = "newton" if is_native and q <= 1 else "wrapper"
         tol = _CONSTRAINED_TOL if self.constraints and self.tol is None else self.tol
-        return make_loop(method, "kernels", **self._loop_settings() | {"tol": tol})
+        return self._loop_of(method, tol=tol)
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> KernelTraining:
         """Check everything that is cheap to check, and only then build the kernels."""

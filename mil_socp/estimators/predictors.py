@@ -176,12 +176,6 @@ class Classifier(ClassifierMixin, Estimator):
             return list(self.classes_)
         return [getattr(self, "pos_label_", self.classes_[1])]
 
-    @property
-    def _calibrates(self) -> bool:
-        if self.probability not in (True, False):
-            raise InputError(f"`probability` must be True or False, not {self.probability!r}.")
-        return bool(self.probability)
-
     def _finish(self, fit: FitDiagnostics) -> None:
         if self.probability and fit.folds is not None and fit.held_out is not None:
             self.calibration_ = calibrate(fit.folds, fit.held_out, fit.scores)

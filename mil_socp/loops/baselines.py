@@ -15,7 +15,6 @@ from mil_socp.loops.cccp import CCCP
 from mil_socp.loops.loop import Loop, Status, Trace
 from mil_socp.models.hyperplane import BagModel
 from mil_socp.models.instance_svms import Annealed
-from mil_socp.models.parts import require
 from mil_socp.models.regions import Concept, DiverseDensity
 from mil_socp.support.checks import check_count, check_number, check_seed
 from mil_socp.support.types import Seed
@@ -60,10 +59,6 @@ class Annealing(CCCP):
                 f"This schedule cannot cool: `cooling` divides the temperature at each stage, so "
                 f"it must be a finite number above 1, such as 1.5, not {self.cooling!r}."
             )
-
-    def check_model(self, model: BagModel) -> None:
-        """Refuse a model that has no beliefs."""
-        require(model, Annealed, "Annealing", "an annealed SVM")
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Cool until the beliefs freeze, and then descend from the best round."""

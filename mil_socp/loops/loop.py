@@ -4,7 +4,7 @@ import pkgutil
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any, ClassVar, Generic, TypeVar
@@ -15,7 +15,6 @@ from tqdm.auto import tqdm
 from mil_socp.backends.protocol import Backend, Hints, Outcome, Report, SolveStatus
 from mil_socp.builders.subproblem import Recipe, Subproblem
 from mil_socp.exceptions import InputError, Message, SolverError
-from mil_socp.models.emil import EMIL
 from mil_socp.models.parts import Model, Needs
 from mil_socp.support.checks import check_choice, check_count, check_number
 
@@ -385,28 +384,15 @@ def loop_names(family: str) -> list[str]:
     return list(_LOOPS[family])
 
 
-def choose_method(model: EMIL, *, solver: str | Backend = "auto", step: str | None = None) -> str:
-    """Return what ``method="auto"`` means for a model of bags.
-
-    It is CCCP, whose steps are certified, unless L-BFGS is much the faster and nothing that was
-    named needs a convex step.
-    """
-    if step or solver != "auto" or not DESCENT_NEEDS.allows(model.parts):
-        return "cccp"
-    kinds, pooling = {part.kind for part in model.parts}, model.score.pooling
-    is_pooled = pooling is not None and pooling.kind not in ("ellipsoid", "mean")
-    slow_steps = is_pooled and (model.score.is_large or "own" in kinds)
-    return "lbfgs" if slow_steps or kinds & {"cox", "l1", "bounds"} else "cccp"
-
-
-def make_loop(method: str | Loop, family: str, /, **settings: Any) -> Loop:
-    """Return `method` if it is a loop; otherwise make the one of that name.
+def make_loop(method: str | Loop | type[Loop], family: str, settings: Mapping[str, Any]) -> Loop:
+    """Return `method` if it is a loop; otherwise make the one of that name or class.
 
     Settings that are None, or that the loop has no field for, are left out.
     """
     if isinstance(method, Loop):
         return method
-    entry = _LOOPS[family][check_choice("method", method, _LOOPS[family])]
-    kind = pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
+    if not (isinstance(method, type) and issubclass(method, Loop)):
+        method = _LOOPS[family][check_choice("method", method, _LOOPS[family])]
+    kind = pkgutil.resolve_name(method) if isinstance(method, str) else method
     known = {field.name for field in fields(kind)}
     return kind(**{name: v for name, v in settings.items() if name in known and v is not None})
