@@ -1,7 +1,6 @@
 """The search for one value that dwarfs a table, as a code for "missing" or a slip of units does."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -15,28 +14,17 @@ _FAR = 100
 _APART = 30
 
 
-class FarValue(NamedTuple):
-    """Where the value is."""
+def far_value(
+    table: Matrix, owner_of: Callable[[int], str], names: Sequence[object] | None = None
+) -> str:
+    """Describe such a value, if there is one. NaN and `BlockRows` are passed over.
 
-    row: int
-    column: int
-    value: float
-
-    def describe(self, owner: str, names: Sequence[object] | None) -> str:
-        """Say so to the user, given the bag or sample that holds it."""
-        column = self.column if names is None else names[self.column]
-        return (
-            f"{owner} has the value {self.value:g} in column {column!r}, far out of scale with the "
-            "rest, and one such value can spoil a fit. Correct or clip it, or transform the column."
-        )
-
-
-def far_value(table: Matrix) -> FarValue | None:
-    """Find such a value. NaN and `BlockRows` are passed over."""
+    `owner_of` names the bag or sample that holds a row.
+    """
     is_sparse = sparse.issparse(table)
     values = table.data[:, None] if is_sparse else table
     if not isinstance(values, np.ndarray) or values.ndim != 2 or not values.size:
-        return None
+        return ""
     stride = len(values) // (_SAMPLED_ENTRIES if is_sparse else _SAMPLED_ROWS) + 1
     sample = np.sort(values[::stride], axis=0)
     # NaN sorts last. An eighth at each end is left out, in case the value is frequent.
@@ -46,9 +34,14 @@ def far_value(table: Matrix) -> FarValue | None:
     reach = _FAR * np.fmax.reduce(high - low)
     floor, ceiling = np.fmin.reduce(low) - reach, np.fmax.reduce(high) + reach
     if not reach > 0 or floor <= ends[0] <= ends[1] <= ceiling:
-        return None
+        return ""
     rest = values[(floor <= values) & (values <= ceiling)]
     if (gaps := np.abs(ends - [rest.min(), rest.max()])).max() < _APART * np.ptp(rest):
-        return None
-    row, column = (int(places[0]) for places in (table == ends[gaps.argmax()]).nonzero())
-    return FarValue(row, column, float(ends[gaps.argmax()]))
+        return ""
+    value = ends[gaps.argmax()]
+    row, column = (int(places[0]) for places in (table == value).nonzero())
+    return (
+        f"{owner_of(row)} has the value {value:g} in column {names[column] if names else column!r}"
+        ", far out of scale with the rest, and one such value can spoil a fit. Correct or clip it, "
+        "or transform the column."
+    )

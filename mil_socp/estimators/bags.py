@@ -165,9 +165,9 @@ class BagEstimator(Estimator[TrainingT, ModelT]):
         counted = np.flatnonzero(targets.weights)
         if len(counted) < len(bags):
             bags, targets = bags.take(counted), targets.weighed()
-        if found := far_value(bags.rows):
-            bag = counted[bags.owners[found.row]]
-            self._far_value = found.describe(f"Bag {bag}", bags.feature_names)
+        self._far_value = far_value(
+            bags.rows, lambda row: f"Bag {counted[bags.owners[row]]}", bags.feature_names
+        )
         return bags, targets
 
 

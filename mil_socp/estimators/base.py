@@ -27,7 +27,7 @@ from mil_socp.support.checks import is_word
 from mil_socp.support.savable import NotStored, Savable
 from mil_socp.support.types import Array
 from mil_socp.tuning.folds import Folds, Split, check_calibration, make_splits, trainable
-from mil_socp.tuning.search import GAMMA_FACTOR, GAMMA_FACTORS, choose, try_grid
+from mil_socp.tuning.search import GAMMA_FACTOR, GAMMA_FACTORS, choose, tabulate, try_grid
 
 # The settings that can be "auto". A path runs along the last, and only gamma changes the Training.
 _TUNABLE = ("gamma", "norm", "C", "lam", "l1")
@@ -353,11 +353,10 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
             grids = {name: self._grid(name, training) for name in auto if name != GAMMA_FACTOR}
             held_out = partial(self._all_held_out, training, splits=folds.splits)
             trials += try_grid(folds, grids, held_out, fixed=width)
-        choice = choose(folds, trials)
-        self.cv_results_, self.best_params_ = choice.table, choice.params
-        self.best_score_, self.n_splits_ = choice.score, len(folds.splits)
-        self._set(choice.params)
-        return self._prepare(*data) if GAMMA_FACTOR in auto else training, folds, choice.held_out
+        self.cv_results_, self.n_splits_ = tabulate(folds, trials), len(folds.splits)
+        self.best_params_, self.best_score_, scores = choose(folds, trials, self.cv_results_)
+        self._set(self.best_params_)
+        return self._prepare(*data) if GAMMA_FACTOR in auto else training, folds, scores
 
     def _all_held_out(
         self, training: TrainingT, candidates: list[Candidate], splits: list[Split]

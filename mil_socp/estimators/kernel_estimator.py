@@ -126,8 +126,8 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         weights = targets.sample_weights
         named = self.views is not None or hasattr(self, "view_columns_")
         counted = np.flatnonzero(weights)
-        if found := far_value(table if weights.all() else table[counted]):
-            self._far_value = found.describe(f"Sample {counted[found.row]}", columns)
+        weighed = table if weights.all() else table[counted]
+        self._far_value = far_value(weighed, lambda row: f"Sample {counted[row]}", columns)
         if (Z := _covariates(table, free, samples)) is not None:
             Z -= np.average(Z, axis=0, weights=weights)
         missing = find_missing(table, kernels, samples, allowed=named)

@@ -13,6 +13,7 @@ from mil_socp.loops.local_search import LocalSearch, evaluated, leave_origin
 from mil_socp.loops.loop import DESCENT_NEEDS, Status, Trace
 from mil_socp.models.emil import EMIL
 from mil_socp.models.hyperplane import BagModel, Hyperplane, SmoothModel
+from mil_socp.models.parts import require
 from mil_socp.support.checks import check_number
 
 # Keeping every iterate of a wide problem would take more memory than its data.
@@ -66,8 +67,7 @@ class LBFGS(LocalSearch):
 
     def check_model(self, model: BagModel) -> None:
         """Refuse a model that has no smoothed objective."""
-        if not isinstance(model, SmoothModel):
-            raise InputError(f"LBFGS needs a smooth objective, which {type(model).__name__} lacks.")
+        require(model, SmoothModel, "LBFGS", "a model with a smooth objective")
         super().check_model(model)
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
@@ -100,7 +100,8 @@ class LBFGS(LocalSearch):
         if trace.out_of_time:
             return Status.TIME_LIMIT
         # One huge value makes its column's variance a useless unit, and the descent stops early.
-        if isinstance(model, EMIL) and (found := far_value(model.score.centres)):
-            trace.message = found.describe(f"The mean of bag {found.row}", None)
+        owner_of = "The mean of bag {}".format
+        if isinstance(model, EMIL) and (far := far_value(model.score.centres, owner_of)):
+            trace.message = far
             return Status.STALLED
         return Status.CONVERGED

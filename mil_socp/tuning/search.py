@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
@@ -44,25 +44,6 @@ class Trial:
             width = len(folds.targets.values) if folds.targets.classes is None else 1
             self.scores, self.loss = np.full((len(folds.splits), width), np.nan), np.nan
             self.error = error
-
-
-class Choice(NamedTuple):
-    """What a search found. Several numeric targets share gamma, and each has its own of the rest.
-
-    Attributes
-    ----------
-    table : dict
-        The `cv_results_`.
-    params : dict
-        A number for each setting, or an array with one for each target.
-    score : float
-    held_out : ndarray of shape (len(folds.held), n_problems)
-    """
-
-    table: dict[str, Any]
-    params: dict[str, Any]
-    score: float
-    held_out: Array
 
 
 def lam_grid(targets: Targets, loss: Loss, variances: Array) -> list[float]:
@@ -118,9 +99,14 @@ def try_grid(
     return trials
 
 
-def choose(folds: Folds, trials: Sequence[Trial]) -> Choice:
-    """Take the best trial, and warn if a wider grid might have held a better one."""
-    table = tabulate(folds, trials)
+def choose(
+    folds: Folds, trials: Sequence[Trial], table: Mapping[str, Any]
+) -> tuple[dict[str, Any], float, Array]:
+    """Return the best settings in `table`, with their mean score and their held-out scores.
+
+    Several numeric targets share gamma, and get an array of each other setting. It warns if a
+    wider grid might have held a better one.
+    """
     for name, factor, edge in _edges(folds, trials):
         setting, unit = ("gamma", " times the default") if name == GAMMA_FACTOR else (name, "")
         text = (
@@ -130,14 +116,14 @@ def choose(folds: Folds, trials: Sequence[Trial]) -> Choice:
         warn_caller(text, FitWarning)
     params = dict((best := trials[top := table["rank_test_score"].argmin()]).params)
     if "mean_test_score_by_target" not in table:
-        return Choice(table, params, float(table["mean_test_score"][top]), best.held_out)
+        return params, float(table["mean_test_score"][top]), best.held_out
     scores = np.nan_to_num(table["mean_test_score_by_target"], nan=-np.inf)
     factors = table.get(f"param_{GAMMA_FACTOR}", np.ones(len(scores)))
     shared = max(dict.fromkeys(factors), key=lambda one: scores[factors == one].max(axis=0).mean())
     rows = np.where((factors == shared)[:, None], scores, -np.inf).argmax(axis=0)
     params = {key: shared if key == GAMMA_FACTOR else table[f"param_{key}"][rows] for key in params}
     held_out = np.array([trials[row].held_out[:, k] for k, row in enumerate(rows)]).T
-    return Choice(table, params, float(scores[rows, np.arange(len(rows))].mean()), held_out)
+    return params, float(scores[rows, np.arange(len(rows))].mean()), held_out
 
 
 def _edges(folds: Folds, trials: Sequence[Trial]) -> Iterator[tuple[str, float, float]]:

@@ -21,7 +21,7 @@ from mil_socp.data.survival import as_survival, concordance
 from mil_socp.data.targets import encode_targets, numeric_targets
 from mil_socp.exceptions import FitWarning, InputError
 from mil_socp.tuning.folds import Folds, draw_splits, fit_sigmoids
-from mil_socp.tuning.search import choose, try_grid
+from mil_socp.tuning.search import choose, tabulate, try_grid
 from tests.support import random_bags, real_bags
 
 BAGS, Y = random_bags(n_bags=60, shift=2)
@@ -124,10 +124,11 @@ def scores_that_peak_at(best, folds):
 def test_a_search_follows_the_score_past_either_edge_and_warns_if_it_never_turns(best):
     folds = Folds(numeric_targets(NUMBERS, 60, "bag"), draw_splits(3, np.zeros(60)))
     grids = {"lam": [16, 4, 1]}
-    choice = choose(folds, try_grid(folds, grids, scores_that_peak_at(best, folds)))
-    assert choice.params["lam"] == pytest.approx(best, rel=0.02)
+    trials = try_grid(folds, grids, scores_that_peak_at(best, folds))
+    assert choose(folds, trials, tabulate(folds, trials))[0]["lam"] == pytest.approx(best, rel=0.02)
+    trials = try_grid(folds, grids, scores_that_peak_at(best**5, folds))
     with pytest.warns(FitWarning, match="the last value that it tried"):
-        choose(folds, try_grid(folds, grids, scores_that_peak_at(best**5, folds)))
+        choose(folds, trials, tabulate(folds, trials))
 
 
 def test_a_tie_on_the_edge_ends_the_search():

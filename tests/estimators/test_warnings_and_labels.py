@@ -188,9 +188,9 @@ def test_such_a_value_is_named_among_samples_unless_it_has_no_weight(store):
 
 def test_a_long_tail_is_not_out_of_scale():
     tailed = np.random.default_rng(0).lognormal(sigma=2, size=(5000, 20))
-    assert far_value(tailed) is None
+    assert not far_value(tailed, str)
     tailed[7, 2] = 1e8
-    assert far_value(tailed) == (7, 2, 1e8)
+    assert far_value(tailed, "Row {}".format).startswith("Row 7 has the value 1e+08 in column 2,")
 
 
 @pytest.mark.parametrize("gamma", [None, 0.2])
