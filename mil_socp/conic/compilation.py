@@ -45,8 +45,6 @@ class Compilation:
     def __init__(self, encoding: Encoding, offset: float, *, quadratic: bool = True) -> None:
         # Compiling a twin leaves the given problem's cache and warm start as they are.
         problem = cp.Problem(encoding.problem.objective, encoding.problem.constraints)
-        if problem.is_mixed_integer():
-            raise InputError("The standard form has no place for integer variables.")
         compiled = Compiled(problem, "clarabel", {"use_quad_obj": quadratic, "ignore_dpp": True})
         data = compiled.data
         # cvxpy replaces some of a user's variables and constraints, which are then auxiliary.
@@ -94,7 +92,11 @@ def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, Cone
     by_id, laid, start = {block.constraint.id: block for block in blocks}, {}, 0
     for constraint in constraints:
         block = by_id.get(constraint.id) or Block(AUXILIARY, constraint)
-        kind = _KINDS.get(type(constraint), type(constraint).__name__)
+        if (kind := _KINDS.get(type(constraint))) is None:
+            raise InputError(
+                f"The {block.name} constraint is of the kind {type(constraint).__name__}. Keep to "
+                "linear, second-order, exponential and three-dimensional power cones."
+            )
         height = int(constraint.size)
         count = int(constraint.num_cones()) if hasattr(constraint, "num_cones") else height
         exponents = np.resize(constraint.alpha.value, count) if kind == "power" else None
@@ -211,9 +213,4 @@ def _in_cones(slack: cp.Expression, block: ConeBlock) -> cp.Constraint:
         return cp.SOC(cones[0], cones[1:])
     if block.kind == "exponential":
         return cp.ExpCone(cones[0], cones[1], cones[2])
-    if block.kind == "power":
-        return cp.PowCone3D(cones[0], cones[1], cones[2], block.exponents)
-    raise InputError(
-        f"Your terms need a cone of the kind {block.kind}, whose residuals cannot be checked. Keep "
-        "to linear, second-order, exponential and three-dimensional power cones."
-    )
+    return cp.PowCone3D(cones[0], cones[1], cones[2], block.exponents)

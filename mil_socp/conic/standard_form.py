@@ -191,12 +191,6 @@ class StandardForm:
 
 def write_form(form: StandardForm, path: Path, format: str) -> None:
     """Write the whole file as "cbf" or "json", or leave the path as it was."""
-    for block in form.blocks:
-        if block.kind not in _CBF_CONES:
-            raise InputError(
-                f"Cannot write {path}: the {block.name} constraint is of the kind {block.kind}, "
-                f"and only {', '.join(_CBF_CONES)} cones can be written."
-            )
     for name, values in {"P": form.P.data, "c": form.c, "A": form.A.data, "b": form.b}.items():
         if not np.isfinite(values).all():
             raise InputError(f"Cannot write {path}: {name} holds a number that is not finite.")

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy import sparse
 
 from mil_socp.conic.standard_form import LINEAR, ConeBlock, StandardForm
-from mil_socp.exceptions import InputError
 from mil_socp.support.tables import Table, escape_latex, frame_of
 from mil_socp.support.types import Array, Indices
 
@@ -101,24 +100,21 @@ def measure_coefficients(form: StandardForm) -> Description:
     constrained = np.diff(form.A.indptr) > 0
     smallest = int(np.where(constrained, sizes, np.inf).argmin())
     spread = float(sizes[largest] / sizes[smallest])
-    faults = []
+    fault = _weak_penalty(form)
     if spread > _WIDEST_SPREAD:
-        faults.append(
+        fault = (
             f"The coefficients of {form.entry_name(largest)} reach {sizes[largest]:.1e}, and those "
             f"of {form.entry_name(smallest)} only {sizes[smallest]:.1e}. Centre and scale the "
             "features, and keep λ and the weights near one."
         )
-    faults = faults or _weak_penalty(form)
-    if faults:
-        faults.insert(0, "A general solver may fail on this problem, or lose accuracy.")
-    warning = " ".join(faults)
+    warning = fault and f"A general solver may fail on this problem, or lose accuracy. {fault}"
     caption = f"The spread between variables is {spread:.1e}. {warning}".rstrip()
     rows = [(name, *map("{:.1e}".format, span.values())) for name, span in spans.items()]
     frame = frame_of(("array", "smallest", "largest"), rows)
     return Description(caption, frame, spans=spans, spread=spread, warning=warning)
 
 
-def _weak_penalty(form: StandardForm) -> list[str]:
+def _weak_penalty(form: StandardForm) -> str:
     """Describe a penalty that the loss drowns, in the objective or in the cone that bounds it."""
     pairs = []
     if form.P.nnz:
@@ -127,12 +123,12 @@ def _weak_penalty(form: StandardForm) -> list[str]:
         if block.kind == "second-order" and block.name == "objective":
             span = _span(abs(form.A[block.rows]).max(axis=1).toarray())
             pairs.append((span["largest"], span["smallest"], _WIDEST_CONE))
-    return [
+    return " ".join(
         f"The loss has coefficients of up to {loss:.1e}, and the penalty only {penalty:.1e}. "
         "Raise λ, or lower C."
         for loss, penalty, widest in pairs
         if loss >= widest * penalty
-    ]
+    )
 
 
 def _span(values: Array) -> dict[str, float]:
@@ -290,13 +286,9 @@ def _breach(block: ConeBlock, points: Array, dual: bool) -> Array:
         bases = points[:, :2] / powers if dual else points[:, :2]
         mean = np.prod(bases.clip(min=0) ** powers, axis=1)
         return np.maximum(np.abs(points[:, 2]) - mean, -points[:, :2].min(axis=1))
-    if block.kind == "exponential":
-        # (u, v, w) is in the dual cone where (u − v, −u, w) is in the cone.
-        x, y, z = (points[:, 0] - points[:, 1], -points[:, 0], points[:, 2]) if dual else points.T
-        y_inside, z_inside = np.maximum(y, 1e-300), np.maximum(z, 1e-300)
-        along_z = y_inside * np.exp(np.minimum(x, 700 * y_inside) / y_inside) - z
-        along_x = x - y_inside * (np.log(z_inside) - np.log(y_inside))
-        return np.maximum(np.minimum(along_x, along_z), -np.minimum(y, z))
-    raise InputError(
-        f"The {block.name} constraint is of the kind {block.kind}: it has no residual."
-    )
+    # The cone is exponential. (u, v, w) is in its dual where (u − v, −u, w) is in it.
+    x, y, z = (points[:, 0] - points[:, 1], -points[:, 0], points[:, 2]) if dual else points.T
+    y_inside, z_inside = np.maximum(y, 1e-300), np.maximum(z, 1e-300)
+    along_z = y_inside * np.exp(np.minimum(x, 700 * y_inside) / y_inside) - z
+    along_x = x - y_inside * (np.log(z_inside) - np.log(y_inside))
+    return np.maximum(np.minimum(along_x, along_z), -np.minimum(y, z))

@@ -22,7 +22,7 @@ from mil_socp.models.emil import EMIL, log_evidence
 from mil_socp.models.instance_svms import InstanceModel
 from mil_socp.models.poolings import Mean, SoftMax
 from mil_socp.models.scores import Pooling, Score, column_moments
-from mil_socp.support.checks import is_word
+from mil_socp.support.checks import check_number, check_share, is_word
 from mil_socp.support.types import Array, Matrix
 
 
@@ -154,7 +154,8 @@ class ALPSVMClassifier(_AnnealedSVM):
     balance: float = 1.0
 
     def _check_values(self) -> None:
-        svms.check_balance(self.positive_share, self.balance)
+        check_share("positive_share", self.positive_share, allow_one=True)
+        check_number("balance", self.balance, allow_zero=True)
         super()._check_values()
 
     def _model(self, score: Score, y: Array, **settings: Any) -> InstanceModel:

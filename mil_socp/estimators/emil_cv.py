@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -197,15 +198,10 @@ class EMILClassifierCV(Classifier, BagEstimator):
         if self.kappas is not None:
             kappas = _grid("kappas", self.kappas, True)[::-1].tolist()
             poolings = ["ellipsoid"] if self.poolings is None else poolings
-        if not isinstance(poolings, list | tuple) or not poolings:
-            raise InputError(
-                f"`poolings` must be a list of one or more, such as ['ellipsoid', SoftMax(0.5)], "
-                f"not {poolings!r}."
-            )
         signs = (1.0, -1.0) if both_ways else (1.0,)
         return [
             Variant(pooling, kappa, sign)
-            for pooling in poolings
+            for pooling in _listed("poolings", poolings)
             for kappa in (kappas if is_word(pooling, "ellipsoid") else [1.0])
             for sign in (signs[:1] if as_pooling(pooling).kind == "mean" else signs)
         ]
@@ -231,10 +227,13 @@ class EMILClassifierCV(Classifier, BagEstimator):
         return values, Bags(squeeze_scores(z), offsets), Bags(squeeze_scores(shares), offsets)
 
 
+def _listed(name: str, values: Any) -> list[Any]:
+    if isinstance(values, str) or not np.iterable(values) or not (listed := list(values)):
+        raise InputError(f"`{name}` must be a list of one or more, not {values!r}.")
+    return listed
+
+
 def _grid(name: str, values: Any, allow_zero: bool = False) -> Array:
     """Return the distinct values, largest first."""
-    listed = list(values) if np.iterable(values) and not isinstance(values, str) else []
-    if not listed:
-        raise InputError(f"{name} must be a list of one or more numbers, not {values!r}.")
-    checked = [check_number(f"Each of {name}", value, allow_zero=allow_zero) for value in listed]
-    return np.unique(checked)[::-1]
+    check = partial(check_number, f"Each of {name}", allow_zero=allow_zero)
+    return np.unique([check(value) for value in _listed(name, values)])[::-1]

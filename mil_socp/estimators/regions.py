@@ -17,7 +17,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.loops.baselines import ExpectationMaximisation
 from mil_socp.loops.loop import Loop
 from mil_socp.models.regions import Box, Concept, DiverseDensity, find_box
-from mil_socp.support.checks import check_number
+from mil_socp.support.checks import check_number, check_share
 from mil_socp.support.types import Array, Indices, Matrix, Seed
 from mil_socp.tuning.folds import Split
 
@@ -109,7 +109,7 @@ class EMDDClassifier(_RegionClassifier):
         self.result_ = list(map(self._make_loop().run, models))
         self.objective_ = np.array([result.objective for result in self.result_])
         self.n_iter_ = max(1, *(result.rounds for result in self.result_))
-        self.point_, self.scales_ = (np.zeros((len(models), self.n_features_in_)) for _ in "cs")
+        self.point_, self.scales_ = np.zeros((2, len(models), self.n_features_in_))
         for point, scales, result in zip(self.point_, self.scales_, self.result_, strict=True):
             point[columns] = origins + spreads * result.solution.point
             scales[columns] = np.abs(result.solution.scales) / spreads
@@ -160,9 +160,8 @@ class APRClassifier(_RegionClassifier):
 
     def _check_values(self) -> None:
         check_number("margin", self.margin, allow_zero=True)
-        for name in ("tau", "epsilon"):
-            if check_number(name, share := getattr(self, name)) >= 1:
-                raise InputError(f"`{name}` is a share, so it must be below 1, not {share!r}.")
+        check_share("tau", self.tau)
+        check_share("epsilon", self.epsilon)
 
     def _learn(self, training: _BagTraining, starts: object = None) -> None:
         _require_dense(training.bags.rows)

@@ -249,9 +249,7 @@ class KernelStack:
         It is sparse where the features are, and the kernels outnumber the samples.
         """
         slopes = self.features @ vector * self.scales[self.owners]
-        if self.by_column:
-            products = scale_rows(self.features, slopes)
-        elif slopes.size:
+        if slopes.size:
             products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
         else:
             products = np.empty((len(self), self.n_samples))

@@ -1,7 +1,6 @@
 """The baselines' own loops: deterministic annealing, and EM-DD's expectation–maximisation."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, cast
 
 import numpy as np
@@ -54,11 +53,8 @@ class Annealing(CCCP):
         super().__post_init__()
         if self.temperature is not None:
             check_number("temperature", self.temperature)
-        if not (isinstance(self.cooling, Real) and 1 < self.cooling < float("inf")):
-            raise InputError(
-                f"This schedule cannot cool: `cooling` divides the temperature at each stage, so "
-                f"it must be a finite number above 1, such as 1.5, not {self.cooling!r}."
-            )
+        if check_number("cooling", self.cooling) <= 1:
+            raise InputError(f"`cooling` must be above 1, such as 1.5, not {self.cooling!r}.")
 
     def descend(self, model: BagModel, trace: Trace) -> Status:
         """Cool until the beliefs freeze, and then descend from the best round."""
@@ -112,7 +108,7 @@ class ExpectationMaximisation(Loop[DiverseDensity]):
     tol: float = 0.01
     max_iter: int = 50
     n_starts: int = 10
-    random_state: Seed = 0
+    random_state: Seed = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -28,7 +28,7 @@ from mil_socp.models.poolings import Pooling, PoolingLike, Spread, as_pooling
 from mil_socp.models.scores import Score, images_of
 from mil_socp.streaming.parts import factor_stream
 from mil_socp.streaming.store import open_store
-from mil_socp.support.checks import check_count, check_number, check_weights
+from mil_socp.support.checks import check_count, check_number, check_share, check_weights, is_word
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 Kappa: TypeAlias = ArrayLike | Callable[[Matrix], float]
@@ -170,11 +170,6 @@ def _check_kappa(kappa: ArrayLike, count: int) -> Array:
     return check_weights(kappa, count, "bag", name="kappa")
 
 
-def _check_alpha(alpha: float) -> None:
-    if check_number("alpha", alpha) >= 1:
-        raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
-
-
 @dataclass(frozen=True)
 class GaussianKappa:
     """κ = sqrt(χ²_dof(1 − α)): the ellipsoid covers 1 − α of a Gaussian (§2.3).
@@ -193,7 +188,7 @@ class GaussianKappa:
     dof: int | None = None
 
     def __post_init__(self) -> None:
-        _check_alpha(self.alpha)
+        check_share("alpha", self.alpha)
         if self.dof is not None:
             check_count("dof", self.dof)
 
@@ -218,7 +213,7 @@ class ChebyshevKappa:
     alpha: float
 
     def __post_init__(self) -> None:
-        _check_alpha(self.alpha)
+        check_share("alpha", self.alpha)
 
     def __call__(self, bag: Matrix = None) -> float:
         """Return κ, which is the same for every bag."""
@@ -303,7 +298,7 @@ def bag_score(
 
     Without convex `steps`, large ellipsoids stay as instances unless their factors are far smaller.
     """
-    if not (isinstance(pooling, str) and pooling == "ellipsoid"):
+    if not is_word(pooling, "ellipsoid"):
         return PooledBags(bags, as_pooling(pooling, cast("float", kappa)))
     bags = as_bags(bags)
     rows, factor_bytes = bags.rows, 8 * np.minimum(bags.sizes - 1, bags.n_features).sum()

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from mil_socp.exceptions import InputError, MilSocpError
+from mil_socp.exceptions import InputError
 from mil_socp.support.lazy import cp
 from mil_socp.support.types import Array
 
@@ -27,10 +27,8 @@ def call(name: str, example: str, function: Callable[..., object], *arguments: c
     try:
         found = function(*arguments)
         return list(found) if hasattr(found, "__next__") else found  # type: ignore[call-overload]
-    except MilSocpError:
-        raise
     except Exception as error:
-        cause = " ".join(str(error).split(". ")[0].split())
+        cause = " ".join(str(error).split(". ")[0].split()).rstrip(".")
         given = " and ".join(f"{each.name()} of shape {each.shape}" for each in arguments)
         raise InputError(
             f"`{name}` raised {type(error).__name__}: {cause}. It is called with cvxpy's {given}, "
@@ -118,7 +116,8 @@ def values_and_slopes(expression: cp.Expression, rows: Array) -> tuple[Array, Ar
             return values[:, 0], np.nan_to_num(pull_back(np.ones((len(rows), 1))))
     except NotImplementedError:
         (variable,), found, slopes = expression.variables(), [], []
-        for variable.value in rows:
+        for row in rows:
+            variable.value = row
             found.append(float(expression.value))
             slope = expression.grad[variable]
             slopes.append(np.ravel(slope.toarray() if hasattr(slope, "toarray") else slope))

@@ -6,7 +6,6 @@ Mangasarian and Wild (2008), and the annealed SVMs are those of Gehler and Chape
 
 from abc import abstractmethod
 from functools import cached_property
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +14,9 @@ from scipy.special import expit, xlogy
 
 from mil_socp.data.bags import Bags, BagsLike, as_bags
 from mil_socp.data.segments import argmax_by_segment, offsets_of
-from mil_socp.exceptions import InputError
 from mil_socp.models.hyperplane import SupervisedBags, check_normal
 from mil_socp.models.penalties import L1, Penalty
 from mil_socp.models.poolings import SoftMax, TopK
-from mil_socp.support.checks import check_number
 from mil_socp.support.types import Array, Indices
 
 # A hinge with a smaller share changes nothing, and would cost the solver a row.
@@ -241,17 +238,7 @@ class ALPSVM(ALSVM):
 
     def __init__(self, *data: Any, positive_share: float, balance: float = 1, **rest: Any) -> None:
         super().__init__(*data, **rest)
-        self.positive_share, self.balance = check_balance(positive_share, balance)
+        self.positive_share, self.balance = positive_share, balance
         # Hot beliefs all equal the share. At a half or less, every instance looks negative.
         is_hot = self.positive_share > 0.5
         self.first_temperature, self.first_share = (10.0, positive_share) if is_hot else (0.1, 1.0)
-
-
-def check_balance(positive_share: float, balance: float) -> tuple[float, float]:
-    """Return ALP-SVM's two settings as numbers."""
-    if positive_share is True or not (isinstance(positive_share, Real) and 0 < positive_share <= 1):
-        raise InputError(
-            "`positive_share` is the share of a positive bag's instances that are positive, so it "
-            f"must be above 0 and at most 1, not {positive_share!r}. For one in eight, pass 0.125."
-        )
-    return float(positive_share), check_number("balance", balance, allow_zero=True)

@@ -66,17 +66,17 @@ class Loss(Part):
 
     def datafit(self, y: ArrayLike, weights: Array, noun: str = "bag") -> Datafit:
         """Bind the loss to a checked copy of `y`. Messages call each target's owner `noun`."""
-        if not self.regression:
-            signs = checks.check_signs(y, len(weights), noun)
-            checks.check_both_classes_weigh(signs, weights, noun)
-            return Entrywise(self, signs, weights)
         values = np.asarray(y)
+        wanted = "a finite number" if self.regression else "+1 or -1"
         if values.shape != weights.shape or values.dtype.kind not in "biuf":
-            raise InputError(f"y must hold one number for each of the {len(weights)} {noun}s.")
-        if not np.isfinite(values).all():
-            raise InputError(f"y is NaN or infinite for {noun} {np.isfinite(values).argmin()}.")
+            raise InputError(f"y must hold {wanted} for each of the {len(weights)} {noun}s.")
+        if not (valid := np.isfinite(values) if self.regression else np.abs(values) == 1).all():
+            at = valid.argmin()
+            raise InputError(f"y must be {wanted}, but {noun} {at} has {values[at]}.")
         if not weights.any():
             raise InputError(f"Every {noun} has a weight of zero.")
+        if not self.regression and not np.ptp(values[weights > 0]):
+            raise InputError(f"y has one class only, among the {noun}s that have a weight.")
         return Entrywise(self, values.astype(float), weights)
 
 

@@ -6,7 +6,6 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from numbers import Real
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -15,7 +14,7 @@ from mil_socp.data.segments import argmax_by_segment, owners_of
 from mil_socp.exceptions import InputError
 from mil_socp.models.expressions import ExpressionFunction, of_one_variable, values_and_slopes
 from mil_socp.models.parts import Part
-from mil_socp.support.checks import check_choice
+from mil_socp.support.checks import check_choice, check_number
 from mil_socp.support.lazy import cp
 from mil_socp.support.types import Array, Indices
 
@@ -122,11 +121,8 @@ class TopK(Pooling):
     kind = "top-k"
 
     def __post_init__(self) -> None:
-        if isinstance(self.k, bool) or not (isinstance(self.k, Real) and 1 <= self.k < math.inf):
-            raise InputError(
-                f"TopK's k counts instances, so it must be 1 or more, not {self.k!r}. "
-                "For the maximum use `pooling='max'`."
-            )
+        if check_number("TopK's k", self.k) < 1:
+            raise InputError(f"TopK's k counts instances, so it must be 1 or more, not {self.k!r}.")
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
         """Return each bag's value, and each instance's share."""
@@ -182,11 +178,8 @@ class SoftMax(Pooling):
     kind = "soft-max"
 
     def __post_init__(self) -> None:
-        if isinstance(tau := self.tau, bool) or not (isinstance(tau, Real) and 0 < tau < math.inf):
-            raise InputError(
-                f"SoftMax's tau must be a finite number above zero, not {tau!r}. "
-                "For the limit at zero use `pooling='max'`."
-            )
+        if not check_number("SoftMax's tau", self.tau, allow_zero=True):
+            raise InputError("SoftMax's tau must be above zero. Its limit is `pooling='max'`.")
 
     def __call__(self, z: Array, offsets: Indices) -> tuple[Array, Array]:
         """Return each bag's value, and each instance's share."""
@@ -252,18 +245,13 @@ class _Adopted(Pooling):
 
 def as_pooling(pooling: PoolingLike, kappa: float | Array = 1.0) -> Pooling:
     """Return the pooling that a name or an object means. `kappa` is the ellipsoid's alone."""
-    if isinstance(pooling, str):
-        if pooling.lower().startswith(("soft", "top")):
-            raise InputError(
-                f"The `pooling` {pooling!r} needs its setting: pass, say, mil_socp.SoftMax(0.5) or "
-                "mil_socp.TopK(3)."
-            )
+    if isinstance(pooling, str) and not pooling.lower().startswith(("soft", "top")):
         if check_choice("pooling", pooling, POOLINGS) == "ellipsoid":
             return Spread(kappa)
         pooling = Mean() if pooling == "mean" else TopK(1)
     elif not callable(pooling) or (isinstance(pooling, type) and hasattr(pooling, "expression")):
         raise InputError(
-            f"`pooling` must be one of {POOLINGS}, TopK(k), SoftMax(tau), a function such as "
+            f"`pooling` must be one of {POOLINGS}, TopK(3), SoftMax(0.5), a function such as "
             f"{_EXAMPLE}, or an object with the methods __call__(z, offsets) and expression(z), "
             f"not {pooling!r}."
         )

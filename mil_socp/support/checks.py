@@ -26,6 +26,13 @@ def check_number(name: str, value: object, *, allow_zero: bool = False) -> float
     raise InputError(f"{_named(name)} must be a finite number {bound}, not {value!r}.")
 
 
+def check_share(name: str, value: object, *, allow_one: bool = False) -> float:
+    """Return `value` as a float if it is above zero, and below one (or one, where allowed)."""
+    if (share := check_number(name, value)) < 1 or (allow_one and share == 1):
+        return share
+    raise InputError(f"{_named(name)} is a share, so it must lie between 0 and 1, not {value!r}.")
+
+
 def check_count(name: str, value: object, *, least: int = 1) -> int:
     """Return `value` as an int if it is a whole number of at least `least`."""
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
@@ -58,24 +65,6 @@ def check_seed(random_state: Seed) -> np.random.Generator:
         raise InputError(f"`random_state` must be a seed or None, not {random_state!r}.") from None
 
 
-def check_signs(y: ArrayLike, count: int, unit: str) -> Array:
-    """Return a copy of `y` as `count` labels of ±1, one for each `unit` ("bag" or "sample")."""
-    labels = np.asarray(y)
-    if labels.shape != (count,):
-        raise InputError(
-            f"y must hold one label for each of the {count} {unit}s, but has shape {labels.shape}."
-        )
-    wrong = np.flatnonzero(~np.isin(labels, (-1, 1)))
-    if wrong.size:
-        raise InputError(
-            f"y must be +1 or -1, but {unit} {wrong[0]} has {labels.tolist()[wrong[0]]!r}. "
-            "The estimators take any labels."
-        )
-    if np.all(labels == labels[0]):
-        raise InputError(f"y has one class only: every {unit} is labelled {labels[0]}.")
-    return labels.astype(float)
-
-
 def check_weights(
     weights: ArrayLike | None, count: int, unit: str, *, name: str = "weights"
 ) -> Array:
@@ -100,13 +89,6 @@ def check_weights(
             f"but {unit} {wrong[0]} has {values[wrong[0]]}."
         )
     return values
-
-
-def check_both_classes_weigh(y: Array, weights: Array, unit: str) -> None:
-    """Refuse weights that leave one of the two classes with nothing."""
-    for sign, side in ((1, "positive"), (-1, "negative")):
-        if not weights[y == sign].any():
-            raise InputError(f"Every {side} {unit} has a weight of zero, which leaves one class.")
 
 
 def _named(name: str) -> str:

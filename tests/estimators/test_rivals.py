@@ -109,14 +109,20 @@ def test_a_limit_gives_a_warning_a_status_and_a_history(kind, limit, status):
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
-        *((ms.ALPSVMClassifier(positive_share=p), "at most 1") for p in (0, 8, np.nan, "1/8")),
-        *((ms.ALSVMClassifier(cooling=rate), "cannot cool") for rate in (1, 0.5, np.inf, None)),
+        *(
+            (ms.ALPSVMClassifier(positive_share=p), "positive_share (must be|is a share)")
+            for p in (0, 8, np.nan, "1/8")
+        ),
+        *(
+            (ms.ALSVMClassifier(cooling=rate), "cooling must be")
+            for rate in (1, 0.5, np.inf, "fast")
+        ),
         (ms.AWSVMClassifier(temperature=0), "temperature.* above zero"),
         (ms.ALPSVMClassifier(balance=-1), "balance"),
         *((ms.MICAClassifier(norm=norm), "1 or 2") for norm in (1.5, "auto")),
         (ms.MICAClassifier(solver="native"), "linear programs"),
         (ms.EMDDClassifier(n_starts=0), "n_starts"),
-        (ms.APRClassifier(tau=1), "below 1"),
+        (ms.APRClassifier(tau=1), "between 0 and 1"),
         (ms.APRClassifier(epsilon=0), "above zero"),
     ],
 )

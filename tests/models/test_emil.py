@@ -51,7 +51,7 @@ def test_at_zero_the_witnesses_are_the_centres():
         ({"y": [1, -1]}, "each of the 4 bags"),
         ({"lam": 0}, "lam must be"),
         ({"weights": [1, -1, 1, 1]}, "bag 1 has -1"),
-        ({"weights": [0, 1, 0, 1]}, "positive bag has a weight of zero"),
+        ({"weights": [0, 1, 0, 1]}, "one class only, among the bags that have a weight"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):

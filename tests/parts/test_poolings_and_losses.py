@@ -163,7 +163,7 @@ def test_composite_with_no_sparsity_is_plain_emil(pooling):
     ("make", "message"),
     [
         (lambda: ms.TopK(0.5), "1 or more"),
-        (lambda: ms.TopK(np.nan), "1 or more"),
+        (lambda: ms.TopK(np.nan), "k must be a finite number"),
         (lambda: ms.SoftMax(0), "above zero.*pooling='max'"),
         (lambda: ms.PooledBags(BAGS, "maximum"), "Did you mean 'max'"),
         (lambda: ms.PooledBags(BAGS, "softmax"), r"SoftMax\(0.5\)"),
