@@ -233,9 +233,10 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
     def _check_values(self) -> None:
         if not callable(self.kernel):
             check_choice("kernel", self.kernel, KERNELS)
-        for name in [] if self._is_linear else self._own_terms_given() + ["l1"] * bool(self.l1):
+        terms = self._own_terms_given() + (["l1"] if np.any(self.l1) else [])
+        if terms and not self._is_linear:
             raise InputError(
-                f"`{name}` needs `kernel='linear'`. To act on a kernel's own features, put a "
+                f"`{terms[0]}` needs `kernel='linear'`. To act on a kernel's own features, put a "
                 "KernelMap before the estimator in a Pipeline."
             )
         if self._takes_series() and getattr(self, "covariates", None) is not None:
@@ -308,15 +309,11 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
         return result.solution if result.solution.w.any() else None
 
     def _starts(self, earlier: Self, training: MappedTraining) -> list[tuple[Array, float]] | None:
-        """Express the earlier weights in the new features, where the two are alike."""
-        old, new, coef = earlier.kernel_map_, training.kernel_map, earlier.coef_
-        if earlier.n_features_in_ != self.n_features_in_ or not coef.any(axis=1).all():
+        """Take the earlier weights, where they weigh the same features."""
+        coef, maps = earlier.coef_, (earlier.kernel_map_, training.kernel_map)
+        same_map = np.array_equal(*(getattr(one, "projection_", 0) for one in maps))
+        if earlier.n_features_in_ != self.n_features_in_ or not (same_map and coef.any(1).all()):
             return None
-        if old is not new:
-            adjusted = earlier._covariates or self._covariates
-            if old is None or new is None or old.basis_.ndim != new.basis_.ndim or adjusted:
-                return None
-            coef = old.scores(new.basis_, coef).T @ new.projection_
         coef = coef if training.columns is None else coef[:, training.columns]
         return list(zip(coef, earlier.intercept_, strict=True))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -225,11 +225,6 @@ class MICAClassifier(Baseline):
             return super()._grid(name, training)
         spread = np.sqrt(column_moments(training.score).variances.max()) or 1.0
         return [float(f"{training.targets.weights.sum() * spread / 3**k:.3g}") for k in range(1, 9)]
-
-    def _starts(self, earlier: Self, training: MappedTraining) -> list[tuple[Array, float]] | None:
-        """Pass over a fit in another basis."""
-        usable = earlier.kernel_map_ is training.kernel_map
-        return super()._starts(earlier, training) if usable else None
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -94,7 +94,7 @@ class EMILClassifier(Classifier, HyperplaneEstimator[EMIL]):
         Show the rounds.
     class_weight : dict or "balanced", optional
     warm_start : bool
-        Start from the last fit, where its classes and columns are the same.
+        Start from the last fit, where its classes, columns and any kernel map are the same.
     probability : bool
         Calibrate on held-out scores, which gives `predict_proba`.
     cv : int, splitter or iterable of splits

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel, sigmoid_kernel
 from sklearn.pipeline import make_pipeline
@@ -95,11 +96,12 @@ def test_a_low_rank_kernel_in_single_precision_is_accepted():
     assert fitted.projection_.shape[1] == 4
 
 
-def test_a_warm_start_carries_over_to_a_new_basis():
+def test_a_warm_start_needs_the_same_basis():
     fitted = ms.EMILClassifier(kernel="rbf", gamma=0.2, max_basis=40, warm_start=True).fit(BAGS, Y)
     before = fitted.objective_[0]
+    assert fitted.fit(BAGS, Y).result_[0].history[0].objective == pytest.approx(before, rel=1e-6)
     fitted.set_params(max_basis=None).fit(BAGS, Y)
-    assert fitted.result_[0].history[0].objective == pytest.approx(before, rel=1e-6)
+    assert fitted.objective_ == pytest.approx(clone(fitted).fit(BAGS, Y).objective_, rel=1e-9)
 
 
 def test_named_columns_are_put_in_order_and_a_pickle_scores_alike():
