@@ -1,7 +1,7 @@
 """Composite eMIL as a scikit-learn classifier."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from mil_socp.kernels.design import design_kernels, with_functions
 from mil_socp.kernels.feature_map import Maps, block_features
 from mil_socp.kernels.kernel import Kernel, column_names, linear_columns, names_of
 from mil_socp.kernels.stack import KernelStack
+from mil_socp.loops.cccp import CompositeCCCP
 from mil_socp.loops.loop import Loop
 from mil_socp.models.composite import CompositeEMIL
 from mil_socp.models.ellipsoids import bag_score
@@ -26,11 +27,9 @@ from mil_socp.models.losses import LossLike
 from mil_socp.models.penalties import ConstraintFunction, PenaltyFunction
 from mil_socp.models.poolings import PoolingLike
 from mil_socp.models.scores import Score, column_moments
+from mil_socp.support.checks import is_word
 from mil_socp.support.types import Array, Indices, Matrix, Seed
 from mil_socp.tuning.search import lam_grid
-
-# The weights move once a round, so a fit takes more rounds than plain eMIL's.
-_MOST_ROUNDS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,10 +115,8 @@ class CompositeEMILClassifier(
     restarts: int = 0
     random_state: Seed = None
 
-    def _make_loop(self, model: CompositeEMIL | None = None) -> Loop:
-        loop = super()._make_loop(model)
-        by_default = self.max_iter is None and isinstance(self.method, str)
-        return replace(loop, max_iter=max(loop.max_iter, _MOST_ROUNDS)) if by_default else loop
+    def _loop_of(self, method: str | Loop | type[Loop], **more: Any) -> Loop:
+        return super()._loop_of(CompositeCCCP if is_word(method, "cccp") else method, **more)
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> _Training:
         bags, targets = self._weighed_bags(X, y, sample_weight)
@@ -166,9 +163,6 @@ class CompositeEMILClassifier(
         to_coef = sparse.csr_array(entries, shape=(self.n_features_in_, len(owners)))
         given = {"constraints": self.constraints, "penalty": self.penalty}
         return {name: lambda w, b, f=f: f(to_coef @ w, b) for name, f in given.items() if f}
-
-    def _objective(self, model: CompositeEMIL, solution: Any) -> float:
-        return model.evaluate(solution)[1]
 
     def _keep(self, training: _Training, models: list[CompositeEMIL]) -> None:
         """Fold the scales into the weights, and keep the maps of the kernels in use."""

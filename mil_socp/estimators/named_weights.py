@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -46,10 +46,6 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
     verbose: bool = False
     scoring: str | Callable[..., float] | None = None
     n_jobs: int | None = None
-
-    def _objective(self, model: ModelT, solution: Any) -> float:
-        """Evaluate another fit's solution, or raise `InputError` if it has another shape."""
-        return cast("CKL", model).objective(solution)
 
     @property
     def coef_(self) -> Array:
@@ -98,7 +94,10 @@ class WeightLearner(Estimator[TrainingT, ModelT]):
         starts = [result.solution for result in earlier.result_]
         try:
             models = copy(self)._set({name: before})._models(training)
-            now = list(map(self._objective, models, starts))
+            now = [
+                model.objective(start) if isinstance(model, CKL) else model.evaluate(start)[1]
+                for model, start in zip(models, starts, strict=True)
+            ]
         except InputError:
             return None
         is_same = np.allclose(now, earlier.objective_, rtol=1e-6, atol=0)

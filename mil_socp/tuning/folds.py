@@ -203,20 +203,17 @@ def trainable(splits: list[Split], targets: Targets) -> list[Split]:
 def check_calibration(cv: Any, splits: list[Split], targets: Targets) -> None:
     """Refuse a class that is too small to have held-out scores worth calibrating."""
     assert targets.classes is not None
-    held = np.unique(np.concatenate([test for _, test in splits]))
     least = int(cv) if isinstance(cv, Integral) else 2
     for code, name in enumerate(targets.classes.tolist()):
         members = targets.codes == code
-        if (count := members[held].sum()) < least:
-            cause = f"it has {count} to hold out, and needs {least}"
-        elif not all(members[train].any() for train, _ in splits):
-            cause = "one fold holds it all, and leaves none to train on"
-        else:
-            continue
-        raise InputError(
-            f"The class {name!r} is too small to calibrate: {cause}. Add {targets.unit}s, "
-            "lower `cv`, or leave out `probability=True`."
-        )
+        tests = [test for train, test in splits if members[train].any()]
+        held = {row for test in tests for row in test if members[row]}
+        if len(held) < least:
+            raise InputError(
+                f"The class {name!r} is too small to calibrate: folds that train on it hold out "
+                f"{len(held)}, and {least} are needed. Add {targets.unit}s, lower `cv`, or leave "
+                "out `probability=True`."
+            )
 
 
 def calibrate(folds: Folds, held_out: Array, scores: Array) -> Array:

@@ -233,9 +233,9 @@ def test_probabilities_must_be_asked_for_before_the_fit():
 
 def test_a_class_too_small_to_calibrate_is_named():
     y = np.where(np.arange(60) < 3, 7, Y)
-    with pytest.raises(InputError, match="class 7 is too small to calibrate: it has 3"):
+    with pytest.raises(InputError, match=r"class 7 is too small to calibrate: .* hold out 3"):
         ms.EMILClassifier(probability=True).fit(BAGS, y)
-    with pytest.raises(InputError, match="one fold holds it all"):
+    with pytest.raises(InputError, match="folds that train on it hold out 0"):
         ms.EMILClassifier(probability=True, cv=3).fit(BAGS, y, groups=np.arange(60) // 3)
 
 

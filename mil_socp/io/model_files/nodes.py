@@ -73,8 +73,6 @@ class Encoder:
         # A FunctionTransformer is for code, but for the one that a fit puts for "passthrough".
         if tag and (tag != "identity" or re.search(r"\.transformers?_", place)):
             return self._object(tag, value, place)
-        if kind is np.str_:
-            return {"type": "scalar", "dtype": value.dtype.str, "value": value.item()}
         if isinstance(value, np.generic):
             return {"type": "scalar", "array": self._array(np.asarray(value), place)}
         if isinstance(value, np.dtype) or value is np.float64 or value is np.float32:
