@@ -16,19 +16,13 @@ from mil_socp.support.checks import check_choice, check_count
 from mil_socp.support.types import Array, Indices, Matrix
 
 LINEAR = ("zero", "nonnegative")
-_CBF_CONES = {
-    "zero": "L=",
-    "nonnegative": "L+",
-    "second-order": "Q",
-    "power": "POW",
-    "exponential": "EXP",
-}
-_CLARABEL_CONES = {
-    "zero": "ZeroConeT",
-    "nonnegative": "NonnegativeConeT",
-    "second-order": "SecondOrderConeT",
-    "power": "PowerConeT",
-    "exponential": "ExponentialConeT",
+# Each kind of cone's name in CBF, and in Clarabel's JSON.
+_NAMES = {
+    "zero": ("L=", "ZeroConeT"),
+    "nonnegative": ("L+", "NonnegativeConeT"),
+    "second-order": ("Q", "SecondOrderConeT"),
+    "power": ("POW", "PowerConeT"),
+    "exponential": ("EXP", "ExponentialConeT"),
 }
 
 
@@ -228,7 +222,7 @@ def _dump_cbf(form: StandardForm, file: TextIO) -> None:
     section("VAR", f"{width} 1", [f"F {width}\n"])
     prefixes: dict[float | None, str] = {alpha: f"@{k}:" for k, alpha in enumerate(exponents)}
     prefixes[None] = ""
-    listed = (f"{prefixes[cone.exponent]}{_CBF_CONES[cone.kind]} {cone.size}\n" for cone in cones)
+    listed = (f"{prefixes[cone.exponent]}{_NAMES[cone.kind][0]} {cone.size}\n" for cone in cones)
     section("CON", f"{len(form.b)} {len(cones)}", listed)
     coordinates("OBJACOORD", sign * form.c)
     if form.offset:
@@ -246,7 +240,7 @@ def _dump_clarabel(form: StandardForm, file: TextIO) -> None:
         "q": form.c.tolist(),
         "A": _compressed(form.A),
         "b": form.b.tolist(),
-        "cones": [{_CLARABEL_CONES[c.kind]: size} for c, size in zip(cones, sizes, strict=True)],
+        "cones": [{_NAMES[c.kind][1]: size} for c, size in zip(cones, sizes, strict=True)],
         "settings": {},
         # Clarabel has no place for these two, and passes over them.
         "offset": form.offset,

@@ -168,8 +168,8 @@ class Duals(Table):
     def to_frame(self) -> pd.DataFrame:
         """Return the columns "dual" and "support", with a row for every name."""
         held = np.isin(np.arange(len(self.values)), self.support)
-        rows = zip(self.names, self.values, held, strict=True)
-        return frame_of((self.unit, "dual", "support"), rows).infer_objects()
+        index = pd.Index(self.names, name=self.unit)
+        return pd.DataFrame({"dual": self.values, "support": held}, index)
 
     def to_latex(self) -> str:
         """Return the whole support as a LaTeX tabular."""

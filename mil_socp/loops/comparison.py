@@ -10,7 +10,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.loops.cccp import CCCP
 from mil_socp.loops.loop import Loop, Result
 from mil_socp.models.parts import Model
-from mil_socp.support.tables import Table, frame_of
+from mil_socp.support.tables import Table
 
 _FORMATS = {"objective": ".6g", "rounds": "d", "seconds": ".3f", "status": "", "gap": ".1e"}
 
@@ -31,14 +31,10 @@ class Comparison(Table, dict[str, Result]):
         return pd.DataFrame(self.rows).set_index("name")
 
     def _display(self) -> tuple[str, pd.DataFrame]:
-        formats = {"name": ""} | _FORMATS
-        if all(result.gap is None for result in self.values()):
-            del formats["gap"]
-        cells = [
-            ["" if row[key] is None else format(row[key], spec) for key, spec in formats.items()]
-            for row in self.rows
-        ]
-        return "", frame_of(list(formats), cells)
+        frame = self.to_frame().dropna(axis=1, how="all")
+        for key, column in frame.items():
+            frame[key] = ["" if pd.isna(cell) else format(cell, _FORMATS[key]) for cell in column]
+        return "", frame
 
 
 def compare(
