@@ -154,4 +154,4 @@ class FitWarning(UserWarning):
 
 
 class LabelWarning(UserWarning):
-    """The labels may not mean what was intended, or the positive class had to be guessed."""
+    """The labels may not mean what was intended, as where many numbers are taken for classes."""

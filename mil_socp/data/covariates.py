@@ -19,7 +19,8 @@ def find_covariates(
     covariates: CovariatesLike, names: Sequence[str] | None, width: int
 ) -> dict[str, int]:
     """Return the position of each covariate, by its name. Unnamed columns are "x0", "x1" and on."""
-    listed = [f"x{j}" for j in range(width)] if names is None else list(names)
+    unnamed = [f"x{j}" for j in range(width)]
+    listed = unnamed if names is None else list(names)
     places: dict[object, int] = {j: j % width for j in range(-width, width)}
     places |= {} if names is None else {name: j for j, name in enumerate(listed)}
     wanted = np.ravel(np.asarray([] if covariates is None else covariates, dtype=object))
@@ -28,7 +29,7 @@ def find_covariates(
             shown = get_close_matches(str(one), list(map(str, listed)), cutoff=0)
             raise InputError(
                 f"`covariates` holds {one!r}, which is no column of X. Give positions from 0 to "
-                f"{width - 1}, or {_UNNAMED if names is None else f'names, such as {shown}'}."
+                f"{width - 1}, or {_UNNAMED if listed == unnamed else f'names, such as {shown}'}."
             )
     return {str(listed[places[one]]): places[one] for one in wanted}
 

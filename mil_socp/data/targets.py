@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from mil_socp.data.survival import is_survival, read_survival
@@ -110,11 +109,13 @@ def encode_targets(
     if (labels := _entries(y, count, unit, "label")).shape[1:] not in ((), (1,)):
         raise InputError(_SEVERAL.format(unit))
     labels = labels if labels.ndim == 1 else column_or_1d(labels, warn=True)
-    if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
-        raise InputError("y mixes text with other labels. Make them all text, or all numbers.")
-    is_plain = labels.dtype.kind in "biuU" or (labels.dtype.kind == "f" and not (labels % 1).any())
-    if not is_plain and (kind := type_of_target(labels)) not in ("binary", "multiclass"):
-        raise InputError(f"Unknown label type: {kind}. For quantities, use a regressor.")
+    if labels.dtype == object and not all(isinstance(label, str) for label in labels):
+        raise InputError(
+            "Unknown label type: y is an array of objects, not all of them text. Make them all "
+            "text, or give numbers and booleans their type, as with y.astype(int)."
+        )
+    if labels.dtype.kind == "f" and (labels % 1).any():
+        raise InputError("Unknown label type: continuous. For quantities, use a regressor.")
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"y has one class only: every {unit} is labelled {classes.tolist()[0]!r}.")
@@ -186,7 +187,7 @@ def _entries(y: Any, count: int, unit: str, noun: str) -> NDArray[Any]:
     if given.dtype == object and any(map(np.ndim, flat)):
         raise InputError(_SEVERAL.format(unit))
     if (at := first_missing(flat)) is not None:
-        raise InputError(f"The {noun} of {unit} {at // width} is missing (NaN or None).")
+        raise InputError(f"The {noun} of {unit} {at // width} is missing (NaN). Leave it out.")
     for entry in np.flatnonzero((flat == np.inf) | (flat == -np.inf)):
         raise InputError(f"The {noun} of {unit} {entry // width} is infinite.")
     return given

@@ -181,6 +181,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
         """Return X with one column for each channel's frame, and the samples' ids."""
         fitted = getattr(self, "view_columns_", None)
         views = read_separate_views(X) if reset or fitted or isinstance(X, Mapping) else None
+        ids = views.ids if views else X.index if hasattr(X, "loc") else None
         if views is not None:
             if not (reset or fitted):
                 raise InputError("X holds separate views, but the fit was on one table.")
@@ -206,7 +207,7 @@ class KernelEstimator(WeightLearner[KernelTraining, CKL]):
                 '`feature_groups="channels"`, Gram matrices with `kernels="precomputed"`, and '
                 "otherwise (samples, columns)."
             )
-        ids = range(table.shape[0]) if views is None or views.ids is None else views.ids.tolist()
+        ids = range(table.shape[0]) if ids is None else ids.tolist()
         return read_table(table) if sparse.issparse(table) else table.reshape(len(table), -1), ids
 
     def _models(self, training: KernelTraining) -> list[CKL]:

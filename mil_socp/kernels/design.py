@@ -56,7 +56,7 @@ def design_kernels(
         if is_word(groups, "channels"):
             groups = "views" if is_word(views, "channels") else by_channel
         views = by_channel if is_word(views, "channels") else views
-    free = _find_covariates(settings.get("covariates"), views, columns)
+    free = covariate_columns(settings.get("covariates"), views, columns)
     if not (kept := np.delete(np.arange(len(columns)), list(free.values()))).size:
         raise InputError("Every column is one of the `covariates`, which leaves no kernel.")
     if kernels is not None or views is not None:
@@ -105,8 +105,8 @@ def _kernels_and_groups(
     return made, [g for g, _ in parts for _ in range(len(made) // len(parts))]
 
 
-def _find_covariates(covariates: Any, views: Any, columns: Sequence[Any]) -> dict[Any, int]:
-    """A name is a column's; or else a view's, or that of a column within one view."""
+def covariate_columns(covariates: Any, views: Any, columns: Sequence[Any]) -> dict[Any, int]:
+    """Find the covariates. A name is a column's; or else a view's, or a column's in one view."""
     listed, every = list[Any](), np.arange(len(columns))
     for name in () if covariates is None else np.ravel(np.asarray(covariates, dtype=object)):
         if isinstance(name, str) and name not in columns:

@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from mil_socp.data.segments import stack_rows
+from mil_socp.data.survival import is_survival
 from mil_socp.exceptions import InputError
 from mil_socp.kernels.functions import takes_series
 from mil_socp.kernels.kernel import ColumnKernels, Kernel, column_names, read_names
@@ -125,9 +126,10 @@ def check_row_order(X: Any, **columns: Any) -> None:
         if len(lacking := rows.difference(values.index, sort=False)):
             cause, line = f"lacks {_some(lacking)}", f"X.loc[{name}.index]"
         line = f"join_views(X, ids={name}.index)" if isinstance(X, Mapping) else line
+        bare = "to_records(index=False)" if is_survival(values) else "to_numpy()"
         raise InputError(
             f"The ids of X and of {name} do not match: {name} {cause}. Align them with {line}, "
-            f"or, if their rows already correspond, give {name}.to_numpy()."
+            f"or, if their rows already correspond, give {name}.{bare}."
         )
 
 

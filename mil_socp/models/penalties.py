@@ -103,8 +103,10 @@ class Bounds(Penalty):
     @classmethod
     def of(cls, bounds: BoundsLike, width: int, free: list[int]) -> Bounds:
         """Check a user's pair. A single number does not reach the `free` columns."""
-        if not (isinstance(bounds, tuple | list) and len(bounds) == 2):
-            raise InputError(f"`bounds` must be a pair, such as (0, None), not {bounds!r}.")
+        # SciPy's list of a pair for each column would pass for ours where there are two columns.
+        is_by_column = isinstance(bounds, list) and all(isinstance(end, tuple) for end in bounds)
+        if is_by_column or not (isinstance(bounds, tuple | list) and len(bounds) == 2):
+            raise InputError(f"`bounds` must be a pair (low, high), as (0, None), not {bounds!r}.")
         low, high = ends = np.outer([-np.inf, np.inf], np.ones(width))
         for end, name, given in zip(ends, ("low", "high"), bounds, strict=True):
             entries = np.array(given, object)

@@ -196,3 +196,9 @@ def test_a_covariate_that_varies_is_refused_where_the_model_would_see_only_its_m
     bags = np.random.default_rng(0).normal(size=(20, 3, 2))
     with pytest.raises(InputError, match="'x1' varies within a bag"):
         ms.EMILClassifier(covariates=[1], **settings).fit(bags, np.arange(20) % 2)
+
+
+def test_scipy_s_form_of_bounds_is_not_misread_on_two_columns():
+    bags = np.random.default_rng(0).normal(size=(20, 3, 2))
+    with pytest.raises(InputError, match=r"a pair \(low, high\)"):
+        ms.EMILClassifier(bounds=[(0, 1), (0, 1)]).fit(bags, np.arange(20) % 2)

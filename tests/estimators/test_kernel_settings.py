@@ -177,7 +177,7 @@ def test_a_floor_on_a_views_weight_holds():
         ({}, X.assign(age=50.0), "'age' is constant"),
         ({"covariates": ["age", "b1"]}, X.assign(b1=12 * X["age"]), "'b1' is collinear"),
         ({}, X.assign(age=Y), "alone separate"),
-        ({}, X.assign(age=X["age"].mask(X.index == "s3")), "'age' is missing.*sample 3"),
+        ({}, X.assign(age=X["age"].mask(X.index == "s3")), "'age' is missing.*sample 's3'"),
         ({}, X.assign(c2=np.nan), "'c2' reads NaN"),
         ({"covariates": NAMES}, X, "leaves no kernel"),
         ({"kernels": [ms.Kernel("rbf", ["a1", "age"])]}, X, "reads one of the covariates"),

@@ -195,3 +195,30 @@ def test_a_search_needs_an_event_for_each_fold():
     few = Y.assign(event=np.arange(60) < 4)
     with pytest.raises(InputError, match="too few events for the folds: 4, where cv=5"):
         ms.EMILRegressor(loss="cox", lam="auto").fit(BAGS, few)
+
+
+@pytest.mark.parametrize("column", ["event", "time"])
+def test_a_missing_outcome_is_refused_wherever_a_missing_label_is(column):
+    gap = Y.index != 7
+    labels, survival = (Y.time > 1).astype(float).where(gap), Y.assign(**{column: Y[column][gap]})
+    for model, y in ((ms.MKLClassifier(), labels), (ms.MKLRegressor(loss="cox"), survival)):
+        for run in (type(model).fit, ms.evaluate):
+            with pytest.raises(InputError, match=r" 7 is missing.* Leave .* out"):
+                run(model, TABLE, y)
+
+
+def test_the_advice_for_survival_in_another_order_works():
+    X, model = pd.DataFrame(TABLE).rename(index="p{}".format), ms.MKLRegressor(loss="cox")
+    y = TIED.set_axis(X.index[::-1])
+    with pytest.raises(InputError, match=r"y\.to_records\(index=False\)"):
+        model.fit(X, y)
+    assert model.fit(X, y.to_records(index=False)).score(X, TIED) > 0.7
+
+
+def test_a_bad_covariate_is_named_as_the_user_would_know_it():
+    X = pd.DataFrame(TABLE, columns=["a", "b", "age"]).rename(index="p{}".format)
+    model = ms.MKLRegressor(loss="cox", covariates=["age"])
+    with pytest.raises(InputError, match="missing or infinite in sample 'p0'"):
+        model.fit(X.assign(age=X.age[1:]), Y)
+    with pytest.raises(InputError, match="named columns, which a scaler keeps"):
+        model.fit(TABLE, Y)

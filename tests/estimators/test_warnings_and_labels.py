@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -215,3 +216,9 @@ def test_a_named_scorer_speaks_of_the_positive_class(scoring):
         assert fit.cv_results_["mean_test_score"] == pytest.approx(
             fits[0].cv_results_["mean_test_score"]
         )
+
+
+def test_booleans_that_a_gap_made_objects_are_told_their_remedy():
+    y = pd.Series([True, False] * 5 + [None]).dropna()
+    with pytest.raises(InputError, match=r"y\.astype\(int\)"):
+        ms.MKLClassifier().fit(np.arange(10.0)[:, None], y)
