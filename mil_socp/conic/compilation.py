@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from mil_socp.conic.cvxpy_internals import Compiled, multipliers_of, set_multipliers, set_value
+from mil_socp.conic import cvxpy_internals
 from mil_socp.conic.encoding import Block, Encoding
 from mil_socp.conic.standard_form import LINEAR, Columns, ConeBlock, StandardForm
 from mil_socp.conic.summary import conic_residuals
@@ -17,13 +17,7 @@ from mil_socp.exceptions import InputError
 from mil_socp.support.types import Array
 
 AUXILIARY = "auxiliary"
-_KINDS = {
-    cp.Zero: "zero",
-    cp.NonNeg: "nonnegative",
-    cp.SOC: "second-order",
-    cp.PowCone3D: "power",
-    cp.ExpCone: "exponential",
-}
+_KINDS = {cp.Zero: "zero", cp.NonNeg: "nonnegative"} | cvxpy_internals.CURVED_CONES
 
 
 class Compilation:
@@ -45,7 +39,8 @@ class Compilation:
     def __init__(self, encoding: Encoding, offset: float, *, quadratic: bool = True) -> None:
         # Compiling a twin leaves the given problem's cache and warm start as they are.
         problem = cp.Problem(encoding.problem.objective, encoding.problem.constraints)
-        compiled = Compiled(problem, "clarabel", {"use_quad_obj": quadratic, "ignore_dpp": True})
+        options = {"use_quad_obj": quadratic, "ignore_dpp": True}
+        compiled = cvxpy_internals.Compiled(problem, "clarabel", options)
         data = compiled.data
         # cvxpy replaces some of a user's variables and constraints, which are then auxiliary.
         sizes = {variable.id: variable.size for _, variable in compiled.columns}
@@ -81,11 +76,12 @@ class Compilation:
     def assign(self, x: Array, z: Array) -> None:
         """Undo `point`: give the variables and the constraints their values."""
         for key, variable in self._variables.items():
-            set_value(variable, x[self._columns[key].columns].reshape(variable.shape, order="F"))
+            values = x[self._columns[key].columns].reshape(variable.shape, order="F")
+            cvxpy_internals.set_value(variable, values)
         for key, constraint in self._constraints.items():
             values, is_linear = z[self._rows[key].rows], self._rows[key].kind in LINEAR
             shape = constraint.shape if is_linear else values.shape
-            set_multipliers(constraint, values.reshape(shape, order="F"))
+            cvxpy_internals.set_multipliers(constraint, values.reshape(shape, order="F"))
 
 
 def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, ConeBlock]:
@@ -116,7 +112,7 @@ def _lay_out_rows(constraints: list[Any], blocks: list[Block]) -> dict[int, Cone
 
 def cone_multipliers(constraint: Any, block: ConeBlock) -> Array:
     """Return a constraint's dual values, cone by cone."""
-    parts = multipliers_of(constraint)
+    parts = cvxpy_internals.multipliers_of(constraint)
     if any(part is None for part in parts):
         raise InputError(f"The solver gave no dual values for the {block.name} constraint.")
     if block.kind == "second-order" and constraint.axis == 1:

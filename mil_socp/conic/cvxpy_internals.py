@@ -16,12 +16,7 @@ from mil_socp.support.types import Array
 COMPILING_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp")
 CVXPY_OPTIONS = (*COMPILING_OPTIONS, "solver_verbose", "verbose", "warm_start")
 
-_CONES = {
-    cp.SOC: "second-order",
-    cp.ExpCone: "exponential",
-    cp.PowCone3D: "power",
-    cp.PSD: "semidefinite",
-}
+CURVED_CONES = {cp.SOC: "second-order", cp.ExpCone: "exponential", cp.PowCone3D: "power"}
 
 
 def solver_names() -> list[str]:
@@ -48,12 +43,8 @@ def cones_needed(problem: cp.Problem) -> set[str]:
 
 def _named(kinds: Any) -> set[str]:
     # Later releases pack a semidefinite cone's triangle, under a class of another name.
-    return {
-        name
-        for kind in kinds
-        for cone, name in _CONES.items()
-        if kind.__name__.endswith(cone.__name__)
-    }
+    names = ("semidefinite" if "PSD" in kind.__name__ else CURVED_CONES.get(kind) for kind in kinds)
+    return set(filter(None, names))
 
 
 def set_multipliers(constraint: cp.Constraint, values: Array) -> None:

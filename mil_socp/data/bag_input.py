@@ -152,11 +152,10 @@ def _with_fitted_columns(estimator: BaseEstimator, bags: Bags) -> Bags:
         bags = Bags(bags.rows[:, order], bags.offsets, names)
     if (width := bags.rows.shape[-1]) != estimator.n_features_in_:
         noun = "features" if len(bags.rows.shape) == 2 else "channels"
+        hint = " For a single bag pass [X]." if noun == "channels" else ""
         raise InputError(
             f"X has {width} {noun}, but {type(estimator).__name__} is expecting "
-            f"{estimator.n_features_in_} {noun} as input."
-            + " For a single bag pass [X]."
-            * (noun == "channels")
+            f"{estimator.n_features_in_} {noun} as input.{hint}"
         )
     return bags
 

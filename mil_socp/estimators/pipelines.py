@@ -51,19 +51,17 @@ class PerInstance(MetaEstimatorMixin, TransformerMixin, Savable, auto_wrap_outpu
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit on the stacked instances of the bags `X`, each with its bag's label and weight."""
-        self._fit("fit", X, y, sample_weight)
+        self.fit_transform(X, y, sample_weight)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return the transformed bags as a list."""
-        return _split(*self._fit("fit_transform", X, y, sample_weight))
-
-    def _fit(self, method: str, X: Any, y: Any, weights: Any) -> tuple[Any, Indices | None]:
         (instances, offsets), transformer = _stack(X), clone(self.transformer)
-        given = {} if weights is None else {"sample_weight": _spread(weights, offsets, "weights")}
-        outcome = getattr(transformer, method)(instances, _spread(y, offsets, "labels"), **given)
+        weights = _spread(sample_weight, offsets, "weights")
+        given = {} if weights is None else {"sample_weight": weights}
+        outcome = transformer.fit_transform(instances, _spread(y, offsets, "labels"), **given)
         self.transformer_ = transformer
-        return outcome, offsets
+        return _split(outcome, offsets)
 
     def transform(self, X: Any) -> Any:
         """Return the transformed bags as a list."""

@@ -59,11 +59,8 @@ def compare(
     for position, loop in enumerate(() if isinstance(loops, Mapping) else loops, 1):
         name = type(loop).__name__.lower()
         named[f"{name} {position}" if name in named else name] = loop
-    if not named:
-        raise InputError("compare needs at least one loop.")
-    for name, loop in named.items():
-        if not isinstance(loop, Loop):
-            raise InputError(f"{name!r} must be a loop, such as CCCP(), not {loop!r}.")
+    if not named or not all(isinstance(loop, Loop) for loop in named.values()):
+        raise InputError(f"compare needs one or more loops, such as CCCP(), not {named!r}.")
     if start is None:
         start = next(iter(named.values())).initial(model)
     return Comparison({name: loop.run(model, start) for name, loop in paired(named).items()})

@@ -42,17 +42,13 @@ class MixedNorm(Penalty):
     hierarchy: Hierarchy
     blocks: Indices = field(repr=False)
     line = Line("(λ/2) Ω(w)²", r"\frac{\lambda}{2} \Omega(w)^2")
+    description = "a mixed norm with p + q ≥ 1 or with groups that overlap"
 
     @property
     def kind(self) -> str:  # type: ignore[override]
         """It has a gradient unless a level is sparse or groups overlap."""
         tree = self.hierarchy
         return "mixed norm" if tree.sparse_levels or tree.overlaps else "smooth mixed norm"
-
-    @property
-    def description(self) -> str:
-        """Its name in a message."""
-        return "a mixed norm with p + q ≥ 1 or with groups that overlap"
 
     def block_norms(self, vector: Array) -> Array:
         """Return the length of each block of a vector over the columns."""

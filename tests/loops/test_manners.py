@@ -136,7 +136,7 @@ def test_compare_starts_every_loop_at_one_point(model):
         (lambda m: ms.CCCP().run(m.score), "model of bags"),
         (lambda m: ms.LBFGS().run(m).subproblem(m, 1), "solved no subproblem"),
         (lambda m: ms.CCCP().run(m).subproblem(m, 999), "no round 999"),
-        (lambda m: ms.compare(m, {"a": "cccp"}), "'a' must be a loop"),
+        (lambda m: ms.compare(m, {"a": "cccp"}), "one or more loops.*'a': 'cccp'"),
     ],
 )
 def test_bad_settings_are_named(model, run, message):
