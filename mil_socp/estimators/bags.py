@@ -310,8 +310,8 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
 
     def _starts(self, earlier: Self, training: MappedTraining) -> list[tuple[Array, float]] | None:
         """Take the earlier weights, where they weigh the same features."""
-        coef, maps = earlier.coef_, (earlier.kernel_map_, training.kernel_map)
-        same_map = np.array_equal(*(getattr(one, "projection_", 0) for one in maps))
+        old, new, coef = earlier.kernel_map_, training.kernel_map, earlier.coef_
+        same_map = np.array_equal(old.projection_, new.projection_) if old and new else old is new
         if earlier.n_features_in_ != self.n_features_in_ or not (same_map and coef.any(1).all()):
             return None
         coef = coef if training.columns is None else coef[:, training.columns]

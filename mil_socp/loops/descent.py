@@ -157,7 +157,7 @@ class Descent:
 
     def _point(self, coordinates: Array) -> Hyperplane:
         scaled = coordinates[:-1] if self._whitening is None else self._whitening @ coordinates[:-1]
-        w = self._fixed + np.bincount(self._columns, scaled * self._units, len(self._fixed))
+        w: Array = self._fixed + np.bincount(self._columns, scaled * self._units, len(self._fixed))
         return Hyperplane(w, float(coordinates[-1] * self._bias_unit - self._means @ w))
 
     def _evaluate(self, coordinates: Array, delta: float) -> tuple[float, Array]:

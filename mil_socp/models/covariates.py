@@ -1,6 +1,7 @@
 """Refuse columns whose coefficients, with no penalty, would not be determined."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from scipy.optimize import linprog
@@ -24,7 +25,7 @@ def check_covariates(Z: Array, datafit: Datafit, names: Sequence[object]) -> Non
     for k, name in enumerate(names[1:], 1):
         mixture = np.linalg.lstsq(Z[:, :k], Z[:, k], rcond=None)[0]
         if np.abs(Z[:, k] - Z[:, :k] @ mixture).max() <= 10 * _RESOLUTION:
-            others = [names[j] for j in np.flatnonzero(np.abs(mixture) > 10 * _RESOLUTION)]
+            others = list(compress(names, np.abs(mixture) > 10 * _RESOLUTION))
             raise InputError(
                 f"The covariate {name!r} is collinear with {others}. Leave one out of "
                 "`covariates`; of a category's indicator columns, give all but one."
@@ -42,8 +43,8 @@ def check_covariates(Z: Array, datafit: Datafit, names: Sequence[object]) -> Non
     else:
         return
     if _can_rise(margins, strict):
-        others = np.arange(len(names), margins.shape[1])
-        alone = [one for k, one in enumerate(names) if _can_rise(margins[:, [k, *others]], strict)]
+        bias = range(len(names), margins.shape[1])
+        alone = [one for k, one in enumerate(names) if _can_rise(margins[:, [k, *bias]], strict)]
         raise InputError(
             f"The `covariates` {alone or names} alone {fault}, so with no penalty their "
             "coefficients are not determined. Leave out any that repeats y, or pass it as an "
