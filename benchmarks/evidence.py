@@ -10,14 +10,18 @@ from mil_socp.exceptions import FitWarning
 
 SIZES, PERMUTATIONS = (2, 3, 5, 8, 12, 20), 19
 GROUPS = np.repeat(np.arange(len(SIZES)), SIZES)
+# The rows, the folds, the signal, and the number of sets.
+PLANTED = ((100, 1, 1, 60), (100, 4, 1, 60), (300, 1, 1, 30), (300, 1, 3, 30))
 
 
-def significant(seed: int, planted: int | None, rows: int, folds: int = 1) -> np.ndarray:
-    """Tell which groups have p ≤ 0.05. A planted one explains half of a latent score's variance."""
+def significant(
+    seed: int, planted: int | None, rows: int, folds: int = 1, signal: float = 1
+) -> np.ndarray:
+    """Tell which groups have p ≤ 0.05. A planted one adds `signal` deviations to a latent score."""
     rng = np.random.default_rng(seed)
     X, latent = rng.normal(size=(rows, len(GROUPS))), rng.normal(size=rows)
     if planted is not None:
-        latent += X[:, planted == GROUPS].sum(axis=1) / np.sqrt(SIZES[planted])
+        latent += signal * X[:, planted == GROUPS].sum(axis=1) / np.sqrt(SIZES[planted])
     model = {"ckl": ms.CKLClassifier(feature_groups=GROUPS)}
     # Every fit has three quarters of the rows. One fold is quick, but never learns from the rest.
     cv = folds if folds > 1 else [np.split(np.arange(rows), [3 * rows // 4])]
@@ -28,14 +32,14 @@ def significant(seed: int, planted: int | None, rows: int, folds: int = 1) -> np
 def main() -> None:
     warnings.simplefilter("ignore", FitWarning)
     noise = np.array([significant(seed, None, 100) for seed in range(200)])
-    table = [["noise", 100, 1, len(noise), "", f"{noise.any(axis=1).mean():.1%}"]]
-    for rows, folds, count in ((100, 1, 60), (100, 4, 60), (300, 1, 30)):
+    table = [["noise", 100, 1, 0, len(noise), "", f"{noise.any(axis=1).mean():.1%}"]]
+    for *setting, count in PLANTED:
         planted = np.arange(count) % len(SIZES)
-        found = np.array([significant(200 + k, own, rows, folds) for k, own in enumerate(planted)])
+        found = np.array([significant(200 + k, own, *setting) for k, own in enumerate(planted)])
         is_planted = np.eye(len(SIZES), dtype=bool)[planted]
         shares = found[is_planted].mean(), (found & ~is_planted).any(axis=1).mean()
-        table.append(["one planted group", rows, folds, count, *map("{:.1%}".format, shares)])
-    header = ["data", "rows", "folds", "sets", "the planted group is found", "some other group is"]
+        table.append(["one planted group", *setting, count, *map("{:.1%}".format, shares)])
+    header = ["data", "rows", "folds", "signal", "sets", "the planted group is found", "another is"]
     print_table("Groups with p ≤ 0.05", header, table)
 
 

@@ -106,15 +106,16 @@ def relevance_of(estimator: BaseEstimator) -> dict[str, pd.DataFrame]:
 def _nodes(fit: BaseEstimator) -> pd.DataFrame:
     """Return the relevances, and the strengths that permutations test.
 
-    A strength is the root of a norm over the root of the objective. As in an F test, a signal both
-    raises the norm and lowers the objective. The outer root evens out the groups' variances.
+    As in an F test, a signal raises a norm and lowers the objective. It lowers that for the other
+    groups too, so each norm is weighed by its share. The fourth root evens out the variances.
     """
     keys, rows = [], list[tuple[float, float]]()
     for level, shares in relevance_of(fit).items():
         of = fit.hierarchy_.node_norms if level == "group" else fit.hierarchy_.sum_by_kernel
+        norms = np.array(list(map(of, fit.leaf_norms_)))
         # Over λ, the objective of bags has the same penalty as that of kernels.
-        objectives = fit.objective_.clip(np.finfo(float).tiny) / getattr(fit, "lam_", 1)
-        strengths = np.sqrt(list(map(of, fit.leaf_norms_)) / np.sqrt(objectives)[:, None])
+        scales = norms.sum(axis=1) * np.sqrt(fit.objective_.clip(0) / getattr(fit, "lam_", 1))
+        strengths = (norms**2 / np.where(scales > 0, scales, np.inf)[:, None]) ** 0.25
         keys += [(level, name) for name in shares] * len(shares)
         rows += zip(shares.to_numpy().flat, strengths.flat, strict=True)
     index = pd.MultiIndex.from_tuples(keys, names=["level", "name"])
