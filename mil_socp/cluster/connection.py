@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -114,10 +114,6 @@ def open_client(
 
 def require_workers(client: Client, timeout: float) -> None:
     """Wait up to `timeout` seconds for the client to have a worker."""
-    deadline = time.monotonic() + timeout
-    # A worker's threads share one client, which another of them may still be connecting.
-    while client.status in ("newly-created", "connecting") and time.monotonic() < deadline:
-        time.sleep(0.01)
     if client.status != "running":
         raise ClusterError("The Dask client is not connected: it is closed, or lost its scheduler.")
     try:
@@ -148,7 +144,6 @@ def _local_cluster(stack: ExitStack, n_workers: int | None) -> Cluster:
     stack.enter_context(dask.config.set({f"{_SPAWN}.MALLOC_TRIM_THRESHOLD_": None}))
     # With no dashboard the scheduler still serves HTTP, by default on the fixed port 8787.
     private = {"host": _LOOPBACK, "scheduler_kwargs": {"dashboard_address": f"{_LOOPBACK}:0"}}
-    cluster = LocalCluster(
-        n_workers=n_workers, threads_per_worker=1, dashboard_address=None, **private
-    )
-    return stack.enter_context(cluster)
+    # A worker would also log each error that it raises here, such as a bad file's, as a crash.
+    workers = {"n_workers": n_workers, "threads_per_worker": 1, "silence_logs": logging.CRITICAL}
+    return stack.enter_context(LocalCluster(dashboard_address=None, **workers, **private))

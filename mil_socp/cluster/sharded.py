@@ -1,15 +1,14 @@
 """eMIL over files of bags that stay on a cluster's workers."""
 
 import os
-import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,7 +19,7 @@ from mil_socp.data.targets import encode_targets, positive_class
 from mil_socp.estimators.bags import Summarised, check_estimator_kappa
 from mil_socp.estimators.emil import EMILClassifier, fill_classifier
 from mil_socp.evaluation.workers import recorded_warnings
-from mil_socp.exceptions import FileFormatError, FitWarning, InputError, MilSocpError, warn_caller
+from mil_socp.exceptions import FileFormatError, FitWarning, InputError, warn_caller
 from mil_socp.io.bag_files import read_bags
 from mil_socp.io.folders import SHARD_PATTERN
 from mil_socp.io.tables.source import FilePath
@@ -32,11 +31,9 @@ from mil_socp.models.hyperplane import ColumnMoments, Hyperplane, Slope, as_hype
 from mil_socp.models.losses import Entrywise, Hinge
 from mil_socp.models.scores import column_moments
 from mil_socp.support.checks import check_number
-from mil_socp.support.resources import blas_threads_for
 from mil_socp.support.types import Array
 
 _Answer = TypeVar("_Answer")
-_Group: TypeAlias = "list[Shard] | MilSocpError"
 # The positive label in an array of one, and the weight of a negative and of a positive bag.
 Coding = tuple[NDArray[Any], Array]
 # The shards' means of a constant column differ by rounding of about this relative size.
@@ -126,6 +123,8 @@ class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
         The total weight of each class.
     """
 
+    holds_connection = True
+
     def __init__(
         self,
         shards: FilePath | Iterable[FilePath],
@@ -142,11 +141,10 @@ class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
         self.kappa, self.class_weight = check_estimator_kappa(kappa), class_weight
         self.paths, self._named_positive = _shard_paths(shards), pos_label
         self._modified: dict[str, int] = {}
-        self._settings, self._timeout, self._key = settings, timeout, secrets.token_hex(8)
-        self._groups: list[Any] = []
+        self._read = partial(Shard.read, kappa=self.kappa, settings=settings)
+        self._groups, self._timeout = list[Any](), timeout
         with ExitStack() as stack:
             self._client: Any = open_client(stack, cluster, None, timeout)
-            self._address: str | None = self._client.scheduler.address
             self._n_groups = min(sum(self._client.nthreads().values()), len(self.paths))
             summaries = self._map(lambda s: replace(s, ellipsoids=s.ellipsoids.take(np.arange(0))))
             self._modified = {summary.path: summary.modified for summary in summaries}
@@ -160,16 +158,12 @@ class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave the cluster with the original: a restart's copy finds the shards by key."""
-        return vars(self) | {"_opened": ExitStack(), "_client": None, "_groups": []}
-
     def __repr__(self) -> str:
         return f"ShardedEMIL({self.n_bags} bags in {len(self.paths)} shards, lam={self.lam:g})"
 
     def close(self) -> None:
         """Free the shards, and close any client or cluster that was opened for this model."""
-        self._address, self._groups = None, []
+        self._client, self._groups = None, []
         self._opened.close()
 
     def objective(self, w: ArrayLike, b: float) -> float:
@@ -212,37 +206,30 @@ class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
 
     def _map(self, function: Callable[[Shard], _Answer]) -> list[_Answer]:
         """Return the function of each shard, in order, at the cost of one task a worker thread."""
-        import distributed
-
-        if self._address is None:
-            raise ClusterError("This ShardedEMIL is closed, so its shards are gone. Make another.")
-        self._client = self._client or distributed.get_client(self._address)
-        # A restart that runs on a worker must give up its thread to the shards' tasks.
-        in_task = hasattr(distributed.worker.thread_state, "execution_state")
-        with distributed.worker_client() if in_task else nullcontext(), self._client.as_current():
-            by_group = self._gather(partial(_on_group, function, self._modified))
-        for answer in by_group:
-            if isinstance(answer, MilSocpError):
-                raise answer
-        return [by_group[k % self._n_groups][k // self._n_groups] for k in range(len(self.paths))]
-
-    def _gather(self, call: Callable[..., Any]) -> list[Any]:
-        """Run `call` on each group of shards, for as long as the cluster has workers."""
         from distributed import wait
 
-        client, count, futures = self._client, self._n_groups, list[Any]()
+        if (client := self._client) is None:
+            raise ClusterError("This ShardedEMIL is closed, so its shards are gone. Make another.")
+        read, modified, count, futures = self._read, self._modified, self._n_groups, list[Any]()
+
+        def call(group: list[Shard]) -> list[_Answer]:
+            for own in group:
+                if modified.get(own.path, own.modified) != own.modified:
+                    raise FileFormatError(f"{own.path} has changed since this model read it.")
+            return list(map(function, group))
+
         while True:
             # Client.restart cancels every future, and so does the loss of the scheduler.
             if not self._groups or any(f.cancelled() for f in self._groups + futures):
                 require_workers(client, self._timeout)
-                read = partial(_read_group, self.kappa, self._settings)
-                keys = [f"shards-{self._key}{j:04}" for j in range(count)]
                 groups = [self.paths[j::count] for j in range(count)]
-                self._groups, futures = client.map(read, groups, key=keys), []
+                self._groups = client.map(lambda own: list(map(read, own)), groups, pure=False)
+                futures = []
             futures = futures or client.map(call, self._groups, pure=False)
-            with suppress(TimeoutError, CancelledError):
+            with suppress(TimeoutError, CancelledError), client.as_current():
                 wait(futures, timeout=_POLL_SECONDS)
-                return list(client.gather(futures))
+                by_group = client.gather(futures)
+                return [by_group[k % count][k // count] for k in range(len(self.paths))]
             require_workers(client, self._timeout)
 
     def _code_labels(self, shards: list[Shard], pos_label: Any) -> Coding:
@@ -269,25 +256,6 @@ class ShardedEMIL(AbstractContextManager["ShardedEMIL"]):
         factors = [factor for part in shapes for factor in part.factors]
         sample = Ellipsoids.from_moments(stack_rows([s.centres for s in shapes]), factors=factors)
         return sample, np.concatenate(y), np.concatenate(weights)
-
-
-# Bad input is returned rather than raised, since Dask would log it as a crash of the task.
-def _read_group(kappa: Kappa, settings: dict[str, Any], paths: list[str]) -> _Group:
-    try:
-        with blas_threads_for(0):
-            return [Shard.read(path, kappa, settings) for path in paths]
-    except MilSocpError as error:
-        return error.with_traceback(None)
-
-
-def _on_group(function: Callable[[Shard], object], modified: dict[str, int], group: _Group) -> Any:
-    if isinstance(group, MilSocpError):
-        return group
-    for read in group:
-        if modified.get(read.path, read.modified) != read.modified:
-            return FileFormatError(f"{read.path} has changed since it was read. Make a new model.")
-    with blas_threads_for(0):
-        return list(map(function, group))
 
 
 def _shard_paths(shards: Any) -> list[str]:

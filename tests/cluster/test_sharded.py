@@ -114,7 +114,7 @@ def test_equal_means_leave_the_origin(client, tmp_path, positive_fraction):
     assert model.classifier(result).score(data.bags, data.y) > 0.95
 
 
-def test_restarts_on_the_workers_share_the_shards(client, shards):
+def test_restarts_share_the_shards(client, shards):
     loop, start = ms.LBFGS(restarts=2, random_state=0, deltas=[1.0], tol=0.1), (W, 0.0)
     with ms.cluster.parallel(client), ms.ShardedEMIL(shards) as model:
         result = loop.run(model, start)
