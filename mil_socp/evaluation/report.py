@@ -56,7 +56,7 @@ def _section(design: Design, found: Predictions, run: Run) -> dict[str, Any]:
         "run": run,
         "seconds": np.mean([fold.seconds for fold in run.folds]),
         "warnings": Counter(text for fold in run.folds for text in set(map(str, fold.warnings))),
-        "worst": cases[cases.wrong > 0].head(_WORST).to_dict("records"),
+        "worst": cases[cases.wrong > 0].head(_WORST).to_dict("index"),
         "slides": "x" in run.instances and _slides(design, cases, run),
         "shares": run.top_shares is not None and _shares(design, run.top_shares),
     }
@@ -78,7 +78,7 @@ def _section(design: Design, found: Predictions, run: Run) -> dict[str, Any]:
 
 
 def _cases(design: Design, found: Predictions) -> pd.DataFrame:
-    """Return each bag or sample with its mean result over the repeats, from the worst down."""
+    """Return each bag's or sample's worst repeat, from the largest mean error down."""
     # A risk has no error.
     y = found.predicted if design.main_measure == "concordance" else design.y[design.rows]
     table = pd.DataFrame({"prediction": found.predicted, "wrong": found.predicted != y})
@@ -92,15 +92,12 @@ def _cases(design: Design, found: Predictions) -> pd.DataFrame:
         table["value"] = scores[:, 0] if is_binary else own
         table["error"] = np.where(hits[:, 0], -1, 1) * scores[:, 0] if is_binary else rival - own
     by_row = table.groupby(design.rows)
-    cases = by_row[["value", "error", "wrong"]].mean()
-    worst = table.loc[by_row.error.idxmax()].set_axis(cases.index)
-    cases["prediction"], cases["worst_value"] = worst.prediction, worst.value
-    cases["id"], cases["label"] = design.ids[cases.index], design.y[cases.index].tolist()
-    cases["group"] = None if design.groups is None else design.groups[cases.index]
+    cases = table.loc[by_row.error.idxmax()].set_axis(np.unique(design.rows))
+    cases[["error", "wrong"]] = by_row[["error", "wrong"]].mean()
     return cases.sort_values("error", ascending=False, kind="stable")
 
 
-def _slides(design: Design, cases: pd.DataFrame, run: Run) -> list[dict[str, Any]]:
+def _slides(design: Design, cases: pd.DataFrame, run: Run) -> dict[int, dict[str, Any]]:
     """Draw the bags with the highest scores, those with the lowest, and the worst errors."""
     instances = run.instances[run.instances["repeat"] == 0]
     instances = instances.set_axis(design.rows[instances.index])
@@ -120,7 +117,7 @@ def _slides(design: Design, cases: pd.DataFrame, run: Run) -> list[dict[str, Any
         places = instances.loc[[row]].filter(["x", "y"])
         case["ax"] = heatmap(shown[row], places, limits=limits, ax=_axes(3.6, 2.9))
         case["ax"].set_axis_off()
-    return list(cases.values())
+    return dict(cases)
 
 
 def _shares(design: Design, shares: pd.Series) -> dict[str, Any]:
@@ -149,13 +146,12 @@ def _number(value: float, sign: str = "") -> str:
 
 
 def _roc(hit: Mask, scores: list[Array], folds: Indices) -> Axes:
-    """Draw one curve for each model's scores, over the same sets of rows as the AUC."""
+    """Draw each model's mean curve over the folds. Dashes let the first show under an equal one."""
     ax, mixed = _axes(), np.intersect1d(folds[hit], folds[~hit])
     for k, own in enumerate(scores):
         curves = [roc_curve(hit[at], own[at])[:2] for at in folds == mixed[:, None]]
         mean = np.mean([np.interp(_RATES, *curve) for curve in curves], axis=0)
-        # Each lies under the one before, and is wider, so that equal curves both show.
-        ax.plot([0, *_RATES], [0, *mean], color=canvas.colour(k), lw=1.5 + 1.5 * k, zorder=-k)
+        ax.plot([0, *_RATES], [0, *mean], color=canvas.colour(k), linestyle="--" if k else "-")
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=1)
     ax.set(xlabel="1 − specificity", ylabel="sensitivity", aspect="equal")
     return ax

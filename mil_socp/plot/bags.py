@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
-from sklearn.pipeline import Pipeline
 
 from mil_socp.data.bags import Bags, BagsLike, as_bags
 from mil_socp.data.targets import encode_targets
@@ -68,7 +67,7 @@ def ellipsoids(
         and 6 of more.
     ax : matplotlib Axes, optional
     """
-    if isinstance(solution, Pipeline) or hasattr(solution, "best_estimator_"):
+    if hasattr(solution, "fit"):
         bags, solution = transformed(solution, bags), last_step(solution)
     pooling = getattr(solution, "pooling", "ellipsoid") if pooling is None else pooling
     if not isinstance(bags, Ellipsoids):
@@ -88,10 +87,12 @@ def ellipsoids(
     most = (len(shapes) if len(shapes) <= _FEW else _SOME) if most is None else most
     check_count("most", most, least=0)
     pool = None if pooling == "ellipsoid" else as_pooling(pooling)
-    flat = _FlatBags(shapes, stacked, None if found is None else found.w, pool)
+    flat = _FlatBags(
+        shapes, stacked, np.zeros(shapes.n_features) if found is None else found.w, pool
+    )
     marks, is_whole = flat.witnesses(positive & robust), most >= len(shapes)
 
-    ax = one_axes(ax, (6, 5), boxed=True)
+    ax = one_axes(ax, (6, 5))
     kinds = (classes[1], positive, VERMILION, "^"), (classes[0], ~positive, BLUE, "o")
     for label, members, tint, marker in kinds:
         at = drawn = np.flatnonzero(members)
@@ -116,7 +117,7 @@ def ellipsoids(
     if shapes.n_features <= 2:
         ax.set_aspect("equal", adjustable="datalim")
     if legend:
-        canvas.legend_above(ax, *ax.get_legend_handles_labels(), across=3 if is_whole else 4)
+        canvas.legend(ax, *ax.get_legend_handles_labels(), across=3 if is_whole else 4)
     return ax
 
 
@@ -191,16 +192,16 @@ def _draw_hyperplane(ax: Axes, flat: "_FlatBags", b: float) -> None:
 
 
 class _FlatBags:
-    """Bags and a normal `w`, projected on a plane. `pooling` is None for the ellipsoid."""
+    """Bags and a normal `w`, or zeros, on a plane. `pooling` is None for the ellipsoid."""
 
     def __init__(
-        self, shapes: Ellipsoids, bags: Bags | None, w: Array | None, pooling: Pooling | None
+        self, shapes: Ellipsoids, bags: Bags | None, w: Array, pooling: Pooling | None
     ) -> None:
         basis, self.titles = _choose_plane(shapes, w, None if bags is None else bags.feature_names)
         factors = Bags(shapes.factors.rows @ basis, shapes.factors.offsets)
         self.shapes, self.pooling = Ellipsoids(shapes.centres @ basis, factors), pooling
         self.points = [] if bags is None else bags.split(bags.rows @ basis)
-        self.normal = np.zeros(2) if w is None else w @ basis
+        self.normal = w @ basis
         extent = np.ptp(self.shapes.centres, axis=0).max() + np.abs(factors.rows).max(initial=0)
         # Whether the score changes across the picture, beside the margin of one.
         self.has_line = bool(np.linalg.norm(self.normal) * extent >= 1e-4)
@@ -227,7 +228,7 @@ class _FlatBags:
         return own if len(own) < 4 else own[ConvexHull(own, qhull_options="QJ").vertices]
 
 
-def _choose_plane(shapes: Ellipsoids, w: Array | None, names: Any) -> tuple[Array, list[str]]:
+def _choose_plane(shapes: Ellipsoids, w: Array, names: Any) -> tuple[Array, list[str]]:
     """Return the columns themselves if there are at most two, and otherwise a plane through `w`.
 
     They come as an orthonormal basis of shape (n_features, 2), with a label for each direction.
@@ -236,22 +237,12 @@ def _choose_plane(shapes: Ellipsoids, w: Array | None, names: Any) -> tuple[Arra
     width = shapes.n_features
     if width <= 2:
         return np.eye(width, 2), [*(names or [f"feature {j}" for j in range(width)]), ""]
-    if w is None or not w.any():
-        along = _widest(shapes, np.zeros(width))
-        labels = ["first principal direction", "second principal direction"]
-    else:
-        along, labels = w / np.linalg.norm(w), ["along w", "widest direction across w"]
-    return np.column_stack([along, _widest(shapes, along)]), labels
-
-
-def _widest(shapes: Ellipsoids, across: Array) -> Array:
-    """Return the direction of most spread at right angles to the unit or zero vector `across`."""
-    direction = np.random.default_rng(0).normal(size=len(across))
-    # Power iteration. A little of the last direction is kept, in case there is no spread left.
+    basis, centres = np.random.default_rng(0).normal(size=(width, 2)), shapes.centres
+    # Subspace iteration finds the directions of most spread, and keeps sparse bags sparse.
     for _ in range(30):
-        places, reaches = shapes.centres @ direction, shapes.factors.rows @ direction
-        pulled = (places - places.mean()) @ shapes.centres + reaches @ shapes.factors.rows
-        direction = pulled / (np.linalg.norm(pulled) or 1) + 1e-6 * direction
-        direction -= (direction @ across) * across
-        direction /= np.linalg.norm(direction)
-    return direction
+        places, reaches = centres @ basis, shapes.factors.rows @ basis
+        basis = centres.T @ (places - places.mean(axis=0)) + shapes.factors.rows.T @ reaches
+        basis, _ = np.linalg.qr(np.column_stack([w, basis[:, 1]]) if w.any() else basis)
+    if w.any():
+        return basis * np.sign(w @ basis[:, 0]), ["along w", "widest direction across w"]
+    return basis, ["first principal direction", "second principal direction"]

@@ -33,16 +33,10 @@ def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
-def shades(name: str, start: float) -> Any:
-    """Return one of matplotlib's colour maps, less its palest part up to the fraction `start`."""
-    return load("colors").ListedColormap(load("pyplot").get_cmap(name)(np.linspace(start, 1, 256)))
-
-
-def one_axes(ax: Any, size: Size, *, boxed: bool = False) -> Axes:
+def one_axes(ax: Any, size: Size) -> Axes:
     """Return `ax`, or the axes of a new figure of this size in inches."""
     axes = many_axes(ax, 1, size).item()
-    if not boxed:
-        axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["top", "right"]].set_visible(False)
     return axes
 
 
@@ -60,29 +54,16 @@ def many_axes(ax: Any, count: int, size: Size, across: int = 7) -> Any:
     return given
 
 
-def legend_above(ax: Axes, keys: list[Any], labels: list[str], across: int) -> None:
-    """Put the legend over the axes, where it hides nothing."""
+def legend(ax: Axes, keys: list[Any], labels: list[str], across: int = 1) -> None:
+    """Put the legend where it hides nothing: one column beside the axes, or several over them."""
+    loc, at = ("upper left", (1.02, 1)) if across == 1 else ("lower center", (0.5, 1))
     style = {"frameon": False, "fontsize": "small", "borderaxespad": 0.1, "columnspacing": 1.2}
-    ax.legend(keys, labels, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=across, **style)
-
-
-def legend_beside(ax: Axes, keys: list[Any], labels: list[str]) -> None:
-    """Put the legend to the right of the axes."""
-    ax.legend(keys, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    ax.legend(keys, labels, loc=loc, bbox_to_anchor=at, ncols=across, **style)
 
 
 def size_in_points(ax: Axes) -> Array:
     """Return the width and height of the axes, in the unit of font sizes."""
     return np.array(ax.bbox.size) * 72 / ax.figure.dpi
-
-
-def log_ticks(axis: Any, values: Any) -> None:
-    """Mark a logarithmic axis with plain numbers, and between the decades if it spans few."""
-    ticker = load("ticker")
-    few = np.max(values) < 200 * np.min(values)
-    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if few else (1,)))
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def plain(name: object) -> str:

@@ -15,6 +15,8 @@ from mil_socp.support.types import Array
 _TURN, _ARC = np.linspace(0, 2 * np.pi, 121), np.linspace(-1.65, 1.65, 30)
 _SKULL, _NOSE = (np.cos(_TURN), np.sin(_TURN)), ([-0.12, 0, 0.12], [0.993, 1.12, 0.993])
 _EAR = 0.993 + 0.08 * np.cos(_ARC), 0.17 * np.sin(_ARC)
+# They start well away from white, so that the faintest electrode kept never looks hollow.
+_SHADES = ("#FEE391", "#EC7014", "#662506")
 
 
 def scalp(
@@ -91,8 +93,8 @@ def _draw_heads(
     values, places = np.median(draws, axis=0), _on_head(positions, draws.shape[1])
     gaps, edge = pdist(places), 0.8 if size[0] > 2 else 0.5
     radius = float(np.clip(0.48 * gaps[gaps > 0].min(initial=1), 0.02, 0.09))
-    # It starts well away from white, so that the faintest electrode kept never looks hollow.
-    scale = load("cm").ScalarMappable(cmap=canvas.shades("YlOrBr", 0.25))
+    shades = load("colors").LinearSegmentedColormap.from_list("relevance", _SHADES)
+    scale = load("cm").ScalarMappable(cmap=shades)
     scale.set_clim(0, values.max() or 1)
     panels = canvas.many_axes(given, values.shape[1], size)
     for ax, frame in zip(panels.flat, values.T, strict=True):

@@ -126,7 +126,7 @@ def survival_curves(y: ArrayLike, risk: ArrayLike, *, ax: Axes | None = None) ->
         low, high = band.low.probabilities, band.high.probabilities
         ax.fill_between(steps[1:], low, high, step="post", color=tint, alpha=0.12, lw=0)
     ax.set(xlim=(0, None), ylim=(-0.02, 1.02), xlabel="time", ylabel="share without an event")
-    canvas.legend_above(ax, *ax.get_legend_handles_labels(), across=2)
+    canvas.legend(ax, *ax.get_legend_handles_labels(), across=2)
     return ax
 
 
@@ -167,7 +167,7 @@ def heatmap(
     grid = np.full(cells.max(axis=0) + 1, np.nan)
     np.fmax.at(grid, tuple(cells.T), values)
     (left, top), (right, bottom) = corner + size * (np.outer([0, side], grid.shape) - 0.5)
-    ax, style = one_axes(ax, (6, 5)), {"cmap": canvas.shades("magma_r", 0.03), "clim": limits}
+    ax, style = one_axes(ax, (6, 5)), {"cmap": "magma_r", "clim": limits}
     image = ax.imshow(grid.T, extent=(left, right, bottom, top), interpolation="nearest", **style)
     ax.set(xlabel="x", ylabel="y")
     if colorbar:

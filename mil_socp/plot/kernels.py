@@ -64,16 +64,21 @@ def kernel_weights(
     places, kept = np.arange(len(groups)), heights > 0
 
     ax = one_axes(ax, (float(np.clip(0.19 * len(drawn), 8, 14)), 3.6))
-    ax.bar(places[kept], heights[kept], color=BLUE, edgecolor=BLUE, linewidth=0.4, snap=False)
+    bars = ax.bar(places[kept], heights[kept], color=BLUE, ec=BLUE, lw=0.4, snap=False)
     sizes = np.bincount(groups)
+    ax.set(xlim=(-0.7, len(places) - 0.3), xlabel=caption, ylabel="kernel weight σ")
+    middles, titles = np.bincount(groups, places) / sizes, np.take(names, drawn)
+    named = _with_room(ax, middles, totals[drawn], _LINE)
+    is_tight = len(_with_room(ax, middles, sizes, _CHARACTER * max(map(len, titles)))) < len(sizes)
+    ax.set_xticks(middles[named], titles[named], rotation=90 * is_tight, size=8)
     if level == 0:
         for stop, size in zip(np.cumsum(sizes)[::2], sizes[::2], strict=True):
             ax.axvspan(stop - size - 0.5, stop - 0.5, color=GREY, alpha=0.15, lw=0, zorder=0)
-    ax.set(xlim=(-0.7, len(places) - 0.3), xlabel=caption, ylabel="kernel weight σ")
-    middles = np.bincount(groups, places) / sizes
-    _name_groups(ax, middles, totals[drawn], [names[group] for group in drawn])
-    if level == 0:
-        _name_tallest(ax, heights, np.take(tree.names(-1), order).tolist())
+        tallest = _with_room(ax, places[kept], heights[kept], _LINE)[:_MOST_NAMED]
+        labels = np.take(tree.names(-1), order[kept])
+        labels[~np.isin(range(len(labels)), tallest)] = ""
+        ax.bar_label(bars, labels.tolist(), rotation=90, padding=3, size=8)
+        ax.margins(y=0.3)
     return ax
 
 
@@ -136,18 +141,17 @@ def regularisation_path(
     ranked = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
     named, rest = ranked[: len(PALETTE)], ranked[len(PALETTE) :]
 
-    ax = one_axes(ax, (7, 4), boxed=True)
+    ax = one_axes(ax, (7, 4))
     grey = ax.plot(values, heights[:, rest[:_MOST_LINES]], color=GREY, linewidth=0.7, alpha=0.6)
     lines = [
         ax.plot(values, heights[:, node], color=tint, marker=marker, markersize=4)[0]
         for node, tint, marker in zip(named, PALETTE, _MARKERS, strict=False)
     ]
     labels = [names[node] for node in named] + [f"{len(rest)} more"] * bool(grey)
-    canvas.legend_beside(ax, lines + grey[:1], labels)
+    canvas.legend(ax, lines + grey[:1], labels)
     ax.set(xlabel=path.setting, ylabel="share of the relevance" if has_kernels else "weight")
     if values[0] > 0:
         ax.set_xscale("log")
-        canvas.log_ticks(ax.xaxis, values)
     top, step = ax.secondary_xaxis("top"), 1 + len(values) // 13
     top.set_xticks(values[::step], np.count_nonzero(heights[::step], axis=1).astype(str))
     top.minorticks_off()
@@ -169,32 +173,11 @@ def _with_room(ax: Axes, places: Array, weights: Array, room: float) -> list[int
     return chosen
 
 
-def _name_groups(ax: Axes, places: Array, weights: Array, names: list[str]) -> None:
-    """Name all the groups if a legible size lets them fit, and otherwise the heaviest."""
-    gap = np.diff(np.sort(places)).min(initial=np.inf)
-    room = gap * canvas.size_in_points(ax)[0] / np.ptp(ax.get_xlim())
-    size, upright = np.clip(room, _SMALLEST_LINE, _LINE), room < _CHARACTER * max(map(len, names))
-    chosen = _with_room(ax, places, weights, 0.99 * size)
-    ax.set_xticks(places[chosen], np.take(names, chosen), rotation=90 * upright, size=0.85 * size)
-
-
-def _name_tallest(ax: Axes, heights: Array, names: list[str]) -> None:
-    """Write the names of the heaviest kernels over their bars."""
-    chosen = _with_room(ax, np.arange(len(heights), dtype=float), heights, _LINE)
-    named = [at for at in chosen[:_MOST_NAMED] if heights[at] > 0]
-    for at in named:
-        ax.text(at, heights[at], f" {names[at]}", rotation=90, ha="center", va="bottom", size=8)
-    longest = _CHARACTER * max((len(names[at]) for at in named), default=0)
-    ax.set_ylim(top=(heights.max() or 1) / max(0.5, 0.95 - longest / canvas.size_in_points(ax)[1]))
-
-
 def _ranked(shares: Array, names: list[str], most: int, ax: Axes | None) -> Axes:
     shown = np.argsort(-shares, kind="stable")[:most]
     rows, values = np.arange(len(shown)), shares[shown]
     ax = one_axes(ax, (6, 1 + 0.22 * len(shown)))
     ax.barh(rows, values, color=BLUE)
-    dropped = rows[values == 0]
-    ax.scatter(0 * dropped, dropped, s=24, fc="white", ec=GREY, zorder=3, clip_on=False)
     ax.set_yticks(rows, [names[node] for node in shown])
     cut = f"; the first {most} are shown" if np.count_nonzero(shares) > most else ""
     ax.set(ylim=(len(shown) - 0.4, -0.6), xlim=(0, None))

@@ -14,12 +14,10 @@ from mil_socp.plot.canvas import GREY, Axes, load, one_axes, plain
 from mil_socp.support.checks import check_choice
 
 _MARKERS = "os^Dv"
-_MOST_MARKERS = 40
 # Past this ratio, a linear axis would squeeze the smaller into a corner.
 _WIDE = 10
 # A start that widens the range by this factor would flatten all the rounds after it.
 _STEEP = 3
-_ROOM = np.array([-0.05, 0.15])
 # Fewer cells than the axes have pixels, so that no lone entry is lost in the drawing.
 _MOST_CELLS = 250
 _SLOTS = 11
@@ -53,37 +51,27 @@ def objective(
             color=canvas.colour(k),
             marker=_MARKERS[k % len(_MARKERS)],
             markersize=4,
-            markevery=None if result.rounds < _MOST_MARKERS else [0, -1],
+            markevery=0.03,
         )
         labels.append(f"{plain(name)}: {result.objective:.6g}, {result.status}")
     lengths = [float(np.max(line.get_xdata())) for line in lines]
     curves = [np.asarray(line.get_ydata()) for line in lines]
     values, later = np.concatenate(curves), np.concatenate([c[len(c) > 1 :] for c in curves])
-    is_cut = 0 < _STEEP * np.ptp(later) < np.ptp(values)
-    _scale_axes(ax, lengths, later if is_cut else values, by_time)
-    if is_cut:
-        scale = ax.yaxis.get_transform()
-        ends = scale.transform(np.array([later.min(), later.max()]))
-        ax.set_ylim(*scale.inverted().transform(ends + np.ptp(ends) * _ROOM))
+    if 0 < _STEEP * np.ptp(later) < np.ptp(values):
         note = f"↑ round 0 is at {values.max():.4g}"
         ax.text(0.98, 0.98, note, transform=ax.transAxes, ha="right", va="top", size="small")
-    ax.set(xlabel="seconds" if by_time else "round", ylabel="objective")
-    canvas.legend_above(ax, lines, labels, across=2)
-    return ax
-
-
-def _scale_axes(ax: Axes, ends: list[float], values: np.ndarray, by_time: bool) -> None:
-    if 0 < _WIDE * min(ends) < max(ends):
-        # Runs start at zero, which a plain logarithmic axis has no place for.
-        linear = 10 ** np.floor(np.log10(min(ends)))
-        ax.set_xscale("symlog", linthresh=linear)
-        ax.set_xlim(left=-0.05 * linear)
-        ax.xaxis.set_major_formatter("{x:g}")
-    elif not by_time:
-        ax.xaxis.set_major_locator(load("ticker").MaxNLocator("auto", integer=True))
+        ax.dataLim.intervaly, values = (later.min(), later.max()), later
     if 0 < _WIDE * values.min() < values.max():
         ax.set_yscale("log")
-        canvas.log_ticks(ax.yaxis, values)
+    if 0 < _WIDE * min(lengths) < max(lengths):
+        # Runs start at zero, which a plain logarithmic axis has no place for.
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(min(lengths))))
+    elif not by_time:
+        ax.locator_params(axis="x", integer=True)
+    ax.margins(x=0.02, y=0.1)
+    ax.set(xlabel="seconds" if by_time else "round", ylabel="objective")
+    canvas.legend(ax, lines, labels, across=2)
+    return ax
 
 
 def sparsity(subproblem: Subproblem | StandardForm, *, ax: Axes | None = None) -> Axes:
@@ -99,25 +87,17 @@ def sparsity(subproblem: Subproblem | StandardForm, *, ax: Axes | None = None) -
     form = subproblem.standard_form() if hasattr(subproblem, "standard_form") else subproblem
     if not isinstance(form, StandardForm):
         raise InputError(f"sparsity takes a subproblem, not a {type(form).__name__}.")
-    ax = one_axes(ax, (6.4, 4.8), boxed=True)
-    roles = list(dict.fromkeys(block.name for block in form.blocks))
-    # The two roles that nearly every problem has keep their colours from one to the next.
-    roles.sort(key=lambda role: (role != "margin", role != "slack"))
+    ax = one_axes(ax, (6.4, 4.8))
+    roles = sorted({block.name for block in form.blocks})
     tints = [canvas.colour(k) for k in range(len(roles))]
     (height, width), entries = form.A.shape, form.A.tocoo()
     sizes = [block.count * block.size for block in form.blocks]
     role_of_row = np.repeat([roles.index(block.name) for block in form.blocks], sizes)
-    cells = np.ma.masked_all(np.minimum(form.A.shape, _MOST_CELLS), int)
-    places = np.array(entries.coords, dtype=np.int64).T * cells.shape // form.A.shape
-    cells[tuple(places.T)] = role_of_row[entries.row]
-    ax.imshow(
-        cells,
-        cmap=load("colors").ListedColormap(tints),
-        norm=load("colors").NoNorm(),
-        extent=(-0.5, width - 0.5, height - 0.5, -0.5),
-        aspect="auto",
-        interpolation="nearest",
-    )
+    cells = np.zeros((*np.minimum(form.A.shape, _MOST_CELLS), 4))
+    places = np.array(entries.coords, dtype=np.int64).T * cells.shape[:2] // form.A.shape
+    cells[tuple(places.T)] = load("colors").to_rgba_array(tints)[role_of_row[entries.row]]
+    extent = (-0.5, width - 0.5, height - 0.5, -0.5)
+    ax.imshow(cells, extent=extent, aspect="auto", interpolation="nearest")
     # A margin keeps the frame off the first and last rows and columns.
     ax.use_sticky_edges = False
     ax.margins(0.01)
@@ -131,5 +111,5 @@ def sparsity(subproblem: Subproblem | StandardForm, *, ax: Axes | None = None) -
     top.tick_params(length=0)
     ax.set(xlabel=f"column of A ({height:,} × {width:,}, {form.A.nnz:,} non-zeros)", ylabel="row")
     keys = [load("patches").Patch(color=tint) for tint in tints]
-    canvas.legend_beside(ax, keys, [plain(role) for role in roles])
+    canvas.legend(ax, keys, [plain(role) for role in roles])
     return ax

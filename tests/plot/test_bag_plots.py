@@ -44,6 +44,16 @@ def test_a_projection_keeps_each_witnesss_distance(form):
     assert np.asarray(distances) == pytest.approx(scores / np.linalg.norm(w))
 
 
+def test_with_no_solution_the_plane_is_that_of_most_spread():
+    bags, y = random_bags(n_features=5)
+    bags = [bag * [1, 9, 1, 4, 1] for bag in bags]
+    means = np.array([bag.mean(axis=0) for bag in bags])
+    within = sum(np.cov(bag.T) for bag in bags if len(bag) > 1)
+    axes = np.linalg.eigh(len(bags) * np.cov(means.T, ddof=0) + within)[1][:, :-3:-1]
+    drawn = labelled(ms.plot.ellipsoids(bags, y), "class 1").get_offsets()
+    assert abs(np.asarray(drawn)) == pytest.approx(abs(means[y > 0] @ axes))
+
+
 def test_the_robust_svm_marks_each_ellipses_worst_point():
     bags, y = random_bags(n_features=2, sizes=(3, 6), shift=0)
     bags = [bag + 3 * sign for bag, sign in zip(bags, y, strict=True)]
@@ -98,7 +108,7 @@ def test_each_run_is_drawn_against_round_and_time():
 def test_the_sparsity_pattern_is_that_of_the_matrix():
     step = ms.emil_socp(random_model(), np.ones(4))
     cells = ms.plot.sparsity(step).images[0].get_array()
-    assert np.array_equal(~cells.mask, step.standard_form().A.toarray() != 0)
+    assert np.array_equal(cells[..., 3] > 0, step.standard_form().A.toarray() != 0)
     with pytest.raises(InputError, match="takes a subproblem"):
         ms.plot.sparsity(step.problem)
 
@@ -107,8 +117,8 @@ def test_a_large_pattern_is_drawn_in_cells_that_lose_nothing():
     form = ms.centre_svm(random_model(n_bags=500)).standard_form()
     cells = ms.plot.sparsity(form).images[0].get_array()
     rows, columns = form.A.nonzero()
-    assert cells.shape == (250, 250)
-    assert not cells.mask[rows * 250 // len(form.b), columns * 250 // len(form.c)].any()
+    assert cells.shape == (250, 250, 4)
+    assert cells[rows * 250 // len(form.b), columns * 250 // len(form.c), 3].all()
 
 
 def test_matplotlib_is_imported_late():
