@@ -80,7 +80,7 @@ def test_the_top_instances_are_the_witnesses_in_whichever_class_they_lie(tmp_pat
     assert study.positive == 1 and study._runs["m"].top_features.difference.iloc[:2].min() > 2
     study.write(tmp_path / "report.html", data=f"{tmp_path / 'a.csv'}, {tmp_path / 'b.csv'}")
     text = Page(tmp_path / "report.html").text
-    assert f"speak most for {sick}" in text and f"Dark tiles speak for {sick}" in text
+    assert f"speak most for class {sick}" in text and f"Dark tiles speak for class {sick}" in text
     assert "of a.csv, b.csv" in text
 
 
@@ -119,6 +119,16 @@ def test_permutations_find_the_planted_group_alone(tmp_path):
     plain = ms.evaluate(model, table, TARGET, cv=2)
     plain.write(tmp_path / "report.html")
     assert "p" not in plain.kept and "no evidence" in Page(tmp_path / "report.html").text
+
+
+def test_a_strong_group_does_not_lift_the_others():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(1000, 42))
+    y = 3 * table[:, 0] + rng.normal(size=1000) > 0
+    model = ms.CKLClassifier(feature_groups=[0, 0] + [1, 2, 3, 4] * 10, loss="logistic")
+    study = ms.evaluate(model, table, y, cv=[np.split(np.arange(1000), [900])], permutations=9)
+    first, *others = study.kept.loc["CKLClassifier", "group"].p
+    assert first == 0.1 and min(others) > 0.5
 
 
 @pytest.mark.parametrize("is_constant", [True, False])
@@ -244,6 +254,16 @@ def test_covariates_are_found_behind_an_imputer_but_not_a_rotation():
     assert study.scores.estimate["covariates alone", "correlation"] > 0.4
     with pytest.raises(InputError, match="may move its covariates"):
         ms.evaluate(make_pipeline(PCA(), model), X, TARGET)
+
+
+@pytest.mark.parametrize("name", ["age", "sheet", "sheet::age"])
+def test_a_covariate_in_a_view_is_found_as_the_estimator_finds_it(name):
+    views = {
+        "rna": pd.DataFrame(X[:, 1:], columns=[*"bcd"]),
+        "sheet": pd.DataFrame({"age": X[:, 0]}),
+    }
+    study = ms.evaluate(ms.MKLRegressor(covariates=[name]), views, TARGET, cv=2)
+    assert list(study.weights.loc["covariates alone", ""].index) == ["sheet::age"]
 
 
 def test_the_r2_of_a_constant_has_an_interval():

@@ -60,11 +60,10 @@ def manifest() -> dict[str, dict[str, str]]:
     return {entry["file"]: entry for entry in csv.DictReader(lines, delimiter="\t")}
 
 
-def find_local(*places: str) -> Path | None:
-    """Return the first of these files that is in the folder which MIL_SOCP_DATA names."""
-    folder = os.environ.get(DATA_VARIABLE)
-    paths = [Path(folder).expanduser() / place for place in places] if folder else []
-    return next((path for path in paths if path.is_file()), None)
+def _local(place: str) -> Path | None:
+    """Return this file of the folder that MIL_SOCP_DATA names, if it is there."""
+    path = Path(folder := os.environ.get(DATA_VARIABLE, ""), place).expanduser()
+    return path if folder and path.is_file() else None
 
 
 def obtain(name: str, *, cache_dir: FilePath | None, download: bool, progress: bool) -> Path:
@@ -73,16 +72,12 @@ def obtain(name: str, *, cache_dir: FilePath | None, download: bool, progress: b
 
     entry = manifest()[name]
     address, expected = ADDRESS.format(**entry), entry["sha256"]
-    if local := find_local(f"files/{name}"):
-        if pooch.file_hash(str(local)) != expected:
-            raise DownloadError(
-                f"{local} is not the published file: its SHA-256 sum differs. "
-                f"Remove it, or replace it with {address}."
-            )
-        return local
-    target = Path(cache_dir or pooch.os_cache("mil_socp")).expanduser() / name
+    local = _local(f"files/{name}")
+    target = local or Path(cache_dir or pooch.os_cache("mil_socp")).expanduser() / name
     if target.is_file() and pooch.file_hash(str(target)) == expected:
         return target
+    if local:
+        raise DownloadError(f"{local} is not the published file, {address}. Remove or replace it.")
     by_hand = f"Save {address} as {target}, or as files/{name} in the folder {DATA_VARIABLE} names."
     if not download:
         raise DownloadError(f"{name} is not on this machine, and download=False. {by_hand}")
@@ -122,7 +117,7 @@ def fetch_bags(
     """
     name = check_choice("name", name.lower() if isinstance(name, str) else name, BAG_SETS)
     file, credit = _SETS[name]
-    path = None if find_local(f"files/{file}") else find_local(f"bags/{name}.npz")
+    path = None if _local(f"files/{file}") else _local(f"bags/{name}.npz")
     path = path or obtain(file, cache_dir=cache_dir, download=download, progress=progress)
     data = read_bags(path)
     return replace(data, y=np.where(np.asarray(data.y) > 0, 1, -1), credit=credit)

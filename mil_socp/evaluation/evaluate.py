@@ -22,7 +22,6 @@ from tqdm.auto import tqdm
 
 from mil_socp.data.bag_data import BagData
 from mil_socp.data.bags import bag_batches, column_names, is_flat, without_padding
-from mil_socp.data.covariates import find_covariates
 from mil_socp.data.segments import means_by_segment, stack_rows
 from mil_socp.data.survival import as_survival, is_survival, read_survival
 from mil_socp.data.targets import encode_targets, numeric_targets, positive_class
@@ -42,6 +41,7 @@ from mil_socp.evaluation.run import (
 from mil_socp.evaluation.study import Study
 from mil_socp.evaluation.workers import run_all
 from mil_socp.exceptions import InputError
+from mil_socp.kernels.design import covariate_columns
 from mil_socp.kernels.views import check_row_order, join_views, separate_tables
 from mil_socp.support.checks import check_count
 
@@ -249,19 +249,17 @@ def _covariates(model: BaseEstimator, design: Design) -> list[int]:
     *steps, last = steps_of(model)
     if (given := getattr(getattr(last, "estimator", last), "covariates", None)) is None:
         return []
-    views, listed = getattr(last, "views", None), list[Any]()
-    names = getattr(last, "names", None) or design.feature_names
-    for one in np.atleast_1d(np.array(given, dtype=object)).tolist():
-        view = [name for name in names or () if str(name).startswith(f"{one}::")]
-        listed += list(views.get(one, ()) if isinstance(views, Mapping) else ()) or view or [one]
     in_order = all(isinstance(getattr(step, "transformer", step), _IN_ORDER) for step in steps)
-    if not (in_order or set(listed) <= set(design.feature_names or ())):
+    by_name = all(isinstance(one, str) for one in np.ravel(np.array(given, dtype=object)))
+    if not (in_order or (by_name and design.feature_names)):
         raise InputError(
             "The steps of this Pipeline may move its covariates, so they cannot be found in X. "
             "Give them by name, or pass `baseline=False` and no `permutations`."
         )
-    names = names if in_order else design.feature_names
-    return list(find_covariates(listed, names, design.counts.get("features", 0)).values())
+    names = design.feature_names or [f"x{j}" for j in range(design.counts.get("features", 0))]
+    names = (in_order and getattr(last, "names", None)) or names
+    views = getattr(last, "views", None) or [str(name).partition("::")[0] for name in names]
+    return list(covariate_columns(given, views, names).values())
 
 
 def _entries(models: Models, X: Any, design: Design, free: Columns | None) -> dict[str, Entry]:

@@ -1,7 +1,7 @@
 """A model's held-out predictions, their measures, and the measures' confidence intervals."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -84,13 +84,8 @@ class Predictions:
         """Return the answers for two classes with this one positive. None changes nothing."""
         if positive is None or [positive] == self.positives or len(self.positives) != 1:
             return self
-        chances = 1 - self.probabilities
-        return replace(
-            self,
-            positives=np.array([positive]).tolist(),
-            scores=-self.scores,
-            probabilities=chances,
-        )
+        positives = np.array([positive]).tolist()
+        return Predictions(self.predicted, positives, -self.scores, 1 - self.probabilities)
 
     @classmethod
     def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":

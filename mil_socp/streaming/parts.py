@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from mil_socp.data.bag_data import BagData
 from mil_socp.data.bags import Bags, BagsLike, as_bags
 from mil_socp.data.factors import covariance_factors, triangles
 from mil_socp.data.segments import (
@@ -114,13 +115,9 @@ def checked_bags(stream: BagsLike) -> Iterator[Bags]:
                 f"Bag {index} is not a table of shape (instances, features). Write a bag of one "
                 "instance as [x]; for the rows of a long table use stream_bags."
             )
-        bag = as_bags([item], first_index=index)
+        bag = as_bags(BagData([item], None, np.array([index]), names), first_index=index)
         if not index:
-            width, names = bag.n_features, bag.feature_names
-        if names and bag.feature_names and bag.feature_names != names:
-            if odd := sorted(set(names) ^ set(bag.feature_names)):
-                raise InputError(f"Bag {index} and the first bag differ in the columns {odd}.")
-            bag = as_bags([item[list(names)]], first_index=index)
+            width, names = bag.n_features, list(bag.feature_names or ())
         if bag.n_features != width:
             raise InputError(f"Bag {index} has {bag.n_features} features, but bag 0 has {width}.")
         yield bag
