@@ -160,7 +160,8 @@ def survival_targets(y: Any, count: int, unit: str, *, sample_weight: Any = None
     """Check the events and the times of `count` of a `unit`, and make Cox's one problem."""
     events, times = read_survival(y)
     values = _entries(times, count, unit, "time")[None]
-    weights = _sample_weights(sample_weight, count, unit)
+    if not events[(weights := _sample_weights(sample_weight, count, unit)) > 0].any():
+        raise InputError(f"There are no events: every {unit} is censored, or has no weight.")
     return Targets(None, values, weights, weights, unit, events=events)
 
 

@@ -295,6 +295,8 @@ class Loop(ABC, Generic[ModelT]):
         check_count("max_iter", self.max_iter)
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit, allow_zero=True)
+        if self.callback is not None and not callable(self.callback):
+            raise InputError(f"`callback` must be a function of one Round, not {self.callback!r}.")
 
     def check_model(self, model: ModelT) -> None:
         """Refuse a model that this loop cannot run, before any work is done."""

@@ -49,7 +49,7 @@ def check_convex(name: str, example: str, found: object, shape: tuple[int, ...])
         raise InputError(
             f"The `{name}` {found} is not convex by cvxpy's rules, so no step can be solved. "
             "Build it from convex atoms, such as cp.pos, cp.max or cp.norm1, times numbers "
-            "above zero."
+            "above zero, or a cp.Parameter(nonneg=True)."
         )
     _check_leaves(name, found)
     return found if found.shape == shape else cp.sum(found)

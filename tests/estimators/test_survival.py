@@ -195,6 +195,8 @@ def test_a_search_needs_an_event_for_each_fold():
     few = Y.assign(event=np.arange(60) < 4)
     with pytest.raises(InputError, match="too few events for the folds: 4, where cv=5"):
         ms.EMILRegressor(loss="cox", lam="auto").fit(BAGS, few)
+    with pytest.raises(InputError, match="There are no events"):
+        ms.EMILRegressor(loss="cox", lam="auto").fit(BAGS, Y.assign(event=False))
 
 
 @pytest.mark.parametrize("column", ["event", "time"])
