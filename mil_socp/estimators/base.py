@@ -19,7 +19,7 @@ from mil_socp.backends.protocol import Backend
 from mil_socp.data.targets import Targets
 from mil_socp.estimators.diagnosis import FitDiagnostics, likely_causes, warn_if_degenerate
 from mil_socp.exceptions import InputError, SolverError
-from mil_socp.kernels.functions import Sharpness
+from mil_socp.kernels.functions import Sharpness, idle_shape_settings
 from mil_socp.kernels.views import check_row_order
 from mil_socp.loops.loop import Loop, Result, make_loop
 from mil_socp.models.losses import Loss
@@ -31,9 +31,6 @@ from mil_socp.tuning.search import GAMMA_FACTOR, GAMMA_FACTORS, choose, tabulate
 
 # The settings that can be "auto". A path runs along the last, and only gamma changes the Training.
 _TUNABLE = ("gamma", "norm", "C", "lam", "l1")
-# The named kernels on which each setting acts.
-_KERNELS_OF = {"gamma": {"rbf", "poly", "gak"}, "degree": {"poly"}, "coef0": {"poly"}}
-
 # An estimator has these for its loop's sake alone.
 _LOOP_SETTINGS = ("solver", "step", "tol", "max_iter", "time_limit", "restarts")
 
@@ -237,10 +234,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
 
         `fit` allows them, since a grid search crosses them with the settings that they need.
         """
-        idle, named = {}, _kernel_names([vars(self).get("kernel"), vars(self).get("kernels")])
-        for name, kernels in _KERNELS_OF.items():
-            if not kernels & named:
-                idle[name] = " or ".join(f"`kernel={kernel!r}`" for kernel in sorted(kernels))
+        idle = idle_shape_settings(vars(self))
         if not self._auto_settings():
             idle["scoring"] = "a setting that is 'auto'"
             if not vars(self).get("probability"):
@@ -329,8 +323,7 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
     def _auto_settings(self) -> list[str]:
         """List the settings to search for, by their names in `cv_results_`."""
         auto = [name for name in _TUNABLE if is_word(getattr(self, name, None), "auto")]
-        named = _kernel_names([vars(self).get("kernel"), vars(self).get("kernels")])
-        if not _KERNELS_OF["gamma"] & named:
+        if "gamma" in auto and "gamma" in idle_shape_settings(vars(self)):
             return [name for name in auto if name != "gamma"]
         return [GAMMA_FACTOR if name == "gamma" else name for name in auto]
 
@@ -395,12 +388,3 @@ class Estimator(Savable, ABC, Generic[TrainingT, ModelT]):
             else:
                 starts = list(map(self._next_start, fit.result_))
                 yield fit
-
-
-def _kernel_names(kernels: object) -> set[str]:
-    """Return the kernels that are given by name, on which `gamma`, `degree` and `coef0` act."""
-    if isinstance(kernels, Mapping | list | tuple):
-        members = kernels.values() if isinstance(kernels, Mapping) else kernels
-        return set().union(*map(_kernel_names, members))
-    named = getattr(kernels, "function", kernels)
-    return {named} if isinstance(named, str) else set()

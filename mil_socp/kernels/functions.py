@@ -1,6 +1,6 @@
 """Kernel functions, their names, and the bandwidths that the data suggest for them."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -16,6 +16,8 @@ from mil_socp.support.types import Array, Indices, Matrix
 
 KernelFunction: TypeAlias = Callable[[Any, Any], Array]
 KERNELS = ("linear", "poly", "rbf", "gak")
+# The named kernels on which each setting acts.
+_KERNELS_OF = {"gamma": ("gak", "poly", "rbf"), "degree": ("poly",), "coef0": ("poly",)}
 _ROWS_FOR_ORIGIN, _ROWS_FOR_MEDIAN = 9, 500
 # Aligning a pair of series holds about this many tables of one length by the other.
 _ALIGNMENT_TABLES = 4
@@ -178,6 +180,21 @@ def make_kernel(
         coef0 = check_number("coef0", coef0, allow_zero=True)
         return Polynomial(check_count("degree", degree), gamma, coef0)
     return Gaussian(gamma) if kernel == "rbf" else GlobalAlignment(gamma)
+
+
+def idle_shape_settings(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Return those of `gamma`, `degree` and `coef0` that act on no kernel, with what each needs."""
+    named = _names_among([settings.get("kernel"), settings.get("kernels")])
+    idle = {name: kernels for name, kernels in _KERNELS_OF.items() if named.isdisjoint(kernels)}
+    return {name: " or ".join(f"`kernel={kernel!r}`" for kernel in idle[name]) for name in idle}
+
+
+def _names_among(kernels: object) -> set[str]:
+    if isinstance(kernels, Mapping | list | tuple):
+        members = kernels.values() if isinstance(kernels, Mapping) else kernels
+        return set().union(*map(_names_among, members))
+    named = getattr(kernels, "function", kernels)
+    return {named} if isinstance(named, str) else set()
 
 
 def _median_squared_distance(samples: Matrix, weights: Array) -> float:
