@@ -75,16 +75,12 @@ class MilSocpError(Exception):
     setting: str | None = None
     cause: str | None = None
 
-    def __init__(
-        self, *args: Any, setting: str | None = None, cause: str | None = None, **more: Any
-    ) -> None:
+    def __init__(self, *args: Any, cause: str | None = None, **more: Any) -> None:
         if args and isinstance(args[0], str):
             args = (Message(args[0]), *args[1:])
-            setting = setting or next(
-                (name for name, _ in _MENTION.findall(args[0].template)), None
-            )
+            self.setting = next((name for name, _ in _MENTION.findall(args[0].template)), None)
         super().__init__(*args, **more)
-        self.setting, self.cause = setting, cause
+        self.cause = cause
 
     @property
     def template(self) -> str:
