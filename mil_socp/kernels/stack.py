@@ -249,10 +249,11 @@ class KernelStack:
         It is sparse where the features are, and the kernels outnumber the samples.
         """
         slopes = self.features @ vector * self.scales[self.owners]
-        if slopes.size:
-            products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
+        if len(self) == 1 or not slopes.size:
+            # With one linear kernel or none, making a sparse matrix would cost most of the time.
+            products = np.zeros((len(self), 1)) + slopes @ self.features
         else:
-            products = np.empty((len(self), self.n_samples))
+            products = summing_matrix(offsets_of(self.widths), slopes) @ self.features
         products = dense(products) if self.grams or len(self) <= self.n_samples else products
         for m, gram in self.grams.items():
             products[m] = self.scales[m] * gram.times(vector)
