@@ -57,8 +57,8 @@ def many_axes(ax: Any, count: int, size: Size, across: int = 7) -> Any:
 def legend(ax: Axes, keys: list[Any], labels: list[str], across: int = 1) -> None:
     """Put the legend where it hides nothing: one column beside the axes, or several over them."""
     loc, at = ("upper left", (1.02, 1)) if across == 1 else ("lower center", (0.5, 1))
-    style = {"frameon": False, "fontsize": "small", "borderaxespad": 0.1, "columnspacing": 1.2}
-    ax.legend(keys, labels, loc=loc, bbox_to_anchor=at, ncols=across, **style)
+    style: Any = {"loc": loc, "fontsize": "small", "borderaxespad": 0.1, "columnspacing": 1.2}
+    ax.legend(keys, labels, bbox_to_anchor=at, ncols=across, frameon=False, **style)
 
 
 def size_in_points(ax: Axes) -> Array:

@@ -167,8 +167,8 @@ def heatmap(
     grid = np.full(cells.max(axis=0) + 1, np.nan)
     np.fmax.at(grid, tuple(cells.T), values)
     (left, top), (right, bottom) = corner + size * (np.outer([0, side], grid.shape) - 0.5)
-    ax, style = one_axes(ax, (6, 5)), {"cmap": "magma_r", "clim": limits}
-    image = ax.imshow(grid.T, extent=(left, right, bottom, top), interpolation="nearest", **style)
+    ax, extent = one_axes(ax, (6, 5)), (left, right, bottom, top)
+    image = ax.imshow(grid.T, "magma_r", extent=extent, interpolation="nearest", clim=limits)
     ax.set(xlabel="x", ylabel="y")
     if colorbar:
         label = f"highest score of {side} × {side} tiles" if side > 1 else "instance score"

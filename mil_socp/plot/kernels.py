@@ -163,7 +163,7 @@ def _kept(values: Array) -> str:
     return f"{np.count_nonzero(values)} of {len(values)}"
 
 
-def _with_room(ax: Axes, places: Array, weights: Array, room: float) -> list[int]:
+def _with_room(ax: Axes, places: np.ndarray, weights: np.ndarray, room: float) -> list[int]:
     """Choose places from the heaviest down, as far as they stay `room` points apart."""
     points = places * canvas.size_in_points(ax)[0] / np.ptp(ax.get_xlim())
     chosen: list[int] = []
