@@ -91,6 +91,7 @@ def staging_folder(directory: str | os.PathLike[str], pattern: str, way_out: str
     refuse_matches()
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     staging = folder / f".partial-{secrets.token_hex(4)}"
+    moved = []
     try:
         with writing(f"in {directory}"):
             staging.mkdir(parents=True)
@@ -98,9 +99,12 @@ def staging_folder(directory: str | os.PathLike[str], pattern: str, way_out: str
             yield staging
         refuse_matches()
         for entry in sorted(staging.iterdir()):
-            entry.rename(folder / entry.name)
-        made = []
+            moved.append(entry.rename(folder / entry.name))
+        moved, made = [], []
     finally:
+        # Some of the shards would pass for all of them.
+        for entry in moved:
+            entry.rename(staging / entry.name)
         shutil.rmtree(staging, ignore_errors=True)
         for path in made:
             with suppress(OSError):

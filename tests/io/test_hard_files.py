@@ -37,6 +37,8 @@ def test_a_stated_index_base_keeps_the_columns_in_place(saved):
     assert ms.read_bags(path, index_base=0).bags[0].tolist() == [[0, 5, 1]]
     with pytest.raises(FileFormatError, match=r"line 2: an index is outside 1 to.*index_base="):
         ms.read_bags(saved("0:a:1 1:5\n1:b:-1 0:1\n", "t.svm"), index_base=1)
+    with pytest.raises(FileFormatError, match="must be 0 or 1"):
+        ms.read_bags(path, index_base=-1)
     ms.write_bags(path, BAGS, Y)
     np.testing.assert_array_equal(ms.read_bags(path, index_base=0).bags[0], BAGS[0])
 

@@ -1,4 +1,5 @@
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -186,4 +187,18 @@ def test_shards_hold_the_bags_in_order(tmp_path):
 def test_shards_are_written_all_or_none(tmp_path, y, message):
     with pytest.raises(InputError, match=message):
         ms.write_shards(tmp_path / "shards", iter(BAGS), y)
+    assert not list(tmp_path.iterdir())
+
+
+def test_shards_that_are_interrupted_while_moved_into_place_leave_none(tmp_path, monkeypatch):
+    rename = Path.rename
+
+    def interrupted(entry, target):
+        if target.parent == tmp_path and list(tmp_path.glob("shard-*")):
+            raise KeyboardInterrupt
+        return rename(entry, target)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ms.write_shards(tmp_path, BAGS, Y)
     assert not list(tmp_path.iterdir())

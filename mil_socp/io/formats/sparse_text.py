@@ -44,6 +44,8 @@ def read_sparse_text(source: Source) -> Rows:
     # Our own files count from 1, whatever the file that a model was fitted on did.
     base = 1 if note else source.index_base
     base = int(not any(0 in row for row in entries)) if base is None else base
+    if base not in (0, 1):
+        raise source.error(f"`index_base=` must be 0 or 1, not {base!r}.")
     width = source.n_features or note.get("n_features")
     end = check_count("n_features", width) + base if width else math.inf
     for line, row in zip(lines, entries, strict=True):
