@@ -55,6 +55,11 @@ def encoded(covariates: Levels, metadata: pd.DataFrame | None, ids: NDArray[Any]
     return pd.DataFrame(parts, dtype=float)
 
 
+def titles_of(covariates: Levels) -> list[str]:
+    """Name the columns that `encoded` gives."""
+    return list(encoded(covariates, pd.DataFrame(columns=list(covariates)), np.empty(0)))
+
+
 def beside(rows: Matrix, values: Array) -> Any:
     """Add columns to a table, or the same values to each row of a bag."""
     # Bags of whole numbers, or in half precision, would round an age or overflow on days.

@@ -38,6 +38,7 @@ def test_views_go_with_gene_sets_and_free_covariates(cli, cohort):
     assert facts["model"] == "ckl-regressor"
     assert facts["covariates"]["age"] == pytest.approx(0.08, abs=0.03)
     assert facts["covariates"]["stage=II"] == pytest.approx(1, abs=0.5)
+    assert cli.json("inspect m.model")["covariates"] == facts["covariates"]
     (shares,) = facts["group_relevance"].values()
     assert list(shares) == ["p53", "growth", "other"]
     assert max(shares, key=shares.get) == "p53"

@@ -10,7 +10,8 @@ import mil_socp as ms
 from mil_socp.builders.subproblem import Subproblem
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, aligned, shows_progress
-from mil_socp.cli.fit_report import describe_fit
+from mil_socp.cli.covariates import titles_of
+from mil_socp.cli.fit_report import describe_covariates, describe_fit
 from mil_socp.cli.flags import UsageError, given, refuse
 from mil_socp.cli.outputs import check_outputs
 from mil_socp.cli.stored import TrainingFile
@@ -118,4 +119,6 @@ def _describe_model_file(args: Namespace) -> Answer:
         "features": f"{trained.width} ({', '.join(names[:8])}{', …' if names[8:] else ''})",
     }
     lines |= {} if trained.positive is None else {"positive": facts["positive"]}
-    return Answer(facts, [aligned(lines)]) + describe_fit(estimator, trained.positive)
+    covariates = titles_of(trained.reading.get("covariates") or {})
+    described = Answer(facts, [aligned(lines)]) + describe_fit(estimator, trained.positive)
+    return described + describe_covariates(stored.estimator, covariates)
