@@ -5,6 +5,7 @@ import warnings
 from dataclasses import replace
 
 import joblib
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -225,12 +226,26 @@ def test_workers_share_the_bags_and_the_memory_and_give_the_same_results(monkeyp
     pd.testing.assert_frame_equal(one.predictions, two.predictions)
     pd.testing.assert_frame_equal(one.weights, two.weights)
 
-    ((process, *rest),) = workers.run_all([where_and_how], DATA.bags, 2)
+    (process, *rest), _ = workers.run_all([where_and_how] * 2, DATA.bags, 2)
     assert process != os.getpid() and rest == [True, "4.0", DATA.bags[-1].sum()]
     # What outgrows a worker's share is run here, and so is everything where memory is short.
-    assert next(workers.run_all([where_and_how], DATA.bags[:2], 2))[0] == os.getpid()
+    assert next(workers.run_all([where_and_how] * 2, DATA.bags[:2], 2))[0] == os.getpid()
     monkeypatch.setenv("MIL_SOCP_MEMORY_GB", "0.3")
-    assert next(workers.run_all([where_and_how], DATA.bags, 2))[0] == os.getpid()
+    assert next(workers.run_all([where_and_how] * 2, DATA.bags, 2))[0] == os.getpid()
+
+
+def test_cores_that_have_no_worker_go_to_the_fits_own_jobs(monkeypatch):
+    def jobs(X):
+        return joblib.effective_n_jobs(None)
+
+    assert list(workers.run_all([jobs], X, 4)) == [4]
+    assert list(workers.run_all([jobs] * 2, X, 2)) == [1, 1]
+    monkeypatch.setenv("MIL_SOCP_MEMORY_GB", "0.3")
+    assert list(workers.run_all([jobs] * 3, X, 2)) == [2, 2, 2]
+    one, two = (
+        ms.evaluate(ms.EMILClassifierCV(kernel="linear"), DATA, cv=2, n_jobs=n) for n in (1, 2)
+    )
+    pd.testing.assert_frame_equal(one.predictions, two.predictions)
 
 
 def test_a_small_study_starts_no_processes(monkeypatch):

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 from sklearn import config_context, get_config
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -22,8 +22,6 @@ from mil_socp.support.atomic import scratch_folder
 from mil_socp.support.resources import LIMIT_VARIABLE, available_bytes, return_as
 
 _Answer = TypeVar("_Answer")
-# The bytes and the threads that each worker may use.
-_Share = tuple[float, int] | None
 # Less work than this is done sooner than processes can be started to share it.
 _START_SECONDS, _SMALL_BYTES = 3.0, 2**22
 # A worker holds this much in libraries, and three copies of the data to scale and fit a fold.
@@ -33,23 +31,33 @@ _CAUGHT: dict[int, list[Warning]] = {}
 _LOCK, _HOOK = threading.Lock(), ExitStack()
 
 
+class _Share(NamedTuple):
+    """What each worker may use. Cores that have no worker go to the fits' own jobs, as threads."""
+
+    memory: float
+    blas_threads: int
+    jobs: int
+
+
 def run_all(tasks: list[Callable[[Any], _Answer]], X: Any, n_jobs: int | None) -> Iterator[_Answer]:
     """Yield each task's answer on X, in order. Where they run changes none of them."""
     parts = X if isinstance(X, list) else X.values() if isinstance(X, dict) else [X]
     size = sum(getattr(part, "nbytes", 8 * getattr(part, "size", 0)) for part in parts)
     workers, share, began, done = effective_n_jobs(n_jobs), None, time.perf_counter(), 0
-    if n_jobs is not None and workers > 1:
-        workers = int(np.clip(available_bytes() // (_WORKER_BYTES + 3 * size), 1, workers))
+    if n_jobs is not None and (cores := workers) > 1:
+        room = available_bytes() // (_WORKER_BYTES + 3 * size)
+        workers = int(np.clip(room, 1, min(cores, len(tasks))))
         threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
-        share = available_bytes() / workers, max(1, threads // workers)
+        share = _Share(available_bytes() / workers, max(1, threads // workers), cores // workers)
     while (n_jobs or 0) < 0 and size < _SMALL_BYTES and done < len(tasks):
         if (time.perf_counter() - began) * (len(tasks) - done) > _START_SECONDS * max(done, 1):
             break
         yield tasks[done](X)
         done += 1
-    if workers > 1 and done < len(tasks):
+    if (share or workers > 1) and done < len(tasks):
         with scratch_folder(tempfile.gettempdir()) as folder, suppress(MemoryLimitError):
-            sent = _mapped(X, folder / "rows.npy") if share and size >= _SMALL_BYTES else X
+            is_shared = share and workers > 1 and size >= _SMALL_BYTES
+            sent = _mapped(X, folder / "rows.npy") if is_shared else X
             run = partial(delayed(_run), X=sent, config=get_config(), share=share, pid=os.getpid())
             pool = Parallel(n_jobs and workers, return_as=return_as(), mmap_mode="c")
             for answer in pool(map(run, tasks[done:])):
@@ -81,12 +89,16 @@ def recorded_warnings() -> Iterator[list[Warning]]:
                 _HOOK.close()
 
 
-def _run(task: Callable[[Any], _Answer], X: Any, config: Any, share: _Share, pid: int) -> _Answer:
+def _run(
+    task: Callable[[Any], _Answer], X: Any, config: Any, share: _Share | None, pid: int
+) -> _Answer:
     with ExitStack() as stack, config_context(**config):
+        if share:
+            stack.enter_context(parallel_config("threading", n_jobs=share.jobs))
         if share and os.getpid() != pid:
             stack.callback(os.environ.update, {LIMIT_VARIABLE: os.environ.get(LIMIT_VARIABLE, "")})
-            os.environ[LIMIT_VARIABLE] = str(share[0] / 1e9)
-            stack.enter_context(threadpool_limits(share[1]))
+            os.environ[LIMIT_VARIABLE] = str(share.memory / 1e9)
+            stack.enter_context(threadpool_limits(share.blas_threads))
         return task(list(X) if isinstance(X, Bags) else X)
 
 
