@@ -5,7 +5,6 @@ import warnings
 from dataclasses import replace
 
 import joblib
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
