@@ -227,6 +227,7 @@ def test_workers_share_the_bags_and_the_memory_and_give_the_same_results(monkeyp
 
     (process, *rest), _ = workers.run_all([where_and_how] * 2, DATA.bags, 2)
     assert process != os.getpid() and rest == [True, "4.0", DATA.bags[-1].sum()]
+    assert all(answer[1] for answer in workers.run_all([where_and_how] * 2, X, 2))
     # What outgrows a worker's share is run here, and so is everything where memory is short.
     assert next(workers.run_all([where_and_how] * 2, DATA.bags[:2], 2))[0] == os.getpid()
     monkeypatch.setenv("MIL_SOCP_MEMORY_GB", "0.3")

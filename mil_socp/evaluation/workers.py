@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs, parallel_config
+from joblib import Parallel, delayed, dump, effective_n_jobs, load, parallel_config
+from scipy import sparse
 from sklearn import config_context, get_config
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -57,7 +58,7 @@ def run_all(tasks: list[Callable[[Any], _Answer]], X: Any, n_jobs: int | None) -
     if (share or workers > 1) and done < len(tasks):
         with scratch_folder(tempfile.gettempdir()) as folder, suppress(MemoryLimitError):
             is_shared = share and workers > 1 and size >= _SMALL_BYTES
-            sent = _mapped(X, folder / "rows.npy") if is_shared else X
+            sent = _mapped(X, folder / "data") if is_shared else X
             run = partial(delayed(_run), X=sent, config=get_config(), share=share, pid=os.getpid())
             pool = Parallel(n_jobs and workers, return_as=return_as(), mmap_mode="c")
             for answer in pool(map(run, tasks[done:])):
@@ -103,7 +104,9 @@ def _run(
 
 
 def _mapped(X: Any, path: os.PathLike[str]) -> Any:
-    """Stack dense bags in a file that all workers map. joblib does that for large arrays only."""
+    """Put a table, or a stack of dense bags, in a file that all workers map."""
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        return load(dump(X, path)[0], mmap_mode="c")
     if not isinstance(X, list) or not all(type(bag) is np.ndarray for bag in X):
         return X
     if len({(bag.shape[1:], bag.dtype) for bag in X}) > 1 or X[0].dtype.hasobject:

@@ -115,6 +115,14 @@ def test_the_program_forks_its_workers_without_the_modules_of_the_folder(cli):
     )
 
 
+def test_forked_workers_take_large_arrays_quietly(cli):
+    X = np.random.default_rng(0).normal(size=(60, 10_000))
+    np.savez("wide.npz", X=X, bag=np.arange(60), y=np.arange(60) % 2)
+    line = "cv wide.npz --folds 2 --jobs 2 --lam 1"
+    command = [sys.executable, "-m", "mil_socp", *line.split()]
+    assert not subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
 def test_a_model_replaces_only_a_model(cli):
     before = Path("table.csv").read_bytes()
     assert "not a model file" in cli.refuses("fit bags.csv --lam 1 -o table.csv", 1)

@@ -4,6 +4,8 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
+from joblib import parallel_config
+
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, shows_progress
 from mil_socp.cli.flags import given, refuse
@@ -25,7 +27,8 @@ def run(args: Namespace) -> Answer:
         import_extra("matplotlib", extra="plot", purpose="--report")
     training, seed = Training.of(args, choice), args.random_state or 0
     data, name = training.data, training.choice.name
-    with on_cluster(args):
+    # A study maps its own data. joblib cannot keep track of its maps in workers that are forked.
+    with on_cluster(args), parallel_config(max_nbytes=None):
         study = evaluate(
             {name: training.pipeline(training.estimator(random_state=seed))},
             replace(data, y=training.y, feature_names=data.columns),
