@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from clevercsv import Detector
 from numpy.typing import ArrayLike, NDArray
 
 from mil_socp.io.tables.cells import id_text, is_number, tidy, unescape
@@ -129,6 +128,9 @@ def _find_separator(source: Source, is_known: Known | None) -> tuple[str, int]:
     sample = re.sub(r" *([,;\t|]) *", r"\1", sample)
     marks = [mark for mark in ",;\t| " if mark in (last := sample.rpartition("\n")[2])]
     parting = [mark for mark in marks if any(map(is_data, last.split(mark)))]
+    # Its import takes a fifth of a second, which other formats need not wait for.
+    from clevercsv import Detector
+
     dialect = Detector().detect(sample, delimiters=parting or [*",;\t|", *marks[:1]])
     return (dialect and dialect.delimiter) or [*parting, ","][0], 0
 
