@@ -62,10 +62,11 @@ class BlockRows:
     def __getitem__(self, rows: slice | Indices) -> Block:
         """Return a run of rows as they are, or those at any positions in double precision."""
         if isinstance(rows, slice):
-            (low, high, _), at = rows.indices(self.shape[0]), self.starts
+            (low, high, step), at = rows.indices(self.shape[0]), self.starts
             first = min(bisect_right(at, low), len(self.blocks)) - 1
             reached = range(first, max(bisect_left(at, high), first + 1))
-            return _joined([self.blocks[k][max(low - at[k], 0) : high - at[k]] for k in reached])
+            firsts = {k: max(low - at[k], (low - at[k]) % step) for k in reached}
+            return _joined([self.blocks[k][firsts[k] : high - at[k] : step] for k in reached])
         owners = np.searchsorted(self.starts, rows.ravel(), "right") - 1
         taken = np.empty((rows.size, self.shape[1]))
         for start, stop in pairwise(np.flatnonzero(np.diff(owners, prepend=-1, append=-1))):

@@ -258,6 +258,9 @@ def pooled_starts(model: BagModel, centres: Hyperplane) -> list[Hyperplane]:
     stages = [SoftMax(tau * model.datafit.unit) for tau in _TAUS] if is_max else [pooling]
     first, *later, wide = map(model.repooled, [*stages, Spread(_KAPPA)])
     lowest, point = _along_widest(first, _LENGTHS) if model.scatters else (np.inf, None)
+    if point and model.stride > 1 and lowest > first.constant_objective / 2:
+        # Faint witnesses show only among all the instances.
+        lowest, point = _along_widest(first.changed(scatters=model.find_scatters(1)), _LENGTHS)
     if point is None or not model.score.is_large:
         moved = leave_origin(wide, centres, wide.objective(centres.w, centres.b))
         raced = filter(None, [point, centres, _descend(wide, moved.w, 1.0)])

@@ -32,7 +32,7 @@ from mil_socp.support.checks import check_count, check_number, check_share, chec
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 Kappa: TypeAlias = ArrayLike | Callable[[Matrix], float]
-_ENTRIES_AT_ONCE = 2**18
+_ENTRIES_AT_ONCE = 2**20
 # From this many numbers on, a pass over the instances outweighs all else that a descent does.
 _LARGE = 4_000_000
 
@@ -265,18 +265,18 @@ class PooledBags(Score):
         parts = self._deviations(np.ones(len(self)))
         return sum((column_squares(part) for part in parts), np.zeros(self.n_features))
 
-    def scatter(self, weights: Array) -> Array:
-        """Return Σ weights_i Cov_i, of shape (n_features, n_features). No weight is negative."""
-        parts = self._deviations(weights)
+    def scatter(self, weights: Array, stride: int = 1) -> Array:
+        """Return Σ weights_i Cov_i, from one instance in `stride`. No weight is negative."""
+        parts = self._deviations(weights * stride, stride)
         return sum((part.T @ part for part in parts), np.zeros((self.n_features, self.n_features)))
 
-    def _deviations(self, weights: Array) -> Iterator[Array]:
+    def _deviations(self, weights: Array, stride: int = 1) -> Iterator[Array]:
         """Yield runs of instances less their bag's mean, scaled to give weights_i Cov_i."""
         rows, owners = self.factors.rows, self.factors.owners
         scales = np.sqrt(weights / self.bags.sizes).astype(rows.dtype)
         centres, height = self.centres.astype(rows.dtype), _ENTRIES_AT_ONCE // self.n_features + 1
-        for start in range(0, len(owners), height):
-            part, own = rows[start : start + height], owners[start : start + height]
+        for start in range(0, len(owners), height * stride):
+            part, own = rows[run := slice(start, start + height * stride, stride)], owners[run]
             if (kept := scales[own] > 0).any():
                 part, own = (part, own) if kept.all() else (part[kept], own[kept])
                 # Within one bag, a single centre serves every row.

@@ -31,6 +31,9 @@ from mil_socp.support.checks import check_number
 from mil_socp.support.resources import fits_in_memory, require_memory
 from mil_socp.support.types import Array, Matrix
 
+# So many instances for each column give the covariances to within a fifth. Those of so few
+# columns cost no more than a descent, and need no sample.
+_ROWS_A_COLUMN, _FEW_COLUMNS = 200, 128
 _WIDEST_SCATTER = 2048
 
 
@@ -159,9 +162,19 @@ class EMIL(SupervisedBags):
             return column_moments(self.score, np.add(*self.scatters).diagonal() * len(self.y) / 2)
         return column_moments(self.score)
 
+    @property
+    def stride(self) -> int:
+        """Of wide and tall data, the `scatters` take one instance in so many."""
+        rows, width = int(self.score.factors.offsets[-1]), self.n_features
+        return max(min(rows // (_ROWS_A_COLUMN * width), width // _FEW_COLUMNS), 1)
+
     @cached_property
     def scatters(self) -> tuple[Array, Array] | None:
-        """The mean covariance of the bags with high targets, and with low ones.
+        """What `find_scatters` gives for a sample of the instances."""
+        return self.find_scatters(self.stride)
+
+    def find_scatters(self, stride: int) -> tuple[Array, Array] | None:
+        """Return the mean covariance of the bags with high targets, and with low ones.
 
         None unless the bags are pooled, and have instances enough to estimate a matrix that fits.
         """
@@ -172,7 +185,7 @@ class EMIL(SupervisedBags):
         if score.factors.offsets[-1] - len(score) < 10 * width or not pulls.max() > 0:
             return None
         pulls /= np.abs(pulls).sum() / 2
-        return score.scatter(np.maximum(pulls, 0)), score.scatter(np.maximum(-pulls, 0))
+        return score.scatter(pulls.clip(0), stride), score.scatter((-pulls).clip(0), stride)
 
     @cached_property
     def rising_factors(self) -> Bags:

@@ -94,6 +94,7 @@ def test_rows_in_blocks_act_as_their_stack(together):
         slice(5, 9),
         slice(2990, 6005),
         slice(None),
+        slice(2990, 9500, 23),
         rng.choice(9000, (4, 5)),
     ):
         np.testing.assert_array_equal(rows[part], stack[part])

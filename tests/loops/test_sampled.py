@@ -54,3 +54,19 @@ def test_only_large_and_tall_bags_are_sampled():
 
     assert kind(8, 8000, 64) is SampledDescent
     assert kind(8, 800, 64) is kind(800, 80, 64) is Descent
+
+
+def test_witnesses_that_the_covariances_sample_misses_are_still_found(monkeypatch):
+    monkeypatch.setattr("mil_socp.models.emil._FEW_COLUMNS", 1)
+    rng, line = np.random.default_rng(1), np.full(32, 32**-0.5)
+    bags = rng.standard_normal((40, 4000, 32), dtype=np.float32)
+    bags[::2, 1:21] += 5 * line
+    # Only the spread tells the classes apart.
+    bags -= bags.mean(axis=1, keepdims=True)
+    model = ms.EMIL(ms.PooledBags(bags, ms.SoftMax(0.5)), np.resize([1, -1], 40))
+    assert model.stride == 25
+    for sampled, side in zip(model.scatters, (bags[::2], bags[1::2]), strict=True):
+        rows = side[:, ::25].reshape(-1, 32)
+        np.testing.assert_allclose(sampled, rows.T @ rows / len(rows), atol=1e-4)
+    start = ms.LBFGS().initial(model).w
+    assert start @ line > 0.9 * np.linalg.norm(start)
