@@ -56,6 +56,8 @@ _LINES, _LENGTHS = 4, (0.5, 1.0)
 _TOL, _ITERATIONS = 1e-2, 30
 # Among this many instances a bag, the centres' fit is far too long for a pooling of the highest.
 _MANY, _SHORTENINGS = 100, np.array([0.3, 0.1, 0.03, 0.01])
+# From there a descent can learn few bags by heart, and end somewhat below the true witnesses.
+_CLEAR_GAIN = 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,9 +160,10 @@ class LocalSearch(Loop[BagModel]):
             return status
         easier = [] if has_learnt(model, trace.best.objective) else model.easier()
         fits = (self._aside(each, None, _deadline(trace)).solution for each in easier)
-        for start in chain(others, fits):
+        for number, start in enumerate(chain(others, fits)):
+            gain = _CLEAR_GAIN if number < len(others) else self.tol
             result = self._aside(model, start, _deadline(trace))
-            if result.objective < trace.best.objective - self.tol * abs(trace.best.objective):
+            if result.objective < trace.best.objective - gain * abs(trace.best.objective):
                 status, trace.message = result.status, result.message
                 for entry in result.history:
                     if entry.objective <= trace.best.objective:

@@ -71,3 +71,12 @@ def test_auto_turns_to_descent_only_on_large_bags(monkeypatch):
     monkeypatch.setattr(pooled_bags, "_LARGE", 1)
     assert fit.fit(TRAIN.bags, TRAIN.y).result_[0].history[-1].report is None
     assert "_large" not in vars(fit)
+
+
+def test_bags_learnt_by_heart_do_not_displace_faint_witnesses():
+    settings = {"bag_size": 2000, "n_features": 384, "shift": 3.5, "population": 33}
+    train, test = (
+        ms.datasets.make_slide_bags(40, random_state=state, **settings) for state in (33, 1033)
+    )
+    fit = ms.EMILClassifier(pooling=ms.SoftMax(0.5)).fit(train.bags, train.y)
+    assert roc_auc_score(test.y, fit.decision_function(test.bags)) > 0.85
