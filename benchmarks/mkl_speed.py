@@ -5,6 +5,7 @@ Every time runs from the table X to a solution, with the kernels' building and s
 
 import sys
 import time
+import timeit
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -166,7 +167,10 @@ def against_adelie() -> None:
         # adelie's default tolerance is 1e-7.
         for accuracy in ACCURACY, tried[1][1e-7]:
             tols = [next(tol for tol in found if found[tol] <= accuracy) for found in tried]
-            ours, theirs = (repeated(partial(*run))[0] for run in zip(sides, tols, strict=True))
+            runs = [partial(*run) for run in zip(sides, tols, strict=True)]
+            # They take turns, so that a busy spell of the machine falls on both.
+            cpu = partial(timeit.timeit, timer=time.process_time, number=1)
+            ours, theirs = np.median([list(map(cpu, runs)) for _ in range(5)], axis=0)
             cells = f"{ours:.2f}", f"{tols[0]:.0e}", f"{theirs:.2f}", f"{tols[1]:.0e}"
             rows.append([count, f"{accuracy:.0e}", *cells, f"{ours / theirs:.1f}"])
     header = ["values of C", "excess J", "path, s", "tol", "adelie, s", "tol", "ours / adelie"]
