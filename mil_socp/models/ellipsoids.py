@@ -32,7 +32,7 @@ from mil_socp.support.checks import check_count, check_number, check_share, chec
 from mil_socp.support.types import Array, Indices, Mask, Matrix
 
 Kappa: TypeAlias = ArrayLike | Callable[[Matrix], float]
-_ENTRIES_AT_ONCE = 2**20
+_ENTRIES_AT_ONCE = 2**18
 # From this many numbers on, a pass over the instances outweighs all else that a descent does.
 _LARGE = 4_000_000
 
@@ -267,14 +267,16 @@ class PooledBags(Score):
 
     def scatter(self, weights: Array, stride: int = 1) -> Array:
         """Return Σ weights_i Cov_i, from one instance in `stride`. No weight is negative."""
-        parts = self._deviations(weights * stride, stride)
+        # Adding up the products of shorter runs would take as long as making them.
+        parts = self._deviations(weights * stride, stride, least=4 * self.n_features)
         return sum((part.T @ part for part in parts), np.zeros((self.n_features, self.n_features)))
 
-    def _deviations(self, weights: Array, stride: int = 1) -> Iterator[Array]:
+    def _deviations(self, weights: Array, stride: int = 1, least: int = 1) -> Iterator[Array]:
         """Yield runs of instances less their bag's mean, scaled to give weights_i Cov_i."""
         rows, owners = self.factors.rows, self.factors.owners
         scales = np.sqrt(weights / self.bags.sizes).astype(rows.dtype)
-        centres, height = self.centres.astype(rows.dtype), _ENTRIES_AT_ONCE // self.n_features + 1
+        centres = self.centres.astype(rows.dtype)
+        height = max(_ENTRIES_AT_ONCE // self.n_features, least)
         for start in range(0, len(owners), height * stride):
             part, own = rows[run := slice(start, start + height * stride, stride)], owners[run]
             if (kept := scales[own] > 0).any():
