@@ -5,7 +5,7 @@ import time
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -56,8 +56,9 @@ _LINES, _LENGTHS = 4, (0.5, 1.0)
 _TOL, _ITERATIONS = 1e-2, 30
 # Among this many instances a bag, the centres' fit is far too long for a pooling of the highest.
 _MANY, _SHORTENINGS = 100, np.array([0.3, 0.1, 0.03, 0.01])
-# From there a descent can learn few bags by heart, and end somewhat below the true witnesses.
-_CLEAR_GAIN = 0.3
+# Where the centres alone tell the bags apart, a descent from their fit can learn them by heart, and
+# end somewhat below the true witnesses. It must then gain this share.
+_CLEAR_GAIN = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,8 +161,9 @@ class LocalSearch(Loop[BagModel]):
             return status
         easier = [] if has_learnt(model, trace.best.objective) else model.easier()
         fits = (self._aside(each, None, _deadline(trace)).solution for each in easier)
+        by_heart = others and _centres_suffice(cast(EMIL, model), others[-1])
         for number, start in enumerate(chain(others, fits)):
-            gain = _CLEAR_GAIN if number < len(others) else self.tol
+            gain = _CLEAR_GAIN if by_heart and number < len(others) else self.tol
             result = self._aside(model, start, _deadline(trace))
             if result.objective < trace.best.objective - gain * abs(trace.best.objective):
                 status, trace.message = result.status, result.message
@@ -277,6 +279,11 @@ def pooled_starts(model: BagModel, centres: Hyperplane) -> list[Hyperplane]:
     if model.score.factors.sizes.mean() >= _MANY and lowest > first.constant_objective / 2:
         starts += [_best_along(model.as_ridge(), [centres.w], _SHORTENINGS)[1], centres]
     return starts
+
+
+def _centres_suffice(model: EMIL, fit: Hyperplane) -> bool:
+    """Tell whether this fit of the centres halves, on them alone, the objective at w = 0."""
+    return model.on_centres().objective(fit.w, fit.b) < model.constant_objective / 2
 
 
 def _along_widest(model: EMIL, lengths: ArrayLike) -> tuple[float, Hyperplane | None]:

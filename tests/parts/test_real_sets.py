@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import mil_socp as ms
+from mil_socp.loops.local_search import pooled_starts
 from tests.parts_support import LOSSES, POOLINGS, brute_force
 from tests.support import real_bags
 
@@ -33,12 +34,13 @@ def test_both_loops_end_as_low_as_plain_cvxpy(data_dir, name, pooling):
     assert native.value == pytest.approx(general.value, rel=1e-5)
 
 
-def test_rare_witnesses_among_real_patches_end_no_higher_than_from_the_means_fit(data_dir):
+@pytest.mark.parametrize("seed", [4, 7])
+def test_rare_witnesses_among_real_patches_end_no_higher_than_from_the_means_fit(data_dir, seed):
     with np.load(data_dir / "cohorts" / "colon_resnet18.npz") as file:
         X, patients, ill = file["X"].astype(np.float32), file["bag"], file["instance_y"] > 0
     X, rng, y = (
         (X - X.mean(axis=0)) / (X.std(axis=0) + 1e-9),
-        np.random.default_rng(4),
+        np.random.default_rng(seed),
         [1, -1] * 50,
     )
     kept = np.isin(patients, rng.permutation(98)[:49])
@@ -56,3 +58,6 @@ def test_rare_witnesses_among_real_patches_end_no_higher_than_from_the_means_fit
     fit = ms.EMILClassifier(pooling=ms.SoftMax(0.5)).fit(bags, y)
     means = ms.EMILClassifier(pooling="mean").fit(bags, y).result_[0]
     assert fit.objective_[0] <= 1.01 * ms.LBFGS().run(fit.make_models(bags, y)[0], means).objective
+    (model,) = fit.make_models(bags, y)
+    ends = [ms.LBFGS().run(model, one).objective for one in pooled_starts(model, means.solution)]
+    assert fit.objective_[0] <= 1.01 * min(ends)
