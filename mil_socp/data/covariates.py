@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
@@ -36,10 +37,12 @@ def find_covariates(
 
 def check_constant(bags: Bags, named: Mapping[str, int]) -> None:
     """Refuse a covariate that varies within a bag."""
-    for name, column in named.items():
-        values = bags.rows @ (np.arange(bags.n_features) == column)
-        if not np.allclose(values, values[bags.offsets[bags.owners]], atol=0):
-            raise InputError(f"Of the `covariates`, {name!r} varies within a bag.")
+    if not named:
+        return
+    values = bags.rows @ np.equal.outer(np.arange(bags.n_features), list(named.values()))
+    is_same = np.isclose(values, values[bags.offsets[bags.owners]], atol=0).all(axis=0)
+    for name in compress(named, ~is_same):
+        raise InputError(f"Of the `covariates`, {name!r} varies within a bag.")
 
 
 def split_covariates(rows: Matrix, named: Mapping[str, int]) -> tuple[Matrix, Array]:

@@ -257,8 +257,7 @@ class HyperplaneEstimator(BagEstimator[MappedTraining, ModelT]):
             return MappedTraining(targets, X.ellipsoids, covariates=self._find_columns())
         bags, targets = self._weighed_bags(X, y, sample_weight)
         rows, named, kernel_map, columns = bags.rows, self._find_columns(), None, None
-        if named:
-            check_constant(bags, named)
+        check_constant(bags, named)
         by_position = named or self._own_terms_given() or callable(self.kappa)
         if not self._is_linear:
             kernel_map = KernelMap(**{name: getattr(self, name) for name in _KERNEL_SETTINGS})
