@@ -8,7 +8,7 @@ several files; "allow_missing", for empty cells; and "covariates", with their le
 from argparse import Namespace
 from collections.abc import Callable, Generator
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from scipy import sparse
 from tqdm import tqdm
 
 from mil_socp.cli.console import shows_progress
-from mil_socp.cli.covariates import beside, column_of, encoded, find_levels
+from mil_socp.cli.covariates import beside, column_of, encoded, find_levels, titles_of
 from mil_socp.cli.flags import READING, UsageError, given, refuse
 from mil_socp.data.bag_data import BagData, make_bags, sort_into_bags
 from mil_socp.exceptions import InputError
@@ -45,19 +45,22 @@ class Data(BagData):
     """Bags, and how they were read. For a table of samples, `bags` is one matrix.
 
     `counts` says how many features there are, and how many samples, or bags and instances.
-    `lines` has the line of each bag's instances, or the names of its series. `covariates` names
-    the columns that follow the features.
+    `lines` has the line of each bag's instances, or the names of its series.
     """
 
     reading: Reading
     counts: dict[str, int]
     lines: list[list[Any]] | None = None
-    covariates: list[str] = field(default_factory=list)
 
     @property
     def unit(self) -> str:
         """What carries a label."""
         return "sample" if "samples" in self.counts else "bag"
+
+    @property
+    def covariates(self) -> list[str]:
+        """The names of the columns that follow the features."""
+        return titles_of(self.reading.get("covariates", {}))
 
     @property
     def columns(self) -> list[str] | None:
@@ -129,13 +132,13 @@ def read_data(args: Namespace, unit: str, reading: Reading, *, series: bool) -> 
     if isinstance(covariates, list):
         columns = [column_of(data.metadata, name, "--covariates") for name in covariates]
         covariates = {str(column.name): find_levels(column) for column in columns}
-    values = encoded(covariates, data.metadata, data.bag_ids)
+    values = encoded(covariates, data.metadata, data.bag_ids).to_numpy()
     if unit == "sample":
-        data = replace(data, bags=beside(data.bags, values.to_numpy()))
-    for at, row in enumerate(values.to_numpy() if unit == "bag" else ()):
+        data = replace(data, bags=beside(data.bags, values))
+    for at, row in enumerate(values if unit == "bag" else ()):
         # One at a time, since the bags may fill most of the memory.
         data.bags[at] = beside(data.bags[at], row)
-    return replace(data, reading=data.reading | {"covariates": covariates}, covariates=list(values))
+    return replace(data, reading=data.reading | {"covariates": covariates})
 
 
 def _read_files(args: Namespace, unit: str, reading: Reading, padded: bool) -> Data:
