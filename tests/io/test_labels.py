@@ -8,6 +8,7 @@ from scipy.io import savemat
 import mil_socp as ms
 from mil_socp.exceptions import FileFormatError, InputError, ReadingWarning
 from mil_socp.io.formats.readers import read_rows
+from mil_socp.io.tables.columns import names_person
 from mil_socp.io.tables.source import Source
 
 pytestmark = pytest.mark.filterwarnings("error::mil_socp.exceptions.ReadingWarning")
@@ -139,6 +140,12 @@ def test_an_archive_s_other_arrays_are_metadata(tmp_path):
     assert ms.read_bags(path, metadata="group").metadata.to_dict("list") == {"group": ["p", "q"]}
     with pytest.raises(FileFormatError, match=r"no column is named 'case'.*'group'"):
         ms.read_bags(path, metadata="case")
+
+
+def test_a_patient_is_found_behind_an_acronym(tmp_path):
+    (path := tmp_path / "t.csv").write_text("bag,label,TCGAPatientID,f\na,1,p,1\nb,0,p,3\n")
+    assert ms.read_bags(path, features=["f"]).metadata["TCGAPatientID"].tolist() == list("pp")
+    assert names_person("TCGAPatientID") and names_person("PatientIDs")
 
 
 def test_a_patient_on_some_rows_is_kept_and_two_in_one_bag_are_named(tmp_path):

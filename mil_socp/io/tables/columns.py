@@ -62,7 +62,11 @@ def simplify(name: str) -> str:
 
 
 def _as_words(name: str) -> str:
-    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().casefold()
+    return (
+        re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+        .strip()
+        .casefold()
+    )
 
 
 def names_person(name: str) -> bool:
