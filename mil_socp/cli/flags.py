@@ -37,7 +37,10 @@ def columns(text: str) -> list[str | int]:
 
 def number_or_auto(text: str) -> float | str:
     """Read a setting that a search can choose."""
-    return text if text == "auto" else float(text)
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise ArgumentTypeError(f"invalid float value: {text!r}. Give a number, or auto") from None
 
 
 def numbers(text: str) -> list[float]:

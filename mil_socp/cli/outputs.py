@@ -20,10 +20,12 @@ def check_outputs(args: Namespace, **extensions: Collection[str]) -> None:
     others = given(args, ("model_file", "feature_groups", "views")).values()
     files = [view_of(file)[1] for file in args.files]
     inputs = [Path(name).expanduser() for name in (*files, *others, *(args.labels or ()))]
+    # A folder's bags may be links to files elsewhere.
+    links = [f for at in filter(Path.is_dir, inputs) for f in at.iterdir() if f.is_symlink()]
     targets: dict[str, Path] = {}
     for name, path in given(args, extensions).items():
         target, allowed = Path(path).expanduser(), extensions[name]
-        if any(same_file(target, source) for source in inputs):
+        if any(same_file(target, source) for source in inputs + links):
             raise UsageError(f"{path} is an input, and would be overwritten. Choose another name.")
         if allowed and target.suffix.lower() not in allowed:
             raise UsageError(f"Cannot write {path}: its name must end in {', '.join(allowed)}.")

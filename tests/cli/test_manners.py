@@ -59,7 +59,7 @@ def test_every_flag_is_a_python_keyword():
         ("cv bags.csv --solver clarabell", "Did you mean 'clarabel'"),
         ("cv bags.csv --kappa gaussian:2", "between 0 and 1"),
         ("cv bags.csv --n-features 4", "sparse text only"),
-        ("cv bags.csv --lam x", "invalid number_or_auto"),
+        ("cv bags.csv --lam x", "invalid float"),
         ("cv bags.csv --la 1", "unrecognized"),
         ("cv bags.csv --jobs 0", "1 or more"),
         ("cv bags.csv --model emil-cv --scoring best", "such as roc_auc"),
@@ -69,6 +69,7 @@ def test_every_flag_is_a_python_keyword():
         ("fit bags.csv -o m --directory .", "needs --stream"),
         ("fit bags.csv -o m --stream --kernel rbf", "keeps no instances"),
         ("compare bags.csv --model emil-cv", "one problem"),
+        ("compare bags.csv --method lbfgs --step paper", "--step is not used"),
         ("compare bags.csv --method lbfgs --solver scs", "not used by lbfgs"),
         ("inspect bags.csv -o step.txt", ".cbf, .json"),
         ("inspect bags.csv --one-shot", "for mkl and ckl"),
@@ -162,3 +163,10 @@ def test_a_closed_pipe_gives_one_line(cli):
     assert result.returncode == 141
     assert result.stderr.startswith("mil-socp: stopped: the output was closed")
     assert result.stderr.count("\n") == 1
+
+
+def test_an_output_never_replaces_a_bag_that_a_folder_links_to(cli):
+    Path("slides").mkdir()
+    (bag := Path("elsewhere.csv")).write_text("a,b\n1,2\n")
+    Path("slides/s1.csv").symlink_to(bag.absolute())
+    assert "is an input" in cli.refuses("cv slides -o elsewhere.csv")

@@ -8,7 +8,7 @@ from itertools import product
 import mil_socp as ms
 from mil_socp.cli.choice import Choice
 from mil_socp.cli.console import Answer, shows_progress
-from mil_socp.cli.flags import UsageError
+from mil_socp.cli.flags import UsageError, given, refuse
 from mil_socp.cli.training import Training
 from mil_socp.exceptions import InputError
 from mil_socp.loops.comparison import Comparison, paired
@@ -19,6 +19,8 @@ def run(args: Namespace) -> Answer:
     """Run each loop, on each solver, from the same start."""
     choice = Choice.of(args, own=("method", "solver"))
     loops = paired(_loops(args, choice))
+    if not any(hasattr(loop, "step") for loop in loops.values()):
+        refuse(given(args, ["step"]), "is not used by any of these loops")
     model, heading = Training.of(args, choice).problem()
     results, refusals, start = {}, dict[str, InputError](), None
     for name, loop in loops.items():
